@@ -1,0 +1,1 @@
+"""A read-only model of Triton, Inductor, vLLM and TunableOp files."""

@@ -1,0 +1,71 @@
+"""Whether a compiled file is whole: GPU binaries, shared libraries, precompiled headers."""
+
+import struct
+
+from cachedoctor.cache import files
+from cachedoctor.cache.elf import Elf, ElfError
+from cachedoctor.hook.cachedoctor_hook import elf_problem
+
+_MACH_O = (b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")
+_PAGE = 4096
+_HEADER_SEARCH = 8 << 20
+
+
+def binary_problem(path: str, size: int, deep: bool, kernel: str | None = None) -> str | None:
+    """What is wrong with a binary or a library, as the end of 'the file ...'."""
+    head = files.read_head(path, 64)
+    if head[:2] == b"MZ":
+        return _portable_executable_problem(files.read_head(path, _PAGE), size)
+    if head[:4] in _MACH_O:
+        return None
+    problem = elf_problem(head, size)
+    if problem or not deep:
+        return problem
+    try:
+        symbols = Elf(files.read(path, files.MAX_BINARY, size)).symbols()
+    except ElfError as error:
+        return str(error)
+    if kernel is not None and kernel not in symbols:
+        return "does not hold this entry's kernel"
+    return None
+
+
+def _portable_executable_problem(head: bytes, size: int) -> str | None:
+    try:
+        start = struct.unpack_from("<I", head, 60)[0]
+        count, optional = struct.unpack_from("<H12xH", head, start + 6)
+        table = start + 24 + optional
+        ends = [sum(struct.unpack_from("<II", head, table + 40 * n + 16)) for n in range(count)]
+    except struct.error:
+        return "is cut short" if size < _PAGE else None
+    return "is cut short" if max(ends, default=0) > size else None
+
+
+def precompiled_header_problem(path: str, size: int) -> str | None:
+    magic = files.read_head(path, 4)
+    if magic == b"gpch":
+        end = _gcc_image_end(path)
+        return "is cut short" if size < (end or _HEADER_SEARCH // 8) else None
+    if magic == b"gpcW":
+        return "was left unfinished by the compiler, which ignores it"
+    if not magic.strip(b"\0"):
+        return "is empty"
+    return None
+
+
+def _gcc_image_end(path: str) -> int | None:
+    """GCC records its memory image as (offset, size, address), then pads to that offset."""
+    with files.opened(path) as file:
+        previous = file.read(_PAGE)
+        for offset in range(2 * _PAGE, _HEADER_SEARCH, _PAGE):
+            page = file.read(_PAGE)
+            window = previous[-24:] + page
+            at = window.rfind(struct.pack("<Q", offset), 0, len(window) - 16)
+            if at >= 0 and not window[at + 24 :].strip(b"\0"):
+                size, address = struct.unpack_from("<QQ", window, at + 8)
+                if size and size % _PAGE == address % _PAGE == 0:
+                    return int(offset + size)
+            if len(page) < _PAGE:
+                break
+            previous = page
+    return None

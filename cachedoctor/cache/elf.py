@@ -1,0 +1,90 @@
+"""Just enough of ELF: cubins, AMD code objects and shared libraries."""
+
+import hashlib
+import struct
+from typing import NamedTuple
+
+from cachedoctor.hook.cachedoctor_hook import elf_problem
+
+MACHINES = {3: "i686", 21: "ppc64le", 22: "s390x", 62: "x86_64", 183: "aarch64", 243: "riscv64"}
+_SYMBOL_TABLES = (2, 11)
+_NOTE, _NO_BITS = 7, 8
+_EXECUTABLE = 4
+_MAX_NAME = 1 << 16
+_MAX_SYMBOLS = 1 << 20
+
+
+class ElfError(ValueError):
+    """Its text continues 'the file ...'."""
+
+
+class Section(NamedTuple):
+    name: str
+    type: int
+    flags: int
+    offset: int
+    size: int
+    link: int
+
+
+class Elf:
+    """A 64-bit little-endian ELF file whose sections all lie inside it."""
+
+    def __init__(self, data: bytes) -> None:
+        if problem := elf_problem(data[:64], len(data)):
+            raise ElfError(problem)
+        self.data = data
+        self.machine: int = struct.unpack_from("<H", data, 18)[0]
+        start, size, count, names = struct.unpack_from("<Q10xHHH", data, 40)
+        if data[4:6] != b"\x02\x01" or size != 64 or names >= count:
+            raise ElfError("has a damaged ELF header")
+        rows = list(struct.iter_unpack("<IIQ8xQQI20x", data[start : start + size * count]))
+        if rows[names][1] != 3:
+            raise ElfError("has a damaged section table")
+        self._budget = 4 * len(data)
+        self.sections = [Section(self._string(rows[names][3] + row[0]), *row[1:]) for row in rows]
+        for section in self.sections:
+            # NVIDIA's own section types may describe memory that the file does not hold.
+            stored = section.type != _NO_BITS and section.type < 0x70000000
+            if stored and section.offset + section.size > len(data):
+                raise ElfError("has a section that ends beyond the file")
+
+    def _string(self, offset: int) -> str:
+        end = self.data.find(b"\0", min(offset, len(self.data)), offset % (1 << 62) + _MAX_NAME)
+        self._budget -= end - offset
+        if end < 0 or self._budget < 0:
+            raise ElfError("has a damaged string table")
+        return self.data[offset:end].decode("utf-8", "replace")
+
+    def content(self, section: Section) -> bytes:
+        return self.data[section.offset : section.offset + section.size]
+
+    def named(self, name: str) -> bytes:
+        return next((self.content(s) for s in self.sections if s.name == name), b"")
+
+    def notes(self) -> list[bytes]:
+        return [self.content(section) for section in self.sections if section.type == _NOTE][:16]
+
+    def symbols(self, defined: bool = True) -> set[str]:
+        """The names that the file defines, or those that it cannot do without."""
+        self._budget = 4 * len(self.data)
+        names = set()
+        tables = {section.type: section for section in self.sections}
+        for section in (tables[kind] for kind in _SYMBOL_TABLES if kind in tables):
+            if section.link >= len(self.sections) or section.size % 24:
+                raise ElfError("has a damaged symbol table")
+            strings = self.sections[section.link].offset
+            table = self.content(section)[: 24 * _MAX_SYMBOLS]
+            for name, info, place in struct.iter_unpack("<IBxH16x", table):
+                weak = info >> 4 == 2
+                if bool(place) if defined else not (place or weak):
+                    names.add(self._string(strings + name))
+        return names - {""}
+
+    def code_digest(self) -> str:
+        """Equal for two builds of one kernel that differ only in their debug paths."""
+        digest = hashlib.sha256()
+        for section in self.sections:
+            if section.flags & _EXECUTABLE or section.name.startswith(".nv.constant3"):
+                digest.update(self.content(section))
+        return digest.hexdigest()

@@ -1,0 +1,144 @@
+"""Reading files that nobody vouches for: no links, no blocking, no unbounded size."""
+
+import errno
+import json
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, BinaryIO, NamedTuple
+
+from cachedoctor import words
+
+MAX_JSON = 4 << 20
+MAX_TEXT = 64 << 20
+MAX_BINARY = 1 << 30
+MAX_DEPTH = 40
+
+_FLAGS = os.O_RDONLY
+for _name in ("O_NOFOLLOW", "O_NONBLOCK", "O_BINARY", "O_NOCTTY"):
+    _FLAGS |= getattr(os, _name, 0)
+_JUNCTION = 0xA0000003
+_decode = json.JSONDecoder().decode
+
+
+class Stamp(NamedTuple):
+    """Enough to tell that a file is still the one that was read."""
+
+    inode: int
+    size: int
+    mtime_ns: int
+
+
+def stamp_of(status: os.stat_result) -> Stamp:
+    return Stamp(status.st_ino, status.st_size, status.st_mtime_ns)
+
+
+def current_stamp(path: str) -> Stamp | None:
+    try:
+        return stamp_of(os.lstat(path))
+    except OSError as error:
+        if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG):
+            return None
+        raise
+
+
+class Listing(NamedTuple):
+    path: str
+    files: dict[str, os.stat_result]
+    folders: list[str]
+    links: list[str]
+    special: list[str]
+
+    def child(self, name: str) -> str:
+        return self.path + os.sep + name
+
+    @property
+    def size(self) -> int:
+        return sum([status.st_size for status in self.files.values()])
+
+    def read(self, name: str, limit: int) -> bytes:
+        return read(self.child(name), limit, self.files[name].st_size)
+
+
+def list_folder(path: str) -> Listing:
+    """What a folder holds, without following links. Files that vanish meanwhile are left out."""
+    listing = Listing(path, {}, [], [], [])
+    if os.name == "nt":
+        _fill(listing, None)
+        return listing
+    # Relative to an open folder, the kernel does not walk the whole path for each file.
+    folder = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        _fill(listing, folder)
+    finally:
+        os.close(folder)
+    return listing
+
+
+def _fill(listing: Listing, folder: int | None) -> None:
+    with os.scandir(listing.path if folder is None else folder) as items:
+        for item in items:
+            try:
+                if folder is None:
+                    # A Windows listing has no inode numbers, and calls a junction a folder.
+                    status = os.lstat(item.path)
+                elif item.is_dir(follow_symlinks=False):
+                    listing.folders.append(item.name)
+                    continue
+                else:
+                    status = item.stat(follow_symlinks=False)
+            except FileNotFoundError:
+                continue
+            mode = status.st_mode
+            if stat.S_ISREG(mode):
+                listing.files[item.name] = status
+            elif stat.S_ISLNK(mode) or getattr(status, "st_reparse_tag", 0) == _JUNCTION:
+                listing.links.append(item.name)
+            else:
+                (listing.folders if stat.S_ISDIR(mode) else listing.special).append(item.name)
+
+
+@contextmanager
+def opened(path: str) -> Iterator[BinaryIO]:
+    with open(os.open(path, _FLAGS), "rb") as file:
+        if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+            raise OSError(errno.EINVAL, "Not a regular file", path)
+        yield file
+
+
+def read_head(path: str, length: int) -> bytes:
+    descriptor = os.open(path, _FLAGS)
+    try:
+        return os.read(descriptor, length)
+    finally:
+        os.close(descriptor)
+
+
+def check_size(path: str, size: int, limit: int) -> None:
+    if size > limit:
+        message = f"Over the limit of {words.size(limit)} for a file of its kind"
+        raise OSError(errno.EFBIG, message, path)
+
+
+def read(path: str, limit: int, size: int | None = None) -> bytes:
+    """A whole file. `size`, from a listing, saves system calls while it is still right."""
+    if size is not None:
+        check_size(path, size, limit)
+        data = read_head(path, size + 1)
+        if len(data) == size:
+            return data
+    with opened(path) as file:
+        size = os.fstat(file.fileno()).st_size
+        check_size(path, size, limit)
+        return file.read(size)
+
+
+def parse_json(data: bytes) -> Any:
+    """Parse as Triton and torch do. The ValueError's text continues 'the file ...'."""
+    try:
+        return _decode(data.decode())
+    except RecursionError:
+        raise ValueError("is nested too deeply") from None
+    except ValueError:
+        raise ValueError("is not valid JSON" if data else "is empty") from None

@@ -1,0 +1,119 @@
+"""Inductor's pickled graphs under `fxgraph` and `aotautograd`."""
+
+import re
+from typing import NamedTuple
+
+from cachedoctor.cache import files, pickles, sources
+from cachedoctor.cache.entry import GPU_BINARIES
+from cachedoctor.host import paths
+
+
+_MODULE_BYTES = re.compile(rb"[/\\]([a-z2-7]{2})[/\\]c\1[a-z2-7]{49}\.py")
+_IN_ROOT = re.compile(
+    r"([^\n]+?)[/\\](?:([a-z2-7]{2})[/\\](?:c\2[a-z2-7]{49}|[0-9a-f]{64})\.[\w.]+"
+    r"|triton[/\\][0-9]+[/\\][\w-]{43,64}[/\\][^/\\\n]+)"
+)
+_KEY_LINE = re.compile(r"\[([a-z2-7]{51})\] (torch_version|system_info\[device\]): (.*)", re.S)
+_HASHED_NAME = re.compile("[a-z2-7]{51}")
+_MAX_PATH = 4096
+_WINDOW = 64 << 10
+# Static autotuners, which hold the paths, are pickled after the key's lines and the bundle.
+_BEFORE_THE_PATHS = (b"[REPLACE]", b"] inductor_config[")
+
+
+class Graph(NamedTuple):
+    roots: frozenset[str]
+    """The cache roots that its strings name."""
+    kernels: frozenset[str]
+    torch_hash: str | None
+    device: str | None
+    vector_bits: int | None
+
+
+def name_problem(name: str, data: bytes) -> str | None:
+    if _HASHED_NAME.fullmatch(name) and sources.content_hash(data) != name:
+        return "does not match the hash in its name"
+    return None
+
+
+def new_name(name: str, data: bytes) -> str:
+    """The file name of a rewritten pickle. Older torch calls some of them `entry`."""
+    return sources.content_hash(data) if _HASHED_NAME.fullmatch(name) else name
+
+
+def root_in(text: str) -> str | None:
+    match = len(text) < _MAX_PATH and paths.is_absolute(text) and _IN_ROOT.fullmatch(text)
+    return match[1] if match else None
+
+
+def describe(data: bytes) -> Graph:
+    """Raises PickleError."""
+    roots, kernels = set(), set()
+    key: dict[str, re.Match[str]] = {}
+    bits = None
+    for text in pickles.texts(data):
+        if len(text) < 50:
+            pass
+        elif line := _KEY_LINE.match(text):
+            key[line[2]] = line
+        elif "async_compile." in text:
+            kernels.update(sources.triton_kernel_names(text))
+            kernels.update(name for name, _ in sources.cpp_kernels(text))
+            bits = bits or sources.vector_bits(text)
+        elif root := root_in(text):
+            roots.add(root)
+        if text.endswith(GPU_BINARIES) and text.rpartition(".")[0].isidentifier():
+            kernels.add(text.rpartition(".")[0])
+    torch, device = key.get("torch_version"), key.get("system_info[device]")
+    name = device and re.search(r"'name': '([^']*)'", device[3])
+    return Graph(
+        frozenset(roots), frozenset(kernels), torch and torch[1], name[1] if name else None, bits
+    )
+
+
+def glance(path: str, size: int, root: str) -> bool:
+    """Check that a pickle is whole, and say whether it may name a root other than `root`.
+
+    Reads the frame headers, then the end of the file back to the last path. Raises PickleError.
+    """
+    own = root.encode("utf-8", "surrogatepass")
+    with files.opened(path) as file:
+        for _ in pickles.walk(file, size, skip_frames=True):
+            pass
+        for end in range(size, 0, -_WINDOW):
+            start = max(0, end - _WINDOW - _MAX_PATH)
+            file.seek(start)
+            window = file.read(end - start)
+            found = [
+                window[: match.start()]
+                for match in _MODULE_BYTES.finditer(window)
+                # A whole string is followed by an opcode, a mention in source by more text.
+                if window[match.end() : match.end() + 1] not in b"\"\n\r' :"
+                and (start == 0 or match.start() >= _MAX_PATH // 2)
+            ]
+            if found:
+                return not all(_is_whole_string(before, own) for before in found)
+            if any(marker in window for marker in _BEFORE_THE_PATHS):
+                break
+    return False
+
+
+def _is_whole_string(before: bytes, root: bytes) -> bool:
+    length = len(root) + len("/xx/.py") + 52
+    count = length.to_bytes(4, "little")
+    return before.endswith((count + root, count[:1] + root))
+
+
+def relocate(data: bytes, old_roots: set[str], new_root: str) -> bytes:
+    """Move every text string that starts with one of `old_roots` to `new_root`."""
+
+    def move(text: str) -> str:
+        named = root_in(text)
+        for old in sorted(old_roots, key=len, reverse=True):
+            rest = text[len(old) :]
+            if text.startswith(old) and rest[:1] in ("", "/", "\\") and named != new_root:
+                below = rest[1:].replace("\\", "/") if paths.is_windows(old) else rest[1:]
+                return paths.join(new_root, below)
+        return text
+
+    return pickles.rewrite(data, move)

@@ -1,0 +1,73 @@
+"""Triton's group manifest, `__grp__N.json`."""
+
+import json
+import os
+from typing import Any, NamedTuple
+
+from cachedoctor.cache.files import parse_json
+from cachedoctor.hook.cachedoctor_hook import GROUP, split_path
+from cachedoctor.host import paths
+
+# Every Triton version reads this manifest as a clean miss.
+BLANK = b"{}"
+
+
+class Manifest(NamedTuple):
+    file: str
+    stem: str
+    members: dict[str, str]
+    """Child key to the name of its file."""
+    folders: frozenset[str] = frozenset()
+    """The folders that the values name; the empty string for a bare name."""
+    is_list: bool = False
+    extra: dict[str, Any] | None = None
+    problem: str | None = None
+
+
+def is_manifest(name: str) -> bool:
+    return name.startswith(GROUP) and name.endswith(".json")
+
+
+def manifest_name(stem: str) -> str:
+    return f"{GROUP}{stem}.json"
+
+
+def parse(file: str, data: bytes) -> Manifest:
+    """Never raises: what is wrong is in `problem`."""
+    stem = file[len(GROUP) : -len(".json")]
+    try:
+        document = parse_json(data)
+    except ValueError as error:
+        return Manifest(file, stem, {}, problem=str(error))
+    children = document.pop("child_paths", None) if isinstance(document, dict) else None
+    is_list = isinstance(children, list)
+    members = {}
+    folders = set()
+    try:
+        pairs = ((name, name) for name in children) if is_list else children.items()  # type: ignore[union-attr]
+        for key, value in pairs:
+            folder, members[key] = split_path(value)
+            folders.add(folder)
+    except (AttributeError, TypeError):
+        return Manifest(file, stem, {}, problem="has no shape that Triton reads")
+    if stem + ".json" not in members:
+        stems = [key[: -len(".json")] for key in members if key.endswith(".json")]
+        if not stems:
+            return Manifest(file, stem, {}, problem="lists no metadata")
+        stem = stems[0]
+    return Manifest(file, stem, members, frozenset(folders), is_list, document)
+
+
+def render(
+    members: dict[str, str], folder: str | None, extra: dict[str, Any] | None = None
+) -> bytes:
+    """A manifest as Triton writes it. With no folder, the list of Triton 2.x."""
+    children: object = sorted(members)
+    if folder is not None:
+        prefix = paths.join(folder, "x")[:-1] if folder else ""
+        children = {key: prefix + name for key, name in members.items()}
+    return json.dumps({"child_paths": children, **(extra or {})}).encode()
+
+
+def suffix_of(name: str) -> str:
+    return os.path.splitext(name)[1]

@@ -1,0 +1,121 @@
+"""Pickles as streams of opcodes. Nothing here builds an object from one."""
+
+import io
+import pickletools
+from collections.abc import Callable, Iterator
+from typing import BinaryIO
+
+_FRAME, _STOP, _PROTO = 0x95, 0x2E, 0x80
+_SHORT_TEXT, _TEXT, _LONG_TEXT = 0x8C, 0x58, 0x8D
+_COUNT_WIDTH = {
+    pickletools.TAKEN_FROM_ARGUMENT1: 1,
+    pickletools.TAKEN_FROM_ARGUMENT4: 4,
+    pickletools.TAKEN_FROM_ARGUMENT4U: 4,
+    pickletools.TAKEN_FROM_ARGUMENT8U: 8,
+}
+_ARGUMENT = {ord(op.code): op.arg.n if op.arg else 0 for op in pickletools.opcodes}
+_TWO_LINES = (ord("c"), ord("i"))
+_MAX_LINE = 1 << 16
+MAX_OPCODES = 10_000_000
+
+
+class PickleError(ValueError):
+    """Its text continues 'the file ...'."""
+
+
+class TooManyOpcodes(PickleError):
+    """A limit of ours, which says nothing about the file's health."""
+
+
+def walk(
+    stream: BinaryIO, size: int, skip_frames: bool = False
+) -> Iterator[tuple[int, int, int, int]]:
+    """Each opcode with its start, its payload's start and its end.
+
+    Payloads are not read. With `skip_frames` a frame counts as one payload, which shows a file
+    to be whole in a few reads.
+    """
+    if size == 0:
+        raise PickleError("is empty")
+    end = 0
+    for _ in range(MAX_OPCODES):
+        start = end
+        byte = stream.read(1)
+        if not byte:
+            raise PickleError("is cut short")
+        code = byte[0]
+        width = _ARGUMENT.get(code)
+        if width is None or (start == 0 and code != _PROTO):
+            raise PickleError(f"is not a pickle at byte {start:,}")
+        payload = start + 1
+        if code == _FRAME and skip_frames:
+            width = pickletools.TAKEN_FROM_ARGUMENT8U
+        if width >= 0:
+            end = payload + width
+        elif width == pickletools.UP_TO_NEWLINE:
+            lines = range(2 if code in _TWO_LINES else 1)
+            end = payload + sum(len(stream.readline(_MAX_LINE)) for _ in lines)
+        else:
+            payload += _COUNT_WIDTH[width]
+            end = payload + int.from_bytes(stream.read(_COUNT_WIDTH[width]), "little")
+        if end > size:
+            raise PickleError("is cut short")
+        yield code, start, payload, end
+        if code == _STOP:
+            return
+        if code == _FRAME and skip_frames and end == size:
+            stream.seek(end - 1)
+            if stream.read(1) != b".":
+                raise PickleError("is cut short")
+            return
+        if width:
+            stream.seek(end)
+    raise TooManyOpcodes(f"has over {MAX_OPCODES:,} opcodes")
+
+
+def texts(data: bytes) -> Iterator[str]:
+    """The text strings of a pickle. Byte strings are passed over."""
+    for code, _, payload, end in walk(io.BytesIO(data), len(data)):
+        if code in (_SHORT_TEXT, _TEXT, _LONG_TEXT):
+            yield _decode(data[payload:end])
+
+
+def rewrite(data: bytes, change: Callable[[str], str]) -> bytes:
+    """The same pickle with `change` applied to each text string, and its frames resized."""
+    result = bytearray()
+    copied = frame_end = frame_length_at = 0
+    for code, start, payload, end in walk(io.BytesIO(data), len(data)):
+        if code == _FRAME:
+            result += data[copied:end]
+            copied, frame_length_at = end, len(result) - 8
+            frame_end = end + int.from_bytes(data[payload:end], "little")
+            if frame_end > len(data):
+                raise PickleError("is cut short")
+        elif code in (_SHORT_TEXT, _TEXT, _LONG_TEXT):
+            old = _decode(data[payload:end])
+            if (new := change(old)) == old:
+                continue
+            encoded = _encode(new, code)
+            result += data[copied:start] + encoded
+            copied = end
+            if start < frame_end:
+                field = slice(frame_length_at, frame_length_at + 8)
+                length = int.from_bytes(result[field], "little") + len(encoded) - (end - start)
+                if length < 0:
+                    raise PickleError("has a damaged frame")
+                result[field] = length.to_bytes(8, "little")
+    return bytes(result + data[copied:])
+
+
+def _decode(raw: bytes) -> str:
+    try:
+        return raw.decode("utf-8", "surrogatepass")
+    except UnicodeDecodeError:
+        raise PickleError("holds a damaged string") from None
+
+
+def _encode(text: str, code: int) -> bytes:
+    raw = text.encode("utf-8", "surrogatepass")
+    if code == _SHORT_TEXT and len(raw) < 256:
+        return bytes([_SHORT_TEXT, len(raw)]) + raw
+    return bytes([_TEXT]) + len(raw).to_bytes(4, "little") + raw

@@ -1,0 +1,1 @@
+"""Judgements: from the model to findings."""

@@ -1,0 +1,125 @@
+"""Is a kernel whole, and does its manifest lead to it?"""
+
+from collections.abc import Iterator
+
+from cachedoctor import words
+from cachedoctor.cache.binaries import binary_problem
+from cachedoctor.cache.entry import Entry, Kernel
+from cachedoctor.cache.manifest import Manifest, manifest_name
+from cachedoctor.cache.versions import V2, scheme_of_key
+from cachedoctor.checks.finding import Context, Finding, finding
+from cachedoctor.checks.layout import unlisted_binary
+from cachedoctor.hook.cachedoctor_hook import key_for, split_path
+from cachedoctor.host import paths
+
+# The subject of a finding whose only repair is to take the whole kernel away.
+QUARANTINE = "/"
+
+
+def check_files(entry: Entry, kernel: Kernel, context: Context) -> Finding | None:
+    """The first fault that no rewriting of the manifest can mend."""
+    listing = entry.listing
+
+    def fatal(rule: str, name: str, message: str) -> Finding:
+        return finding(rule, listing.child(name), message, fix=QUARANTINE + kernel.stem)
+
+    metadata = kernel.metadata_file
+    if metadata is None:
+        manifest = kernel.manifests[0]
+        message = f"The manifest {manifest.problem}, and the entry has no metadata."
+        return fatal("manifest-corrupt", manifest.file, message)
+    if metadata not in listing.files:
+        if owner := _borrowed_from(entry, kernel):
+            message = f"It lists the files of entry {owner}, which keeps them."
+            return fatal("name-collision", kernel.manifests[0].file, message)
+        return fatal("member-missing", metadata, "The metadata is missing.")
+    if kernel.metadata_problem:
+        return fatal("metadata-corrupt", metadata, f"The metadata {kernel.metadata_problem}.")
+    if not kernel.binary_suffix or (entry.scheme is V2 and kernel.member(".hsaco_path")):
+        message = f"The {kernel.target[0]!r} back end of Triton {entry.version(kernel)} is unknown."
+        return finding("unknown-format", listing.child(metadata), message)
+    if (owner := _true_key(entry, kernel)).lower() != entry.key.lower() and entry.scheme:
+        return fatal("key-mismatch", metadata, f"Its hash is that of key {owner}.")
+    binary = kernel.binary_file or unlisted_binary(kernel)
+    if binary is None or binary not in listing.files:
+        name = binary or kernel.stem + kernel.binary_suffix
+        return fatal("member-missing", name, "The binary is missing.")
+    size = listing.files[binary].st_size
+    if problem := binary_problem(listing.child(binary), size, context.deep, kernel.name):
+        return fatal("binary-corrupt", binary, f"The binary {problem}.")
+    return None
+
+
+def _true_key(entry: Entry, kernel: Kernel) -> str:
+    digest = kernel.metadata.get("hash")
+    if digest is None or entry.scheme is V2:
+        return entry.key
+    try:
+        return key_for(digest, entry.key)
+    except (TypeError, ValueError):
+        return "(none)"
+
+
+def proper_key(entry: Entry) -> str:
+    """The key as Triton spells it, where a case-blind file system lists it otherwise."""
+    spellings = (_true_key(entry, kernel) for kernel in entry.kernels)
+    return next((key for key in spellings if key.lower() == entry.key.lower()), entry.key)
+
+
+def _borrowed_from(entry: Entry, kernel: Kernel) -> str | None:
+    """The neighbouring entry whose files the manifest lists."""
+    manifest = kernel.manifest
+    home = split_path(entry.path)[0]
+    for folder in sorted(manifest.folders) if manifest else ():
+        parent, key = split_path(folder)
+        if key.lower() != entry.key.lower() and scheme_of_key(key) and paths.same_folder(parent, home):
+            return key
+    return None
+
+
+def check_manifest(entry: Entry, kernel: Kernel, folder: str, context: Context) -> Iterator[Finding]:
+    """Faults of the manifest of a kernel whose files are sound."""
+    listing, stem = entry.listing, kernel.stem
+    for manifest in kernel.manifests:
+        if problem := manifest.problem or _shape_problem(entry, kernel, manifest, context):
+            message = f"The manifest {problem}."
+            yield finding("manifest-corrupt", listing.child(manifest.file), message, fix=stem)
+            return
+    if not kernel.manifests:
+        path = listing.child(manifest_name(stem))
+        yield finding("manifest-missing", path, "Every other file is there.", fix=stem)
+        return
+    manifest = kernel.manifests[0]
+    path = listing.child(manifest.file)
+    if manifest.folders != {folder}:
+        yield from _check_folders(entry, kernel, folder, path)
+    if missing := [name for name in kernel.members.values() if name not in listing.files]:
+        message = f"It lists {words.count(len(missing), 'missing IR file')}, such as {missing[0]}."
+        yield finding("member-missing", path, message, fix=stem, severity="warning")
+    if kernel.needs_hook:
+        yield finding("hook-required", path, "The manifest has its short name.")
+
+
+def _shape_problem(
+    entry: Entry, kernel: Kernel, manifest: Manifest, context: Context
+) -> str | None:
+    if manifest.is_list and entry.scheme not in (V2, None) and not context.remote_manager:
+        return "is a list, which Triton 3 reads only under RemoteCacheManager"
+    if manifest is kernel.manifests[0] and kernel.binary_file is None:
+        return "lists no binary"
+    return None
+
+
+def _check_folders(entry: Entry, kernel: Kernel, folder: str, path: str) -> Iterator[Finding]:
+    stem = kernel.stem
+    for named in sorted(kernel.manifests[0].folders):
+        if not named or (paths.is_absolute(named) and paths.same_folder(named, folder)):
+            continue
+        if not paths.is_absolute(named):
+            message = "Its paths are relative, so it hits from one working directory only."
+            yield finding("manifest-stale", path, message, fix=stem, severity="warning")
+        elif owner := _borrowed_from(entry, kernel):
+            yield finding("name-collision", path, f"It lists the files of entry {owner}.", fix=stem)
+        else:
+            yield finding("manifest-stale", path, f"Written under {split_path(named)[0]}", fix=stem)
+        return

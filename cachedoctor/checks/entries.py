@@ -1,0 +1,88 @@
+"""Every check of one Triton key directory."""
+
+import os
+from collections.abc import Iterator
+
+from cachedoctor import words
+from cachedoctor.cache.entry import Entry, Kernel, is_temporary
+from cachedoctor.cache.roots import Root
+from cachedoctor.checks import artifacts, damage, names
+from cachedoctor.checks.damage import QUARANTINE
+from cachedoctor.checks.finding import Context, Finding, finding
+from cachedoctor.hook.cachedoctor_hook import AUTOTUNE, LIBRARIES
+
+
+
+
+def check_entry(root: Root, entry: Entry, context: Context, rival: str = "") -> list[Finding]:
+    """`rival` is an earlier key directory that the target would merge with this one."""
+    listing = entry.listing
+    if listing.links or listing.special:
+        return list(artifacts.check_oddities(listing))
+    if rival:
+        message = f"On the target it is one folder with {os.path.basename(rival)}, which stays."
+        return [finding("name-collision", entry.path, message, fix=QUARANTINE)]
+    folder = root.job_place(entry.path)
+    found = []
+    for kernel in entry.kernels:
+        found += check_kernel(entry, kernel, folder, context, root.kind == "inductor")
+    if entry.loose or listing.folders or entry.scheme is None:
+        found += _check_rest(entry, folder, context)
+    return found
+
+
+def check_kernel(
+    entry: Entry, kernel: Kernel, folder: str, context: Context, inductor: bool
+) -> list[Finding]:
+    if not kernel.manifests and kernel.metadata_file is None:
+        return list(_check_partial(entry, kernel, folder, context))
+    fatal = names.check_shared_files(entry, kernel) if len(entry.kernels) > 1 else None
+    if fatal := fatal or damage.check_files(entry, kernel, context):
+        return [fatal]
+    if not kernel.manifests and (long := names.check_unfinished(entry, kernel, folder, context, inductor)):
+        if long.fixable or not context.limits.fits(folder, os.path.basename(long.path)):
+            return [long]
+    return [
+        *damage.check_manifest(entry, kernel, folder, context),
+        *names.check_kernel(entry, kernel, folder, context.limits, inductor),
+    ]
+
+
+def _check_partial(entry: Entry, kernel: Kernel, folder: str, context: Context) -> Iterator[Finding]:
+    newest = max(status.st_mtime for status in entry.listing.files.values())
+    if not context.hook_on and (long := names.check_unfinished(entry, kernel, folder, context, False)):
+        yield long
+    if context.is_abandoned(newest):
+        message = f"It has {words.count(len(kernel.files), 'stage')} and no metadata."
+        yield finding("entry-partial", entry.path, message, fix=QUARANTINE + kernel.stem)
+
+
+def _check_rest(entry: Entry, folder: str, context: Context) -> Iterator[Finding]:
+    listing = entry.listing
+    if entry.scheme is None:
+        message = "The folder is not named like a key, so no known Triton looks in it."
+        yield finding("unknown-format", entry.path, message)
+    strays = []
+    for name in entry.loose:
+        kind = loose_kind(name)
+        if kind == "other":
+            strays.append(name)
+        elif fault := artifacts.check_file(listing, name, kind, context):
+            yield fault
+    yield from names.check_files(listing.child(""), entry.loose, folder, context.limits)
+    for name in sorted(listing.folders):
+        if is_temporary(name):
+            yield from artifacts.check_temporary_folder(listing.child(name), context)
+        else:
+            strays.append(name)
+    if strays and not entry.kernels and len(strays) >= len(entry.loose):
+        yield finding("unknown-format", entry.path, f"It holds {strays[0]} and no kernel.")
+
+
+def loose_kind(name: str) -> str:
+    """What a file that belongs to no kernel is."""
+    if is_temporary(name):
+        return "temporary"
+    if name.endswith(AUTOTUNE):
+        return "autotune"
+    return "library" if name.endswith(LIBRARIES) else "other"

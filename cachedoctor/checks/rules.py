@@ -1,0 +1,315 @@
+"""The registry of rules. It feeds the reports, `explain`, `--select` and docs/rules.md."""
+
+from collections.abc import Iterable
+from typing import Literal, NamedTuple
+
+from cachedoctor.errors import CacheDoctorError
+
+Severity = Literal["error", "warning", "info"]
+SEVERITIES: tuple[Severity, ...] = ("error", "warning", "info")
+
+
+class Rule(NamedTuple):
+    name: str
+    severity: Severity
+    """The usual one. A finding may carry another."""
+    meaning: str
+    cure: str
+
+
+_HOOK = "Run the job as `cachedoctor run -- CMD`"
+_REBUILT = "`cachedoctor fix` quarantines the file, and the job writes it again."
+_RECOMPILED = (
+    "`cachedoctor fix` quarantines that entry alone. Inductor restores it from its bundle, "
+    "or Triton compiles it again."
+)
+_SHORTEN = (
+    f"`cachedoctor fix` gives the entry short names. {_HOOK} so that the next long name fits too."
+)
+_STALE = "`cachedoctor prune --stale` removes it, and the job builds its own."
+
+_CACHE = [
+    Rule(
+        "name-too-long",
+        "error",
+        "A file name is over the limit, or Triton's temporary name for it was.",
+        _SHORTEN,
+    ),
+    Rule(
+        "path-too-long",
+        "error",
+        "A path is over the limit, or Triton's temporary path for it was.",
+        f"{_SHORTEN} A shorter root helps as well: `cachedoctor migrate`.",
+    ),
+    Rule(
+        "write-will-fail",
+        "error",
+        "Generated source names a kernel that has no entry and that stock Triton cannot write.",
+        f"{_HOOK}.",
+    ),
+    Rule(
+        "name-collision",
+        "error",
+        "Two names are one on the target, two entries claim one file, or a key has two kernels.",
+        "`cachedoctor fix` gives them distinct names where it can, and otherwise keeps one.",
+    ),
+    Rule(
+        "name-truncated",
+        "warning",
+        "A kernel name is over 150 characters: no static launcher, and one more compile.",
+        "Set TORCHINDUCTOR_UNIQUE_KERNEL_NAMES=0 before filling the cache, or start the job once "
+        "more before you ship it.",
+    ),
+    Rule(
+        "manifest-missing",
+        "error",
+        "A complete entry has no manifest, so Triton cannot find it.",
+        "`cachedoctor fix` writes the manifest from the files.",
+    ),
+    Rule(
+        "manifest-corrupt",
+        "error",
+        "A manifest is empty, cut short, of no known shape, or lists no binary.",
+        "`cachedoctor fix` writes the manifest again from the files.",
+    ),
+    Rule(
+        "manifest-stale",
+        "error",
+        "A manifest names another folder: the cache was moved or copied.",
+        "`cachedoctor fix` rewrites it. If jobs see this cache at another path, pass that path "
+        "as --for-root.",
+    ),
+    Rule(
+        "member-missing",
+        "error",
+        "A file that the manifest lists is not beside it.",
+        "`cachedoctor fix` drops a missing IR file from the manifest, and quarantines an entry "
+        "that lacks its binary or metadata.",
+    ),
+    Rule("metadata-corrupt", "error", "Triton cannot read an entry's metadata.", _RECOMPILED),
+    Rule(
+        "binary-corrupt",
+        "error",
+        "A kernel's binary is empty, cut short or another kernel's. A job may hang or crash.",
+        _RECOMPILED,
+    ),
+    Rule("key-mismatch", "error", "An entry lies under another kernel's key.", _RECOMPILED),
+    Rule(
+        "source-corrupt",
+        "error",
+        "Generated source is damaged. A job may crash or compute wrong numbers.",
+        _REBUILT,
+    ),
+    Rule("autotune-corrupt", "error", "An autotuning result is not valid JSON.", _REBUILT),
+    Rule("graph-corrupt", "error", "A pickled graph is cut short or altered.", _REBUILT),
+    Rule("library-corrupt", "error", "A compiled library is empty or cut short.", _REBUILT),
+    Rule("header-corrupt", "error", "A precompiled header is unfinished or cut short.", _REBUILT),
+    Rule(
+        "graph-stale",
+        "warning",
+        "A graph names another root, where a job will read and write.",
+        "`cachedoctor fix` rewrites pickled graphs. A path inside generated C++ cannot be "
+        "rewritten: keep the cache at that path, or `cachedoctor prune --kernel NAME`.",
+    ),
+    Rule(
+        "handle-stale",
+        "warning",
+        "vLLM's handle file names another folder.",
+        "`cachedoctor fix` rewrites it.",
+    ),
+    Rule(
+        "library-foreign",
+        "error",
+        "A job here would load a library built for another processor, Python or C library.",
+        _STALE,
+    ),
+    Rule(
+        "graph-foreign",
+        "error",
+        "A job here would load C++ written for another vector width, and compute wrong numbers.",
+        _STALE,
+    ),
+    Rule(
+        "temp-leftover",
+        "warning",
+        "An interrupted writer left a temporary over an hour ago.",
+        "`cachedoctor fix` quarantines it.",
+    ),
+    Rule(
+        "entry-partial",
+        "warning",
+        "A compile stopped halfway over an hour ago.",
+        "`cachedoctor fix` quarantines its files.",
+    ),
+    Rule(
+        "tunableop-corrupt",
+        "error",
+        "A TunableOp file has malformed or repeated rows, or was saved in a form torch refuses.",
+        "`cachedoctor fix` drops those rows and saves the rest as torch does.",
+    ),
+    Rule(
+        "tunableop-mismatch",
+        "error",
+        "This host would ignore a TunableOp file, or some of its rows.",
+        "Move the file away and tune again here with PYTORCH_TUNABLEOP_ENABLED=1.",
+    ),
+    Rule(
+        "hook-required",
+        "info",
+        "Only the hook can find this entry. Stock Triton compiles it again.",
+        f'{_HOOK}, or after `eval "$(cachedoctor env)"`.',
+    ),
+    Rule(
+        "unreadable",
+        "error",
+        "A path could not be examined.",
+        "Check its permissions and its mount. Pass a link's target as a PATH of its own.",
+    ),
+    Rule(
+        "unknown-format",
+        "warning",
+        "A path is in no format that this release knows, and was not judged.",
+        "Nothing is changed there. If Triton or torch wrote it, try a newer cachedoctor.",
+    ),
+]
+
+_ELSEWHERE = (
+    'export TORCHINDUCTOR_CACHE_DIR="$HOME/.cache/inductor" TRITON_CACHE_DIR="$HOME/.cache/triton"'
+)
+_HOST = [
+    Rule(
+        "kernel-global",
+        "error",
+        "A @triton.jit function reads a global that Triton refuses or leaves out of the key.",
+        "Pass the value as a `tl.constexpr` argument. After changing such a global, run "
+        "`cachedoctor prune --kernel NAME`.",
+    ),
+    Rule(
+        "dir-unwritable",
+        "error",
+        "A job cannot write in the cache directory.",
+        f"Make it writable, or move the cache: `{_ELSEWHERE}`.",
+    ),
+    Rule(
+        "dir-noexec",
+        "error",
+        "The cache is on a noexec mount, so compiled libraries cannot be loaded.",
+        f"Mount it with exec, or move the cache: `{_ELSEWHERE}`.",
+    ),
+    Rule(
+        "dir-full",
+        "error",
+        "The cache's file system is out of space or inodes.",
+        "Free some with `cachedoctor prune --older-than 30d`, then run `cachedoctor fix`.",
+    ),
+    Rule(
+        "dir-network",
+        "warning",
+        "The cache is on a network file system, where ranks that compile at once crash.",
+        "Give each node its own: `export TORCHINDUCTOR_CACHE_DIR=/tmp/inductor-$USER "
+        "TRITON_CACHE_DIR=/tmp/triton-$USER`. Fill them with `cachedoctor migrate`.",
+    ),
+    Rule(
+        "locks-unwritable",
+        "error",
+        "Inductor takes a lock for each C++ kernel, even on a hit, and cannot write it.",
+        'Make that folder writable: `chmod -R a+rwX "$TORCHINDUCTOR_CACHE_DIR/locks"`.',
+    ),
+    Rule(
+        "user-unnamed",
+        "error",
+        "The user id has no name, which torch before 2.13 needs for its default folder.",
+        "`export USER=app`. Setting TORCHINDUCTOR_CACHE_DIR is not enough.",
+    ),
+    Rule(
+        "name-budget",
+        "info",
+        "The longest kernel name that this Triton can write here.",
+        f"{_HOOK} to lift the limit.",
+    ),
+    Rule(
+        "torch-missing",
+        "error",
+        "The job's interpreter has neither torch nor Triton, or cannot import them.",
+        "Name the job's interpreter: `cachedoctor preflight --python /path/to/venv/bin/python`.",
+    ),
+    Rule(
+        "triton-missing",
+        "error",
+        "torch finds no working Triton, so it cannot compile for a GPU.",
+        "Install the Triton that your torch requires: `pip install triton`, or "
+        "`pip install triton-windows`.",
+    ),
+    Rule(
+        "triton-mismatch",
+        "error",
+        "The installed Triton is not the one that torch was built for.",
+        "Install the version that `pip check` names, or reinstall torch.",
+    ),
+    Rule(
+        "gpu-too-old",
+        "error",
+        "The GPU is older than Triton supports (compute capability 7.0).",
+        "Choose another with CUDA_VISIBLE_DEVICES, or skip compiling: "
+        "`export TORCHDYNAMO_DISABLE=1`.",
+    ),
+    Rule(
+        "gpu-missing",
+        "error",
+        "No GPU is visible.",
+        "Check `nvidia-smi`, CUDA_VISIBLE_DEVICES and the container's `--gpus all`.",
+    ),
+    Rule(
+        "compiler-missing",
+        "error",
+        "No working C or C++ compiler. Inductor needs one even with a warm cache.",
+        "`apt-get install g++`, or name one in CC and CXX. On Windows, start from a Visual Studio "
+        "developer prompt.",
+    ),
+    Rule(
+        "python-headers-missing",
+        "error",
+        "Python.h is not installed, so launchers and C++ kernels cannot be built.",
+        "`apt-get install python3-dev`, or `dnf install python3-devel`, for the job's Python.",
+    ),
+    Rule(
+        "compile-failed",
+        "error",
+        "The toolchain failed to build a kernel.",
+        "Read the compiler's first error. `cachedoctor preflight` tries a tiny kernel, which "
+        "tells a broken toolchain from a fault in one graph.",
+    ),
+    Rule(
+        "cache-fit",
+        "info",
+        "How much of the cache this host can hit.",
+        "Fill the cache with the job's own torch, Triton and GPU. `cachedoctor prune --stale` "
+        "removes what other versions left.",
+    ),
+    Rule(
+        "kernel-failed",
+        "error",
+        "A kernel is damaged, cannot be found or loaded, or computes wrong results.",
+        "Run `cachedoctor fix --deep`. Remove a kernel that still fails with "
+        "`cachedoctor prune --kernel NAME`.",
+    ),
+]
+
+CACHE_RULES = {rule.name: rule for rule in _CACHE}
+HOST_RULES = {rule.name: rule for rule in _HOST}
+RULES = CACHE_RULES | HOST_RULES
+
+
+def resolve(names: Iterable[str]) -> frozenset[str]:
+    """Rule names from the user, each of which may be a list with commas."""
+    chosen = frozenset(part.strip() for name in names for part in name.split(",")) - {""}
+    for name in sorted(chosen - RULES.keys()):
+        raise CacheDoctorError(f"Unknown rule {name!r}. {suggestion(name, RULES)}")
+    return chosen
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    import difflib
+
+    close = difflib.get_close_matches(name, list(known), n=1)
+    return f"Did you mean {close[0]}?" if close else "`cachedoctor explain rules` lists them."

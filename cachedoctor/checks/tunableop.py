@@ -1,0 +1,62 @@
+"""TunableOp files: what torch would skip, and what would make it ignore the whole file."""
+
+import os
+from collections.abc import Iterator
+
+from cachedoctor import words
+from cachedoctor.cache.tunableop import Results, has_results_name
+from cachedoctor.checks.finding import Finding, finding
+from cachedoctor.host.interpreter import Torch
+
+
+def check_rows(path: str, results: Results) -> Iterator[Finding]:
+    name = os.path.basename(path)
+    if results.untuned and not has_results_name(name):
+        yield finding("unknown-format", path, "It lists untuned operations, not results.", severity="info")
+        return
+    for fault in results.encoding_faults:
+        if os.name != "nt" or "CRLF" not in fault:
+            message = f"It was saved with {fault}, so torch ignores its results."
+            yield finding("tunableop-corrupt", path, message, fix=name)
+    for line in results.malformed:
+        yield finding("tunableop-corrupt", path, "A malformed row.", fix=name, line=line)
+    for line in results.duplicates:
+        message = "A repeated row. torch uses the first."
+        yield finding("tunableop-corrupt", path, message, fix=name, line=line, severity="warning")
+    if results.rows and "PT_VERSION" not in results.validators:
+        yield finding("tunableop-mismatch", path, "With no PT_VERSION validator, torch ignores it.")
+
+
+def check_fit(path: str, results: Results, torch: Torch | None) -> Iterator[Finding]:
+    if "PT_VERSION" not in results.validators:
+        return
+    if torch is None:
+        message = "Validators were not compared: the interpreter has no torch. Pass --python."
+        yield finding("tunableop-mismatch", path, message, severity="info")
+        return
+    # Without a GPU, torch can tell its own version and no other validator.
+    host = torch.validators or {"PT_VERSION": torch.version.partition("+")[0].partition("a")[0]}
+    keys = host.keys() | results.validators.keys() if torch.validators else host.keys()
+    for key in sorted(keys):
+        theirs, ours = results.validators.get(key, "absent"), host.get(key, "absent")
+        if theirs != ours and (torch.validators or not ours.startswith(theirs + ".")):
+            message = f"{key} is {theirs} in the file and {ours} here, so torch ignores the file."
+            yield finding("tunableop-mismatch", path, message)
+    yield from _check_tf32(path, results, torch.tf32)
+
+
+def _check_tf32(path: str, results: Results, tf32: bool) -> Iterator[Finding]:
+    used, idle = ("_tf32_", "_float_") if tf32 else ("_float_", "_tf32_")
+    present = {(row.operator, row.parameters) for row in results.rows}
+    alone = [
+        row
+        for row in results.rows
+        if idle in row.operator and (row.operator.replace(idle, used), row.parameters) not in present
+    ]
+    if alone:
+        message = (
+            f"{words.count(len(alone), idle.strip('_') + ' row')} serve only with TF32 "
+            f"{'off' if tf32 else 'on'}. It is {'on' if tf32 else 'off'} here unless the job sets "
+            "torch.backends.cuda.matmul.allow_tf32."
+        )
+        yield finding("tunableop-mismatch", path, message, severity="warning", line=alone[0].line)

@@ -1,0 +1,217 @@
+"""A Triton cache manager under which a kernel name of any length compiles.
+
+    TRITON_CACHE_MANAGER=cachedoctor_hook:CacheManager
+
+This file runs inside the job. It stands alone in its folder, so that putting the folder on
+PYTHONPATH shadows nothing, and it needs only the standard library until Triton asks for the class.
+"""
+
+from __future__ import annotations
+
+import base64
+import contextlib
+import errno
+import hashlib
+import json
+import os
+import re
+import stat
+import struct
+from typing import Any
+
+GROUP = "__grp__"
+AUTOTUNE = ".autotune.json"
+LIBRARIES = (".so", ".pyd")
+BINARY_SUFFIX = {"cuda": ".cubin", "hip": ".hsaco", "cpu": ".so"}
+MAX_NAME_VARIABLE = "CACHEDOCTOR_MAX_NAME"
+MAX_PATH_VARIABLE = "CACHEDOCTOR_MAX_PATH"
+
+_READ = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
+_DAMAGED = (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError)
+
+
+def short_stem(stem: str) -> str:
+    """The stem of a kernel's files in the short layout, version 1."""
+    digest = hashlib.sha256(stem.encode("utf-8", "surrogatepass")).hexdigest()
+    return f"{stem[:24]}-{digest[:8]}"
+
+
+def short_name(name: str) -> str:
+    """The short layout's name for one of Triton's files."""
+    prefix = GROUP if name.startswith(GROUP) else ""
+    suffix = AUTOTUNE if name.endswith(AUTOTUNE) else os.path.splitext(name)[1]
+    return prefix + short_stem(name[len(prefix) : len(name) - len(suffix)]) + suffix
+
+
+def split_path(value: str) -> tuple[str, str]:
+    """Folder and file name of a path that either Linux or Windows wrote."""
+    cut = max(value.rfind("/"), value.rfind("\\"))
+    return (value[:cut] or value[:1] if cut >= 0 else ""), value[cut + 1 :]
+
+
+def key_for(digest: str, like: str) -> str:
+    """A hexadecimal hash as a key directory's name, in the encoding that `like` has."""
+    if len(like) == 52:
+        return base64.b32encode(bytes.fromhex(digest)).decode().rstrip("=")
+    if len(like) == 43:
+        return base64.urlsafe_b64encode(bytes.fromhex(digest)).decode().rstrip("=")
+    return digest
+
+
+def elf_problem(head: bytes, size: int) -> str | None:
+    """What an ELF file's first 64 bytes and its size show to be wrong with it."""
+    if size == 0:
+        return "is empty"
+    if head[:4] != b"\x7fELF"[: len(head)]:
+        return "is not an ELF file"
+    if len(head) < 64:
+        return "is cut short"
+    if head[4:6] != b"\x02\x01":
+        return None
+    segments, sections, *table = struct.unpack_from("<QQ6xHHHH", head, 32)
+    end = max(segments + table[0] * table[1], sections + table[2] * table[3])
+    return f"is cut short: {size:,} of {end:,} bytes" if end > size else None
+
+
+def metadata_problem(fields: object) -> str | None:
+    """Why Triton could not build a kernel from this parsed metadata."""
+    if not isinstance(fields, dict) or not isinstance(fields.get("name"), str):
+        return "does not name a kernel"
+    # Triton makes a namedtuple of the fields.
+    for name in fields:
+        if name[:1] == "_":
+            return f"has the field {name[:40]!r}, which Triton refuses"
+    return None
+
+
+def _read(path: str) -> bytes:
+    with open(os.open(path, _READ), "rb") as file:
+        if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+            raise ValueError("not a regular file")
+        return file.read()
+
+
+def _is_sound(folder: str, wanted: str, group: dict[str, str]) -> bool:
+    fields = json.loads(_read(group[wanted]))
+    if metadata_problem(fields):
+        return False
+    key = os.path.basename(folder)
+    if "hash" in fields and key_for(fields["hash"], key).lower() != key.lower():
+        return False
+    target = fields["target"] if "hash" in fields else None
+    suffix = BINARY_SUFFIX.get(target["backend"]) if target else None
+    if suffix is None:
+        return True
+    binaries = [_read(path) for path in group.values() if path.endswith(suffix)]
+    if suffix == ".so" and binaries and not binaries[0].startswith(b"\x7fELF"):
+        return bool(binaries[0])
+    return any(
+        not elf_problem(data[:64], len(data)) and fields["name"].encode() + b"\0" in data
+        for data in binaries
+    )
+
+
+def find_group(folder: str, wanted: str) -> dict[str, str] | None:
+    """The files of a sound entry, found beside its manifest in either layout."""
+    for manifest in (GROUP + wanted, short_name(GROUP + wanted)):
+        with contextlib.suppress(*_DAMAGED):
+            children = json.loads(_read(os.path.join(folder, manifest)))["child_paths"]
+            pairs = children.items() if isinstance(children, dict) else ((c, c) for c in children)
+            beside = {key: os.path.join(folder, split_path(value)[1]) for key, value in pairs}
+            group = {key: path for key, path in beside.items() if os.path.isfile(path)}
+            if _is_sound(folder, wanted, group):
+                return group
+    return None
+
+
+def find_file(folder: str, name: str) -> str | None:
+    """A file that Triton looks up by name, unless it is damaged."""
+    for path in (os.path.join(folder, name), os.path.join(folder, short_name(name))):
+        with contextlib.suppress(*_DAMAGED):
+            data = _read(path)
+            if name.endswith(".json"):
+                json.loads(data)
+            elif name.endswith(LIBRARIES) and (
+                not data[:4].strip(b"\0") or (data[0] == 0x7F and elf_problem(data[:64], len(data)))
+            ):
+                continue
+            return path
+    return None
+
+
+def _over_set_limit(path: str) -> bool:
+    for variable, text in ((MAX_NAME_VARIABLE, os.path.basename(path)), (MAX_PATH_VARIABLE, path)):
+        limit = os.environ.get(variable, "")
+        if re.fullmatch("[0-9]+", limit) and len(os.fsencode(text)) > int(limit):
+            return True
+    return False
+
+
+def _too_long(error: OSError) -> bool:
+    # Windows reports a long path as not found (2, 3), invalid (123) or too long (206).
+    return error.errno == errno.ENAMETOOLONG or getattr(error, "winerror", 0) in (2, 3, 123, 206)
+
+
+def _publish(temporary: str, path: str) -> str:
+    try:
+        os.replace(temporary, path)
+    except PermissionError:
+        # On Windows another process holds the same result open.
+        if os.name != "nt" or not os.path.exists(path):
+            raise
+    return path
+
+
+def put_file(folder: str, name: str, data: object) -> str:
+    """Write a file atomically, under its stock name if that fits and its short one if not."""
+    stock = os.path.join(folder, name)
+    temporary = os.path.join(folder, "tmp." + os.urandom(4).hex())
+    payload = data if isinstance(data, bytes) else str(data)
+    try:
+        with open(temporary, "xb" if isinstance(payload, bytes) else "x") as file:
+            file.write(payload)
+        # Python imports a library by its file name.
+        if name.endswith(LIBRARIES):
+            return _publish(temporary, stock)
+        if not _over_set_limit(stock):
+            try:
+                return _publish(temporary, stock)
+            except OSError as error:
+                if not _too_long(error):
+                    raise
+        return _publish(temporary, os.path.join(folder, min(name, short_name(name), key=len)))
+    finally:
+        with contextlib.suppress(OSError):
+            os.unlink(temporary)
+
+
+def _build_class() -> type:
+    from triton.runtime.cache import FileCacheManager
+
+    class CacheManager(FileCacheManager):  # type: ignore[misc]
+        def __init__(self, key: str, override: bool = False, dump: bool = False) -> None:
+            self._stock = override or dump
+            super().__init__(key, **({"override": override, "dump": dump} if self._stock else {}))
+
+        def get_file(self, filename: str) -> Any:
+            if self._stock:
+                return super().get_file(filename)
+            return find_file(self.cache_dir, filename)
+
+        def get_group(self, filename: str) -> dict[str, str] | None:
+            return find_group(self.cache_dir, filename)
+
+        def put(self, data: object, filename: str, binary: bool = True) -> Any:
+            if self._stock:
+                return super().put(data, filename, binary)
+            return put_file(self.cache_dir, filename, data)
+
+    CacheManager.__qualname__ = "CacheManager"
+    return CacheManager
+
+
+def __getattr__(name: str) -> type:
+    if name != "CacheManager":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    manager = globals()[name] = _build_class()
+    return manager

@@ -1,0 +1,1 @@
+"""The machine and the job's interpreter: limits, mounts, settings and GPUs."""

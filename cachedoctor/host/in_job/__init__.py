@@ -1,0 +1,1 @@
+"""Scripts that run in the job's interpreter. They import nothing from cachedoctor."""

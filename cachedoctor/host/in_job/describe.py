@@ -1,0 +1,139 @@
+"""Print facts about this interpreter as one line of JSON: `describe.py python|torch|symbols`."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import getpass
+import importlib.util
+import json
+import os
+import platform
+import re
+import shutil
+import sys
+import sysconfig
+from typing import Any
+
+
+def _folder(package: str) -> str | None:
+    spec = importlib.util.find_spec(package)
+    return os.path.dirname(spec.origin) if spec and spec.origin else None
+
+
+def _version(folder: str | None, file: str) -> str | None:
+    """Read from the source, since forks ship these packages under other distribution names."""
+    if folder is None:
+        return None
+    with contextlib.suppress(OSError), open(os.path.join(folder, file), encoding="utf-8") as source:
+        if match := re.search(r"""^__version__ = ['"]([^'"]+)""", source.read(), re.M):
+            return match[1]
+    return "unknown"
+
+
+def _triton_wanted(torch_folder: str | None) -> str | None:
+    if torch_folder is None:
+        return None
+    from importlib import metadata
+
+    with contextlib.suppress(metadata.PackageNotFoundError):
+        for requirement in metadata.requires("torch") or ():
+            if match := re.match(r"([\w-]*triton[\w-]*) ?\(?([=~]=[\w.+]+)", requirement):
+                return match[1] + match[2]
+    return None
+
+
+def _has_headers() -> bool:
+    folders = [sysconfig.get_path("include"), *os.environ.get("CPATH", "").split(os.pathsep)]
+    if os.name == "posix":
+        folders.append(sysconfig.get_path("include", "posix_prefix"))
+    return any(folder and os.path.exists(os.path.join(folder, "Python.h")) for folder in folders)
+
+
+def _has_user_name() -> bool:
+    try:
+        getpass.getuser()
+    except (KeyError, ImportError, OSError):
+        return False
+    return True
+
+
+def python() -> dict[str, Any]:
+    torch_folder = _folder("torch")
+    compilers = [os.environ["CC"]] if os.environ.get("CC") else ["gcc", "clang", "cl"]
+    glibc = None
+    with contextlib.suppress(AttributeError, ValueError, OSError):
+        glibc = (os.confstr("CS_GNU_LIBC_VERSION") or "").partition(" ")[2] or None
+    return {
+        "version": platform.python_version(),
+        "machine": platform.machine(),
+        "extension_suffix": sysconfig.get_config_var("EXT_SUFFIX") or "",
+        "glibc": glibc,
+        "has_headers": _has_headers(),
+        "has_user_name": _has_user_name(),
+        "c_compiler": next(filter(None, map(shutil.which, compilers)), None),
+        "torch_folder": torch_folder,
+        "torch_version": _version(torch_folder, "version.py"),
+        "triton_version": _version(_folder("triton"), "__init__.py"),
+        "triton_wanted": _triton_wanted(torch_folder),
+    }
+
+
+def _key_hash() -> str | None:
+    import torch
+    from torch._inductor.codecache import FxGraphCachePickler, torch_key
+
+    with contextlib.suppress(Exception):
+        pickler = FxGraphCachePickler(torch.fx.GraphModule({}, torch.fx.Graph()))
+        return str(pickler.get_hash(torch_key()))
+    with contextlib.suppress(Exception):
+        return str(FxGraphCachePickler.get_hash(torch_key()))
+    return None
+
+
+def _compiler_error() -> str | None:
+    try:
+        from torch._inductor.cpp_builder import get_cpp_compiler
+
+        get_cpp_compiler()
+    except ImportError:
+        return None
+    except Exception as error:
+        return str(error).strip().partition("\n")[0]
+    return None
+
+
+def torch_facts() -> dict[str, Any]:
+    os.environ.setdefault("USER", "cachedoctor")
+    import torch
+
+    gpus, validators = [], {}
+    for index in range(torch.cuda.device_count() if torch.cuda.is_available() else 0):
+        card = torch.cuda.get_device_properties(index)
+        arch = card.gcnArchName if torch.version.hip else f"sm_{card.major}{card.minor}"
+        gpus.append((card.name, arch.partition(":")[0]))
+    if gpus:
+        with contextlib.suppress(Exception):
+            validators = dict(torch.cuda.tunable.get_validators())
+    # With no instruction set chosen, ATen's portable vectors have 256 bits.
+    widths = {"AVX512": 512, "AVX2": 256, "NO AVX": 256, "SVE256": 256}
+    if platform.machine() in ("x86_64", "AMD64"):
+        widths["DEFAULT"] = 256
+    return {
+        "version": str(torch.__version__),
+        "key_hash": _key_hash(),
+        "gpus": gpus,
+        "vector_bits": widths.get(torch.backends.cpu.get_cpu_capability()),
+        "validators": validators,
+        "tf32": bool(torch.backends.cuda.matmul.allow_tf32),
+        "compiler_error": _compiler_error(),
+    }
+
+
+def symbols() -> list[str]:
+    return [name for name in sys.argv[2:] if not hasattr(ctypes.pythonapi, name)]
+
+
+if __name__ == "__main__":
+    question = {"python": python, "torch": torch_facts, "symbols": symbols}[sys.argv[1]]
+    print("\n" + json.dumps({"answer": question()}))

@@ -1,0 +1,129 @@
+"""Asking the job's interpreter about itself, without importing torch or Triton here."""
+
+import json
+import os
+import shutil
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from cachedoctor.errors import CacheDoctorError, reason
+
+SCRIPTS = os.path.join(os.path.dirname(os.path.abspath(__file__)), "in_job")
+_TIMEOUT = 600
+
+
+class Gpu(NamedTuple):
+    name: str
+    arch: str
+
+
+@dataclass(frozen=True)
+class Python:
+    version: str
+    machine: str
+    extension_suffix: str
+    glibc: str | None
+    has_headers: bool
+    has_user_name: bool
+    c_compiler: str | None
+    torch_folder: str | None
+    torch_version: str | None
+    triton_version: str | None
+    triton_wanted: str | None
+    """torch's own requirement, such as `triton==3.6.0`."""
+
+
+@dataclass(frozen=True)
+class Torch:
+    version: str
+    key_hash: str | None
+    """What graphs pickled by this build hold beside `torch_version`."""
+    gpus: list[Gpu]
+    vector_bits: int | None
+    validators: dict[str, str]
+    tf32: bool
+    compiler_error: str | None
+
+
+def find_python(python: str | os.PathLike[str] | None) -> str:
+    """The interpreter that was named, else that of the active environment."""
+    if python is not None:
+        found = shutil.which(python)
+        if found is None:
+            raise CacheDoctorError(
+                f"--python {os.fspath(python)} is not a program. Name the job's interpreter, "
+                "such as .venv/bin/python."
+            )
+        return os.path.abspath(found)
+    names = ("Scripts/python.exe", "python.exe") if os.name == "nt" else ("bin/python",)
+    for home in filter(None, map(os.environ.get, ("VIRTUAL_ENV", "CONDA_PREFIX"))):
+        for name in names:
+            if os.path.exists(path := os.path.join(home, name)):
+                return path
+    # Under pipx or `uv tool` our own environment is not the job's.
+    isolated = ("pipx_metadata.json", "uv-receipt.toml")
+    if any(os.path.exists(os.path.join(sys.prefix, name)) for name in isolated):
+        return shutil.which("python3") or shutil.which("python") or sys.executable
+    return sys.executable
+
+
+class Interpreter:
+    """Each answer costs a process, so it is fetched on first use."""
+
+    def __init__(self, python: str | os.PathLike[str] | None = None) -> None:
+        self.path = find_python(python)
+        self.torch_error: str | None = None
+
+    def ask(self, script: str, *arguments: str, env: Mapping[str, str] | None = None) -> Any:
+        """The JSON that a script prints last. A crash reads as {'error': its last words}."""
+        import subprocess
+        import tempfile
+
+        with tempfile.TemporaryDirectory(prefix="cachedoctor-") as scratch:
+            # Importing Inductor creates its root, and a compile must not touch the real one.
+            caches = dict.fromkeys(("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR"), scratch)
+            try:
+                done = subprocess.run(
+                    [self.path, os.path.join(SCRIPTS, script), *arguments],
+                    stdin=subprocess.DEVNULL,
+                    capture_output=True,
+                    env={**os.environ, **caches, "PYTORCH_TUNABLEOP_ENABLED": "0", **(env or {})},
+                    timeout=_TIMEOUT,
+                )
+            except OSError as error:
+                return {"error": reason(error)}
+            except subprocess.TimeoutExpired:
+                return {"error": f"no answer in {_TIMEOUT} s"}
+        for line in reversed(done.stdout.splitlines()):
+            if line.startswith(b'{"answer": '):
+                return json.loads(line)["answer"]
+        last = done.stderr.decode(errors="replace").strip().splitlines()[-1:]
+        return {"error": last[0] if last else f"it exited with {done.returncode} and no answer"}
+
+    @cached_property
+    def python(self) -> Python:
+        answer = self.ask("describe.py", "python")
+        if "error" in answer:
+            raise CacheDoctorError(
+                f"{self.path} does not work as a Python interpreter: {answer['error']}. "
+                "Name the job's with --python."
+            )
+        return Python(**answer)
+
+    @cached_property
+    def torch(self) -> Torch | None:
+        if self.python.torch_folder is None:
+            return None
+        answer = self.ask("describe.py", "torch")
+        if "error" in answer:
+            self.torch_error = answer["error"]
+            return None
+        return Torch(**{**answer, "gpus": [Gpu(*gpu) for gpu in answer["gpus"]]})
+
+    def lacks_symbols(self, names: set[str]) -> set[str]:
+        """Which of these names of the C API the interpreter does not export."""
+        answer = self.ask("describe.py", "symbols", *sorted(names)) if names else []
+        return set(answer) if isinstance(answer, list) else set()

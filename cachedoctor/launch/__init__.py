@@ -1,0 +1,1 @@
+"""Loading and launching cached kernels in worker processes."""

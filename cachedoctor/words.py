@@ -1,0 +1,36 @@
+"""Counts, sizes and shell words for messages."""
+
+import os
+import re
+import shlex
+
+
+def count(number: int, noun: str, plural: str = "") -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def size(number: float) -> str:
+    for unit in ("B", "KiB", "MiB", "GiB"):
+        if number < 1024:
+            return f"{number:.0f} B" if unit == "B" else f"{number:.1f} {unit}"
+        number /= 1024
+    return f"{number:.1f} TiB"
+
+
+def quote(word: str) -> str:
+    """One argument for the user's shell, on one line whatever it holds."""
+    if os.name == "nt":
+        plain = re.fullmatch(r"[\w\\/:.~=-]+", word)
+        return word if plain else "'" + word.replace("'", "''") + "'"
+    if word.isprintable():
+        return shlex.quote(word)
+    spelled = (
+        chr(byte) if 32 <= byte < 127 and byte not in b"'\\" else f"\\x{byte:02x}"
+        for byte in word.encode("utf-8", "surrogateescape")
+    )
+    return "$'" + "".join(spelled) + "'"
+
+
+def command(*words: str) -> str:
+    """A cachedoctor command line that can be pasted."""
+    return " ".join(["cachedoctor", *map(quote, words)])
