@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from cachedoctor.cache import manifest as manifests
-from cachedoctor.cache.files import MAX_JSON, Listing, list_folder, parse_json
+from cachedoctor.cache.files import MAX_JSON, Listing, list_folder, parse_json, respell
 from cachedoctor.cache.manifest import Manifest, is_manifest, manifest_name, suffix_of
 from cachedoctor.cache.versions import STEM_LIMIT, V2, Scheme, scheme_of_key
 from cachedoctor.hook.cachedoctor_hook import (
@@ -35,6 +35,15 @@ _TEMPORARY = re.compile(
 def is_temporary(name: str) -> bool:
     """Whether Triton, torch, vLLM, the hook or a repair writes such a name on its way."""
     return _TEMPORARY.fullmatch(name) is not None
+
+
+def loose_kind(name: str) -> str:
+    """What a file that belongs to no kernel is."""
+    if is_temporary(name):
+        return "temporary"
+    if name.endswith(AUTOTUNE):
+        return "autotune"
+    return "library" if name.endswith(LIBRARIES) else "other"
 
 
 @dataclass(slots=True, eq=False)
@@ -160,23 +169,14 @@ def _read_manifest(listing: Listing, name: str) -> Manifest:
         return manifest
     for member in manifest.members.values():
         if member not in listing.files:
-            _respell(listing, member)
+            respell(listing, member)
     if name != manifest_name(manifest.stem):
         for proper in map(manifest_name, (manifest.stem, short_stem(manifest.stem))):
-            if proper.lower() == name.lower() and (proper == name or _respell(listing, proper)):
+            if proper.lower() == name.lower() and (proper == name or respell(listing, proper)):
                 return manifest._replace(file=proper)
         problem = "is not named after the kernel that it lists"
         return Manifest(name, name[len(GROUP) : -len(".json")], {}, problem=problem)
     return manifest
-
-
-def _respell(listing: Listing, name: str) -> bool:
-    """Some case-blind mounts list every name in lower case. Use Triton's spelling there."""
-    listed = name.lower()
-    if listed in listing.files and name not in listing.files and os.path.lexists(listing.child(name)):
-        listing.files[name] = listing.files.pop(listed)
-        return True
-    return False
 
 
 def _gather_unlisted(
@@ -195,7 +195,7 @@ def _gather_unlisted(
         for name in names:
             if name != stem and name.lower() == stem:
                 spelled = {suffix: name + suffix for suffix in group}
-                if all([_respell(listing, file) for file in spelled.values()]):
+                if all([respell(listing, file) for file in spelled.values()]):
                     free.difference_update(groups.pop(stem).values())
                     groups[name] = spelled
         stems.update(names)

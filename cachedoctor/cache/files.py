@@ -5,7 +5,6 @@ import json
 import os
 import stat
 from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any, BinaryIO, NamedTuple
 
 from cachedoctor import words
@@ -99,12 +98,32 @@ def _fill(listing: Listing, folder: int | None) -> None:
                 (listing.folders if stat.S_ISDIR(mode) else listing.special).append(item.name)
 
 
-@contextmanager
-def opened(path: str) -> Iterator[BinaryIO]:
-    with open(os.open(path, _FLAGS), "rb") as file:
-        if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
-            raise OSError(errno.EINVAL, "Not a regular file", path)
-        yield file
+def respell(listing: Listing, name: str) -> bool:
+    """Some case-blind mounts list every name in lower case. Use Triton's spelling there."""
+    listed = name.lower()
+    if listed in listing.files and name not in listing.files and os.path.lexists(listing.child(name)):
+        listing.files[name] = listing.files.pop(listed)
+        return True
+    return False
+
+
+def open_regular(path: str) -> tuple[int, os.stat_result]:
+    descriptor = os.open(path, _FLAGS)
+    status = os.fstat(descriptor)
+    if not stat.S_ISREG(status.st_mode):
+        os.close(descriptor)
+        raise OSError(errno.EINVAL, "Not a regular file", path)
+    return descriptor, status
+
+
+def opened(path: str) -> BinaryIO:
+    return open(open_regular(path)[0], "rb")
+
+
+def chunks(path: str) -> Iterator[bytes]:
+    with opened(path) as file:
+        while chunk := file.read(1 << 20):
+            yield chunk
 
 
 def read_head(path: str, length: int) -> bytes:

@@ -92,3 +92,8 @@ class CppNames:
             return self._names.get(self._body(read_text(source_of(library))), fallback)
         except OSError:
             return fallback
+
+
+def is_interchangeable(name: str) -> bool:
+    """Whether either of two files with this name serves a job: timings, graphs and locks."""
+    return re.fullmatch(r"[a-z0-9]{51,64}(\.best_config)?|.*\.lock|entry", name) is not None

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from cachedoctor.cache import inductor, tunableop, vllm
-from cachedoctor.cache.entry import GPU_BINARIES, IR, is_temporary
+from cachedoctor.cache.entry import GPU_BINARIES, IR, OWN_TEMPORARY, is_temporary
 from cachedoctor.cache.files import MAX_DEPTH, Listing, list_folder, read_head
 from cachedoctor.cache.manifest import is_manifest
 from cachedoctor.cache.versions import scheme_of_key
@@ -121,7 +121,7 @@ class _Finder:
 
     def _descend(self, path: str, root: Root, depth: int) -> None:
         name = os.path.basename(path)
-        if root is not self.tree.outside and is_temporary(name):
+        if is_temporary(name) and (root is not self.tree.outside or name.startswith(OWN_TEMPORARY)):
             root.temporaries.append(path)
         elif depth > MAX_DEPTH:
             root.problems.append((path, f"Nested over {MAX_DEPTH} folders deep"))

@@ -9,7 +9,7 @@ from cachedoctor.cache.files import Listing
 from cachedoctor.cache.pickles import PickleError, TooManyOpcodes
 from cachedoctor.cache.roots import Root
 from cachedoctor.checks import names
-from cachedoctor.checks.finding import Context, Finding, finding, unreadable
+from cachedoctor.checks.finding import Context, Finding, Fix, finding, unreadable
 from cachedoctor.hook.cachedoctor_hook import split_path
 from cachedoctor.host import paths
 
@@ -50,12 +50,12 @@ def check_file(listing: Listing, name: str, kind: str, context: Context) -> Find
     path = listing.child(name)
     if kind == "temporary":
         if name.startswith(OWN_TEMPORARY) or context.is_abandoned(listing.files[name].st_mtime):
-            return finding("temp-leftover", path, "A temporary file.", fix=name)
+            return finding("temp-leftover", path, "A temporary file.", fix=Fix("remove", name))
     elif kind in _READERS:
         rule, read = _READERS[kind]
         problem = read(listing, name, context)
         if problem and not (kind in ("library", "header") and inductor.is_being_built(path)):
-            return finding(rule, path, f"The file {problem}.", fix=name)
+            return finding(rule, path, f"The file {problem}.", fix=Fix("remove", name))
     return None
 
 
@@ -67,7 +67,7 @@ def check_temporary_folder(path: str, context: Context) -> Iterator[Finding]:
         return
     if context.is_abandoned(max(times)):
         simple = not (listing.folders or listing.links or listing.special)
-        yield finding("temp-leftover", path, "A temporary folder.", fix=os.sep if simple else None)
+        yield finding("temp-leftover", path, "A temporary folder.", fix=Fix("rmdir", os.path.basename(path)) if simple else None)
 
 
 def check_oddities(listing: Listing) -> Iterator[Finding]:
@@ -111,7 +111,7 @@ def check_folder(
 def _check_module(root: Root, listing: Listing, name: str, wanted: dict[str, str]) -> Finding | None:
     path, data = listing.child(name), listing.read(name, files.MAX_TEXT)
     if problem := sources.python_problem(name, data):
-        return finding("source-corrupt", path, f"The file {problem}.", fix=name)
+        return finding("source-corrupt", path, f"The file {problem}.", fix=Fix("remove", name))
     text = data.decode("utf-8", "replace")
     kernels = sources.triton_kernel_names(text)
     wanted.update(dict.fromkeys(kernels, path))
@@ -141,8 +141,8 @@ def _check_graph(root: Root, listing: Listing, name: str, context: Context) -> F
     except PickleError as error:
         problem = str(error)
     if problem:
-        return finding("graph-corrupt", path, f"The file {problem}.", fix=name)
-    return finding("graph-stale", path, f"Written under {min(old)}", fix=name) if old else None
+        return finding("graph-corrupt", path, f"The file {problem}.", fix=Fix("remove", name))
+    return finding("graph-stale", path, f"Written under {min(old)}", fix=Fix("rewrite", name)) if old else None
 
 
 def _check_handles(listing: Listing, name: str, folder: str) -> Finding | None:
@@ -150,10 +150,10 @@ def _check_handles(listing: Listing, name: str, folder: str) -> Finding | None:
     try:
         handles = vllm.parse(listing.read(name, files.MAX_JSON))
     except ValueError as error:
-        return finding("source-corrupt", path, f"The file {error}.", fix=name)
+        return finding("source-corrupt", path, f"The file {error}.", fix=Fix("remove", name))
     if moved := vllm.relocate(handles, listing.path, folder)[1]:
         # vLLM 0.11 opens this kind by its path. Later versions use the name alone.
         opened = any(split_path(old)[1].startswith("artifact_shape_") for old in moved)
         message = f"Written under {split_path(moved[0])[0]}"
-        return finding("handle-stale", path, message, fix=name, severity="error" if opened else None)
+        return finding("handle-stale", path, message, fix=Fix("rewrite", name), severity="error" if opened else None)
     return None

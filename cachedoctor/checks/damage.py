@@ -7,21 +7,19 @@ from cachedoctor.cache.binaries import binary_problem
 from cachedoctor.cache.entry import Entry, Kernel
 from cachedoctor.cache.manifest import Manifest, manifest_name
 from cachedoctor.cache.versions import V2, scheme_of_key
-from cachedoctor.checks.finding import Context, Finding, finding
+from cachedoctor.checks.finding import Context, Finding, Fix, finding
 from cachedoctor.checks.layout import unlisted_binary
 from cachedoctor.hook.cachedoctor_hook import key_for, split_path
 from cachedoctor.host import paths
 
-# The subject of a finding whose only repair is to take the whole kernel away.
-QUARANTINE = "/"
 
 
-def check_files(entry: Entry, kernel: Kernel, context: Context) -> Finding | None:
+def check_files(entry: Entry, kernel: Kernel, deep: bool) -> Finding | None:
     """The first fault that no rewriting of the manifest can mend."""
     listing = entry.listing
 
     def fatal(rule: str, name: str, message: str) -> Finding:
-        return finding(rule, listing.child(name), message, fix=QUARANTINE + kernel.stem)
+        return finding(rule, listing.child(name), message, fix=Fix("quarantine", kernel.stem))
 
     metadata = kernel.metadata_file
     if metadata is None:
@@ -45,7 +43,7 @@ def check_files(entry: Entry, kernel: Kernel, context: Context) -> Finding | Non
         name = binary or kernel.stem + kernel.binary_suffix
         return fatal("member-missing", name, "The binary is missing.")
     size = listing.files[binary].st_size
-    if problem := binary_problem(listing.child(binary), size, context.deep, kernel.name):
+    if problem := binary_problem(listing.child(binary), size, deep, kernel.name):
         return fatal("binary-corrupt", binary, f"The binary {problem}.")
     return None
 
@@ -83,11 +81,11 @@ def check_manifest(entry: Entry, kernel: Kernel, folder: str, context: Context) 
     for manifest in kernel.manifests:
         if problem := manifest.problem or _shape_problem(entry, kernel, manifest, context):
             message = f"The manifest {problem}."
-            yield finding("manifest-corrupt", listing.child(manifest.file), message, fix=stem)
+            yield finding("manifest-corrupt", listing.child(manifest.file), message, fix=Fix("manifest", stem))
             return
     if not kernel.manifests:
         path = listing.child(manifest_name(stem))
-        yield finding("manifest-missing", path, "Every other file is there.", fix=stem)
+        yield finding("manifest-missing", path, "Every other file is there.", fix=Fix("manifest", stem))
         return
     manifest = kernel.manifests[0]
     path = listing.child(manifest.file)
@@ -95,7 +93,7 @@ def check_manifest(entry: Entry, kernel: Kernel, folder: str, context: Context) 
         yield from _check_folders(entry, kernel, folder, path)
     if missing := [name for name in kernel.members.values() if name not in listing.files]:
         message = f"It lists {words.count(len(missing), 'missing IR file')}, such as {missing[0]}."
-        yield finding("member-missing", path, message, fix=stem, severity="warning")
+        yield finding("member-missing", path, message, fix=Fix("manifest", stem), severity="warning")
     if kernel.needs_hook:
         yield finding("hook-required", path, "The manifest has its short name.")
 
@@ -117,9 +115,9 @@ def _check_folders(entry: Entry, kernel: Kernel, folder: str, path: str) -> Iter
             continue
         if not paths.is_absolute(named):
             message = "Its paths are relative, so it hits from one working directory only."
-            yield finding("manifest-stale", path, message, fix=stem, severity="warning")
+            yield finding("manifest-stale", path, message, fix=Fix("manifest", stem), severity="warning")
         elif owner := _borrowed_from(entry, kernel):
-            yield finding("name-collision", path, f"It lists the files of entry {owner}.", fix=stem)
+            yield finding("name-collision", path, f"It lists the files of entry {owner}.", fix=Fix("manifest", stem))
         else:
-            yield finding("manifest-stale", path, f"Written under {split_path(named)[0]}", fix=stem)
+            yield finding("manifest-stale", path, f"Written under {split_path(named)[0]}", fix=Fix("manifest", stem))
         return

@@ -1,15 +1,15 @@
 """Every check of one Triton key directory."""
 
+import contextlib
 import os
 from collections.abc import Iterator
 
 from cachedoctor import words
-from cachedoctor.cache.entry import Entry, Kernel, is_temporary
+from cachedoctor.cache.entry import Entry, Kernel, is_temporary, loose_kind, read_entry
 from cachedoctor.cache.roots import Root
 from cachedoctor.checks import artifacts, damage, names
-from cachedoctor.checks.damage import QUARANTINE
-from cachedoctor.checks.finding import Context, Finding, finding
-from cachedoctor.hook.cachedoctor_hook import AUTOTUNE, LIBRARIES
+from cachedoctor.checks.finding import Context, Finding, Fix, finding
+from cachedoctor.host.limits import Limits
 
 
 
@@ -19,9 +19,9 @@ def check_entry(root: Root, entry: Entry, context: Context, rival: str = "") -> 
     listing = entry.listing
     if listing.links or listing.special:
         return list(artifacts.check_oddities(listing))
-    if rival:
+    if rival and listing.files:
         message = f"On the target it is one folder with {os.path.basename(rival)}, which stays."
-        return [finding("name-collision", entry.path, message, fix=QUARANTINE)]
+        return [finding("name-collision", entry.path, message, fix=Fix("quarantine", ""))]
     folder = root.job_place(entry.path)
     found = []
     for kernel in entry.kernels:
@@ -37,7 +37,7 @@ def check_kernel(
     if not kernel.manifests and kernel.metadata_file is None:
         return list(_check_partial(entry, kernel, folder, context))
     fatal = names.check_shared_files(entry, kernel) if len(entry.kernels) > 1 else None
-    if fatal := fatal or damage.check_files(entry, kernel, context):
+    if fatal := fatal or damage.check_files(entry, kernel, context.deep):
         return [fatal]
     if not kernel.manifests and (long := names.check_unfinished(entry, kernel, folder, context, inductor)):
         if long.fixable or not context.limits.fits(folder, os.path.basename(long.path)):
@@ -54,7 +54,7 @@ def _check_partial(entry: Entry, kernel: Kernel, folder: str, context: Context) 
         yield long
     if context.is_abandoned(newest):
         message = f"It has {words.count(len(kernel.files), 'stage')} and no metadata."
-        yield finding("entry-partial", entry.path, message, fix=QUARANTINE + kernel.stem)
+        yield finding("entry-partial", entry.path, message, fix=Fix("quarantine", kernel.stem))
 
 
 def _check_rest(entry: Entry, folder: str, context: Context) -> Iterator[Finding]:
@@ -79,10 +79,26 @@ def _check_rest(entry: Entry, folder: str, context: Context) -> Iterator[Finding
         yield finding("unknown-format", entry.path, f"It holds {strays[0]} and no kernel.")
 
 
-def loose_kind(name: str) -> str:
-    """What a file that belongs to no kernel is."""
-    if is_temporary(name):
-        return "temporary"
-    if name.endswith(AUTOTUNE):
-        return "autotune"
-    return "library" if name.endswith(LIBRARIES) else "other"
+def rival_keys(entries: list[str], limits: Limits) -> dict[str, str]:
+    """Each key directory that the target would merge into an earlier one that is in use."""
+    if not limits.folds:
+        return {}
+    groups: dict[str, list[str]] = {}
+    for path in entries:
+        groups.setdefault(limits.fold(path), []).append(path)
+    rivals = {}
+    for group in (group for group in groups.values() if len(group) > 1):
+        used = sorted((_rank(path), path) for path in group)
+        rivals.update({path: used[0][1] for _, path in used[1:]})
+    return rivals
+
+
+def _rank(path: str) -> int:
+    """Lowest for the folder that is most worth keeping: the one whose hash spells its name."""
+    with contextlib.suppress(OSError):
+        entry = read_entry(path)
+        if entry.compiled:
+            return int(damage.proper_key(entry) != entry.key)
+        if entry.listing.files:
+            return 2
+    return 3

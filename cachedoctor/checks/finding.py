@@ -1,7 +1,9 @@
 """What a check returns, and what it is told about the cache's surroundings."""
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Literal, NamedTuple, TypeVar
 
 from cachedoctor.checks.rules import RULES, Severity
 from cachedoctor.errors import reason
@@ -11,6 +13,18 @@ from cachedoctor.host.limits import Limits
 # Process ids mean nothing across nodes, so only age shows that a writer is dead.
 WRITER_LIFETIME = 3600
 
+T = TypeVar("T")
+
+
+class Fix(NamedTuple):
+    """What the planner should do about a finding, and to which kernel's stem or which file.
+
+    With no subject, it applies to the whole folder.
+    """
+
+    how: Literal["manifest", "shorten", "quarantine", "rename", "rewrite", "remove", "rmdir"]
+    subject: str
+
 
 @dataclass(frozen=True, slots=True)
 class Finding:
@@ -18,10 +32,12 @@ class Finding:
     severity: Severity
     path: str
     message: str
-    fixable: bool = False
     line: int | None = None
-    subject: str = field(default="", repr=False)
-    """For the planner: the kernel's stem, or the name of the file."""
+    fix: Fix | None = field(default=None, repr=False)
+
+    @property
+    def fixable(self) -> bool:
+        return self.fix is not None
 
     def to_json(self) -> dict[str, object]:
         return {
@@ -39,18 +55,33 @@ def finding(
     path: str,
     message: str,
     *,
-    fix: str | None = None,
+    fix: Fix | None = None,
     severity: Severity | None = None,
     line: int | None = None,
 ) -> Finding:
-    """`fix` is the subject of the repair, where there is one."""
-    severity = severity or RULES[rule].severity
-    return Finding(rule, severity, paths.plain(path), message, fix is not None, line, fix or "")
+    return Finding(rule, severity or RULES[rule].severity, paths.plain(path), message, line, fix)
 
 
 def unreadable(path: str, error: OSError) -> Finding:
     named = error.filename if isinstance(error.filename, str) else ""
     return finding("unreadable", named if named.startswith(path) else path, f"{reason(error)}.")
+
+
+def guarded(read: Callable[[str], T]) -> Callable[[str], T | Finding | None]:
+    """`read`, with a finding for a path that cannot be read and None for one that is gone."""
+
+    def attempt(path: str) -> T | Finding | None:
+        # Files vanish all the time under running jobs. Look again at what is there now.
+        for _ in range(3):
+            try:
+                return read(path)
+            except (FileNotFoundError, NotADirectoryError):
+                continue
+            except OSError as error:
+                return unreadable(path, error)
+        return None
+
+    return attempt
 
 
 @dataclass(frozen=True)

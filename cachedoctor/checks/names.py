@@ -6,14 +6,11 @@ from typing import NamedTuple
 from cachedoctor.cache.entry import Entry, Kernel, is_temporary
 from cachedoctor.cache.manifest import manifest_name
 from cachedoctor.cache.versions import MANIFEST_EXTRA, STEM_LIMIT, Scheme
-from cachedoctor.checks.damage import QUARANTINE
-from cachedoctor.checks.finding import Context, Finding, finding
+from cachedoctor.checks.finding import Context, Finding, Fix, finding
 from cachedoctor.checks.layout import limits_for, short_layout, taken_names
 from cachedoctor.hook.cachedoctor_hook import AUTOTUNE, short_name
 from cachedoctor.host.limits import Limits
 
-# The subject of a finding that the short layout mends.
-SHORTEN = "<"
 
 
 class Excess(NamedTuple):
@@ -56,7 +53,7 @@ def check_unfinished(
         return finding(over.rule, path, f"Triton cannot finish this entry: its {over.words}.")
     fits = short_layout(entry, kernel, folder, context.limits, inductor) is not None
     message = f"Triton could not write this manifest: its {over.words}."
-    return finding(over.rule, path, message, fix=SHORTEN + kernel.stem if fits else None)
+    return finding(over.rule, path, message, fix=Fix("shorten", kernel.stem) if fits else None)
 
 
 def check_kernel(
@@ -72,11 +69,11 @@ def check_kernel(
         fits = short_layout(entry, kernel, folder, limits, inductor) is not None
         if over:
             message = f"The {over.words}." + ("" if fits else " The short layout cannot mend it.")
-            fix = SHORTEN + kernel.stem if fits else None
+            fix = Fix("shorten", kernel.stem) if fits else None
             yield finding(over.rule, entry.listing.child(longest), message, fix=fix)
         if clash:
             other = _partner(clash, entry.listing.files, limits)
-            fix = (SHORTEN if fits else QUARANTINE) + kernel.stem
+            fix = Fix("shorten" if fits else "quarantine", kernel.stem)
             message = f"On the target it is one file with {other}, which stays."
             yield finding("name-collision", entry.listing.child(clash), message, fix=fix)
     if len(kernel.name) > STEM_LIMIT == len(kernel.stem):
@@ -96,7 +93,7 @@ def check_shared_files(entry: Entry, kernel: Kernel) -> Finding | None:
         if shared and _claim(entry, other) < _claim(entry, kernel):
             message = f"It lists {min(shared)}, as does {other.stem}, which keeps it."
             path = entry.listing.child(kernel.manifests[0].file)
-            return finding("name-collision", path, message, fix=QUARANTINE + kernel.stem)
+            return finding("name-collision", path, message, fix=Fix("quarantine", kernel.stem))
     return None
 
 
@@ -114,8 +111,8 @@ def check_files(parent: str, names: list[str], folder: str, limits: Limits) -> I
             over = excess(limits, folder, name)
             assert over is not None
             movable = name.endswith(AUTOTUNE) and limits.fits(folder, short_name(name))
-            fix = SHORTEN + name if movable else None
+            fix = Fix("rename", name) if movable else None
             yield finding(over.rule, parent + name, f"The {over.words}.", fix=fix)
         elif limits.folds and (other := first.setdefault(limits.fold(name), name)) != name:
             message = f"On the target it is one file with {other}, which stays."
-            yield finding("name-collision", parent + name, message, fix=name)
+            yield finding("name-collision", parent + name, message, fix=Fix("remove", name))

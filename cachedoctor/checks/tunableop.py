@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from cachedoctor import words
 from cachedoctor.cache.tunableop import Results, has_results_name
-from cachedoctor.checks.finding import Finding, finding
+from cachedoctor.checks.finding import Finding, Fix, finding
 from cachedoctor.host.interpreter import Torch
 
 
@@ -17,12 +17,12 @@ def check_rows(path: str, results: Results) -> Iterator[Finding]:
     for fault in results.encoding_faults:
         if os.name != "nt" or "CRLF" not in fault:
             message = f"It was saved with {fault}, so torch ignores its results."
-            yield finding("tunableop-corrupt", path, message, fix=name)
+            yield finding("tunableop-corrupt", path, message, fix=Fix("rewrite", name))
     for line in results.malformed:
-        yield finding("tunableop-corrupt", path, "A malformed row.", fix=name, line=line)
+        yield finding("tunableop-corrupt", path, "A malformed row.", fix=Fix("rewrite", name), line=line)
     for line in results.duplicates:
         message = "A repeated row. torch uses the first."
-        yield finding("tunableop-corrupt", path, message, fix=name, line=line, severity="warning")
+        yield finding("tunableop-corrupt", path, message, fix=Fix("rewrite", name), line=line, severity="warning")
     if results.rows and "PT_VERSION" not in results.validators:
         yield finding("tunableop-mismatch", path, "With no PT_VERSION validator, torch ignores it.")
 

@@ -76,6 +76,7 @@ class Interpreter:
     def __init__(self, python: str | os.PathLike[str] | None = None) -> None:
         self.path = find_python(python)
         self.torch_error: str | None = None
+        self._exported: dict[str, bool] = {}
 
     def ask(self, script: str, *arguments: str, env: Mapping[str, str] | None = None) -> Any:
         """The JSON that a script prints last. A crash reads as {'error': its last words}."""
@@ -125,5 +126,8 @@ class Interpreter:
 
     def lacks_symbols(self, names: set[str]) -> set[str]:
         """Which of these names of the C API the interpreter does not export."""
-        answer = self.ask("describe.py", "symbols", *sorted(names)) if names else []
-        return set(answer) if isinstance(answer, list) else set()
+        if new := sorted(names - self._exported.keys()):
+            answer = self.ask("describe.py", "symbols", *new)
+            lacking = answer if isinstance(answer, list) else []
+            self._exported.update({name: name not in lacking for name in new})
+        return {name for name in names if not self._exported[name]}

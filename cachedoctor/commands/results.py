@@ -1,0 +1,90 @@
+"""What the commands return. `to_json` gives the document that `--format json` prints."""
+
+from collections import Counter
+from dataclasses import asdict, dataclass, field
+from typing import Literal
+
+from cachedoctor.checks.finding import Finding
+from cachedoctor.checks.rules import SEVERITIES
+from cachedoctor.launch.verdict import Verdict
+from cachedoctor.repair.plan import Action
+
+SCHEMA = 1
+FailOn = Literal["error", "warning", "never"]
+
+
+@dataclass
+class RootSummary:
+    path: str
+    kind: str
+    kernels: int = 0
+    """Triton entries."""
+    files: int = 0
+    bytes: int = 0
+    found_by: str = "argument"
+
+
+def _fails(findings: list[Finding], fail_on: FailOn) -> bool:
+    failing = SEVERITIES[: SEVERITIES.index(fail_on) + 1] if fail_on != "never" else ()
+    return any(finding.severity in failing for finding in findings)
+
+
+@dataclass(frozen=True)
+class Report:
+    """The result of `scan`, `fix`, `undo`, `migrate`, `preflight` and `prune`."""
+
+    command: str
+    roots: list[RootSummary]
+    findings: list[Finding] = field(default_factory=list)
+    actions: list[Action] | None = None
+    dry_run: bool = False
+    notes: list[str] = field(default_factory=list)
+    kernels: list[Verdict] | None = None
+    """From `preflight --verify`."""
+
+    def exit_code(self, fail_on: FailOn = "error") -> int:
+        if any(action.status == "failed" for action in self.actions or ()):
+            return 2
+        return int(_fails(self.findings, fail_on))
+
+    def to_json(self) -> dict[str, object]:
+        document: dict[str, object] = {
+            "schema": SCHEMA,
+            "command": self.command,
+            "roots": [asdict(root) for root in self.roots],
+            "findings": [finding.to_json() for finding in self.findings],
+            "notes": self.notes,
+        }
+        if self.actions is not None:
+            document["dry_run"] = self.dry_run
+            document["actions"] = [action.to_json() for action in self.actions]
+        if self.kernels is not None:
+            document["kernels"] = [verdict.to_json() for verdict in self.kernels]
+        return document
+
+
+@dataclass(frozen=True)
+class Verification:
+    """The result of `verify`."""
+
+    kernels: list[Verdict]
+    findings: list[Finding]
+    """One for each failed kernel, and for what could not be read."""
+    devices: list[str]
+
+    @property
+    def summary(self) -> dict[str, int]:
+        return dict(Counter(verdict.status for verdict in self.kernels).most_common())
+
+    def exit_code(self, fail_on: FailOn = "error") -> int:
+        return int(_fails(self.findings, fail_on))
+
+    def to_json(self) -> dict[str, object]:
+        return {
+            "schema": SCHEMA,
+            "command": "verify",
+            "kernels": [verdict.to_json() for verdict in self.kernels],
+            "findings": [finding.to_json() for finding in self.findings],
+            "summary": self.summary,
+            "devices": self.devices,
+        }

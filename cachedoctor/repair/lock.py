@@ -1,0 +1,75 @@
+"""Keeping two cachedoctor runs out of one root."""
+
+import contextlib
+import hashlib
+import os
+import sys
+import tempfile
+import time
+from collections.abc import Iterable, Iterator
+
+from cachedoctor.errors import CacheDoctorError
+from cachedoctor.host import paths
+from cachedoctor.host.parallel import Pool
+
+_PATIENCE = 600
+# An entry is three folders below an Inductor root, and each of the four can be given as a root.
+_LEVELS = 3
+
+
+@contextlib.contextmanager
+def locked(folders: Iterable[str], pool: Pool) -> Iterator[None]:
+    """Hold each folder alone and share its parents. No file is created in the cache."""
+    own = {os.path.realpath(paths.plain(folder)) for folder in folders}
+    wanted = set(own)
+    for _ in range(_LEVELS if os.name != "nt" else 0):
+        wanted |= {os.path.dirname(folder) for folder in wanted}
+    with contextlib.ExitStack() as stack:
+        for folder in sorted(wanted):
+            try:
+                descriptor = _open(folder)
+            except OSError:
+                continue
+            stack.callback(os.close, descriptor)
+            _acquire(descriptor, folder, folder in own, pool)
+        yield
+
+
+def _open(folder: str) -> int:
+    if os.name != "nt":
+        return os.open(folder, os.O_RDONLY)
+    # Windows cannot lock a folder.
+    digest = hashlib.sha256(os.fsencode(folder.lower())).hexdigest()[:16]
+    name = os.path.join(tempfile.gettempdir(), f"cachedoctor-{digest}.lock")
+    return os.open(name, os.O_RDWR | os.O_CREAT)
+
+
+def _acquire(descriptor: int, folder: str, alone: bool, pool: Pool) -> None:
+    started = time.monotonic()
+    while not _try(descriptor, alone):
+        waited = time.monotonic() - started
+        if waited > _PATIENCE:
+            raise CacheDoctorError(
+                f"Another process has held the lock on {folder} for {_PATIENCE} s. "
+                "Try again when it has finished."
+            )
+        pool.report("Waiting for another cachedoctor", int(waited), _PATIENCE)
+        time.sleep(0.05)
+
+
+def _try(descriptor: int, alone: bool) -> bool:
+    try:
+        if sys.platform == "win32":
+            import msvcrt
+
+            msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
+        else:
+            import fcntl
+
+            fcntl.flock(descriptor, (fcntl.LOCK_EX if alone else fcntl.LOCK_SH) | fcntl.LOCK_NB)
+    except (BlockingIOError, PermissionError):
+        return False
+    except OSError:
+        # This file system has no locks.
+        return True
+    return True
