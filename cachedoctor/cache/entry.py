@@ -146,7 +146,9 @@ def read_entry(path: str) -> Entry:
     kernels: dict[str, Kernel] = {}
     found = [_read_manifest(listing, name) for name in list(listing.files) if is_manifest(name)]
     if len(found) > 1:
-        found.sort(key=lambda manifest: (manifest.file != manifest_name(manifest.stem), manifest.file))
+        found.sort(
+            key=lambda manifest: (manifest.file != manifest_name(manifest.stem), manifest.file)
+        )
     free = set(listing.files)
     for manifest in found:
         if manifest.problem is None:
@@ -195,7 +197,7 @@ def _gather_unlisted(
         for name in names:
             if name != stem and name.lower() == stem:
                 spelled = {suffix: name + suffix for suffix in group}
-                if all([respell(listing, file) for file in spelled.values()]):
+                if all(respell(listing, file) for file in spelled.values()):
                     free.difference_update(groups.pop(stem).values())
                     groups[name] = spelled
         stems.update(names)

@@ -101,7 +101,11 @@ def _fill(listing: Listing, folder: int | None) -> None:
 def respell(listing: Listing, name: str) -> bool:
     """Some case-blind mounts list every name in lower case. Use Triton's spelling there."""
     listed = name.lower()
-    if listed in listing.files and name not in listing.files and os.path.lexists(listing.child(name)):
+    if (
+        listed in listing.files
+        and name not in listing.files
+        and os.path.lexists(listing.child(name))
+    ):
         listing.files[name] = listing.files.pop(listed)
         return True
     return False

@@ -7,7 +7,6 @@ from cachedoctor.cache import files, pickles, sources
 from cachedoctor.cache.entry import GPU_BINARIES
 from cachedoctor.host import paths
 
-
 _MODULE_BYTES = re.compile(rb"[/\\]([a-z2-7]{2})[/\\]c\1[a-z2-7]{49}\.py")
 _IN_ROOT = re.compile(
     r"([^\n]+?)[/\\](?:([a-z2-7]{2})[/\\](?:c\2[a-z2-7]{49}|[0-9a-f]{64})\.[\w.]+"

@@ -52,6 +52,14 @@ def source_of(library: str) -> str:
     return os.path.splitext(library)[0] + ".cpp"
 
 
+def has_cpp_kernel(source: str) -> bool:
+    """False for an instruction-set probe."""
+    try:
+        return sources.cpp_signature(read_text(source)) is not None
+    except OSError:
+        return False
+
+
 def is_being_built(path: str) -> bool:
     """Whether a job holds the lock of a library or header, which compilers write in place."""
     if sys.platform == "win32":

@@ -1,6 +1,5 @@
 """What a cache holds, as items that can be listed or removed one by one."""
 
-import contextlib
 import os
 from collections import Counter
 from typing import NamedTuple
@@ -10,7 +9,6 @@ from cachedoctor.cache.entry import IR, Entry, loose_kind, read_entry
 from cachedoctor.cache.files import Listing
 from cachedoctor.cache.manifest import is_manifest
 from cachedoctor.cache.roots import Root
-from cachedoctor.cache.sources import cpp_signature
 
 
 class Item(NamedTuple):
@@ -71,17 +69,11 @@ def folder_items(root: Root, path: str) -> list[Item]:
     for name in [name for name, kind in kinds.items() if kind == "library"]:
         source = inductor.source_of(name)
         names = [source, name] if source in kinds else [name]
-        if ".main." in name or (source in kinds and _has_kernel(listing.child(source))):
+        if ".main." in name or (source in kinds and inductor.has_cpp_kernel(listing.child(source))):
             items.append(_item(listing, "cpp-kernel", names, False)._replace(target="cpu"))
             for used in names:
                 del kinds[used]
     return items + [_item(listing, kind, [name], False) for name, kind in kinds.items()]
-
-
-def _has_kernel(source: str) -> bool:
-    with contextlib.suppress(OSError):
-        return cpp_signature(inductor.read_text(source)) is not None
-    return False
 
 
 def with_cpp_names(items: list[Item]) -> list[Item]:

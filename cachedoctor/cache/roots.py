@@ -43,7 +43,9 @@ class Root:
 
     def job_place(self, path: str) -> str:
         """Where jobs see a path of this root."""
-        return path if self.job_path == self.path else paths.join(self.job_path, self.relative(path))
+        return (
+            path if self.job_path == self.path else paths.join(self.job_path, self.relative(path))
+        )
 
     def area(self, folder: str) -> str:
         """The first folder below the root on the way to `folder`."""
@@ -102,10 +104,14 @@ class _Finder:
         if any(map(is_manifest, listing.files)) or (
             depth == 0 and scheme_of_key(name) and _holds_triton_files(list(listing.files))
         ):
-            (self._new_root(listing.path, "triton") if outside else root).entries.append(listing.path)
+            (self._new_root(listing.path, "triton") if outside else root).entries.append(
+                listing.path
+            )
             return
         keys = _key_folders(listing, trusted=root.kind == "inductor" or depth == 0)
-        if _is_inductor_root(listing) and not (root.kind == "inductor" and name == inductor.HEADERS):
+        if _is_inductor_root(listing) and not (
+            root.kind == "inductor" and name == inductor.HEADERS
+        ):
             root = self._new_root(listing.path, "inductor")
         elif vllm.HANDLES in listing.files:
             root = self._new_root(listing.path, "vllm")

@@ -10,7 +10,9 @@ from collections.abc import Iterator
 _TRITON_KERNEL = re.compile(r"async_compile\.triton\(\s*'(\w+)'")
 _TRITON_DEFINITION = re.compile(r"^@triton\.jit\r?\ndef (\w+)\(", re.M)
 _CPP_KERNEL = re.compile(r"^(\w+) = async_compile\.cpp\w*\((?:\[[^\]\n]*\], )?r?'''", re.M)
-_PINNED_FILE = re.compile(r'(?:loadKernel\(|#include )"([^"\n]+[/\\]c[a-z2-7]{51}\.(?:cubin|hsaco|h))"')
+_PINNED_FILE = re.compile(
+    r'(?:loadKernel\(|#include )"([^"\n]+[/\\]c[a-z2-7]{51}\.(?:cubin|hsaco|h))"'
+)
 _CPP_NOISE = re.compile(rb'//[^\n]*|"(?:[^"\\\n]|\\.){0,4096}"|\'[{}]\'')
 _CPP_SIGNATURE = re.compile(r'extern "C"\s+(?:\S+\s+)??void\s+((?!_)\w+)\(([^()]*)\)\s*\{')
 _VECTOR_CODE = re.compile(

@@ -67,7 +67,12 @@ def check_temporary_folder(path: str, context: Context) -> Iterator[Finding]:
         return
     if context.is_abandoned(max(times)):
         simple = not (listing.folders or listing.links or listing.special)
-        yield finding("temp-leftover", path, "A temporary folder.", fix=Fix("rmdir", os.path.basename(path)) if simple else None)
+        yield finding(
+            "temp-leftover",
+            path,
+            "A temporary folder.",
+            fix=Fix("rmdir", os.path.basename(path)) if simple else None,
+        )
 
 
 def check_oddities(listing: Listing) -> Iterator[Finding]:
@@ -108,7 +113,9 @@ def check_folder(
     return found, wanted
 
 
-def _check_module(root: Root, listing: Listing, name: str, wanted: dict[str, str]) -> Finding | None:
+def _check_module(
+    root: Root, listing: Listing, name: str, wanted: dict[str, str]
+) -> Finding | None:
     path, data = listing.child(name), listing.read(name, files.MAX_TEXT)
     if problem := sources.python_problem(name, data):
         return finding("source-corrupt", path, f"The file {problem}.", fix=Fix("remove", name))
@@ -142,7 +149,11 @@ def _check_graph(root: Root, listing: Listing, name: str, context: Context) -> F
         problem = str(error)
     if problem:
         return finding("graph-corrupt", path, f"The file {problem}.", fix=Fix("remove", name))
-    return finding("graph-stale", path, f"Written under {min(old)}", fix=Fix("rewrite", name)) if old else None
+    return (
+        finding("graph-stale", path, f"Written under {min(old)}", fix=Fix("rewrite", name))
+        if old
+        else None
+    )
 
 
 def _check_handles(listing: Listing, name: str, folder: str) -> Finding | None:
@@ -155,5 +166,11 @@ def _check_handles(listing: Listing, name: str, folder: str) -> Finding | None:
         # vLLM 0.11 opens this kind by its path. Later versions use the name alone.
         opened = any(split_path(old)[1].startswith("artifact_shape_") for old in moved)
         message = f"Written under {split_path(moved[0])[0]}"
-        return finding("handle-stale", path, message, fix=Fix("rewrite", name), severity="error" if opened else None)
+        return finding(
+            "handle-stale",
+            path,
+            message,
+            fix=Fix("rewrite", name),
+            severity="error" if opened else None,
+        )
     return None

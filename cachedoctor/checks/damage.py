@@ -13,7 +13,6 @@ from cachedoctor.hook.cachedoctor_hook import key_for, split_path
 from cachedoctor.host import paths
 
 
-
 def check_files(entry: Entry, kernel: Kernel, deep: bool) -> Finding | None:
     """The first fault that no rewriting of the manifest can mend."""
     listing = entry.listing
@@ -70,22 +69,32 @@ def _borrowed_from(entry: Entry, kernel: Kernel) -> str | None:
     home = split_path(entry.path)[0]
     for folder in sorted(manifest.folders) if manifest else ():
         parent, key = split_path(folder)
-        if key.lower() != entry.key.lower() and scheme_of_key(key) and paths.same_folder(parent, home):
+        if (
+            key.lower() != entry.key.lower()
+            and scheme_of_key(key)
+            and paths.same_folder(parent, home)
+        ):
             return key
     return None
 
 
-def check_manifest(entry: Entry, kernel: Kernel, folder: str, context: Context) -> Iterator[Finding]:
+def check_manifest(
+    entry: Entry, kernel: Kernel, folder: str, context: Context
+) -> Iterator[Finding]:
     """Faults of the manifest of a kernel whose files are sound."""
     listing, stem = entry.listing, kernel.stem
     for manifest in kernel.manifests:
         if problem := manifest.problem or _shape_problem(entry, kernel, manifest, context):
             message = f"The manifest {problem}."
-            yield finding("manifest-corrupt", listing.child(manifest.file), message, fix=Fix("manifest", stem))
+            yield finding(
+                "manifest-corrupt", listing.child(manifest.file), message, fix=Fix("manifest", stem)
+            )
             return
     if not kernel.manifests:
         path = listing.child(manifest_name(stem))
-        yield finding("manifest-missing", path, "Every other file is there.", fix=Fix("manifest", stem))
+        yield finding(
+            "manifest-missing", path, "Every other file is there.", fix=Fix("manifest", stem)
+        )
         return
     manifest = kernel.manifests[0]
     path = listing.child(manifest.file)
@@ -93,7 +102,9 @@ def check_manifest(entry: Entry, kernel: Kernel, folder: str, context: Context) 
         yield from _check_folders(entry, kernel, folder, path)
     if missing := [name for name in kernel.members.values() if name not in listing.files]:
         message = f"It lists {words.count(len(missing), 'missing IR file')}, such as {missing[0]}."
-        yield finding("member-missing", path, message, fix=Fix("manifest", stem), severity="warning")
+        yield finding(
+            "member-missing", path, message, fix=Fix("manifest", stem), severity="warning"
+        )
     if kernel.needs_hook:
         yield finding("hook-required", path, "The manifest has its short name.")
 
@@ -115,9 +126,21 @@ def _check_folders(entry: Entry, kernel: Kernel, folder: str, path: str) -> Iter
             continue
         if not paths.is_absolute(named):
             message = "Its paths are relative, so it hits from one working directory only."
-            yield finding("manifest-stale", path, message, fix=Fix("manifest", stem), severity="warning")
+            yield finding(
+                "manifest-stale", path, message, fix=Fix("manifest", stem), severity="warning"
+            )
         elif owner := _borrowed_from(entry, kernel):
-            yield finding("name-collision", path, f"It lists the files of entry {owner}.", fix=Fix("manifest", stem))
+            yield finding(
+                "name-collision",
+                path,
+                f"It lists the files of entry {owner}.",
+                fix=Fix("manifest", stem),
+            )
         else:
-            yield finding("manifest-stale", path, f"Written under {split_path(named)[0]}", fix=Fix("manifest", stem))
+            yield finding(
+                "manifest-stale",
+                path,
+                f"Written under {split_path(named)[0]}",
+                fix=Fix("manifest", stem),
+            )
         return

@@ -12,8 +12,6 @@ from cachedoctor.checks.finding import Context, Finding, Fix, finding
 from cachedoctor.host.limits import Limits
 
 
-
-
 def check_entry(root: Root, entry: Entry, context: Context, rival: str = "") -> list[Finding]:
     """`rival` is an earlier key directory that the target would merge with this one."""
     listing = entry.listing
@@ -39,18 +37,27 @@ def check_kernel(
     fatal = names.check_shared_files(entry, kernel) if len(entry.kernels) > 1 else None
     if fatal := fatal or damage.check_files(entry, kernel, context.deep):
         return [fatal]
-    if not kernel.manifests and (long := names.check_unfinished(entry, kernel, folder, context, inductor)):
-        if long.fixable or not context.limits.fits(folder, os.path.basename(long.path)):
-            return [long]
+    long = (
+        None
+        if kernel.manifests
+        else names.check_unfinished(entry, kernel, folder, context, inductor)
+    )
+    # Where the short layout is no help and the stock name fits at rest, the manifest is enough.
+    if long and (long.fixable or not context.limits.fits(folder, os.path.basename(long.path))):
+        return [long]
     return [
         *damage.check_manifest(entry, kernel, folder, context),
         *names.check_kernel(entry, kernel, folder, context.limits, inductor),
     ]
 
 
-def _check_partial(entry: Entry, kernel: Kernel, folder: str, context: Context) -> Iterator[Finding]:
+def _check_partial(
+    entry: Entry, kernel: Kernel, folder: str, context: Context
+) -> Iterator[Finding]:
     newest = max(status.st_mtime for status in entry.listing.files.values())
-    if not context.hook_on and (long := names.check_unfinished(entry, kernel, folder, context, False)):
+    if not context.hook_on and (
+        long := names.check_unfinished(entry, kernel, folder, context, False)
+    ):
         yield long
     if context.is_abandoned(newest):
         message = f"It has {words.count(len(kernel.files), 'stage')} and no metadata."

@@ -1,7 +1,7 @@
 """What a check returns, and what it is told about the cache's surroundings."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, TypeVar
 
@@ -82,6 +82,17 @@ def guarded(read: Callable[[str], T]) -> Callable[[str], T | Finding | None]:
         return None
 
     return attempt
+
+
+def gather(results: Iterable[list[T] | Finding | None], found: list[Finding]) -> list[T]:
+    """Join what guarded reads returned. Their findings go to `found`."""
+    joined: list[T] = []
+    for result in results:
+        if isinstance(result, Finding):
+            found.append(result)
+        elif result:
+            joined += result
+    return joined
 
 
 @dataclass(frozen=True)

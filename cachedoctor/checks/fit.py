@@ -83,13 +83,17 @@ def _entry_miss(item: Item, job: Interpreter) -> Miss | None:
     triton = job.python.triton_version
     if triton is None:
         return Miss(item, "Triton, which is not installed", False)
-    if release(triton) and item.version not in ("", "unknown") and not same_triton(item.version, triton):
+    if (
+        release(triton)
+        and item.version not in ("", "unknown")
+        and not same_triton(item.version, triton)
+    ):
         return Miss(item, f"Triton {item.version}, not {triton}", True)
     if item.kind == "library" and _tag(item) not in ("", job.python.extension_suffix):
         return Miss(item, f"another Python ({_tag(item)})", True)
     backend, _, arch = item.target.partition(":")
-    if item.kind == "kernel" and backend != "cpu" and job.torch:
-        present = {gpu.arch for gpu in job.torch.gpus}
+    if item.kind == "kernel" and backend != "cpu":
+        present = {gpu.arch for gpu in job.gpus}
         if arch not in present:
             return Miss(item, f"{arch or backend}, {_against(present)}", False)
     return None
@@ -127,7 +131,9 @@ def _foreign(item: Item, job: Interpreter) -> str | None:
     python = job.python
     machine = _SAME_MACHINE.get(python.machine.lower(), python.machine)
     if machine in MACHINES.values() and MACHINES.get(library.machine) != machine:
-        return f"It was built for {MACHINES.get(library.machine, 'another processor')}, not {machine}."
+        return (
+            f"It was built for {MACHINES.get(library.machine, 'another processor')}, not {machine}."
+        )
     versions = re.findall(rb"GLIBC_([0-9.]+)\0", library.named(".dynstr"))
     newest = max((version.decode() for version in versions), key=release, default="")
     if python.glibc and release(newest) > release(python.glibc):

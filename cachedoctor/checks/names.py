@@ -12,7 +12,6 @@ from cachedoctor.hook.cachedoctor_hook import AUTOTUNE, short_name
 from cachedoctor.host.limits import Limits
 
 
-
 class Excess(NamedTuple):
     rule: str
     words: str
@@ -64,7 +63,11 @@ def check_kernel(
     longest = max(kernel.files, key=own.length)
     over = None if own.fits(folder, longest) else excess(own, folder, longest)
     taken = taken_names(entry, kernel, limits)
-    clash = min((name for name in kernel.files if limits.fold(name) in taken), default=None) if taken else None
+    clash = (
+        min((name for name in kernel.files if limits.fold(name) in taken), default=None)
+        if taken
+        else None
+    )
     if over or clash:
         fits = short_layout(entry, kernel, folder, limits, inductor) is not None
         if over:
@@ -99,7 +102,11 @@ def check_shared_files(entry: Entry, kernel: Kernel) -> Finding | None:
 
 def _claim(entry: Entry, kernel: Kernel) -> tuple[bool, bool, int]:
     described = kernel.name[: len(kernel.stem)] == kernel.stem and bool(kernel.metadata)
-    return not described, kernel.stem + kernel.binary_suffix not in kernel.files, entry.kernels.index(kernel)
+    return (
+        not described,
+        kernel.stem + kernel.binary_suffix not in kernel.files,
+        entry.kernels.index(kernel),
+    )
 
 
 def check_files(parent: str, names: list[str], folder: str, limits: Limits) -> Iterator[Finding]:

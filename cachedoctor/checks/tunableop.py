@@ -12,17 +12,28 @@ from cachedoctor.host.interpreter import Torch
 def check_rows(path: str, results: Results) -> Iterator[Finding]:
     name = os.path.basename(path)
     if results.untuned and not has_results_name(name):
-        yield finding("unknown-format", path, "It lists untuned operations, not results.", severity="info")
+        yield finding(
+            "unknown-format", path, "It lists untuned operations, not results.", severity="info"
+        )
         return
     for fault in results.encoding_faults:
         if os.name != "nt" or "CRLF" not in fault:
             message = f"It was saved with {fault}, so torch ignores its results."
             yield finding("tunableop-corrupt", path, message, fix=Fix("rewrite", name))
     for line in results.malformed:
-        yield finding("tunableop-corrupt", path, "A malformed row.", fix=Fix("rewrite", name), line=line)
+        yield finding(
+            "tunableop-corrupt", path, "A malformed row.", fix=Fix("rewrite", name), line=line
+        )
     for line in results.duplicates:
         message = "A repeated row. torch uses the first."
-        yield finding("tunableop-corrupt", path, message, fix=Fix("rewrite", name), line=line, severity="warning")
+        yield finding(
+            "tunableop-corrupt",
+            path,
+            message,
+            fix=Fix("rewrite", name),
+            line=line,
+            severity="warning",
+        )
     if results.rows and "PT_VERSION" not in results.validators:
         yield finding("tunableop-mismatch", path, "With no PT_VERSION validator, torch ignores it.")
 
@@ -51,7 +62,8 @@ def _check_tf32(path: str, results: Results, tf32: bool) -> Iterator[Finding]:
     alone = [
         row
         for row in results.rows
-        if idle in row.operator and (row.operator.replace(idle, used), row.parameters) not in present
+        if idle in row.operator
+        and (row.operator.replace(idle, used), row.parameters) not in present
     ]
     if alone:
         message = (

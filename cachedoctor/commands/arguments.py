@@ -47,7 +47,9 @@ def _cannot_read(path: str, error: OSError) -> CacheDoctorError:
     )
 
 
-def find_trees(given: Paths, for_root: StrPath | None = None, missing_ok: bool = False) -> list[Tree]:
+def find_trees(
+    given: Paths, for_root: StrPath | None = None, missing_ok: bool = False
+) -> list[Tree]:
     named = as_list(given)
     if named:
         places = [settings.Implied(path, "argument") for path in expand(named, missing_ok)]
@@ -84,13 +86,15 @@ def _outermost(places: list[settings.Implied]) -> list[settings.Implied]:
         if real[index] not in real[:index]
         and (
             os.path.isfile(place.path)
-            or not any(real[index] != other and paths.is_within(real[index], other) for other in real)
+            or not any(
+                real[index] != other and paths.is_within(real[index], other) for other in real
+            )
         )
     ]
 
 
 def _without_repeats(trees: list[Tree]) -> list[Tree]:
-    seen = set()
+    seen: set[str] = set()
     for tree in trees:
         tree.roots = [root for root in tree.roots if root.path not in seen]
         seen.update(root.path for root in tree.roots)

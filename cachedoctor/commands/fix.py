@@ -94,7 +94,9 @@ def _carry_out(
 
 def _check_state_is_outside(root: Root) -> None:
     state = settings.state_folder()
-    if host_paths.is_within(journal.real(state), journal.real(root.path)) and os.path.isdir(root.path):
+    if host_paths.is_within(journal.real(state), journal.real(root.path)) and os.path.isdir(
+        root.path
+    ):
         raise CacheDoctorError(
             f"The state folder {state} is inside the cache, where torch reads stray files. "
             "Set CACHEDOCTOR_STATE_DIR to a folder outside it."

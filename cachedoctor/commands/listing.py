@@ -10,7 +10,7 @@ from typing import Any
 from cachedoctor.cache import inventory
 from cachedoctor.cache.inventory import Item
 from cachedoctor.cache.roots import Root, Tree
-from cachedoctor.checks.finding import Finding, guarded
+from cachedoctor.checks.finding import Finding, gather, guarded
 from cachedoctor.commands.arguments import Paths, find_trees, roots_of
 from cachedoctor.commands.results import SCHEMA, RootSummary
 from cachedoctor.commands.survey import problems_of
@@ -60,11 +60,7 @@ def take_stock(trees: list[Tree], pool: Pool) -> Stock:
         items: list[Item] = []
         folder_items: Callable[[str], list[Item]] = partial(inventory.folder_items, root)
         for read, places in ((inventory.entry_items, root.entries), (folder_items, root.folders)):
-            for found in pool.map("Reading", guarded(read), places):
-                if isinstance(found, Finding):
-                    stock.findings.append(found)
-                else:
-                    items += found or ()
+            items += gather(pool.map("Reading", guarded(read), places), stock.findings)
         stock.roots.append((root, inventory.with_cpp_names(items)))
     return stock
 

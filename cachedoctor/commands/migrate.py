@@ -67,12 +67,16 @@ def migrate(
         summary = _planned_summary(shown, trees, loaded)
         return Report("migrate", [summary], in_order(found), actions, True, notes)
     result = survey(find_trees(shown, for_root, missing_ok=True), policy)
-    return Report("migrate", result.summaries, in_order(found + result.findings), actions, notes=notes)
+    return Report(
+        "migrate", result.summaries, in_order(found + result.findings), actions, notes=notes
+    )
 
 
 def _check_apart(trees: list[Tree], destination: str) -> None:
     if os.path.lexists(destination) and not os.path.isdir(destination):
-        raise CacheDoctorError(f"{destination} is not a folder. Give a folder, new or existing, as DEST.")
+        raise CacheDoctorError(
+            f"{destination} is not a folder. Give a folder, new or existing, as DEST."
+        )
     for source in (paths.plain(tree.path) for tree in trees):
         for inner, outer in ((destination, source), (source, destination)):
             if paths.is_within(real(inner), real(outer)):
@@ -161,7 +165,9 @@ def _yield(parcel: Parcel, rivals: list[Parcel]) -> None:
 def _actions(parcel: Parcel, failure: str | None, dry_run: bool) -> Iterator[Action]:
     actions = list(parcel.actions)
     if parcel.pieces or failure:
-        actions.insert(0, Action("copy", parcel.destination, words.count(len(parcel.pieces), "file")))
+        actions.insert(
+            0, Action("copy", parcel.destination, words.count(len(parcel.pieces), "file"))
+        )
     for action in actions:
         if dry_run:
             yield action

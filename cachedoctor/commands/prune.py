@@ -12,7 +12,7 @@ from cachedoctor.cache.entry import IR
 from cachedoctor.cache.inventory import Item
 from cachedoctor.cache.versions import STEM_LIMIT, V2
 from cachedoctor.checks import fit
-from cachedoctor.checks.finding import WRITER_LIFETIME, guarded
+from cachedoctor.checks.finding import WRITER_LIFETIME, gather, guarded
 from cachedoctor.commands.arguments import Paths, StrPath, find_trees, roots_of
 from cachedoctor.commands.listing import KERNELS, Stock, matches, take_stock
 from cachedoctor.commands.results import Report
@@ -87,10 +87,14 @@ def prune(
         doomed = {item.path: (item, why) for item, why in _named(stock, selectors, job, pool)}
         notes += _add_oldest(doomed, stock, selectors)
         repairs = _plan(list(doomed.values()), stock, selectors, pool)
-        sizes = [repair.seen[n].size for repair in repairs for n in repair.removals if n in repair.seen]
+        sizes = [
+            repair.seen[n].size for repair in repairs for n in repair.removals if n in repair.seen
+        ]
         if dry_run:
             actions = [action for repair in repairs for action in repair.actions]
-            notes.insert(0, f"This would free {words.size(sum(sizes))} in {words.count(len(sizes), 'file')}.")
+            notes.insert(
+                0, f"This would free {words.size(sum(sizes))} in {words.count(len(sizes), 'file')}."
+            )
             return Report("prune", stock.summaries, stock.findings, actions, True, notes)
         repairs, refused = split_writable(repairs)
         actions = apply(repairs, pool) + refused
@@ -100,7 +104,9 @@ def prune(
     return Report("prune", after.summaries, after.findings, actions, False, notes)
 
 
-def _named(stock: Stock, selectors: Selectors, job: Interpreter, pool: Pool) -> Iterator[tuple[Item, str]]:
+def _named(
+    stock: Stock, selectors: Selectors, job: Interpreter, pool: Pool
+) -> Iterator[tuple[Item, str]]:
     if selectors.stale:
         if job.python.triton_version is None and job.torch is None:
             raise CacheDoctorError(
@@ -131,7 +137,9 @@ def _of_kernels(items: list[Item], patterns: list[str], pool: Pool) -> Iterator[
     for item in (item for item in items if item.kind == "python"):
         with contextlib.suppress(OSError):
             text = inductor.read_text(item.path)
-            if sources.pinned_files(text) and any(matches(n, patterns) for n in sources.triton_kernel_names(text)):
+            if sources.pinned_files(text) and any(
+                matches(n, patterns) for n in sources.triton_kernel_names(text)
+            ):
                 yield item, "It holds a kernel that matches --kernel."
 
 
@@ -141,7 +149,9 @@ def _is_removable(item: Item) -> bool:
     return item.kind not in _KEPT
 
 
-def _add_oldest(doomed: dict[str, tuple[Item, str]], stock: Stock, selectors: Selectors) -> list[str]:
+def _add_oldest(
+    doomed: dict[str, tuple[Item, str]], stock: Stock, selectors: Selectors
+) -> list[str]:
     """Add items, oldest first, until all the roots together meet the limits."""
 
     def weigh(item: Item) -> tuple[int, int]:
@@ -168,7 +178,9 @@ def _add_oldest(doomed: dict[str, tuple[Item, str]], stock: Stock, selectors: Se
         size, count = size - weigh(item)[0], count - weigh(item)[1]
     if _is_over(size, count, selectors):
         left = f"{words.size(size)} in {words.count(count, 'file')}"
-        return [f"The limit is not met: {left} are locks, unfinished or not known to be cache files."]
+        return [
+            f"The limit is not met: {left} are locks, unfinished or not known to be cache files."
+        ]
     return []
 
 
@@ -177,12 +189,17 @@ def _is_over(size: int, count: int, selectors: Selectors) -> bool:
     return any(limit is not None and value > limit for value, limit in limits)
 
 
-def _plan(doomed: list[tuple[Item, str]], stock: Stock, selectors: Selectors, pool: Pool) -> list[Repair]:
+def _plan(
+    doomed: list[tuple[Item, str]], stock: Stock, selectors: Selectors, pool: Pool
+) -> list[Repair]:
     by_folder: dict[str, list[tuple[Item, str]]] = {}
     for item, why in doomed:
         by_folder.setdefault(item.folder, []).append((item, why))
-    plans = list(pool.map("Planning", guarded(lambda f: plan_removal(by_folder[f])), sorted(by_folder)))
+    remove = guarded(lambda folder: plan_removal(by_folder[folder]))
+    repairs = gather(pool.map("Planning", remove, sorted(by_folder)), stock.findings)
     if selectors.slim:
-        rest = sorted({item.folder for item in stock.items if item.kind == "kernel"} - by_folder.keys())
-        plans += pool.map("Planning", guarded(plan_slimming), rest)
-    return [repair for plan in plans if isinstance(plan, list) for repair in plan]
+        rest = sorted(
+            {item.folder for item in stock.items if item.kind == "kernel"} - by_folder.keys()
+        )
+        repairs += gather(pool.map("Planning", guarded(plan_slimming), rest), stock.findings)
+    return repairs

@@ -24,8 +24,12 @@ class RootSummary:
     found_by: str = "argument"
 
 
+def failing_severities(fail_on: FailOn) -> tuple[str, ...]:
+    return SEVERITIES[: SEVERITIES.index(fail_on) + 1] if fail_on != "never" else ()
+
+
 def _fails(findings: list[Finding], fail_on: FailOn) -> bool:
-    failing = SEVERITIES[: SEVERITIES.index(fail_on) + 1] if fail_on != "never" else ()
+    failing = failing_severities(fail_on)
     return any(finding.severity in failing for finding in findings)
 
 

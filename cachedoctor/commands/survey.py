@@ -118,7 +118,9 @@ def _parts(root: Root, context: Context, policy: Policy, plan: bool) -> Iterator
         repairs = plan_entry(root, entry, policy.chosen(found), context) if plan and found else ()
         stems = tuple([kernel.stem for kernel in entry.compiled])
         extended = context.limits.windows and any(map(uses_extended_paths, entry.kernels))
-        return _Part(len(entry.listing.files), entry.listing.size, found, repairs, stems, None, extended)
+        return _Part(
+            len(entry.listing.files), entry.listing.size, found, repairs, stems, None, extended
+        )
 
     def folder_part(path: str) -> _Part:
         listing = files.list_folder(path)

@@ -66,7 +66,9 @@ def undo(
 ) -> Report:
     """Reverse the last `fix` of each root under `paths`. Entries that changed since are skipped."""
     pool = Pool(jobs, progress)
-    places = expand(paths, missing_ok) if as_list(paths) else [p.path for p in settings.implied_roots()]
+    places = (
+        expand(paths, missing_ok) if as_list(paths) else [p.path for p in settings.implied_roots()]
+    )
     with (
         as_error("Nothing is lost. Run `cachedoctor undo` again."),
         locked([run.base for run in _last_runs(places)], pool),
@@ -83,7 +85,11 @@ def undo(
         outcome = apply(repairs, pool)
         actions = outcome + refused + actions
         # A run that could not be undone in full keeps its saved files for another try.
-        if not refused and all(a.status == "done" for a in outcome) and all(a.status != "failed" for a in actions):
+        if (
+            not refused
+            and all(a.status == "done" for a in outcome)
+            and all(a.status != "failed" for a in actions)
+        ):
             for run in runs:
                 run.discard()
     return Report("undo", [], actions=actions)

@@ -4,12 +4,12 @@ import json
 import os
 import shutil
 import sys
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from cachedoctor.errors import CacheDoctorError, reason
+from cachedoctor.host import mounts
 
 SCRIPTS = os.path.join(os.path.dirname(os.path.abspath(__file__)), "in_job")
 _TIMEOUT = 600
@@ -78,20 +78,23 @@ class Interpreter:
         self.torch_error: str | None = None
         self._exported: dict[str, bool] = {}
 
-    def ask(self, script: str, *arguments: str, env: Mapping[str, str] | None = None) -> Any:
+    def ask(self, script: str, *arguments: str) -> Any:
         """The JSON that a script prints last. A crash reads as {'error': its last words}."""
         import subprocess
         import tempfile
 
-        with tempfile.TemporaryDirectory(prefix="cachedoctor-") as scratch:
+        with tempfile.TemporaryDirectory(
+            prefix="cachedoctor-", dir=mounts.scratch_home()
+        ) as scratch:
             # Importing Inductor creates its root, and a compile must not touch the real one.
-            caches = dict.fromkeys(("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR"), scratch)
+            names = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "TMPDIR")
+            caches = dict.fromkeys(names, scratch)
             try:
                 done = subprocess.run(
                     [self.path, os.path.join(SCRIPTS, script), *arguments],
                     stdin=subprocess.DEVNULL,
                     capture_output=True,
-                    env={**os.environ, **caches, "PYTORCH_TUNABLEOP_ENABLED": "0", **(env or {})},
+                    env={**os.environ, **caches, "PYTORCH_TUNABLEOP_ENABLED": "0"},
                     timeout=_TIMEOUT,
                 )
             except OSError as error:
@@ -123,6 +126,14 @@ class Interpreter:
             self.torch_error = answer["error"]
             return None
         return Torch(**{**answer, "gpus": [Gpu(*gpu) for gpu in answer["gpus"]]})
+
+    @cached_property
+    def gpus(self) -> list[Gpu]:
+        """As torch sees them, or with Triton alone as NVIDIA's driver does."""
+        if self.torch:
+            return self.torch.gpus
+        answer = self.ask("describe.py", "gpus")
+        return [Gpu(*gpu) for gpu in answer] if isinstance(answer, list) else []
 
     def lacks_symbols(self, names: set[str]) -> set[str]:
         """Which of these names of the C API the interpreter does not export."""

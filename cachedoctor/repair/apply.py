@@ -52,7 +52,9 @@ def apply(repairs: Sequence[Repair], pool: Pool) -> list[Action]:
     pause = pause_seconds()
     states = [_State() for _ in repairs]
 
-    def phase(label: str, step: Callable[[int, Repair, _State], None], chosen: list[int]) -> list[int]:
+    def phase(
+        label: str, step: Callable[[int, Repair, _State], None], chosen: list[int]
+    ) -> list[int]:
         def attempt(index: int) -> _State:
             return _attempt(step, index, repairs[index], states[index])
 

@@ -30,7 +30,9 @@ def check_room(destination: str, parcels: Sequence[Parcel]) -> None:
         if inodes > status.f_favail:
             lack = f"{inodes:,} inodes, and {folder} has {status.f_favail:,} free"
     if lack:
-        raise CacheDoctorError(f"The copy needs {lack}. Nothing was copied. Make room, or pass --slim.")
+        raise CacheDoctorError(
+            f"The copy needs {lack}. Nothing was copied. Make room, or pass --slim."
+        )
 
 
 def deliver(destination: str, parcels: Sequence[Parcel], pool: Pool) -> dict[int, str]:
@@ -53,7 +55,14 @@ def deliver(destination: str, parcels: Sequence[Parcel], pool: Pool) -> dict[int
             problems.append(problem)
             pool.report("Copying", start + len(problems), len(parcels))
         # The copies must be on the disk before their names appear.
-        disk.sync([f"{stage}{os.sep}{i}{os.sep}{piece.name}" for i in batch for piece in parcels[i].pieces], stage)
+        disk.sync(
+            [
+                f"{stage}{os.sep}{i}{os.sep}{piece.name}"
+                for i in batch
+                for piece in parcels[i].pieces
+            ],
+            stage,
+        )
         for index, problem in zip(batch, problems, strict=True):
             try:
                 if not problem:

@@ -103,7 +103,10 @@ def _dress(file: int | str, like: Attributes) -> None:
 def link(source: str, path: str) -> None:
     """A second name for a file, or a copy where there are no hard links."""
     try:
-        os.link(source, path, **({} if os.name == "nt" else {"follow_symlinks": False}))  # type: ignore[arg-type]
+        if os.link in os.supports_follow_symlinks:
+            os.link(source, path, follow_symlinks=False)
+        else:
+            os.link(source, path)
     except (FileExistsError, FileNotFoundError):
         raise
     except OSError:

@@ -33,7 +33,9 @@ def plan_entry(root: Root, entry: Entry, found: list[Finding], context: Context)
             repair.links.append((subject, short_name(subject)))
             repair.removals.append(subject)
             message = "Only the hook finds it under its short name."
-            repair.actions.append(Action("shorten", finding.path, message, finding.rule, needs_hook=True))
+            repair.actions.append(
+                Action("shorten", finding.path, message, finding.rule, needs_hook=True)
+            )
         elif how in ("manifest", "shorten"):
             rewrites.setdefault(subject, []).append(finding)
         else:
@@ -84,7 +86,9 @@ def _plan_rewrite(
     context: Context,
 ) -> None:
     cause = next((f for f in reasons if f.fix and f.fix.how == "shorten"), None)
-    short = cause and layouts.short_layout(entry, kernel, folder, context.limits, root.kind == "inductor")
+    short = cause and layouts.short_layout(
+        entry, kernel, folder, context.limits, root.kind == "inductor"
+    )
     if cause and short:
         apply_layout(repair, entry, kernel, short, folder, keep_rest=False)
         repair.actions.append(describe_short_layout(entry.path, kernel, short, cause.rule))
@@ -120,13 +124,22 @@ def manifest_for(entry: Entry, kernel: Kernel, layout: Layout, folder: str) -> b
 
 
 def apply_layout(
-    repair: Repair, entry: Entry, kernel: Kernel, layout: Layout, folder: str, keep_rest: bool = True
+    repair: Repair,
+    entry: Entry,
+    kernel: Kernel,
+    layout: Layout,
+    folder: str,
+    keep_rest: bool = True,
 ) -> None:
     """Add the links, the manifest and the removals that take a kernel to `layout`."""
     current = layouts.present_members(entry, kernel)
-    repair.links += [(current[key], new) for key, new in layout.members.items() if current[key] != new]
+    repair.links += [
+        (current[key], new) for key, new in layout.members.items() if current[key] != new
+    ]
     content = manifest_for(entry, kernel, layout, folder)
-    repair.writes.append(write_like(entry.listing, layout.manifest, content, current[kernel.stem + ".json"]))
+    repair.writes.append(
+        write_like(entry.listing, layout.manifest, content, current[kernel.stem + ".json"])
+    )
     rest = own_files(entry, kernel) - {layout.manifest, *layout.members.values()}
     if keep_rest:
         rest &= {manifest.file for manifest in kernel.manifests if manifest.problem}

@@ -18,7 +18,9 @@ _LAUNCH_FIELDS = ("name", "shared", "num_warps", "num_ctas", "target")
 def yield_to_entry(parcel: Parcel, other: str, names: set[str]) -> None:
     """Drop what the entry at `other` has already. It has, or will have, the files `names`."""
     ours, theirs = read_entry(parcel.source), read_entry(other)
-    sound = [k for k in theirs.compiled if k.manifest and damage.check_files(theirs, k, False) is None]
+    sound = [
+        k for k in theirs.compiled if k.manifest and damage.check_files(theirs, k, False) is None
+    ]
     brought = {piece.kernel for piece in parcel.pieces}
     held = {_identity(theirs, kernel) for kernel in sound}
     for kernel in ours.compiled if sound else ():
@@ -49,7 +51,9 @@ def yield_to_files(parcel: Parcel, present: dict[str, str]) -> None:
             content = files.chunks(source) if piece.content is None else chunks_of(piece.content)
             if digest_of(content) != digest_of(files.chunks(present[piece.name])):
                 message = f"One name, two contents. {present[piece.name]} is kept."
-                parcel.findings.append(finding("name-collision", source, message, severity="warning"))
+                parcel.findings.append(
+                    finding("name-collision", source, message, severity="warning")
+                )
     taken = {os.path.join(parcel.destination, name) for name in present}
     parcel.actions = [action for action in parcel.actions if action.path not in taken]
     parcel.pieces = [piece for piece in parcel.pieces if piece.name not in present]

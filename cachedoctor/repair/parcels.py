@@ -86,7 +86,9 @@ def pack_entry(route: Route, root: Root, path: str) -> Parcel:
     for kernel in entry.kernels:
         if kernel not in entry.compiled:
             parcel.leave(path, "A compile stopped halfway.", "entry-partial")
-        elif fault := names.check_shared_files(entry, kernel) or damage.check_files(entry, kernel, route.context.deep):
+        elif fault := names.check_shared_files(entry, kernel) or damage.check_files(
+            entry, kernel, route.context.deep
+        ):
             parcel.leave(fault.path, fault.message, fault.rule)
         else:
             _pack_kernel(parcel, route, root, entry, kernel, folder)
@@ -94,10 +96,14 @@ def pack_entry(route: Route, root: Root, path: str) -> Parcel:
 
 
 def _leave_file(parcel: Parcel, path: str, fault: Finding | None) -> None:
-    parcel.leave(path, *((fault.message, fault.rule) if fault else ("A temporary.", "temp-leftover")))
+    parcel.leave(
+        path, *((fault.message, fault.rule) if fault else ("A temporary.", "temp-leftover"))
+    )
 
 
-def _pack_kernel(parcel: Parcel, route: Route, root: Root, entry: Entry, kernel: Kernel, folder: str) -> None:
+def _pack_kernel(
+    parcel: Parcel, route: Route, root: Root, entry: Entry, kernel: Kernel, folder: str
+) -> None:
     limits, listing = route.context.limits, entry.listing
     wanted = current = layout.current_layout(entry, kernel)
     own, taken = layout.limits_for(kernel, limits), layout.taken_names(entry, kernel, limits)
@@ -106,7 +112,9 @@ def _pack_kernel(parcel: Parcel, route: Route, root: Root, entry: Entry, kernel:
         short = layout.short_layout(entry, kernel, folder, limits, root.kind == "inductor")
         if short:
             wanted = short
-            parcel.actions.append(entries.describe_short_layout(parcel.destination, kernel, short, None))
+            parcel.actions.append(
+                entries.describe_short_layout(parcel.destination, kernel, short, None)
+            )
     if route.slim and entry.scheme is not V2:
         wanted = entries.slim(wanted)
     for key, name in wanted.members.items():
@@ -126,7 +134,9 @@ def pack_folder(route: Route, root: Root, path: str) -> Parcel:
     else:
         # Graphs are read whole and hashed: a damaged one must not be given a sound new name.
         area = root.area(path)
-        context = replace(route.context, deep=True) if area in inductor.GRAPH_FOLDERS else route.context
+        context = (
+            replace(route.context, deep=True) if area in inductor.GRAPH_FOLDERS else route.context
+        )
         for fault in artifacts.check_folder(moved, listing, context)[0]:
             if fault.fix:
                 faults[fault.fix.subject] = fault
@@ -139,14 +149,18 @@ def pack_folder(route: Route, root: Root, path: str) -> Parcel:
             new, content = rewritten(listing, name, moved.job_path, route.job_place(path))
             parcel.pieces.append(Piece(new, name, listing.files[name].st_size, content))
             message = f"Point it at {moved.job_path}"
-            parcel.actions.append(Action("rewrite", os.path.join(parcel.destination, new), message, fault_of.rule))
+            parcel.actions.append(
+                Action("rewrite", os.path.join(parcel.destination, new), message, fault_of.rule)
+            )
         elif fault_of or is_temporary(name):
             _leave_file(parcel, listing.child(name), fault_of)
         elif paths.plain(listing.child(name)) not in unread:
             parcel.add(listing, name, name)
             if vllm.is_sealed(name) and _mentions(listing.child(name), paths.plain(route.source)):
                 message = "It names the old root, and its checksum forbids rewriting it."
-                parcel.findings.append(finding("graph-stale", os.path.join(parcel.destination, name), message))
+                parcel.findings.append(
+                    finding("graph-stale", os.path.join(parcel.destination, name), message)
+                )
     return parcel
 
 

@@ -34,12 +34,16 @@ def toward(run: Run, side: str, action: str, message: str) -> tuple[list[Repair]
             folder = paths.for_disk(os.path.join(run.base, *change["folder"].split("/")))
             folder = folder.rstrip(os.sep) or os.sep
             names = list(change[side])
-            alone = change["entry_names"] is None and len(names) == 1 and not change["removed_folder"]
+            alone = (
+                change["entry_names"] is None and len(names) == 1 and not change["removed_folder"]
+            )
             planned = Action(action, os.path.join(folder, names[0]) if alone else folder, message)
             try:
                 repair, pending = _repair(run, change, folder, side)
             except _Changed:
-                skipped.append(planned.ended("skipped", "It has changed since, and was left alone."))
+                skipped.append(
+                    planned.ended("skipped", "It has changed since, and was left alone.")
+                )
             except OSError as error:
                 skipped.append(planned.ended("failed", f"{reason(error)}."))
             else:
@@ -98,9 +102,13 @@ def _digest(listing: files.Listing, name: str) -> str | None:
     return digest_of(files.chunks(listing.child(name)))
 
 
-def _check_unchanged(change: Change, listing: files.Listing, present: dict[str, str | None]) -> None:
+def _check_unchanged(
+    change: Change, listing: files.Listing, present: dict[str, str | None]
+) -> None:
     for name, digest in present.items():
-        known = [state and state["sha256"] for state in (change["before"][name], change["after"][name])]
+        known = [
+            state and state["sha256"] for state in (change["before"][name], change["after"][name])
+        ]
         if digest not in known and not (is_manifest(name) and digest == _BLANK):
             raise _Changed
     if change["entry_names"] is not None:

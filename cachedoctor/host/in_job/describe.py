@@ -1,4 +1,4 @@
-"""Print facts about this interpreter as one line of JSON: `describe.py python|torch|symbols`."""
+"""Print facts about this interpreter as one line of JSON: `describe.py QUESTION`."""
 
 from __future__ import annotations
 
@@ -130,10 +130,25 @@ def torch_facts() -> dict[str, Any]:
     }
 
 
+def gpus() -> list[tuple[str, str]]:
+    driver = ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
+    count, major, minor = ctypes.c_int(), ctypes.c_int(), ctypes.c_int()
+    name, found = ctypes.create_string_buffer(256), []
+    if not driver.cuInit(0):
+        driver.cuDeviceGetCount(ctypes.byref(count))
+    for index in range(count.value):
+        driver.cuDeviceGetName(name, len(name), index)
+        driver.cuDeviceComputeCapability(ctypes.byref(major), ctypes.byref(minor), index)
+        found.append((name.value.decode(), f"sm_{major.value}{minor.value}"))
+    return found
+
+
 def symbols() -> list[str]:
     return [name for name in sys.argv[2:] if not hasattr(ctypes.pythonapi, name)]
 
 
 if __name__ == "__main__":
-    question = {"python": python, "torch": torch_facts, "symbols": symbols}[sys.argv[1]]
+    question = {"python": python, "torch": torch_facts, "gpus": gpus, "symbols": symbols}[
+        sys.argv[1]
+    ]
     print("\n" + json.dumps({"answer": question()}))

@@ -1,0 +1,109 @@
+"""The entry point, and the one place where an exception becomes an exit code."""
+
+import functools
+import io
+import os
+import sys
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import typer
+
+from cachedoctor import __version__
+from cachedoctor.cli import (
+    env,
+    explain,
+    fix,
+    listing,
+    migrate,
+    preflight,
+    prune,
+    run,
+    scan,
+    undo,
+    verify,
+)
+from cachedoctor.errors import CacheDoctorError, as_error
+from cachedoctor.report.safe import inert, printable
+
+app = typer.Typer(
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"cachedoctor {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _top(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Diagnose, repair, move and verify torch.compile and Triton caches.
+
+    \b
+    After a crash:
+      cachedoctor scan          what is wrong, and where
+      cachedoctor fix           mend just that; `undo` reverses it
+      cachedoctor explain LOG   when all you have is the error
+
+    Exit codes: 0 fine, 1 findings are left, 2 the job could not be done.
+    """
+
+
+def _guarded(command: Callable[..., None]) -> Callable[..., None]:
+    @functools.wraps(command)
+    def guarded(**arguments: Any) -> None:
+        try:
+            with as_error("Put that right and run the command again."):
+                try:
+                    command(**arguments)
+                finally:
+                    sys.stdout.flush()
+        except CacheDoctorError as error:
+            print(inert(f"cachedoctor: {printable(str(error))}"), file=sys.stderr)
+            raise SystemExit(2) from None
+        except KeyboardInterrupt:
+            print("cachedoctor: interrupted.", file=sys.stderr)
+            raise SystemExit(130) from None
+        except BrokenPipeError:
+            # Python flushes once more at exit, and must find somewhere to write.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            raise SystemExit(141) from None
+
+    return guarded
+
+
+_COMMANDS: dict[str, Callable[..., None]] = {
+    "scan": scan.scan,
+    "fix": fix.fix,
+    "undo": undo.undo,
+    "verify": verify.verify,
+    "explain": explain.explain,
+    "preflight": preflight.preflight,
+    "migrate": migrate.migrate,
+    "list": listing.list_kernels,
+    "prune": prune.prune,
+    "run": run.run,
+    "env": env.env,
+}
+for _name, _command in _COMMANDS.items():
+    # What follows the job's name belongs to the job, with or without the two dashes.
+    _settings = {"allow_interspersed_args": _name != "run"}
+    app.command(_name, context_settings=_settings)(_guarded(_command))
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    # On Windows, typer would expand globs itself, in --kernel too.
+    app(sys.argv[1:], prog_name="cachedoctor")

@@ -1,0 +1,61 @@
+"""`cachedoctor migrate`."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+from cachedoctor import words
+from cachedoctor.cli import options as o
+
+
+def migrate(
+    paths: Annotated[list[str], Argument(metavar="SRC... DEST", help="Caches, then the new one.")],
+    dry_run: o.DryRun = False,
+    slim: Annotated[
+        bool, Option("--slim", help="Leave out the IR, which jobs do not read.")
+    ] = False,
+    deep: o.Deep = False,
+    target: o.Target = None,
+    max_name: o.MaxName = None,
+    max_path: o.MaxPath = None,
+    for_root: o.ForRoot = None,
+    fail_on: o.Threshold = o.FailOn.error,
+    missing_ok: o.MissingOk = False,
+    python: o.Python = None,
+    jobs: o.Jobs = None,
+    form: o.Output = o.Format.text,
+    verbose: o.Verbose = False,
+) -> None:
+    """Copy or merge caches into a healthy one at DEST.
+
+    \b
+    Examples:
+      cachedoctor migrate /shared/cache /tmp/cache
+      cachedoctor migrate node1 node2 image/cache --for-root /opt/cache --slim
+    """
+    from cachedoctor.cli import output
+    from cachedoctor.commands.migrate import migrate
+    from cachedoctor.report.progress import progress_bar
+
+    view = output.View(deep, o.value_of(target), max_name, max_path, for_root)
+    with progress_bar() as progress:
+        report = migrate(
+            paths[:-1],
+            paths[-1],
+            **view.keywords,
+            dry_run=dry_run,
+            slim=slim,
+            missing_ok=missing_ok,
+            python=python,
+            jobs=jobs,
+            progress=progress,
+        )
+    again = words.command("migrate", *output.places(paths), *view.flags, *output.flags(slim=slim))
+    unfinished = dry_run or report.exit_code("never")
+    output.finish(
+        report,
+        form,
+        verbose,
+        fail_on,
+        again if unfinished else output.what_next(report, paths[-1:], view),
+    )

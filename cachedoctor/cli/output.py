@@ -1,0 +1,118 @@
+"""Printing a result in the chosen format, with the command to run next."""
+
+import json
+import os
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any, Protocol
+
+from cachedoctor import words
+from cachedoctor.cli.options import FailOn
+from cachedoctor.commands.results import Report, Verification
+from cachedoctor.errors import as_error
+from cachedoctor.host.hook_settings import hook_is_on
+from cachedoctor.report import text
+from cachedoctor.report.page import Page
+
+_HOOK_RULES = ("hook-required", "write-will-fail", "name-too-long", "path-too-long")
+
+
+class Result(Protocol):
+    def to_json(self) -> dict[str, object]: ...
+
+
+def show(result: Result, form: Enum, verbose: bool, write: Callable[[Page], None]) -> None:
+    if form.value == "json":
+        document = result.to_json()
+        # Indenting takes json off its fast path, so it is only for people.
+        sys.stdout.write(json.dumps(document, indent=2 if sys.stdout.isatty() else None) + "\n")
+    else:
+        page = Page(verbose=verbose)
+        write(page)
+        page.show()
+
+
+def show_for_ci(
+    result: Report | Verification, command: str, headline: str, form: Enum, fail_on: FailOn
+) -> None:
+    from cachedoctor.report import ci
+
+    if form.value == "junit":
+        roots = [root.path for root in result.roots] if isinstance(result, Report) else []
+        sys.stdout.write(
+            ci.junit(command, roots, result.findings, result.kernels or [], fail_on.value)
+        )
+        return
+    sys.stdout.write(ci.annotations(headline, result.findings))
+    if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
+        with as_error("Check GITHUB_STEP_SUMMARY."), open(summary, "a", encoding="utf-8") as file:
+            file.write(ci.job_summary(command, headline, result.findings))
+
+
+def finish(
+    report: Report, form: Enum, verbose: bool, fail_on: FailOn, next_command: str | None
+) -> None:
+    if form.value in ("github", "junit"):
+        show_for_ci(report, report.command, text.verdict(report)[0], form, fail_on)
+    else:
+        show(report, form, verbose, lambda page: text.write_report(page, report, next_command))
+    sys.stdout.flush()
+    raise SystemExit(report.exit_code(fail_on.value))
+
+
+def flags(**values: object) -> list[str]:
+    """Options as the user would type them again."""
+    typed = []
+    for name, value in values.items():
+        flag = "--" + name.replace("_", "-")
+        for each in value if isinstance(value, list) else [value]:
+            if each is True:
+                typed.append(flag)
+            elif each is not None and each is not False:
+                typed += [flag, str(each)]
+    return typed
+
+
+def places(paths: list[str] | None) -> list[str]:
+    return [os.path.join(".", path) if path.startswith("-") else path for path in paths or []]
+
+
+@dataclass(frozen=True)
+class View:
+    """The options that decide how a cache is judged, which the next command needs as well."""
+
+    deep: bool
+    target: str | None
+    max_name: int | None
+    max_path: int | None
+    for_root: str | None
+    select: list[str] | None = None
+    ignore: list[str] | None = None
+
+    @property
+    def keywords(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if value is not None}
+
+    @property
+    def flags(self) -> list[str]:
+        return flags(**vars(self))
+
+
+def what_next(
+    report: Report, paths: list[str] | None, view: View, python: str | None = None
+) -> str | None:
+    if report.exit_code("never") == 2 or any(finding.fixable for finding in report.findings):
+        return words.command("fix", *places(paths), *view.flags)
+    rules = {finding.rule for finding in report.findings}
+    if rules & {"library-foreign", "graph-foreign"}:
+        return words.command("prune", *places(paths), "--stale", *flags(python=python))
+    if rules.intersection(_HOOK_RULES) and not hook_is_on():
+        return "cachedoctor run -- python YOUR_JOB.py"
+    for finding in report.findings:
+        if finding.severity == "error":
+            return words.command("explain", finding.rule)
+    if report.command == "preflight" or not any(root.files for root in report.roots):
+        return None
+    return words.command("verify", *places(paths), *flags(for_root=view.for_root))

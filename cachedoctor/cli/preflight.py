@@ -1,0 +1,52 @@
+"""`cachedoctor preflight`."""
+
+from typing import Annotated
+
+from typer import Option
+
+from cachedoctor.cli import options as o
+
+
+def preflight(
+    paths: o.Paths = None,
+    source: Annotated[
+        list[str] | None, Option(metavar="PATH", help="Python source to check for kernel globals.")
+    ] = None,
+    require_gpu: Annotated[bool, Option("--require-gpu", help="No GPU is an error.")] = False,
+    verify: Annotated[bool, Option("--verify", help="Also launch each kernel.")] = False,
+    no_compile: Annotated[bool, Option("--no-compile", help="Skip the trial compile.")] = False,
+    deep: o.Deep = False,
+    target: o.Target = None,
+    max_name: o.MaxName = None,
+    max_path: o.MaxPath = None,
+    for_root: o.ForRoot = None,
+    select: o.Select = None,
+    ignore: o.Ignore = None,
+    fail_on: o.Threshold = o.FailOn.error,
+    missing_ok: Annotated[bool, Option("--missing-ok", help="Always on here.")] = True,
+    python: o.Python = None,
+    jobs: o.Jobs = None,
+    form: o.CiOutput = o.CiFormat.text,
+    verbose: o.Verbose = False,
+) -> None:
+    """Check that this host can compile and use the cache.
+
+    \b
+    Examples:
+      cachedoctor preflight --require-gpu --source src/
+      cachedoctor preflight --python .venv/bin/python --format github
+    """
+    from cachedoctor.cli import output
+    from cachedoctor.commands.preflight import Questions, preflight
+    from cachedoctor.commands.survey import Policy
+    from cachedoctor.host.limits import Target
+    from cachedoctor.host.parallel import Pool
+    from cachedoctor.report.progress import progress_bar
+
+    view = output.View(deep, o.value_of(target), max_name, max_path, for_root, select, ignore)
+    questions = Questions(source or [], require_gpu, verify, not no_compile)
+    with progress_bar() as progress:
+        limits = Target(view.target, max_name, max_path)
+        policy = Policy(limits, Pool(jobs, progress), deep, select or (), ignore or (), python)
+        report = preflight(paths or [], for_root, policy, questions)
+    output.finish(report, form, verbose, fail_on, output.what_next(report, paths, view, python))

@@ -1,0 +1,67 @@
+"""`cachedoctor verify`."""
+
+from typing import Annotated
+
+from typer import Option
+
+from cachedoctor import words
+from cachedoctor.cli import options as o
+
+
+def verify(
+    paths: o.Paths = None,
+    deep: Annotated[bool, Option("--deep", help="Also compare each cubin with its PTX.")] = False,
+    no_launch: Annotated[bool, Option("--no-launch", help="Run nothing from the cache.")] = False,
+    kernel: o.Kernel = None,
+    device: Annotated[int, Option(metavar="N", help="Which of the visible GPUs to use.")] = 0,
+    timeout: Annotated[float, Option(metavar="SECONDS", help="How long a kernel may run.")] = 5,
+    for_root: o.ForRoot = None,
+    fail_on: o.Threshold = o.FailOn.error,
+    missing_ok: o.MissingOk = False,
+    python: o.Python = None,
+    jobs: o.Jobs = None,
+    form: o.CiOutput = o.CiFormat.text,
+    verbose: o.Verbose = False,
+) -> None:
+    """Reload and launch each kernel. Runs code from the cache.
+
+    \b
+    Examples:
+      cachedoctor verify /tmp/torchinductor_*
+      cachedoctor verify --deep --kernel 'triton_tem_*'
+    """
+    from cachedoctor.cli import output
+    from cachedoctor.commands.verify import verify
+    from cachedoctor.report.kernels import summary_line, write_verification
+    from cachedoctor.report.progress import progress_bar
+
+    with progress_bar() as progress:
+        result = verify(
+            paths,
+            deep=deep,
+            no_launch=no_launch,
+            kernel=kernel or (),
+            device=device,
+            timeout=timeout,
+            for_root=for_root,
+            missing_ok=missing_ok,
+            python=python,
+            jobs=jobs,
+            progress=progress,
+        )
+    next_command = None
+    for failed in (verdict for verdict in result.kernels if verdict.status == "failed"):
+        # A binary that is whole and wrong is beyond what `fix` can see.
+        cure = (
+            ["prune", "--kernel", failed.name]
+            if failed.compared
+            else ["fix", "--deep", *output.flags(for_root=for_root)]
+        )
+        next_command = words.command(cure[0], *output.places(paths), *cure[1:])
+    if form in (o.CiFormat.github, o.CiFormat.junit):
+        output.show_for_ci(result, "verify", summary_line(result), form, fail_on)
+    else:
+        output.show(
+            result, form, verbose, lambda page: write_verification(page, result, next_command)
+        )
+    raise SystemExit(result.exit_code(fail_on.value))

@@ -1,0 +1,65 @@
+"""Reading a log as people paste it, in bounded memory."""
+
+import codecs
+import re
+from collections.abc import Iterator
+from typing import BinaryIO
+
+BLOCK = 1 << 20
+_ESCAPE = re.compile(
+    r"(?:\x1b|\\x1b|\\033|\\u001b|\^\[|␛|\ufffd)?\[[0-9;]{1,20}m|\x1b\[[0-9;?]*[A-Za-z]"
+)
+_QUOTES = str.maketrans("\u2018\u2019\u201c\u201d\u00a0", "''\"\" ")
+_ENTITIES = {"&#39;": "'", "&#x27;": "'", "&quot;": '"', "&gt;": ">", "&lt;": "<"}
+_SPEAKER = re.compile(r"\[(?:rank|default)\d+\]|\bpid=\d+|^\s*\d+: ")
+MAX_LINE = 4000
+
+
+def _encoding(head: bytes) -> str:
+    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    sample = head[:400]
+    if sample.count(0) > len(sample) // 3 and sample.strip(b"\0"):
+        return "utf-16-le" if sample[1::2].count(0) > sample[::2].count(0) else "utf-16-be"
+    return "utf-8-sig"
+
+
+def blocks(stream: BinaryIO) -> Iterator[str]:
+    """The text in pieces that end at line ends, unless one line is longer than a piece."""
+    data = stream.read(BLOCK)
+    decoder = codecs.getincrementaldecoder(_encoding(data))("replace")
+    rest = ""
+    while data:
+        text = rest + decoder.decode(data).replace("\r\n", "\n").replace("\r", "\n")
+        cut = text.rfind("\n") + 1 or max(0, len(text) - MAX_LINE)
+        yield text[:cut]
+        rest, data = text[cut:], stream.read(BLOCK)
+    yield rest
+
+
+def unfold(text: str) -> str:
+    """Open up tracebacks that a JSON logger put on one line."""
+    if "\\n  File " not in text:
+        return text
+    escapes = {"n": "\n", '"': '"', "\\": "\\"}
+    return "\n".join(
+        re.sub(r'\\([n"\\])', lambda match: escapes[match[1]], line)
+        if "\\n  File " in line
+        else line
+        for line in text.split("\n")
+    )
+
+
+def clean(line: str) -> str:
+    if len(line) > MAX_LINE:
+        line = line[: MAX_LINE // 2] + " ... " + line[-MAX_LINE // 2 :]
+    line = _ESCAPE.sub("", line).translate(_QUOTES)
+    for entity, character in _ENTITIES.items() if "&" in line else ():
+        line = line.replace(entity, character)
+    return line
+
+
+def speaker(line: str) -> str:
+    """The rank or process that wrote a line, where the launcher marks it."""
+    match = _SPEAKER.search(line[:200])
+    return match[0] if match else ""

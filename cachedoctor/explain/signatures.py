@@ -1,0 +1,111 @@
+"""Error signatures, as data. For each line of a log, the first that matches wins."""
+
+from typing import NamedTuple
+
+
+class Signature(NamedTuple):
+    rule: str
+    line: str
+    """A pattern for the line that states the error."""
+    near: str = ""
+    """A pattern that this line, or the traceback before it, must match as well."""
+    in_cache: bool = False
+    """The line must name a cache path, or the innermost frames must be cache code."""
+    weak: bool = False
+    """It counts only when nothing else in the log is recognised."""
+
+
+S = Signature
+# Windows translates its messages, so these patterns rest on error numbers.
+_NOT_FOUND = r"FileNotFoundError|\[Errno 2\]|\[WinError [23]\]"
+_JSON = r"JSONDecodeError|Expecting value: line|Unterminated string starting|Extra data: line"
+_JSON_OR_TEXT = _JSON + "|UnicodeDecodeError"
+_TRITON_CACHE = r"triton[/\\]+runtime[/\\]+cache\.py"
+_TRITON_COMPILER = r"triton[/\\]+compiler[/\\]+compiler\.py"
+_GENERATED = r"[/\\]c[a-z2-7]{51}\.py"
+_HELPER = r"__triton_launcher|cuda_utils|hip_utils"
+_AUTOTUNE = r"autotune_cache|remote_cache\.py|best_config|check_disk_cache|autotuner\.py|get_local_cache|load_cached_autotuning"
+_LONG_WINDOWS_PATH = r"[A-Za-z]:[\\/](?:\\\\|[^'\"\\]|\\(?!\\)){257,}"
+
+SIGNATURES = (
+    # Names and paths.
+    S("name-too-long", r"\[Errno (36|63)\]|File name too long|ENAMETOOLONG", in_cache=True),
+    S("path-too-long", r"\[WinError 206\]|filename or extension is too long|error C1083: Cannot open compiler generated|LNK1104.{200}", in_cache=True),
+    S("path-too-long", rf"({_NOT_FOUND}|\[Errno 22\]|\[WinError 123\]).*{_LONG_WINDOWS_PATH}", in_cache=True),
+    S("path-too-long", rf"({_NOT_FOUND}).*[A-Za-z]:[\\/].*tmp\.pid_", in_cache=True),
+    # The directory.
+    S("concurrent-race", r"Stale (NFS )?file handle|\[Errno (116|16|26|39)\]|Device or resource busy|Text file busy|\.nfs[0-9a-f]{16}", in_cache=True),
+    S("rename-refused", r"\[WinError (183|32)\]|\[WinError 5\].*->", in_cache=True),
+    S("rename-refused", r"\[WinError 5\]", near=r"os\.(replace|rename)|\.rename\(|write_atomic|in put\b", in_cache=True),
+    S("dir-noexec", r"failed to map segment from shared object|cannot apply additional memory protection", in_cache=True),
+    S("dir-full", r"\[Errno (28|122)\]|No space left on device|Disk quota exceeded|\[WinError 112\]", in_cache=True),
+    S("locks-unwritable", r"(\[Errno (1|13|30)\]|PermissionError).*[/\\]locks\b", in_cache=True),
+    S("dir-unwritable", r"\[Errno (1|13|20|30)\]|PermissionError|Read-only file system|\[WinError 5\]|Permission denied", in_cache=True),
+    S("dir-unwritable", r"Could not create or locate cache dir|No usable temporary directory"),
+    S("user-unnamed", r"getpwuid\(\): uid not found|No username set in the environment"),
+    S("cache-manager", r"No module named '?cachedoctor_hook|TRITON_CACHE_MANAGER.*(not of type|isn't of the form)|Error.*custom (Triton )?cache manager"),
+    # Libraries.
+    S("library-corrupt", r"file too short|invalid ELF header|ELF load command|cannot read file data|object file has no (dynamic section|loadable segments)|\[WinError 193\]", in_cache=True),
+    S("library-corrupt", r"'at::vec' has not been declared"),
+    S("library-foreign", rf"DLL load failed while importing ({_HELPER}|kernel)\b"),
+    S("library-foreign", r"undefined symbol|(GLIBC|GLIBCXX|CXXABI)_[0-9.]+'? not found|wrong ELF class|Module use of python3\d+\.dll|\[WinError 12[67]\]", in_cache=True),
+    S("library-foreign", r"PY_SSIZE_T_CLEAN macro must be defined", near=r"triton|_inductor"),
+    S("header-corrupt", r"cannot read PCH file|while reading precompiled header|\.gch: (not a PCH|too short)|malformed or corrupted (AST|precompiled)"),
+    # Entries.
+    S("member-missing", r"Cubin file saved by TritonBundler not found|Failed to reload cubin file|Unknown key: \\?'(cubin|hsaco|ptx)"),
+    S("member-missing", r"KeyError: '(cubin|hsaco)'"),
+    S("manifest-corrupt", r"'list' object has no attribute '(items|get)'", near=_TRITON_CACHE),
+    S("manifest-corrupt", _JSON_OR_TEXT, near=r"in get_group|grp_data"),
+    S("autotune-corrupt", _JSON_OR_TEXT, near=_AUTOTUNE),
+    S("manifest-corrupt", _JSON_OR_TEXT, near=_TRITON_CACHE),
+    S("metadata-corrupt", _JSON_OR_TEXT, near=_TRITON_COMPILER),
+    S("metadata-corrupt", r"Field names cannot start with an underscore|KeyError: '(target|cluster_dims)'|'KernelMetadata' object has no attribute 'name'", near=_TRITON_COMPILER),
+    S("cache-damaged", rf"(InductorError|raised).*({_JSON})", weak=True),
+    S("cache-damaged", _JSON, in_cache=True, weak=True),
+    # Inductor's files.
+    S("graph-corrupt", r"pickle data was truncated|UnpicklingError|EOFError: Ran out of input", near=r"codecache\.py|autograd_cache\.py|fx ?graph|aotautograd|InductorError"),
+    S("graph-corrupt", r"(fx graph|AOTAutograd) cache unable to load"),
+    S("source-corrupt", r"compile_tasks\.c[a-z2-7]{51}' has no attribute"),
+    S("source-corrupt", r"SyntaxError|IndentationError|source code (string )?cannot contain null", near=rf"{_GENERATED}|vllm_compile_cache|initialize_cache|_reload_python_module"),
+    S("source-corrupt", r"\.cpp:[0-9:]+ error: (expected .* at end of input|unterminated )", in_cache=True),
+    S("handle-stale", rf"({_NOT_FOUND}|AssertionError|No such file).*artifact_(shape|compile_range)_"),
+    S("graph-stale", r"(file not found|No such file|FILE_NOT_FOUND).*[/\\]c[a-z2-7]{51}\.(cubin|hsaco|h)\b|c[a-z2-7]{51}\.h: No such file"),
+    S("member-missing", rf"({_NOT_FOUND}).*(?<!tmp)\.(cubin|hsaco|ptx|llir|ttir|ttgir|source|amdgcn)'?\s*$(?<!\.tmp)", near=r"^(?![\s\S]*tmp\.pid_)", in_cache=True),
+    S("concurrent-race", rf"{_NOT_FOUND}|cannot open shared object file: No such|could not get source code", in_cache=True, near=r"tmp\.pid_|\.tmp\b|c[a-z2-7]{51}|[/\\][\w-]{43,64}[/\\]|[/\\][0-9a-f]{32}[/\\]"),
+    S("tunableop-mismatch", r"results validator check failed|Failed validator|validation: expect .* to match|key=\".*\" is not provided for validation"),
+    S("tunableop-corrupt", r"could not parse line|could not find op ", near=r"(?i)tunable"),
+    # The toolchain and the GPU.
+    S("python-headers-missing", r"Python\.h'?:? (No such file|file not found|not found)|include file:? 'Python\.h'|(fatal error|C1083).*Python\.h|cannot open file 'python3\d*\.lib'"),
+    S("triton-missing", r"\bTritonMissing\b(?!\()|Cannot find a working triton installation|No module named '?triton'?\s*$"),
+    S("gpu-too-old", r"\bGPUTooOldForTriton\b(?!\()|too old to be supported by the triton|only supports devices of CUDA Capability"),
+    S("compiler-missing", r"\bInvalidCxxCompiler\b(?!\()|No working C\+\+ compiler|Failed to find C compiler|Compiler: \S+ is not found|No such file or directory: '(\S*/)?(gcc|g\+\+|cc|clang|cl)'"),
+    S("triton-mismatch", r"cannot import name '\w+' from 'triton|module 'triton[\w.]*' has no attribute|No module named 'triton\.\w|'(CompiledKernel|KernelMetadata)' object has no attribute '(?!module|name)\w+"),
+    S("gpu-missing", r"0 active drivers|Found no NVIDIA driver|No (CUDA|HIP) GPUs are available|libcuda\.so cannot found"),
+    S("wrong-gpu", r"device kernel image is invalid|no kernel image is available|CUDA_ERROR_(NO_BINARY_FOR_GPU|INVALID_IMAGE)|hipErrorNoBinaryForGpu|PTX was compiled with an unsupported toolchain|invalid device function"),
+    S("kernel-global", r"Cannot access global variable|Global variable \w+ has changed since we compiled|Unsupported function referenced"),
+    S("compile-failed", r"cannot find -l\w+|fatal error: (omp|cuda|stdlib|crt/\w+)\.h|ptxas fatal"),
+    # Not the cache.
+    S("host-shared-memory", r"insufficient shared memory|out of shared memory|DataLoader worker.*Bus error"),
+    S("shared-memory", r"out of resource: |OutOfResources(?!\()|too many resources requested|No valid triton configs"),
+    S("out-of-memory", r"OutOfMemoryError|(CUDA|HIP)\]?:? (error: )?out of memory|CUDA_ERROR_OUT_OF_MEMORY|can't allocate memory|std::bad_alloc|oom-kill|OOMKilled"),
+    S("shape-error", r"expected size \d+==\d+|size of tensor a \(|shapes cannot be multiplied|is invalid for input of size|must have same reduction dim|ConstraintViolationError|GuardOnDataDependentSymNode|Sizes of tensors must match|Attempting to broadcast|wrong number of dimensions|size mismatch|index out of bounds"),
+    S("kernel-fault", r"illegal memory access|device-side assert triggered|misaligned address|Memory access fault by GPU"),
+    S("lowering-error", r"\b(LoweringException|SubgraphLoweringException|MissingOperatorWith(out)?Decomp|OperatorIssue|CppWrapperCodegenError|CppWrapperCodeGenError)\b(?!\()|C\+\+ wrapper codegen error"),
+    S("lowering-error", r"CompilationError(?!\()|PassManager::run failed|torch\._dynamo\.exc\.(Unsupported|TorchRuntimeError)|UnsupportedLanguageConstruct", weak=True),
+    # Wrappers and bare signals, which say little by themselves.
+    S("compile-failed", r"\b(CppCompileError|CUDACompileError)\b(?!\()|C\+\+ compile error", weak=True),
+    S("compile-failed", r"CalledProcessError.*(gcc|g\+\+|clang|\bcc\b|cl\.exe|tcc|ptxas)", weak=True),
+    S("cache-damaged", r"Bus error|SIGBUS|Segmentation fault|SIGSEGV", near=r"triton|_inductor|create_module", weak=True),
+    S("cache-damaged", r"Bus error|SIGBUS", weak=True),
+    S("inductor-error", r"\b(InductorError|BackendCompilerFailed)\b(?!\()", weak=True),
+)  # fmt: skip
+
+# A line is matched against the signatures only if it holds one of these, in lower case.
+TRIGGERS = (
+    *("error", "errno", "exception", "fail", "cannot", "unable", "not found", "no such", "too "),
+    *("stale", "busy", "denied", "space left", "quota", "read-only", "undefined", "invalid"),
+    *("memory", "resource", "fault", "sigbus", "sigsegv", "valid", "missing", "could not", "oom"),
+    *("no module", "no working", "no kernel", "driver", "global variable", "fatal", "assert"),
+    *("expect", "mismatch", "truncated", "unknown key", "has no", "operatorissue", "must ", "elf "),
+    *("extra data", "unterminated", "bad_alloc", "misaligned", "toolchain", "not been declared"),
+)

@@ -1,0 +1,55 @@
+"""Compile one tiny kernel, in the scratch cache that the caller set: `cuda`, `cpu` or `triton`."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+
+
+def with_inductor(device: str) -> None:
+    os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
+    os.environ["TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS"] = "0"
+    os.environ.pop("TORCHDYNAMO_DISABLE", None)
+    import torch
+    from torch._dynamo import config as dynamo
+    from torch._inductor import config
+
+    dynamo.suppress_errors = False
+    # Spares one test compile for each instruction set.
+    config.cpp.vec_isa_ok = True
+    x = torch.arange(64.0, device=device)
+    if not torch.equal(torch.compile(lambda t: t * 2 + 1)(x), x * 2 + 1):
+        raise RuntimeError("the compiled kernel computed a wrong result")
+
+
+def with_triton_alone() -> None:
+    import triton
+    import triton.language as tl
+    from triton.backends.compiler import GPUTarget
+    from triton.compiler import ASTSource
+
+    globals()["tl"] = tl
+
+    # Triton would take annotations for its own types.
+    def store_one(out):  # type: ignore[no-untyped-def]
+        tl.store(out, 1.0)
+
+    by_index = tuple(map(int, triton.__version__.split(".")[:2])) < (3, 2)
+    source = ASTSource(triton.jit(store_one), {0 if by_index else "out": "*fp32"})
+    triton.compile(source, target=GPUTarget("cuda", 80, 32))
+
+
+def main() -> dict[str, str]:
+    os.environ.setdefault("USER", "cachedoctor")
+    try:
+        with_triton_alone() if sys.argv[1] == "triton" else with_inductor(sys.argv[1])
+    except Exception as error:
+        lines = str(error).strip().splitlines() or [""]
+        first = [line for line in lines[1:] if "error" in line.lower()][:1]
+        return {"error": " ".join([f"{type(error).__name__}: {lines[0]}", *first])[:600]}
+    return {}
+
+
+if __name__ == "__main__":
+    print("\n" + json.dumps({"answer": main()}))

@@ -1,0 +1,137 @@
+"""Inductor's C++ kernels and triton-cpu entries, called in this process."""
+
+import contextlib
+import ctypes
+import mmap
+import os
+import platform
+import re
+from typing import Any, NamedTuple
+
+from cachedoctor.cache.elf import MACHINES
+from cachedoctor.launch.driver import Device, DriverError, OtherDevice, Unavailable, read_image
+from cachedoctor.launch.job import POINTER, Job
+
+_ARENA = 64 << 30
+_MAP_NORESERVE = 0x4000
+_FLOATS = {"f32": ctypes.c_float, "f64": ctypes.c_double}
+_INTEGERS = {1: ctypes.c_int8, 2: ctypes.c_int16, 4: ctypes.c_int32, 8: ctypes.c_int64}
+_ABSENT_LIBRARY = re.compile(r"(lib[\w.+-]+): cannot open shared object file")
+
+
+class _Loaded(NamedTuple):
+    function: Any
+    run: Any = None
+    takes_threads: bool = False
+
+
+class Cpu:
+    """One kernel a process: memory starts out zeroed, and an abort harms no other."""
+
+    def __init__(self, ordinal: int) -> None:
+        self.device = Device(platform.machine(), "", 0)
+        self._maps: list[mmap.mmap] = []
+
+    def arena_size(self) -> int:
+        size = _ARENA
+        while size > 1 << 20:
+            with contextlib.suppress(OSError, MemoryError):
+                _reserve(size).close()
+                break
+            size >>= 2
+        return size
+
+    def allocate(self, size: int) -> int:
+        self._maps.append(_reserve(size))
+        return ctypes.addressof(ctypes.c_char.from_buffer(self._maps[-1]))
+
+    def zero(self, address: int, size: int) -> None:
+        return None
+
+    def load(self, job: Job) -> _Loaded:
+        library = _open(job.binary, "kernel")
+        launcher = _open(job.launcher, "launcher") if job.launcher else None
+        function = _symbol(library, job.symbol) if job.symbol else None
+        if job.symbol and function is None:
+            raise DriverError(f"dlsym: the kernel library has no {job.symbol}")
+        if launcher is None:
+            return _Loaded(function)
+        if run := _symbol(launcher, "run_from_nativert"):
+            return _Loaded(function, run, takes_threads=True)
+        if run := _symbol(launcher, "run"):
+            return _Loaded(function, run)
+        raise DriverError("dlsym: the launcher library has neither run nor run_from_nativert")
+
+    def sizes(self, kernel: _Loaded) -> None:
+        return None
+
+    def max_threads(self, kernel: _Loaded) -> int:
+        return 1
+
+    def descriptor(self, meta: dict[str, Any], address: int) -> bytes:
+        raise Unavailable("Tensor descriptors are not built for the CPU")
+
+    def launch(self, kernel: _Loaded, job: Job, arguments: list[bytes]) -> None:
+        values = [
+            (_FLOATS.get(kind) or _INTEGERS[len(raw)]).from_buffer_copy(raw)
+            for kind, raw in zip(job.types, arguments, strict=True)
+        ]
+        if kernel.run is None:
+            # A triton-cpu kernel also takes its program id and the grid.
+            kernel.function(*values, *([0, 0, 0, 1, 1, 1] if job.triton_cpu else []))
+            return
+        # PyTorch passes a tensor's address as it is, and a scalar by reference.
+        slots = [
+            int(value.value) if kind.startswith(POINTER) else ctypes.addressof(value)
+            for kind, value in zip(job.types, values, strict=True)
+        ]
+        array = (ctypes.c_void_p * max(1, len(slots)))(*slots)
+        kernel.run(1, 1, 1, *([1] if kernel.takes_threads else []), array, kernel.function)
+
+    def wait(self) -> None:
+        return None
+
+    def unload(self, kernel: _Loaded) -> None:
+        return None
+
+
+def _reserve(size: int) -> mmap.mmap:
+    if os.name == "nt":
+        raise Unavailable("CPU kernels are launched on Linux only")
+    return mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE)
+
+
+def _symbol(library: ctypes.CDLL, name: str) -> Any:
+    with contextlib.suppress(AttributeError):
+        return library[name]
+    return None
+
+
+def _open(path: str, role: str) -> ctypes.CDLL:
+    if not path.endswith(".so") or platform.system() != "Linux":
+        raise Unavailable("CPU kernels are launched on Linux only")
+    machine = MACHINES.get(int.from_bytes(read_image(path)[18:20], "little"), "another processor")
+    if machine != platform.machine() and platform.machine() in MACHINES.values():
+        raise OtherDevice(f"The {role} library was built for {machine}")
+    for preloaded in (False, True):
+        try:
+            return ctypes.CDLL(path, os.RTLD_NOW | os.RTLD_LOCAL)
+        except OSError as error:
+            message = str(error).replace(path + ": ", "")
+        # A job has torch's libraries loaded already, and so a kernel need not name them.
+        needs_torch = re.search(
+            r"undefined symbol: (_ZN?K?(2at|3c10|5torch)|Sleef_|aoti_)", message
+        )
+        if preloaded or not needs_torch:
+            break
+        try:
+            ctypes.CDLL("libtorch_cpu.so", os.RTLD_NOW | os.RTLD_GLOBAL)
+        except OSError as error:
+            message = str(error)
+            break
+    absent = _ABSENT_LIBRARY.search(message)
+    if absent and re.match("lib(torch|c10|gomp|omp|iomp|python|sleef|Triton)", absent[1]):
+        raise Unavailable(f"It needs {absent[1]}. Name the job's interpreter with --python")
+    if "failed to map segment" in message:
+        raise Unavailable("The cache is on a noexec mount")
+    raise DriverError(f"dlopen of the {role} library: {message}")

@@ -1,0 +1,111 @@
+"""NVIDIA's driver API through ctypes."""
+
+import ctypes
+import math
+import os
+from typing import Any
+
+from cachedoctor.launch.driver import Device, GpuDriver, Loaded, pointers_to
+from cachedoctor.launch.job import Job
+
+_MAJOR, _MINOR, _MAX_SHARED_OPT_IN = 75, 76, 97
+_DYNAMIC_SHARED, _NON_PORTABLE_CLUSTER = 8, 14
+_COOPERATIVE, _CLUSTER, _PROGRAMMATIC = 2, 4, 6
+_PLAIN_SHARED = 48 << 10
+# Triton records the device's numbering of element types, and the host's differs in three.
+_HOST_ELEMENT = {8: 10, 9: 8, 10: 9}
+
+
+class _Attribute(ctypes.Structure):
+    _fields_ = (("id", ctypes.c_uint64), ("value", ctypes.c_uint * 16))
+
+
+class _Config(ctypes.Structure):
+    _fields_ = (
+        ("grid", ctypes.c_uint * 3),
+        ("block", ctypes.c_uint * 3),
+        ("shared", ctypes.c_uint),
+        ("stream", ctypes.c_void_p),
+        ("attributes", ctypes.POINTER(_Attribute)),
+        ("count", ctypes.c_uint),
+    )
+
+
+class Cuda(GpuDriver):
+    prefix = "cu"
+    allocate_name, zero_name = "MemAlloc_v2", "MemsetD8_v2"
+    memory_name, wait_name = "MemGetInfo_v2", "CtxSynchronize"
+
+    def __init__(self, ordinal: int) -> None:
+        super().__init__(["nvcuda.dll" if os.name == "nt" else "libcuda.so.1"])
+        self.call("Init", 0)
+        self.check_ordinal(ordinal, self.get(ctypes.c_int, "DeviceGetCount").value)
+        card = self.get(ctypes.c_int, "DeviceGet", ordinal)
+        self.call("CtxSetCurrent", self.get(ctypes.c_void_p, "DevicePrimaryCtxRetain", card))
+        major, minor, shared = (
+            self.get(ctypes.c_int, "DeviceGetAttribute", attribute, card).value
+            for attribute in (_MAJOR, _MINOR, _MAX_SHARED_OPT_IN)
+        )
+        self.device = Device(self.name_of(card), f"sm_{major}{minor}", shared)
+
+    def error_name(self, code: int) -> str:
+        name = ctypes.c_char_p()
+        self.library.cuGetErrorName(code, ctypes.byref(name))
+        return name.value.decode() if name.value else f"error {code}"
+
+    def sizes(self, kernel: Loaded) -> list[int] | None:
+        if not self.has("FuncGetParamInfo"):
+            return None
+        sizes: list[int] = []
+        offset, size = ctypes.c_size_t(), ctypes.c_size_t()
+        results = ctypes.byref(offset), ctypes.byref(size)
+        while not self.library.cuFuncGetParamInfo(
+            kernel.function, ctypes.c_size_t(len(sizes)), *results
+        ):
+            sizes.append(size.value)
+        return sizes
+
+    def descriptor(self, meta: dict[str, Any], address: int) -> bytes:
+        box = [int(length) for length in reversed(meta["block_size"])]
+        shape = [max(2 * box[0], 256), *box[1:]]
+        strides = [int(meta["elem_size"]) * math.prod(shape[: n + 1]) for n in range(len(box))]
+        space = ctypes.create_string_buffer(256)
+        aligned = -ctypes.addressof(space) % 128
+        wide, narrow = ctypes.c_uint64 * len(box), ctypes.c_uint32 * len(box)
+        element = _HOST_ELEMENT.get(meta["elem_type"], meta["elem_type"])
+        self.call(
+            "TensorMapEncodeTiled",
+            *(ctypes.byref(space, aligned), int(element), len(box), ctypes.c_void_p(address)),
+            *(wide(*shape), wide(*strides), narrow(*box), narrow(*[1] * len(box))),
+            *(0, int(meta["swizzle"]), 0, 0),
+        )
+        return space.raw[aligned : aligned + 128]
+
+    def launch(self, kernel: Loaded, job: Job, arguments: list[bytes]) -> None:
+        if job.shared > _PLAIN_SHARED:
+            self.call("FuncSetAttribute", kernel.function, _DYNAMIC_SHARED, job.shared)
+        blocks = math.prod(job.cluster)
+        if blocks > 8:
+            self.call("FuncSetAttribute", kernel.function, _NON_PORTABLE_CLUSTER, 1)
+        wanted = (
+            (_COOPERATIVE, job.cooperative, [1]),
+            (_PROGRAMMATIC, job.programmatic, [1]),
+            (_CLUSTER, blocks > 1, job.cluster),
+        )
+        attributes = [_Attribute(code, tuple(value)) for code, on, value in wanted if on]
+        if not attributes:
+            shape = *job.cluster, job.threads, 1, 1, job.shared
+            self.call("LaunchKernel", kernel.function, *shape, None, pointers_to(arguments), None)
+            return
+        array = (_Attribute * len(attributes))(*attributes)
+        config = _Config(
+            tuple(job.cluster), (job.threads, 1, 1), job.shared, None, array, len(array)
+        )
+        self.call(
+            "LaunchKernelEx", ctypes.byref(config), kernel.function, pointers_to(arguments), None
+        )
+
+    def read(self, address: int, size: int) -> bytes:
+        space = ctypes.create_string_buffer(size)
+        self.call("MemcpyDtoH_v2", space, ctypes.c_uint64(address), ctypes.c_size_t(size))
+        return space.raw

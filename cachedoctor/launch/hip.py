@@ -1,0 +1,60 @@
+"""AMD's HIP runtime through ctypes. It has never run on AMD hardware."""
+
+import ctypes
+import os
+from typing import Any
+
+from cachedoctor.launch.driver import Device, GpuDriver, Loaded, Unavailable, pointers_to
+from cachedoctor.launch.job import Job
+
+_MAX_SHARED = 74
+# The ROCm 6 layout of hipDeviceProp_t, which the function's name pins.
+_PROPERTIES_SIZE, _ARCH_OFFSET = 1472, 1160
+
+
+class Hip(GpuDriver):
+    prefix = "hip"
+    allocate_name, zero_name = "Malloc", "MemsetD8"
+    memory_name, wait_name = "MemGetInfo", "DeviceSynchronize"
+
+    def __init__(self, ordinal: int) -> None:
+        rocm = os.path.join(os.environ.get("ROCM_PATH", "/opt/rocm"), "lib", "libamdhip64.so")
+        names = [os.environ.get("TRITON_LIBHIP_PATH"), "libamdhip64.so", rocm]
+        super().__init__(filter(None, [*names, "libamdhip64.so.7", "libamdhip64.so.6"]))
+        self.library.hipGetErrorName.restype = ctypes.c_char_p
+        self.call("Init", 0)
+        self.check_ordinal(ordinal, self.get(ctypes.c_int, "GetDeviceCount").value)
+        self.call("SetDevice", ordinal)
+        properties = self.get(ctypes.c_char * _PROPERTIES_SIZE, "GetDevicePropertiesR0600", ordinal)
+        arch = properties.raw[_ARCH_OFFSET:].partition(b"\0")[0].partition(b":")[0].decode()
+        shared = self.get(ctypes.c_int, "DeviceGetAttribute", _MAX_SHARED, ordinal).value
+        self.device = Device(self.name_of(ordinal), arch, shared)
+
+    def error_name(self, code: int) -> str:
+        return str(self.library.hipGetErrorName(code).decode())
+
+    def sizes(self, kernel: Loaded) -> None:
+        return None
+
+    def descriptor(self, meta: dict[str, Any], address: int) -> bytes:
+        raise Unavailable("Tensor descriptors are not built for HIP")
+
+    def launch(self, kernel: Loaded, job: Job, arguments: list[bytes]) -> None:
+        if job.cluster != [1, 1, 1]:
+            raise Unavailable("Clusters are not launched on HIP")
+        common = (
+            kernel.function,
+            1,
+            1,
+            1,
+            job.threads,
+            1,
+            1,
+            job.shared,
+            None,
+            pointers_to(arguments),
+        )
+        if job.cooperative:
+            self.call("ModuleLaunchCooperativeKernel", *common)
+        else:
+            self.call("ModuleLaunchKernel", *common, None)

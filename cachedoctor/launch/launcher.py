@@ -1,0 +1,85 @@
+"""Handing jobs to a worker, and replacing it after a fault or a hang."""
+
+import os
+import sys
+from dataclasses import replace
+from typing import Any
+
+from cachedoctor.errors import CacheDoctorError
+from cachedoctor.launch.job import Job
+from cachedoctor.launch.process import STARTUP, Lost, Process
+from cachedoctor.launch.verdict import Verdict
+
+_PACKAGE_HOME = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
+_BOOT = "import sys; sys.path.append(sys.argv[3]); import cachedoctor.launch.worker as w; w.main()"
+
+
+class Launcher:
+    def __init__(
+        self, backend: str, device: int, timeout: float, libraries: str | None = None
+    ) -> None:
+        """Starts the worker at once, so that the driver comes up while files are checked."""
+        self._command = [
+            sys.executable,
+            "-I",
+            "-S",
+            "-c",
+            _BOOT,
+            backend,
+            str(device),
+            _PACKAGE_HOME,
+        ]
+        self._env = {**os.environ, "CUDA_CACHE_DISABLE": "1"}
+        if libraries:
+            known = self._env.get("LD_LIBRARY_PATH")
+            self._env["LD_LIBRARY_PATH"] = known + os.pathsep + libraries if known else libraries
+        self._timeout = timeout
+        self._process: Process | None = Process(self._command, self._env)
+        self._greeting: dict[str, Any] | None = None
+
+    def greeting(self) -> dict[str, Any]:
+        """The worker's `device`, or the `error` that kept its driver from starting."""
+        if self._process is None:
+            self._process, self._greeting = Process(self._command, self._env), None
+        if self._greeting is None:
+            try:
+                self._greeting = self._process.receive(STARTUP)
+            except Lost as error:
+                self._greeting = {"error": f"the driver's start {error}"}
+        return self._greeting
+
+    def run(self, verdict: Verdict, job: Job) -> Verdict:
+        if "error" in (greeting := self.greeting()):
+            raise CacheDoctorError(
+                f"A worker could not be started: {greeting['error']}. Check the device."
+            )
+        assert self._process is not None
+        self._process.send(vars(job))
+        stage = "loading"
+        try:
+            while True:
+                patient = stage in ("loading", "building")
+                reply = self._process.receive(
+                    max(STARTUP, self._timeout) if patient else self._timeout
+                )
+                if "stage" not in reply:
+                    break
+                stage = reply["stage"]
+        except Lost as error:
+            reply = {**_after_loss(stage, str(error)), "spoiled": True}
+        if reply.pop("spoiled", False):
+            self.close()
+        return replace(verdict, **reply)
+
+    def close(self) -> None:
+        if self._process is not None:
+            self._process.close()
+            self._process = None
+
+
+def _after_loss(stage: str, how: str) -> dict[str, str]:
+    if stage == "loading":
+        return {"status": "failed", "detail": f"Loading it {how}."}
+    if stage == "running":
+        return {"status": "inconclusive", "detail": f"On made-up arguments it {how}."}
+    return {"status": "launched", "detail": f"Not compared: the comparison {how}."}

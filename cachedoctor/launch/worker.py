@@ -1,0 +1,152 @@
+"""The process that runs code from the cache. It reads jobs and writes replies, a line each."""
+
+import contextlib
+import json
+import os
+import queue
+import sys
+import threading
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+from cachedoctor import words
+from cachedoctor.launch import driver as drivers
+from cachedoctor.launch.arguments import Arena
+from cachedoctor.launch.compare import Comparer
+from cachedoctor.launch.cpu import Cpu
+from cachedoctor.launch.cuda import Cuda
+from cachedoctor.launch.driver import Driver, DriverError, Unavailable
+from cachedoctor.launch.hip import Hip
+from cachedoctor.launch.job import Job
+from cachedoctor.launch.signatures import Slot, reconcile
+
+DRIVERS: dict[str, Callable[[int], Driver]] = {"cuda": Cuda, "hip": Hip, "cpu": Cpu}
+_TOO_LARGE = (drivers.OUT_OF_MEMORY, drivers.OUT_OF_RESOURCES, drivers.TOO_MANY_BLOCKS)
+Reply = dict[str, Any]
+
+
+class Runner:
+    def __init__(self, driver: Driver, stage: Callable[[str], None]) -> None:
+        self.driver, self.stage = driver, stage
+
+    @cached_property
+    def arena(self) -> Arena:
+        return Arena(self.driver)
+
+    @cached_property
+    def comparer(self) -> Comparer | None:
+        return Comparer(self.driver, self.arena) if isinstance(self.driver, Cuda) else None
+
+    def run(self, job: Job) -> Reply:
+        device = self.driver.device
+        if job.arch and device.arch and job.arch != device.arch:
+            detail = f"Built for {job.arch}, and the device is {device.arch}."
+            return {"status": "skipped", "detail": detail, "other_device": True}
+        if job.shared > device.max_shared:
+            need, have = words.size(job.shared), words.size(device.max_shared)
+            return {
+                "status": "skipped",
+                "detail": f"It needs {need} of shared memory, and the device has {have}.",
+            }
+        try:
+            kernel = self.driver.load(job)
+        except Unavailable as error:
+            other = isinstance(error, drivers.OtherDevice)
+            return {
+                "status": "skipped" if other else "checked",
+                "detail": f"{error}.",
+                "other_device": other,
+            }
+        except DriverError as error:
+            other = error.code == drivers.NO_BINARY and not job.arch
+            status = "skipped" if other or error.code in _TOO_LARGE else "failed"
+            return {"status": status, "detail": f"{error}.", "other_device": other}
+        except OSError as error:
+            return {"status": "checked", "detail": f"The binary could not be read again: {error}."}
+        reply = self._launch(kernel, job)
+        if not reply.get("spoiled"):
+            self.driver.unload(kernel)
+        return reply
+
+    def _launch(self, kernel: Any, job: Job) -> Reply:
+        if job.unlaunchable:
+            return {"status": "loaded", "detail": job.unlaunchable}
+        if job.threads > (most := self.driver.max_threads(kernel)):
+            return {
+                "status": "skipped",
+                "detail": f"It needs {job.threads} threads, and can have {most} here.",
+            }
+        types = job.types
+        if (sizes := self.driver.sizes(kernel)) is not None and sizes != job.sizes:
+            types = reconcile(None, [Slot(size, size == 8) for size in sizes], 0)
+        try:
+            arguments = self.arena.arguments(job, types)[0]
+            self.arena.clear()
+        except (
+            Unavailable,
+            DriverError,
+            LookupError,
+            TypeError,
+            ValueError,
+            StopIteration,
+        ) as error:
+            return {"status": "loaded", "detail": f"No arguments could be made: {error}."}
+        self.stage("running")
+        try:
+            self.driver.launch(kernel, job, arguments)
+        except Unavailable as error:
+            return {"status": "loaded", "detail": f"{error}."}
+        except DriverError as error:
+            status = "skipped" if error.code in _TOO_LARGE else "failed"
+            return {"status": status, "detail": f"{error}.", "spoiled": True}
+        try:
+            self.driver.wait()
+        except DriverError as error:
+            detail = f"It faulted on made-up arguments ({error})."
+            return {"status": "inconclusive", "detail": detail, "spoiled": True}
+        return self._compare(kernel, job, types) if job.compare else {"status": "launched"}
+
+    def _compare(self, kernel: Any, job: Job, types: list[str]) -> Reply:
+        self.stage("building")
+        try:
+            if self.comparer is None:
+                return {"status": "launched", "detail": "Not compared: only CUDA entries hold PTX."}
+            result = self.comparer.compare(kernel, job, types, self.stage)
+        except DriverError as error:
+            detail = f"Not compared: it faulted on seeded buffers ({error})."
+            return {"status": "launched", "detail": detail, "spoiled": True}
+        status = "failed" if result.differs else "launched"
+        return {"status": status, "detail": result.detail, "compared": result.compared}
+
+
+def main() -> None:
+    # Kernels print, so the replies get a descriptor of their own.
+    replies = os.fdopen(os.dup(1), "w", buffering=1)
+    os.dup2(2, 1)
+    if sys.platform != "win32":
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    lines: queue.SimpleQueue[str] = queue.SimpleQueue()
+
+    def listen() -> None:
+        with contextlib.suppress(OSError):
+            for line in sys.stdin:
+                lines.put(line)
+        # The parent is gone. This ends a kernel that hangs, too.
+        os._exit(0)
+
+    def say(reply: Reply) -> None:
+        replies.write(json.dumps(reply) + "\n")
+
+    threading.Thread(target=listen, daemon=True).start()
+    try:
+        driver = DRIVERS[sys.argv[1]](int(sys.argv[2]))
+    except (Unavailable, DriverError) as error:
+        say({"error": str(error)})
+        os._exit(0)
+    say({"device": f"{driver.device.name} ({driver.device.arch})"})
+    runner = Runner(driver, lambda stage: say({"stage": stage}))
+    while True:
+        say(runner.run(Job(**json.loads(lines.get()))))

@@ -1,0 +1,118 @@
+"""GitHub annotations, a job summary and JUnit XML."""
+
+import os
+import re
+from xml.etree import ElementTree
+
+from cachedoctor.checks.finding import Finding
+from cachedoctor.checks.rules import RULES
+from cachedoctor.commands.results import FailOn, failing_severities
+from cachedoctor.host.paths import is_within, plain
+from cachedoctor.launch.verdict import Verdict
+from cachedoctor.report.safe import inert, printable
+from cachedoctor.report.text import grouped
+
+# GitHub shows ten annotations of a level for each step.
+_PER_RULE = 10
+
+
+def _data(text: str) -> str:
+    return inert(printable(text).replace("%", "%25"))
+
+
+def _property(text: str) -> str:
+    return _data(text).replace(":", "%3A").replace(",", "%2C")
+
+
+def annotations(headline: str, findings: list[Finding]) -> str:
+    lines = [_data(headline)]
+    workspace = os.environ.get("GITHUB_WORKSPACE") or os.getcwd()
+    for (severity, rule), group in grouped(findings, lambda f: (f.severity, f.rule)).items():
+        level = "notice" if severity == "info" else severity
+        for finding in group[:_PER_RULE]:
+            inside = is_within(finding.path, workspace)
+            file = os.path.relpath(finding.path, workspace) if inside else finding.path
+            place = f"file={_property(file)}," + (f"line={finding.line}," if finding.line else "")
+            cure = f" {RULES[rule].cure}" if severity != "info" else ""
+            lines.append(
+                f"::{level} {place}title={rule}::{_data(f'{file}: {finding.message}{cure}')}"
+            )
+        if len(group) > _PER_RULE:
+            lines.append(f"::{level} title={rule}::{len(group) - _PER_RULE:,} more of these.")
+    return "\n".join(lines) + "\n"
+
+
+def _markdown(text: str) -> str:
+    return re.sub(r"[^\w ,;-]|_", lambda match: f"&#{ord(match[0])};", printable(text))
+
+
+def job_summary(command: str, headline: str, findings: list[Finding]) -> str:
+    lines = [f"### cachedoctor {command}", "", printable(headline), ""]
+    if findings:
+        lines += ["| Severity | Rule | Count | Example | Cure |", "|---|---|---|---|---|"]
+    for (severity, rule), group in grouped(findings, lambda f: (f.severity, f.rule)).items():
+        example = _markdown(f"{group[0].path}: {group[0].message}")
+        lines.append(f"| {severity} | `{rule}` | {len(group):,} | {example} | {RULES[rule].cure} |")
+    return "\n".join(lines) + "\n\n"
+
+
+def junit(
+    command: str,
+    subjects: list[str],
+    findings: list[Finding],
+    kernels: list[Verdict],
+    fail_on: FailOn,
+) -> str:
+    """One test case a finding or a kernel, and a passing one for each root without findings."""
+    failing = failing_severities(fail_on)
+    suite = ElementTree.Element("testsuite", name=f"cachedoctor {command}")
+
+    def case(group: str, name: str, tag: str | None, message: str, body: str = "") -> None:
+        element = ElementTree.SubElement(
+            suite, "testcase", classname=f"cachedoctor.{group}", name=printable(name)
+        )
+        if tag:
+            ElementTree.SubElement(element, tag, message=printable(message)).text = body
+        elif message:
+            ElementTree.SubElement(element, "system-out").text = printable(message)
+
+    for finding in (f for f in findings if not (kernels and f.rule == "kernel-failed")):
+        tag = "failure" if finding.severity in failing else None
+        name = finding.path + (f":{finding.line}" if finding.line else "")
+        case(
+            finding.rule,
+            name,
+            tag,
+            f"{finding.severity}: {finding.message}",
+            RULES[finding.rule].cure,
+        )
+    for kernel in kernels:
+        tags = {
+            "failed": "failure" if failing else None,
+            "skipped": "skipped",
+            "inconclusive": "skipped",
+        }
+        case(
+            "verify",
+            f"{kernel.name} {plain(kernel.path)}",
+            tags.get(kernel.status),
+            f"{kernel.status}: {kernel.detail}",
+        )
+    for subject in subjects:
+        if not any(is_within(finding.path, subject) for finding in findings):
+            case(command, subject, None, "")
+    if not len(suite):
+        case(command, command, None, "")
+    for attribute, path in (
+        ("tests", "testcase"),
+        ("failures", "*/failure"),
+        ("skipped", "*/skipped"),
+    ):
+        suite.set(attribute, str(len(suite.findall(path))))
+    suite.set("errors", "0")
+    document = ElementTree.Element("testsuites")
+    document.append(suite)
+    ElementTree.indent(document)
+    return (
+        '<?xml version="1.0" encoding="UTF-8"?>\n' + ElementTree.tostring(document).decode() + "\n"
+    )

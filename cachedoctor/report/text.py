@@ -1,0 +1,138 @@
+"""The text report of `scan`, `fix`, `undo`, `migrate`, `preflight` and `prune`."""
+
+import os
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable
+from typing import TypeVar
+
+from cachedoctor import words
+from cachedoctor.checks.finding import Finding
+from cachedoctor.checks.rules import RULES, SEVERITIES
+from cachedoctor.commands.results import Report, RootSummary
+from cachedoctor.host.paths import plain
+from cachedoctor.repair.plan import Action
+from cachedoctor.report.page import Page
+
+T = TypeVar("T")
+K = TypeVar("K", bound=Hashable)
+EXAMPLES = 5
+_ACTIONS = {
+    "shorten": "give short names",
+    "write-manifest": "write the manifest",
+    "quarantine": "quarantine",
+    "leave": "leave behind",
+    "resume": "finish an interrupted fix",
+}
+
+
+def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
+    groups: dict[K, list[T]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups
+
+
+def tally(findings: list[Finding]) -> str:
+    counts = Counter(finding.severity for finding in findings)
+    return " and ".join(words.count(counts[s], s) for s in SEVERITIES[:2] if counts[s])
+
+
+def verdict(report: Report) -> tuple[str, str]:
+    """The first line, and its style."""
+    problems = tally(report.findings)
+    style = next(
+        (s for s in SEVERITIES[:2] if any(f.severity == s for f in report.findings)), "good"
+    )
+    kernels = words.count(sum(root.kernels for root in report.roots), "Triton kernel")
+    if report.actions is None:
+        if report.command == "preflight":
+            return (
+                f"{'Not ready' if style == 'error' else 'Ready'}: {problems or 'no problems'}.",
+                style,
+            )
+        if not any(root.files for root in report.roots) and not problems:
+            return "Nothing to check: " + (
+                "the cache is empty." if report.roots else "no cache yet."
+            ), "info"
+        scope = f"{words.count(len(report.roots), 'cache')}, {kernels}"
+        return (f"Found {problems} in {scope}." if problems else f"Healthy: {scope}."), style
+    counts = Counter(action.status for action in report.actions if action.action != "leave")
+    if report.dry_run:
+        head = f"Dry run: {words.count(counts['planned'], 'action')} planned, nothing written."
+        return head + (f" Found {problems}." if problems else ""), style
+    head = ", ".join(f"{words.count(n, 'action')} {status}" for status, n in sorted(counts.items()))
+    head = (head or ("Nothing to undo" if report.command == "undo" else "Nothing to do")) + "."
+    if report.command in ("fix", "migrate"):
+        head += f" Left: {problems}." if problems else f" Healthy: {kernels}."
+    return head, "error" if counts["failed"] else style
+
+
+def add_roots(page: Page, roots: list[RootSummary]) -> None:
+    shown = roots if page.verbose else roots[: 2 * EXAMPLES]
+    for root in shown:
+        source = "" if root.found_by == "argument" else f", from {root.found_by}"
+        sizes = f"{words.count(root.kernels, 'kernel')}, {words.count(root.files, 'file')}"
+        page.add(f"{root.path} ({root.kind}{source}): {sizes}, {words.size(root.bytes)}", 2)
+    _add_rest(page, len(roots) - len(shown))
+
+
+def _add_rest(page: Page, hidden: int) -> None:
+    if hidden:
+        page.add(f"... and {hidden:,} more (--verbose shows all)", 2, "dim")
+
+
+def add_examples(page: Page, rows: list[tuple[str, str]], roots: list[RootSummary]) -> None:
+    """Paths with their messages. A message that repeats is given once, after its paths."""
+    shown = rows if page.verbose else rows[:EXAMPLES]
+    # With one root, which is named above, the rest of a path is enough.
+    prefix = roots[0].path + os.sep if len(roots) == 1 and page.width else ""
+    for message, same in grouped(shown, lambda row: row[1]).items():
+        for path, _ in same:
+            page.add(plain(path).removeprefix(prefix), 2)
+        if message:
+            page.add(message, 4, "dim")
+    _add_rest(page, len(rows) - len(shown))
+
+
+def add_findings(page: Page, findings: list[Finding], roots: list[RootSummary]) -> None:
+    for (severity, rule), group in grouped(findings, lambda f: (f.severity, f.rule)).items():
+        page.add()
+        page.add(f"{severity} {rule} ({len(group):,}): {RULES[rule].meaning}", style=severity)
+        rows = [(f.path + (f":{f.line}" if f.line else ""), f.message) for f in group]
+        add_examples(page, rows, roots)
+        if severity != "info" or rule == "hook-required":
+            page.add(RULES[rule].cure, 2)
+
+
+def _add_actions(page: Page, actions: list[Action], roots: list[RootSummary]) -> None:
+    groups = grouped(
+        actions, lambda a: (a.status, a.action, a.rule, a.needs_hook, "once more" in a.message)
+    )
+    for (status, action, rule, *_), group in groups.items():
+        page.add()
+        why = f", for {rule}" if rule else ""
+        page.add(f"{status}: {_ACTIONS.get(action, action)}{why} ({len(group):,})", style="bold")
+        if action != "copy" or status == "failed" or page.verbose:
+            add_examples(page, [(a.path, a.message) for a in group], roots)
+
+
+def write_report(page: Page, report: Report, next_command: str | None) -> None:
+    line, style = verdict(report)
+    page.add(line, style=style)
+    add_roots(page, report.roots)
+    for note in report.notes:
+        page.add(note, 2)
+    if report.kernels is not None:
+        counts = Counter(kernel.status for kernel in report.kernels).most_common()
+        page.add("Kernels: " + (", ".join(f"{n:,} {status}" for status, n in counts) or "none"), 2)
+    _add_actions(page, report.actions or [], report.roots)
+    # In a plan, what will be mended is shown by its action.
+    findings = [f for f in report.findings if not (report.dry_run and f.fixable)]
+    add_findings(page, findings, report.roots)
+    add_next(page, next_command)
+
+
+def add_next(page: Page, command: str | None) -> None:
+    if command:
+        page.add()
+        page.add_whole(f"Next: {command}", "bold")
