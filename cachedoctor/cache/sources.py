@@ -1,11 +1,11 @@
 """Inductor's generated Python and C++ source."""
 
-import ast
 import base64
 import hashlib
 import re
-import warnings
 from collections.abc import Iterator
+
+from cachedoctor.cache.templates import looks_finished
 
 _TRITON_KERNEL = re.compile(r"async_compile\.triton\(\s*'(\w+)'")
 _TRITON_DEFINITION = re.compile(r"^@triton\.jit\r?\ndef (\w+)\(", re.M)
@@ -20,7 +20,6 @@ _VECTOR_CODE = re.compile(
     r"|Vectorized(?:N<(\w+), ?([1-9])>|<(\w+)>)::loadu\("
 )
 _BITS = {"float": 32, "int32_t": 32, "double": 64, "int64_t": 64}
-_MAX_PARSED = 4 << 20
 
 
 def content_hash(data: bytes) -> str:
@@ -41,20 +40,7 @@ def python_problem(name: str, data: bytes) -> str | None:
     patched = re.search(rb'#include "[^"\n]*[/\\]c[a-z2-7]{51}\.h"', text)
     if (wrapper or b"@triton_heuristics." in text) and not template and not patched:
         return "does not match the hash in its name"
-    finished = b"def " in text and (not template or re.search(rb"store|atomic_", text))
-    return None if finished and _parses(text) else "is cut short or damaged"
-
-
-def _parses(text: bytes) -> bool:
-    if len(text) > _MAX_PARSED:
-        return True
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            ast.parse(text)
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return False
-    return True
+    return None if looks_finished(text, template) else "is cut short or damaged"
 
 
 def cpp_problem(name: str, data: bytes) -> str | None:

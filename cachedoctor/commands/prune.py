@@ -72,11 +72,11 @@ def prune(
     paths: Paths,
     selectors: Selectors,
     *,
-    dry_run: bool,
-    missing_ok: bool,
-    python: StrPath | None,
-    jobs: int | None,
-    progress: Progress | None,
+    dry_run: bool = False,
+    missing_ok: bool = False,
+    python: StrPath | None = None,
+    jobs: int | None = None,
+    progress: Progress | None = None,
 ) -> Report:
     pool, job = Pool(jobs, progress), Interpreter(python)
     trees = find_trees(paths, None, missing_ok)

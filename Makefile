@@ -1,0 +1,75 @@
+PYTHON ?= python3
+TORCH ?= torch==2.13.0
+VENV := .venv
+BIN := $(VENV)/bin
+TESTED := 3.1.0 3.6.0 3.9.0
+RELEASES := 3.0.0 3.1.0 3.2.0 3.3.0 3.3.1 3.4.0 3.5.0 3.5.1 3.6.0 3.7.0 3.7.1 3.8.0 3.9.0
+triton = $(addprefix .tools/triton-,$(1))
+
+.PHONY: demo test lint test-gpu test-releases test-windows test-oldest stress bench fixtures docs
+
+demo: $(VENV)/.base $(call triton,3.1.0)
+	$(BIN)/python scripts/demo.py
+
+test: lint $(VENV)/.torch $(call triton,$(TESTED))
+	$(BIN)/python -m pytest -n 2 --dist loadfile -m "not releases and not wine"
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+# Installs nothing: it uses the torch, Triton and pytest of the interpreter at hand.
+test-gpu:
+	$(PYTHON) -m pytest tests/gpu $(PYTEST_FLAGS)
+
+test-releases: $(VENV)/.dev $(call triton,$(RELEASES))
+	$(BIN)/python -m pytest -m releases
+
+test-windows: $(VENV)/.dev .tools/windows
+	$(BIN)/python -m pytest -m wine
+
+# The tests that need no compiler, on $(PYTHON) with the oldest typer and rich that we declare.
+test-oldest:
+	rm -rf .tools/oldest
+	$(PYTHON) -m venv .tools/oldest
+	.tools/oldest/bin/pip install -q typer==0.16.0 rich==13.0.0 pytest jsonschema pyyaml
+	.tools/oldest/bin/python -m pytest -m "not compiler and not gpu and not releases and not wine"
+
+stress: $(VENV)/.base $(call triton,$(TESTED))
+	for version in $(TESTED); do $(BIN)/python scripts/stress.py $$version 1000 || exit; done
+
+bench: $(VENV)/.base
+	$(BIN)/python scripts/bench.py
+
+fixtures: $(VENV)/.torch $(call triton,2.1.0 2.3.1 $(RELEASES))
+	$(BIN)/python scripts/make_fixtures.py
+
+docs: $(VENV)/.base $(call triton,3.1.0)
+	$(BIN)/python scripts/make_docs.py
+
+$(VENV)/.base: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install -q -e . setuptools
+	touch $@
+
+$(VENV)/.dev: $(VENV)/.base
+	$(BIN)/pip install -q -e ".[dev]"
+	touch $@
+
+$(VENV)/.torch: $(VENV)/.dev
+	$(BIN)/pip install -q $(TORCH)
+	touch $@
+
+# Each Triton goes in a folder of its own, which the tests put on PYTHONPATH.
+.tools/triton-%: | $(VENV)/.base
+	rm -rf $@.partial
+	$(BIN)/pip install -q --no-deps --no-compile --target $@.partial triton==$*
+	mv $@.partial $@
+
+.tools/windows: | $(VENV)/.base
+	rm -rf $@.partial
+	micromamba create -y -q -p $(CURDIR)/$@.partial/python --platform win-64 -c conda-forge python=3.11
+	$(BIN)/pip install -q --target $@.partial/python/Lib/site-packages --platform win_amd64 \
+		--python-version 3.11 --only-binary=:all: triton-windows setuptools typer rich colorama
+	mv $@.partial $@

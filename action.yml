@@ -1,0 +1,67 @@
+name: cachedoctor preflight
+description: Check that this runner can compile with torch and Triton, and can use the cache.
+
+inputs:
+  paths:
+    description: Caches to check, one a line. By default, those that the environment implies.
+    default: ""
+  python:
+    description: The job's interpreter, version 3.10 or later.
+    default: python
+  source:
+    description: A file or folder of Python source to check for kernel globals.
+    default: ""
+  fix:
+    description: Repair the caches first, as one that was restored to another path needs.
+    default: "false"
+  hook:
+    description: Turn the hook on for the rest of the job.
+    default: "false"
+  require-gpu:
+    description: Fail when no GPU is visible.
+    default: "false"
+  verify:
+    description: Also launch each cached kernel.
+    default: "false"
+  fail-on:
+    description: The least severity that fails the step (error, warning or never).
+    default: error
+
+runs:
+  using: composite
+  steps:
+    - shell: bash
+      env:
+        INPUT_PATHS: ${{ inputs.paths }}
+        INPUT_PYTHON: ${{ inputs.python }}
+        INPUT_SOURCE: ${{ inputs.source }}
+        INPUT_FIX: ${{ inputs.fix }}
+        INPUT_HOOK: ${{ inputs.hook }}
+        INPUT_REQUIRE_GPU: ${{ inputs.require-gpu }}
+        INPUT_VERIFY: ${{ inputs.verify }}
+        INPUT_FAIL_ON: ${{ inputs.fail-on }}
+      run: |
+        # An environment of its own, so that the job's packages stay as they are.
+        home="$RUNNER_TEMP/cachedoctor"
+        "$INPUT_PYTHON" -m venv "$home"
+        bin="$home/bin"
+        [ -d "$bin" ] || bin="$home/Scripts"
+        "$bin/python" -m pip install --quiet "$GITHUB_ACTION_PATH"
+
+        paths=()
+        while IFS= read -r line; do
+          [ -z "$line" ] || paths+=("$line")
+        done <<< "$INPUT_PATHS"
+        options=(--python "$INPUT_PYTHON" --fail-on "$INPUT_FAIL_ON" --format github)
+        [ -z "$INPUT_SOURCE" ] || options+=(--source "$INPUT_SOURCE")
+        [ "$INPUT_REQUIRE_GPU" != true ] || options+=(--require-gpu)
+        [ "$INPUT_VERIFY" != true ] || options+=(--verify)
+
+        if [ "$INPUT_HOOK" = true ]; then
+          "$bin/cachedoctor" env --shell github >> "$GITHUB_ENV"
+          eval "$("$bin/cachedoctor" env --shell sh)"
+        fi
+        if [ "$INPUT_FIX" = true ]; then
+          "$bin/cachedoctor" fix --no-undo --missing-ok --fail-on never -- "${paths[@]}"
+        fi
+        "$bin/cachedoctor" preflight "${options[@]}" -- "${paths[@]}"

@@ -1,0 +1,109 @@
+import contextlib
+import importlib.util
+import os
+import subprocess
+import sys
+
+import pytest
+
+from tests.support import mounts
+from tests.support.common import place_fixture
+from tests.support.cpu_job import CpuJob
+from tests.support.judge import TESTED, Judge, site_of
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if {"judges", "triton_site", "cpu_job"} & set(item.fixturenames):
+            item.add_marker(pytest.mark.compiler)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _clean_environment():
+    with pytest.MonkeyPatch.context() as patch:
+        for name in list(os.environ):
+            ours = name.startswith(("TORCHINDUCTOR_", "CACHEDOCTOR_", "TRITON_CACHE", "GITHUB_"))
+            if ours or name in ("COLUMNS", "FORCE_COLOR", "VIRTUAL_ENV", "CONDA_PREFIX"):
+                patch.delenv(name)
+        patch.setenv("CACHEDOCTOR_PAUSE", "0")
+        yield
+
+
+@pytest.fixture(autouse=True)
+def state(tmp_path_factory, monkeypatch):
+    folder = tmp_path_factory.mktemp("state")
+    monkeypatch.setenv("CACHEDOCTOR_STATE_DIR", str(folder))
+    return folder
+
+
+@pytest.fixture
+def root(tmp_path):
+    (tmp_path / "cache").mkdir()
+    return tmp_path / "cache"
+
+
+@pytest.fixture
+def entry(root):
+    """A healthy Triton 3.6 entry of the kernel `add_one`."""
+    return place_fixture("triton-3.6.0", root)
+
+
+@pytest.fixture(scope="session")
+def triton_site():
+    def site(version):
+        assert site_of(version).is_dir(), f"run `make .tools/triton-{version}`"
+        return site_of(version)
+
+    return site
+
+
+@pytest.fixture(scope="session")
+def judges(triton_site):
+    started = {}
+
+    def judge(version="3.6.0", hook=False):
+        if (version, hook) not in started:
+            triton_site(version)
+            started[version, hook] = Judge(version, hook)
+        return started[version, hook]
+
+    yield judge
+    for process in started.values():
+        process.close()
+
+
+@pytest.fixture(params=TESTED)
+def version(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def _filled_cpu_job(tmp_path_factory):
+    assert importlib.util.find_spec("torch"), "run `make test`, which installs torch"
+    return CpuJob(tmp_path_factory.mktemp("cpu"))
+
+
+@pytest.fixture
+def cpu_job(_filled_cpu_job):
+    return _filled_cpu_job.restore()
+
+
+@pytest.fixture(scope="session")
+def bare_python(tmp_path_factory):
+    """An interpreter with neither torch nor Triton."""
+    home = tmp_path_factory.mktemp("bare")
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", home], check=True)
+    return home / "bin/python"
+
+
+@pytest.fixture
+def mount(tmp_path):
+    with contextlib.ExitStack() as stack:
+
+        def make(kind, **settings):
+            try:
+                return stack.enter_context(mounts.mounted(kind, tmp_path / kind, **settings))
+            except mounts.CannotMount as error:
+                pytest.skip(str(error))
+
+        yield make

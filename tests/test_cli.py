@@ -1,0 +1,186 @@
+"""The command line: errors, exit codes, formats, and how it behaves on a terminal."""
+
+import contextlib
+import os
+import pty
+import re
+import signal
+import subprocess
+import sys
+from xml.etree import ElementTree
+
+import pytest
+
+import cachedoctor
+from tests.support.common import (
+    CLI,
+    UNPRIVILEGED,
+    cli,
+    cli_json,
+    cut,
+    environment,
+    one,
+    place_fixture,
+    rules,
+    run,
+    unpack,
+    wait_until,
+)
+
+
+def assert_one_message(done, *words):
+    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1), done.stderr
+    assert all(word in done.stderr for word in words), done.stderr
+
+
+@pytest.mark.parametrize("command", ["scan", "fix", "verify", "list"])
+def test_paths_that_are_no_cache(tmp_path, command):
+    (tmp_path / "notes.txt").write_text("hello")
+    assert_one_message(cli(command, tmp_path / "gone"), "does not exist", "--missing-ok")
+    assert_one_message(cli(command, tmp_path / "gone*"), "does not exist")
+    assert_one_message(cli(command, tmp_path / "notes.txt"), "holds no")
+    assert_one_message(cli(command, tmp_path), "holds no")
+    assert cli(command, tmp_path / "gone", tmp_path, "--missing-ok").returncode == 0
+
+
+def test_an_empty_folder_is_an_empty_cache(root):
+    done = cli("scan", root)
+    assert done.returncode == 0 and done.stdout.startswith("Nothing to check")
+
+
+def test_unreadable_folders(root, entry):
+    entry.chmod(0)
+    report = cli_json("scan", root, prefix=UNPRIVILEGED)
+    root.chmod(0)
+    done = cli("scan", root, prefix=UNPRIVILEGED)
+    root.chmod(0o755), entry.chmod(0o755)
+    assert (report["exit"], rules(report)) == (1, {"unreadable"})
+    assert_one_message(done, "Permission denied")
+
+
+def test_a_read_only_cache(root, entry, state):
+    run("chmod", "a-w", root, entry)
+    assert cli("fix", root, prefix=UNPRIVILEGED).returncode == 0
+    cut(entry / "add_one.cubin")
+    assert cli("fix", root, "--dry-run", prefix=UNPRIVILEGED).returncode == 1
+    assert_one_message(cli("fix", root, prefix=UNPRIVILEGED), "read-only", "migrate")
+    assert list(state.iterdir()) == []
+    run("chmod", "u+w", root, entry)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [["--max-name", 0], ["--jobs", 0], ["--python", "/gone"], [".", "--for-root", "/x"]],
+)
+def test_bad_options(root, arguments):
+    assert_one_message(cli("scan", root, *arguments))
+
+
+def test_the_text_report(tmp_path):
+    root = unpack("inductor-losses", tmp_path)
+    done = cli("scan", root, "--target", "ecryptfs", env={"COLUMNS": 80})
+    first, *middle, last = done.stdout.splitlines()
+    assert first == "Found 16 errors and 8 warnings in 1 cache, 9 Triton kernels."
+    assert last == f"Next: cachedoctor fix {root} --target ecryptfs"
+    assert max(map(len, middle)) <= 80 and done.stdout.count("error manifest-stale (9)") == 1
+    assert "Written under /tmp/torchinductor_losses" in done.stdout and "--for-root" in done.stdout
+    assert (done.stderr, "\x1b" in done.stdout) == ("", False)
+    assert max(map(len, cli("list", root, env={"COLUMNS": 80}).stdout.splitlines())) <= 80
+    assert [cli("scan", root, "--fail-on", level).returncode for level in ("error", "never")] == [
+        1,
+        0,
+    ]
+
+
+def test_the_api_gives_what_the_command_prints(tmp_path, root, entry):
+    cut(entry / "add_one.cubin")
+    for result, arguments in (
+        (cachedoctor.scan(root), ["scan", root]),
+        (cachedoctor.fix(root, dry_run=True), ["fix", root, "--dry-run"]),
+        (
+            cachedoctor.migrate(root, tmp_path / "new", dry_run=True),
+            ["migrate", root, tmp_path / "new", "-n"],
+        ),
+        (cachedoctor.verify(root, no_launch=True), ["verify", root, "--no-launch"]),
+    ):
+        assert cli_json(*arguments) == {**result.to_json(), "exit": result.exit_code()}
+    assert all(callable(getattr(cachedoctor, name)) for name in cachedoctor.__all__)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        ["scan"],
+        ["verify", "--no-launch"],
+        ["preflight", "--no-compile", "--select", "binary-corrupt"],
+    ],
+)
+def test_formats_for_ci(tmp_path, root, entry, command, bare_python):
+    cut(entry / "add_one.cubin")
+    place_fixture("triton-3.9.0", root)
+    command = [*command, root, "--python", bare_python, "--format"]
+    github = cli(
+        *command, "github", env={"GITHUB_STEP_SUMMARY": tmp_path / "summary"}, cwd=tmp_path
+    )
+    assert github.returncode == 1 and f"\n::error file=cache/{entry.name}" in github.stdout
+    assert "| error |" in (tmp_path / "summary").read_text()
+    suite = ElementTree.fromstring(cli(*command, "junit").stdout)[0]
+    assert (suite.get("failures"), suite.get("tests")) == ("1", str(len(suite)))
+
+
+def on_a_terminal(*arguments, **env):
+    ours, theirs = pty.openpty()
+    env = environment(TERM="xterm", **env)
+    process = subprocess.Popen([*CLI, *map(str, arguments)], stdout=theirs, stderr=theirs, env=env)
+    os.close(theirs)
+    output = b""
+    with contextlib.suppress(OSError), open(ours, "rb", buffering=0) as terminal:
+        while chunk := terminal.read(4096):
+            output += chunk
+    process.wait()
+    return output.decode()
+
+
+def test_colour_and_progress_are_for_terminals(root, entry):
+    cut(entry / "add_one.cubin")
+    assert "\x1b[" in on_a_terminal("scan", root, NO_COLOR=None)
+    assert not re.search(r"\x1b\[[0-9;]*3[0-9]m", on_a_terminal("scan", root, NO_COLOR=1))
+    assert "Waiting for running jobs" in on_a_terminal("fix", root, CACHEDOCTOR_PAUSE=1.2)
+    assert cli("undo", root, env={"CACHEDOCTOR_PAUSE": 1.2}).stderr == ""
+
+
+def test_ctrl_c_and_a_closed_pipe(root, entry):
+    reader, writer = os.pipe()
+    os.close(reader)
+    done = cli("scan", root, stdout=writer, stderr=subprocess.PIPE, capture_output=False)
+    os.close(writer)
+    assert (done.returncode, done.stderr) == (141, "")
+
+    cut(entry / "add_one.cubin")
+    env = environment(CACHEDOCTOR_PAUSE=60)
+    process = subprocess.Popen([*CLI, "fix", root], env=env, stderr=subprocess.PIPE, text=True)
+    wait_until(lambda: one(entry, "__grp__*").read_text() == "{}")
+    process.send_signal(signal.SIGINT)
+    assert (process.communicate()[1], process.returncode) == ("cachedoctor: interrupted.\n", 130)
+    assert [action["action"] for action in cli_json("fix", root)["actions"]] == ["resume"]
+
+
+def test_help_version_and_completion():
+    commands = re.findall(r"^  ([a-z]+)  ", cli("--help").stdout.partition("Commands:")[2], re.M)
+    assert len(commands) == 11
+    assert all("Examples:" in cli(command, "--help").stdout for command in commands)
+    assert cli("--version").stdout == f"cachedoctor {cachedoctor.__version__}\n"
+    env = {
+        "_CACHEDOCTOR_COMPLETE": "complete_bash",
+        "COMP_WORDS": "cachedoctor pr",
+        "COMP_CWORD": 1,
+    }
+    assert cli(env=env).stdout.split() == ["preflight", "prune"]
+
+
+def test_a_scan_imports_neither_torch_nor_triton(root, entry):
+    done = run(sys.executable, "-X", "importtime", "-m", "cachedoctor", "scan", root)
+    imported = {
+        line.rpartition("|")[2].strip().partition(".")[0] for line in done.stderr.splitlines()
+    }
+    assert "cachedoctor" in imported and not imported & {"torch", "triton"}

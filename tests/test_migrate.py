@@ -1,0 +1,206 @@
+"""`migrate`, judged by the real Triton and torch."""
+
+import ast
+import os
+import pprint
+import shutil
+
+import pytest
+
+from cachedoctor import CacheDoctorError, fix, migrate, scan
+from cachedoctor.cache import graphs, pickles
+from cachedoctor.cache.sources import content_hash
+from tests.support.common import (
+    FIXTURES,
+    cli,
+    cli_json,
+    contents,
+    cut,
+    name_of,
+    one,
+    place_fixture,
+    rules,
+    snapshot,
+    unpack,
+)
+from tests.support.cpu_job import WARM
+
+
+@pytest.mark.parametrize("slim", [False, True])
+def test_triton_hits_with_the_source_gone(tmp_path, root, judges, version, slim):
+    judges(version).fill(root, "one", "two")
+    before, new = snapshot(root), tmp_path / "new caf\xe9"
+    report = cli_json("migrate", root, new, *["--slim"] * slim)
+    assert (report["exit"], report["findings"], report["roots"][0]["kernels"]) == (0, [], 2)
+    assert snapshot(root) == before
+    assert {path.stat().st_nlink for path in new.rglob("*.*")} == {1}
+    assert (len(contents(new)) == 6) == slim
+    shutil.rmtree(root)
+    assert judges(version)(new, "one") == judges(version)(new, "two") == "HIT"
+    assert not root.exists()
+
+
+def test_for_root_and_target(tmp_path, root, judges, version):
+    judges(version).fill(root, "one", name_of(140))
+    report = migrate(root, tmp_path / "staged", for_root=tmp_path / "final", target="ecryptfs")
+    assert rules(report, "error", "warning", "info") == {"hook-required"}
+    shutil.rmtree(root)
+    final = (tmp_path / "staged").rename(tmp_path / "final")
+    assert judges(version)(final, "one") == judges(version, hook=True)(final, name_of(140)) == "HIT"
+
+
+def test_a_merge_keeps_one_kernel_once(tmp_path, judges, version):
+    triton = judges(version)
+    first, second = (
+        triton.fill(tmp_path / "a", "both", "a"),
+        triton.fill(tmp_path / "b", "both", "b"),
+    )
+    assert one(first, "both.cubin").read_bytes() != one(second, "both.cubin").read_bytes()
+    report = migrate([first, second], tmp_path / "new")
+    assert (report.findings, report.roots[0].kernels) == ([], 3)
+    assert migrate([second, first], tmp_path / "new").actions == []
+    for source in (first, second):
+        shutil.rmtree(source)
+    assert {triton(tmp_path / "new", name) for name in ("both", "a", "b")} == {"HIT"}
+
+
+def test_one_key_with_two_kernels_is_a_collision(tmp_path, root, entry):
+    other = place_fixture("triton-3.6.0", tmp_path / "other")
+    shutil.copy(one(FIXTURES / "caches/triton-3.6.0-sm80", "*.cubin"), other)
+    report = migrate([root, other.parent], tmp_path / "new")
+    assert (report.exit_code(), rules(report)) == (1, {"name-collision"})
+    assert one(tmp_path / "new", "*.cubin").read_bytes() == one(root, "*.cubin").read_bytes()
+
+
+def test_a_sound_source_mends_a_damaged_destination(tmp_path, root, judges):
+    migrate(judges().fill(root, "one"), tmp_path / "new")
+    cut(one(tmp_path / "new", "*.cubin"))
+    assert migrate(root, tmp_path / "new").findings == []
+    assert judges()(tmp_path / "new", "one") == "HIT"
+
+
+def test_damage_and_temporaries_stay_behind(tmp_path, root, entry):
+    cut(place_fixture("triton-3.9.0", root) / "add_one.cubin")
+    (entry / "add_one.ptx.tmp.pid_1_0f").write_text("half")
+    plan = migrate(root, tmp_path / "new", dry_run=True)
+    assert not (tmp_path / "new").exists() and plan.roots[0].kernels == 1
+    report = migrate(root, tmp_path / "new")
+    assert {a.rule for a in report.actions if a.action == "leave"} == {
+        "binary-corrupt",
+        "temp-leftover",
+    }
+    assert (report.findings, len(contents(tmp_path / "new"))) == ([], 8)
+
+
+def test_one_entry_goes_inside_the_destination(tmp_path, entry):
+    assert migrate(entry, tmp_path / "new").findings == []
+    assert os.listdir(tmp_path / "new") == [entry.name]
+
+
+def test_refusals(tmp_path, root, entry):
+    (tmp_path / "link").symlink_to(root)
+    (tmp_path / "file").touch()
+    for destination in (root / "in", root, tmp_path / "link/in", tmp_path, tmp_path / "file"):
+        done = cli("migrate", root, destination)
+        assert (done.returncode, done.stdout) == (2, "")
+    assert cli("migrate", root).returncode == 2 and os.listdir(root) == [entry.name]
+
+
+@pytest.mark.parametrize(("options", "word"), [("size=16k", "KiB"), ("nr_inodes=6", "inodes")])
+def test_room_is_checked_first(root, entry, mount, options, word):
+    small = mount("tmpfs", options=options)
+    with pytest.raises(CacheDoctorError, match=f"needs .* {word}"):
+        migrate(root, small / "new")
+    assert os.listdir(small) == []
+
+
+def test_cpu_inductor_caches_merge_and_hit(tmp_path, cpu_job):
+    other, new = tmp_path / "other", tmp_path / "new caf\xe9"
+    shutil.copytree(cpu_job.root, other)
+    assert cpu_job.report(other, "mixed")["compiles"] == 1
+    assert (
+        migrate([cpu_job.root, other], tmp_path / "staged", for_root=new, slim=True).findings == []
+    )
+    (tmp_path / "staged").rename(new)
+    for source in (cpu_job.root, other):
+        shutil.rmtree(source)
+    assert cpu_job.report(new) == cpu_job.report(new, "mixed") == WARM
+    assert not cpu_job.root.exists() and not other.exists()
+
+
+@pytest.mark.parametrize("how", ["migrate", "fix"])
+def test_graphs_forget_their_old_root(tmp_path, how):
+    root = unpack("inductor-losses", tmp_path)
+    new = tmp_path / ("d\xe9plac\xe9 " + "x" * 200)
+    report = migrate(root, new) if how == "migrate" else fix(root.rename(new))
+    assert rules(report) == rules(scan(new, deep=True)) == {"name-truncated"}
+    texts = [
+        text for path in new.glob("fxgraph/*/*/*") for text in pickles.texts(path.read_bytes())
+    ]
+    assert set(filter(None, map(graphs.root_in, texts))) == {str(new)}
+
+
+def test_a_damaged_graph_is_not_given_a_sound_name(tmp_path):
+    root = unpack("inductor-losses", tmp_path)
+    graph = one(root, "fxgraph/6z/*/*")
+    graph.write_bytes(graph.read_bytes().replace(b"xnumel = 16", b"xnumel = 61"))
+    assert "graph-corrupt" in {a.rule for a in migrate(root, tmp_path / "new").actions}
+    assert not list((tmp_path / "new").glob("fxgraph/6z/*/*"))
+
+
+def test_a_cpp_wrappers_cubin_paths_are_reported(tmp_path, root):
+    text = f'def call(): """loadKernel("{root}/ab/cab{"a" * 49}.cubin", "k")"""'
+    name = "c" + content_hash(text.encode()) + ".py"
+    (root / name[1:3]).mkdir()
+    (root / name[1:3] / name).write_text(text)
+    assert scan(root).findings == []
+    (finding,) = migrate(root, tmp_path / "new").findings
+    assert (finding.rule, finding.fixable) == ("graph-stale", False)
+
+
+def vllm_tree(top, layout):
+    """As vLLM's source writes it. Returns the handle file's folder, relative to the top."""
+    rank = top / "0123456789/rank_0_0"
+    folder = rank / "backbone"
+    folder.mkdir(parents=True)
+    (folder / "computation_graph.py").write_text("# a debugging aid")
+    if layout == "0.11":
+        name = "artifact_shape_None_subgraph_0"
+        place_fixture("triton-3.4.0", folder / name / "triton/0")
+        handles = {(None, 0, "inductor_standalone"): (name, str(folder / name))}
+    elif layout == "0.35":
+        name = "artifact_compile_range_1_8_subgraph_0"
+        (folder / name).write_bytes(b"\x12\x34 sealed")
+        handle = {"graph_handle": (name, str(folder / name)), "cache_key": "abc"}
+        handles = {((1, 8), 0, "inductor_standalone"): handle}
+        aot = top / "torch_aot_compile" / ("f" * 64)
+        place_fixture("triton-3.6.0", aot / "inductor_cache/triton/0")
+        (aot / "rank_0_0").mkdir()
+        (aot / "rank_0_0/model").write_bytes(b"sealed")
+    else:
+        place_fixture("triton-3.6.0", rank / "triton_cache")
+        (rank / "inductor_cache/fxgraph").mkdir(parents=True)
+        (rank / "inductor_cache/module.py").write_text("pass")
+        handles = {(None, 0, "inductor"): ("fabc", str(rank / "inductor_cache/module.py"))}
+    (folder / "vllm_compile_cache.py").write_text(pprint.pformat(handles, indent=4))
+    return handles
+
+
+@pytest.mark.parametrize("how", ["migrate", "fix"])
+@pytest.mark.parametrize("layout", ["0.11", "0.35", "adaptor"])
+def test_vllm(tmp_path, layout, how):
+    old, new = tmp_path / "old with spaces", tmp_path / "a new home with many spaces in its name"
+    handles, names = vllm_tree(old, layout), set(contents(old))
+    assert scan(old).findings == []
+    if how == "fix":
+        assert "handle-stale" in rules(scan(old.rename(new)))
+    report = migrate(old, new) if how == "migrate" else fix(new)
+    assert (report.findings, set(contents(new))) == ([], names)
+    moved = ast.literal_eval(one(new, "vllm_compile_cache.py").read_text())
+    assert repr(moved) == repr(handles).replace(str(old), str(new))
+
+
+def test_a_sealed_vllm_artifact_that_names_the_old_root_is_reported(tmp_path, root):
+    vllm_tree(root, "0.35")
+    one(root, "model").write_bytes(os.fsencode(root / "inside"))
+    assert rules(migrate(root, tmp_path / "new")) == {"graph-stale"}

@@ -1,0 +1,210 @@
+"""Each fault is staged for real: the job fails, and `preflight` said so first."""
+
+import re
+import shutil
+import sysconfig
+from pathlib import Path
+
+import pytest
+
+from cachedoctor import fix
+from cachedoctor.checks import toolchain
+from cachedoctor.host import mounts
+from cachedoctor.host.interpreter import Gpu, Interpreter
+from tests.support.common import (
+    CLI,
+    UNPRIVILEGED,
+    cli,
+    cli_json,
+    explained,
+    name_of,
+    one,
+    place_fixture,
+    rules,
+    run,
+    snapshot,
+)
+from tests.support.cpu_job import WARM
+
+
+def preflight(*arguments, **options):
+    return cli_json("preflight", *arguments, "--no-compile", **options)
+
+
+def messages(report, rule):
+    return " ".join(f["message"] for f in report["findings"] if f["rule"] == rule)
+
+
+def test_a_healthy_host(cpu_job, triton_site):
+    before = snapshot(cpu_job.root)
+    report = cli_json(
+        "preflight", cpu_job.root, "--verify", env={"PYTHONPATH": triton_site("3.6.0")}
+    )
+    assert (report["exit"], rules(report) - {"dir-full", "triton-mismatch"}) == (0, set())
+    assert "2 of 2 graphs can hit here" in messages(report, "cache-fit")
+    assert [kernel["status"] for kernel in report["kernels"]] == ["launched"]
+    assert snapshot(cpu_job.root) == before
+
+
+@pytest.mark.parametrize(
+    ("options", "rule"),
+    [
+        ("ro", "dir-unwritable"),
+        ("noexec", "dir-noexec"),
+        ("size=8k", "dir-full"),
+        ("nr_inodes=4", "dir-full"),
+    ],
+)
+def test_mounts(cpu_job, mount, options, rule):
+    root = mount("tmpfs", options=options) / "cache"
+    if options == "noexec":
+        shutil.copytree(cpu_job.root, root)
+    assert rules(preflight(root), "error") == {rule}
+    done = cpu_job.start(root)
+    assert done.returncode == 1 and rule in explained(done.stderr), done.stderr
+
+
+def test_locks_must_be_writable_even_when_warm(cpu_job):
+    run("chmod", "-R", "a-w", cpu_job.root / "locks")
+    assert rules(preflight(cpu_job.root, prefix=UNPRIVILEGED), "error") == {"locks-unwritable"}
+    done = cpu_job.start(prefix=UNPRIVILEGED)
+    run("chmod", "-R", "u+w", cpu_job.root / "locks")
+    assert done.returncode == 1 and explained(done.stderr) == ["locks-unwritable"]
+
+
+def test_no_cpp_compiler(cpu_job):
+    assert rules(preflight(cpu_job.root, env={"CXX": "/nowhere/g++"}), "error") == {
+        "compiler-missing"
+    }
+    done = cpu_job.start(CXX="/nowhere/g++")
+    assert done.returncode == 1 and explained(done.stderr) == ["compiler-missing"]
+
+
+def test_a_compiler_that_only_answers_version(tmp_path, cpu_job):
+    compiler = tmp_path / "g++"
+    compiler.write_text(
+        '#!/bin/sh\ncase "$*" in *.cpp*) echo "error: broken"; exit 1;; esac\nexec g++ "$@"\n'
+    )
+    compiler.chmod(0o755)
+    env = {"CXX": compiler, "TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS": 0}
+    assert rules(cli_json("preflight", tmp_path / "none", env=env), "error") == {"compile-failed"}
+    done = cpu_job.start(tmp_path / "none", **env)
+    assert done.returncode == 1 and explained(done.stderr) == ["compile-failed"]
+
+
+def test_no_python_headers(tmp_path, cpu_job):
+    include = sysconfig.get_path("include")
+    hidden = ["unshare", "-Urm", "sh", "-c", f'mount -t tmpfs t {include} && exec "$@"', "-"]
+    if run(*hidden, "true").returncode:
+        pytest.skip("cannot hide a folder here")
+    assert rules(preflight(tmp_path / "none", prefix=hidden), "error") == {"python-headers-missing"}
+    done = cpu_job.start(tmp_path / "none", prefix=hidden)
+    assert done.returncode == 1 and explained(done.stderr) == ["python-headers-missing"]
+
+
+def test_an_interpreter_with_triton_alone(tmp_path, bare_python, triton_site):
+    assert rules(preflight(tmp_path / "none", "--python", bare_python)) >= {"torch-missing"}
+    env = {"PYTHONPATH": triton_site("3.6.0"), "CUDA_VISIBLE_DEVICES": ""}
+    assert cli_json("preflight", tmp_path / "none", "--python", bare_python, env=env)["exit"] == 0
+    report = preflight(tmp_path / "none", "--python", bare_python, "--require-gpu", env=env)
+    assert rules(report, "error") == {"gpu-missing"}
+    assert cli("preflight", "--python", "/bin/false").returncode == 2
+
+
+def test_a_triton_that_torch_does_not_expect(tmp_path, cpu_job, triton_site):
+    metadata = tmp_path / "torch-2.13.0.dist-info"
+    metadata.mkdir()
+    (metadata / "METADATA").write_text(
+        "Name: torch\nRequires-Dist: triton==3.7.1; os_name == 'posix'\n"
+    )
+    report = preflight(
+        cpu_job.root, "--require-gpu", env={"PYTHONPATH": f"{tmp_path}:{triton_site('3.1.0')}"}
+    )
+    assert "pip install 'triton==3.7.1'" in messages(report, "triton-mismatch")
+
+
+def test_an_old_gpu_as_a_stand_in(cpu_job):
+    job = Interpreter()
+    job.gpus = [Gpu("Tesla P100", "sm_60")]
+    assert "gpu-too-old" in {finding.rule for finding in toolchain.check(job, False, False)}
+
+
+def test_network_file_systems_by_the_mount_table():
+    table = "/dev/sda / ext4 rw 0 0\nnas:/home /my\\040home nfs4 rw 0 0\nt /my\\040home/tmp tmpfs rw 0 0\n"
+    assert mounts.find_in_table("/my home/a", table) == ("/my home", "nfs4")
+    assert mounts.find_in_table("/my home/tmp", table)[1] == "tmpfs"
+    assert mounts.find_in_table("/my homes", table)[1] == "ext4"
+
+
+def test_a_mount_of_a_network_type(root, mount, bare_python):
+    remote = mount("passthrough", backing=root, options="subtype=sshfs")
+    report = cli("preflight", remote, "--python", bare_python).stdout
+    assert "dir-network" in report and "export TORCHINDUCTOR_CACHE_DIR=/tmp/" in report
+
+
+def test_the_name_budget_is_tritons(root, mount, judges, triton_site, version, bare_python):
+    limited = mount("passthrough", backing=root, name_limit=143)
+    report = preflight(limited, "--python", bare_python, env={"PYTHONPATH": triton_site(version)})
+    budget = int(re.search(r"up to (\d+)", messages(report, "name-budget"))[1])
+    # Triton 3.1 puts its process id in the name, and the budget allows for seven digits.
+    slack = 7 - len(str(judges(version).process.pid)) if version == "3.1.0" else 0
+    assert judges(version)(limited, name_of(budget + slack)) == "MISS"
+    assert judges(version)(limited, name_of(budget + slack + 1)) == "OSError"
+
+
+def test_fit_and_the_hook(root, judges, triton_site, bare_python):
+    judges().fill(root, name_of(140))
+    place_fixture("triton-3.1.0", root)
+    fix(root, max_name=143)
+    arguments = ["preflight", root, "--no-compile", "--python", bare_python]
+    env = {"PYTHONPATH": triton_site("3.6.0")}
+    report = cli_json(*arguments, env=env)
+    assert rules(report, "error") == {"hook-required"}
+    assert "1 for Triton 3.0-3.1, not 3.6.0" in messages(report, "cache-fit")
+    assert cli("run", "--", *CLI, *arguments, env=env).returncode == 0
+
+
+# On a host without AVX-512, Inductor is told that its AVX2 registers are twice as wide.
+WIDE_VECTORS = """
+from torch._inductor.cpu_vec_isa import VecAVX2
+VecAVX2._bit_width = 512
+VecAVX2._dtype_nelements = {dtype: 2 * n for dtype, n in VecAVX2._dtype_nelements.items()}
+"""
+
+
+def test_a_graph_baked_for_wider_vectors(tmp_path, cpu_job):
+    flags = Path("/proc/cpuinfo").read_text()
+    if "avx2" not in flags:
+        pytest.skip("needs an x86 processor")
+    root = tmp_path / "baked"
+    (tmp_path / "sitecustomize.py").write_text("" if "avx512vl" in flags else WIDE_VECTORS)
+    assert cpu_job.start(root, PYTHONPATH=tmp_path).returncode == 0
+    narrow = {"ATEN_CPU_CAPABILITY": "avx2"}
+    assert rules(preflight(root, env=narrow), "error") == {"graph-foreign"}
+    assert not cpu_job.report(root, **narrow)["right"]
+    assert cli("prune", root, "--stale", env=narrow).returncode == 0
+    assert cpu_job.report(root, **narrow)["right"]
+
+
+def test_a_library_for_another_processor(cpu_job):
+    with one(cpu_job.root, "*.main.so").open("r+b") as library:
+        library.seek(18)
+        library.write((243).to_bytes(2, "little"))
+    assert rules(preflight(cpu_job.root), "error") == {"library-foreign"}
+    assert cpu_job.start().returncode == 1
+    assert cli("prune", cpu_job.root, "--stale").returncode == 0
+    assert cpu_job.report() == {**WARM, "compiles": 1}
+
+
+def test_a_helper_for_another_python_counts_only_if_it_would_be_loaded(
+    root, triton_site, bare_python
+):
+    helper = root / ("a" * 64) / "cuda_utils.so"
+    helper.parent.mkdir()
+    source = "void PyNext_Thing(void); void PyInit_cuda_utils(void) { PyNext_Thing(); }"
+    run("cc", "-shared", "-fPIC", "-xc", "-", "-o", helper, input=source)
+    done = run(bare_python, "-c", "import cuda_utils", cwd=helper.parent)
+    assert explained(done.stderr) == ["library-foreign"]
+    for version, expected in (("3.1.0", {"library-foreign"}), ("3.6.0", set())):
+        report = preflight(root, "--python", bare_python, env={"PYTHONPATH": triton_site(version)})
+        assert rules(report, "error") == expected
