@@ -198,6 +198,9 @@ class Bench:
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         os.environ["CACHEDOCTOR_STATE_DIR"] = f"{folder}/state"
+        # An installed package has its bytecode.
+        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+        os.environ["PYTHONPYCACHEPREFIX"] = f"{folder}/bytecode"
         bench = Bench(Path(folder))
         for part in sys.argv[1:] or [
             "start",

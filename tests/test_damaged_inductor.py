@@ -90,7 +90,7 @@ def test_damage(cpu_job, case):
     else:
         assert symptom in done.stdout + done.stderr
     if done.returncode > 0:
-        assert explained(done.stderr) == [rule], done.stderr
+        assert explained(done.stderr)[0] == rule, done.stderr
 
     assert fix(root).findings == []
     report = cpu_job.report()

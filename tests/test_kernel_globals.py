@@ -3,6 +3,7 @@
 import importlib.util
 import json
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -26,7 +27,8 @@ CASES = {
     + KERNEL.format("X").replace("triton.jit", "j"),
     "aliased constexpr": "from triton.language import constexpr as c\nX = c(VALUE)\n"
     + KERNEL.format("X"),
-    "in a helper": "X = VALUE\n@triton.jit\ndef get():\n    return X\n" + KERNEL.format("get()"),
+    "in a helper": "X = VALUE\n@triton.jit\ndef get():\n    return tl.full((), X, tl.int32)\n"
+    + KERNEL.format("get()"),
     "python function": "def get():\n    return VALUE\n" + KERNEL.format("get()"),
     "jit function": "@triton.jit\ndef get():\n    return VALUE\n" + KERNEL.format("get()"),
     "shadowed by a parameter": "out = 5\n" + KERNEL.format("VALUE"),
@@ -37,19 +39,20 @@ CASES = {
     "unused": "X = 5\n" + KERNEL.format("VALUE"),
 }
 TRY = """
-import importlib.util, json, sys, triton
+import importlib.util, json, linecache, os, sys, triton
 from pathlib import Path
 from triton.backends.compiler import GPUTarget
 results = {}
 for path in map(Path, sys.argv[1:]):
     template, texts = path.read_text(), []
+    os.environ["TRITON_CACHE_DIR"] = f"{path}.cache"
     try:
         for value in "23":
             path.write_text(template.replace("VALUE", value))
             path.with_name("constants.py").write_text(f"X = {value}")
             sys.modules.pop("constants", None)
             sys.path[0] = str(path.parent)
-            __import__("linecache").clearcache()
+            linecache.clearcache()
             spec = importlib.util.spec_from_file_location("case", path)
             module = importlib.util.module_from_spec(spec)
             spec.loader.exec_module(module)
@@ -69,7 +72,7 @@ def test_it_agrees_with_triton(tmp_path, triton_site, version, allowed, monkeypa
     for path in paths:
         path.write_text(HEAD + CASES[path.stem])
     monkeypatch.setenv(ALLOW, allowed)
-    env = {"PYTHONPATH": triton_site(version), "TRITON_CACHE_DIR": tmp_path / "cache"}
+    env = {"PYTHONPATH": triton_site(version)}
     done = run(sys.executable, "-B", "-c", TRY, *paths, env=env)
     found = {path.stem: check_file(str(path), release(version)) for path in paths}
     assert {name: each[0].severity if each else None for name, each in found.items()} == json.loads(

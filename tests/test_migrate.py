@@ -197,7 +197,7 @@ def test_vllm(tmp_path, layout, how):
     report = migrate(old, new) if how == "migrate" else fix(new)
     assert (report.findings, set(contents(new))) == ([], names)
     moved = ast.literal_eval(one(new, "vllm_compile_cache.py").read_text())
-    assert repr(moved) == repr(handles).replace(str(old), str(new))
+    assert moved == ast.literal_eval(repr(handles).replace(str(old), str(new)))
 
 
 def test_a_sealed_vllm_artifact_that_names_the_old_root_is_reported(tmp_path, root):

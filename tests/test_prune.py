@@ -97,7 +97,9 @@ def test_a_kernel_takes_the_graphs_that_bundle_it(tmp_path):
 def test_a_pruned_cpu_kernel_compiles_cleanly(cpu_job, selector):
     assert cli_json("list", cpu_job.root)["kernels"][0]["name"].startswith("cpp_fused_add_mul")
     assert cli("prune", cpu_job.root, *selector).returncode == 0
-    assert cpu_job.report() == {"right": True, "compiles": 1, "graph_hits": 0, "graph_misses": 1}
+    report = cpu_job.report()
+    assert (report["right"], report["compiles"], report["graph_hits"]) == (True, 1, 0)
+    assert cpu_job.report() == WARM
 
 
 def test_slim_spares_triton_2_and_keeps_another_roots_paths(root, entry):

@@ -163,9 +163,8 @@ def hip_log(tmp_path, triton_site, monkeypatch):
 
 def test_hip_on_a_stand_in(tmp_path, root, judges, hip_log):
     expected = dict.fromkeys(["faults", "hangs", "aborts"], "inconclusive")
-    expected |= dict(
-        sound="launched", together="launched", refused="failed", cut="failed", large="skipped"
-    )
+    expected |= dict.fromkeys(["sound", "together"], "launched")
+    expected |= {"refused": "failed", "cut": "failed", "large": "skipped"}
     for name in expected:
         assert judges()(root, name, "hip:gfx942") == "MISS"
     assert judges()(root, "other", "hip:gfx90a") == judges()(root, "nvidia") == "MISS"

@@ -58,6 +58,11 @@ class Kernel:
     """Every file that is present and belongs to it, twins and manifests included."""
     metadata: dict[str, Any] = field(default_factory=dict)
     metadata_problem: str | None = None
+    target: tuple[str, str] = ("cuda", "")
+    """Back end and architecture, such as ('cuda', 'sm_90')."""
+    binary_suffix: str = ""
+    """Empty for a back end that is not known."""
+    binary_file: str | None = None
 
     @property
     def manifest(self) -> Manifest | None:
@@ -74,32 +79,6 @@ class Kernel:
     @property
     def metadata_file(self) -> str | None:
         return self.members.get(self.stem + ".json")
-
-    @property
-    def target(self) -> tuple[str, str]:
-        """Back end and architecture, such as ('cuda', 'sm_90')."""
-        target = self.metadata.get("target")
-        if isinstance(target, dict):
-            backend, arch = target.get("backend", "cuda"), target.get("arch")
-            arch = target.get("capability") if arch is None else arch
-        elif isinstance(target, list) and len(target) >= 2:
-            backend, arch = target[:2]
-        else:
-            hip = any(name.endswith((".hsaco", ".hsaco_path")) for name in self.files)
-            backend, arch = "hip" if hip else "cuda", self.metadata.get("arch")
-        if backend == "cuda" and isinstance(arch, int):
-            arch = f"sm_{arch}"
-        return str(backend), arch if isinstance(arch, str) else ""
-
-    @property
-    def binary_suffix(self) -> str:
-        """Empty for a back end that is not known."""
-        return BINARY_SUFFIX.get(self.target[0], "")
-
-    @property
-    def binary_file(self) -> str | None:
-        suffix = self.binary_suffix
-        return self.member(suffix) if suffix else None
 
     @property
     def needs_hook(self) -> bool:
@@ -162,6 +141,9 @@ def read_entry(path: str) -> Entry:
         free -= _gather_unlisted(listing, free, found, kernels)
     for kernel in kernels.values():
         _read_metadata(listing, kernel, scheme)
+        kernel.target = _target_of(kernel)
+        kernel.binary_suffix = BINARY_SUFFIX.get(kernel.target[0], "")
+        kernel.binary_file = kernel.member(kernel.binary_suffix) if kernel.binary_suffix else None
     return Entry(listing, key, scheme, list(kernels.values()), sorted(free))
 
 
@@ -169,9 +151,8 @@ def _read_manifest(listing: Listing, name: str) -> Manifest:
     manifest = manifests.parse(name, listing.read(name, MAX_JSON))
     if manifest.problem:
         return manifest
-    for member in manifest.members.values():
-        if member not in listing.files:
-            respell(listing, member)
+    for member in set(manifest.members.values()).difference(listing.files):
+        respell(listing, member)
     if name != manifest_name(manifest.stem):
         for proper in map(manifest_name, (manifest.stem, short_stem(manifest.stem))):
             if proper.lower() == name.lower() and (proper == name or respell(listing, proper)):
@@ -254,3 +235,17 @@ def _read_metadata(listing: Listing, kernel: Kernel, scheme: Scheme | None) -> N
         target = fields.get("target")
         if scheme not in (V2, None) and not (isinstance(target, dict) and "backend" in target):
             kernel.metadata_problem = "names no target"
+
+
+def _target_of(kernel: Kernel) -> tuple[str, str]:
+    target = kernel.metadata.get("target")
+    if isinstance(target, dict):
+        backend, arch = target.get("backend", "cuda"), target.get("arch", target.get("capability"))
+    elif isinstance(target, list) and len(target) >= 2:
+        backend, arch = target[:2]
+    else:
+        hip = any(name.endswith((".hsaco", ".hsaco_path")) for name in kernel.files)
+        backend, arch = "hip" if hip else "cuda", kernel.metadata.get("arch")
+    if backend == "cuda" and isinstance(arch, int):
+        arch = f"sm_{arch}"
+    return str(backend), arch if isinstance(arch, str) else ""

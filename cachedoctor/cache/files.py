@@ -76,26 +76,31 @@ def list_folder(path: str) -> Listing:
 
 
 def _fill(listing: Listing, folder: int | None) -> None:
+    regular = listing.files
     with os.scandir(listing.path if folder is None else folder) as items:
         for item in items:
             try:
                 if folder is None:
                     # A Windows listing has no inode numbers, and calls a junction a folder.
-                    status = os.lstat(item.path)
+                    _sort_in(listing, item.name, os.lstat(item.path))
+                elif item.is_file(follow_symlinks=False):
+                    regular[item.name] = item.stat(follow_symlinks=False)
                 elif item.is_dir(follow_symlinks=False):
                     listing.folders.append(item.name)
-                    continue
                 else:
-                    status = item.stat(follow_symlinks=False)
+                    _sort_in(listing, item.name, item.stat(follow_symlinks=False))
             except FileNotFoundError:
                 continue
-            mode = status.st_mode
-            if stat.S_ISREG(mode):
-                listing.files[item.name] = status
-            elif stat.S_ISLNK(mode) or getattr(status, "st_reparse_tag", 0) == _JUNCTION:
-                listing.links.append(item.name)
-            else:
-                (listing.folders if stat.S_ISDIR(mode) else listing.special).append(item.name)
+
+
+def _sort_in(listing: Listing, name: str, status: os.stat_result) -> None:
+    mode = status.st_mode
+    if stat.S_ISREG(mode):
+        listing.files[name] = status
+    elif stat.S_ISLNK(mode) or getattr(status, "st_reparse_tag", 0) == _JUNCTION:
+        listing.links.append(name)
+    else:
+        (listing.folders if stat.S_ISDIR(mode) else listing.special).append(name)
 
 
 def respell(listing: Listing, name: str) -> bool:

@@ -2,7 +2,6 @@
 
 import ast
 import os
-import pprint
 import re
 from collections.abc import Callable
 
@@ -26,7 +25,9 @@ def parse(data: bytes) -> object:
 
 
 def render(handles: object) -> bytes:
-    return pprint.pformat(handles, indent=4).encode()
+    import pprint
+
+    return pprint.pformat(handles, indent=4, sort_dicts=False).encode()
 
 
 def is_sealed(name: str) -> bool:

@@ -9,7 +9,7 @@ from cachedoctor.cache.manifest import Manifest, manifest_name
 from cachedoctor.cache.versions import V2, scheme_of_key
 from cachedoctor.checks.finding import Context, Finding, Fix, finding
 from cachedoctor.checks.layout import unlisted_binary
-from cachedoctor.hook.cachedoctor_hook import key_for, split_path
+from cachedoctor.hook.cachedoctor_hook import key_for, key_matches, split_path
 from cachedoctor.host import paths
 
 
@@ -35,8 +35,10 @@ def check_files(entry: Entry, kernel: Kernel, deep: bool) -> Finding | None:
     if not kernel.binary_suffix or (entry.scheme is V2 and kernel.member(".hsaco_path")):
         message = f"The {kernel.target[0]!r} back end of Triton {entry.version(kernel)} is unknown."
         return finding("unknown-format", listing.child(metadata), message)
-    if (owner := _true_key(entry, kernel)).lower() != entry.key.lower() and entry.scheme:
-        return fatal("key-mismatch", metadata, f"Its hash is that of key {owner}.")
+    if entry.scheme not in (V2, None) and not _has_its_key(entry, kernel):
+        return fatal(
+            "key-mismatch", metadata, f"Its hash is that of key {_true_key(entry, kernel)}."
+        )
     binary = kernel.binary_file or unlisted_binary(kernel)
     if binary is None or binary not in listing.files:
         name = binary or kernel.stem + kernel.binary_suffix
@@ -45,6 +47,13 @@ def check_files(entry: Entry, kernel: Kernel, deep: bool) -> Finding | None:
     if problem := binary_problem(listing.child(binary), size, deep, kernel.name):
         return fatal("binary-corrupt", binary, f"The binary {problem}.")
     return None
+
+
+def _has_its_key(entry: Entry, kernel: Kernel) -> bool:
+    try:
+        return "hash" not in kernel.metadata or key_matches(kernel.metadata["hash"], entry.key)
+    except (TypeError, ValueError):
+        return False
 
 
 def _true_key(entry: Entry, kernel: Kernel) -> str:

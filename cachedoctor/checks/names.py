@@ -60,7 +60,7 @@ def check_kernel(
 ) -> Iterator[Finding]:
     """Faults in the names of a sound kernel, at rest."""
     own = limits_for(kernel, limits)
-    longest = max(kernel.files, key=own.length)
+    longest = max(kernel.files, key=len if "".join(kernel.files).isascii() else own.length)
     over = None if own.fits(folder, longest) else excess(own, folder, longest)
     taken = taken_names(entry, kernel, limits)
     clash = (

@@ -1,6 +1,8 @@
 """The entry point, and the one place where an exception becomes an exit code."""
 
 import functools
+import gc
+import importlib
 import io
 import os
 import sys
@@ -10,19 +12,6 @@ from typing import Annotated, Any
 import typer
 
 from cachedoctor import __version__
-from cachedoctor.cli import (
-    env,
-    explain,
-    fix,
-    listing,
-    migrate,
-    preflight,
-    prune,
-    run,
-    scan,
-    undo,
-    verify,
-)
 from cachedoctor.errors import CacheDoctorError, as_error
 from cachedoctor.report.safe import inert, printable
 
@@ -82,28 +71,37 @@ def _guarded(command: Callable[..., None]) -> Callable[..., None]:
     return guarded
 
 
-_COMMANDS: dict[str, Callable[..., None]] = {
-    "scan": scan.scan,
-    "fix": fix.fix,
-    "undo": undo.undo,
-    "verify": verify.verify,
-    "explain": explain.explain,
-    "preflight": preflight.preflight,
-    "migrate": migrate.migrate,
-    "list": listing.list_kernels,
-    "prune": prune.prune,
-    "run": run.run,
-    "env": env.env,
-}
-for _name, _command in _COMMANDS.items():
+_COMMANDS = (
+    "scan",
+    "fix",
+    "undo",
+    "verify",
+    "explain",
+    "preflight",
+    "migrate",
+    "list",
+    "prune",
+    "run",
+    "env",
+)
+
+
+def _register(name: str) -> None:
+    module, function = ("listing", "list_kernels") if name == "list" else (name, name)
+    command = getattr(importlib.import_module(f"cachedoctor.cli.{module}"), function)
     # What follows the job's name belongs to the job, with or without the two dashes.
-    _settings = {"allow_interspersed_args": _name != "run"}
-    app.command(_name, context_settings=_settings)(_guarded(_command))
+    settings = {"allow_interspersed_args": name != "run"}
+    app.command(name, context_settings=settings)(_guarded(command))
 
 
 def main() -> None:
+    # Start-up makes many objects and no garbage.
+    gc.set_threshold(50_000)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
+    # typer builds every command that it knows of, so it is told only of the one that is asked for.
+    for name in set(sys.argv[1:2]).intersection(_COMMANDS) or _COMMANDS:
+        _register(name)
     # On Windows, typer would expand globs itself, in --kernel too.
     app(sys.argv[1:], prog_name="cachedoctor")

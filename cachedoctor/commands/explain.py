@@ -5,7 +5,7 @@ import os
 import re
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from cachedoctor.cache.versions import scheme_of_key
 from cachedoctor.checks import directory
@@ -73,7 +73,8 @@ def explain(subject: str, progress: Progress | None = None) -> Explanation:
     ):
         size = os.fstat(stream.fileno()).st_size if progress and stream.seekable() else 0
         matches = diagnose(_with_progress(log.blocks(stream), size, progress))
-    return Explanation([_look(match) for match in matches])
+    others = [replace(m, rule=m.alternative) for m in matches if m.alternative]
+    return Explanation([_look(match) for match in matches + others])
 
 
 def _with_progress(blocks: Iterator[str], size: int, progress: Progress | None) -> Iterator[str]:

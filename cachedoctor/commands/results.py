@@ -1,13 +1,17 @@
 """What the commands return. `to_json` gives the document that `--format json` prints."""
 
+from __future__ import annotations
+
 from collections import Counter
 from dataclasses import asdict, dataclass, field
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from cachedoctor.checks.finding import Finding
 from cachedoctor.checks.rules import SEVERITIES
-from cachedoctor.launch.verdict import Verdict
-from cachedoctor.repair.plan import Action
+
+if TYPE_CHECKING:
+    from cachedoctor.launch.verdict import Verdict
+    from cachedoctor.repair.plan import Action
 
 SCHEMA = 1
 FailOn = Literal["error", "warning", "never"]

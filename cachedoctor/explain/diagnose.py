@@ -1,10 +1,9 @@
 """Matching a log against the signatures."""
 
 import re
-from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 
 from cachedoctor.explain import log
 from cachedoctor.explain.paths import cache_path_in, paths_in
@@ -13,7 +12,7 @@ from cachedoctor.explain.signatures import SIGNATURES, TRIGGERS, Signature
 # Enough for the tracebacks of 64 ranks that are printed into each other.
 _REMEMBERED = 4000
 _TRACEBACK = 150
-_ZEROES = str.maketrans("123456789", "000000000")
+_SHAPE = bytes(range(256)).lower().translate(bytes.maketrans(b"123456789", b"000000000"))
 _FRAME = re.compile(r'File "?[^"]*"?, line \d+|\.py:\d+ in ')
 _CACHE_CODE = re.compile(
     r"triton[/\\]+(runtime[/\\]+(cache|build)|compiler[/\\]+compiler|backends[/\\]+\w+[/\\]+driver)\.py"
@@ -31,6 +30,7 @@ class Match:
     evidence: str
     weak: bool
     count: int = 1
+    alternative: str = ""
 
 
 @cache
@@ -41,15 +41,15 @@ def _pattern(text: str) -> re.Pattern[str]:
 class _Error:
     """One line that may state an error, and the lines before it."""
 
-    def __init__(self, line: str, earlier: deque[str]) -> None:
-        self.line, self._earlier = line, earlier
+    def __init__(self, lines: list[str], index: int) -> None:
+        self.line, self._lines, self._index = log.clean(lines[index]), lines, index
 
     @cached_property
     def traceback(self) -> list[str]:
         """What the same rank wrote since its traceback began, innermost first."""
         lines, who = [], log.speaker(self.line)
-        for raw in reversed(self._earlier):
-            if not who or who in raw or not log.speaker(raw):
+        for raw in reversed(self._lines[max(0, self._index - _REMEMBERED) : self._index]):
+            if not who or log.speaker(raw) in (who, ""):
                 lines.append(log.clean(raw))
                 if "Traceback (most recent" in raw or len(lines) >= _TRACEBACK:
                     break
@@ -80,46 +80,42 @@ class _Error:
 def diagnose(blocks: Iterable[str]) -> list[Match]:
     """One match a cause, in the order of the log."""
     found: dict[tuple[str, bool], Match] = {}
-    earlier: deque[str] = deque(maxlen=_REMEMBERED)
-    # Most lines of a long log repeat, numbers aside.
-    harmless: set[str] = set()
+    earlier: list[str] = []
     number = 0
-    for block in blocks:
-        lines = log.unfold(block).removesuffix("\n").split("\n") if block else []
-        remembered = 0
-        for index in _suspects(lines):
-            line = log.clean(lines[index])
-            shape = line.translate(_ZEROES) if "Err" not in line else line
-            if shape in harmless:
-                continue
-            candidates = [s for s in SIGNATURES if _pattern(s.line).search(line)]
-            if not candidates:
-                harmless = harmless if len(harmless) < 10_000 else set()
-                harmless.add(shape)
-                continue
-            earlier.extend(
-                text[: log.MAX_LINE] for text in lines[max(remembered, index - _REMEMBERED) : index]
-            )
-            remembered = index
-            error = _Error(line, earlier)
-            if signature := next(filter(error.matches, candidates), None):
+    for block in filter(None, blocks):
+        block = log.unfold(block).removesuffix("\n")
+        lines = earlier + block.split("\n")
+        for index in _suspects(block):
+            error = _Error(lines, len(earlier) + index)
+            if signature := next(filter(error.matches, _candidates(error.line)), None):
                 _note(found, signature, error, number + index + 1)
-        earlier.extend(
-            text[: log.MAX_LINE] for text in lines[max(remembered, len(lines) - _REMEMBERED) :]
-        )
-        number += len(lines)
+        number += len(lines) - len(earlier)
+        earlier = [line[: log.MAX_LINE] for line in lines[-_REMEMBERED:]]
     strong = [match for match in found.values() if not match.weak]
     order = [signature.rule for signature in SIGNATURES if signature.weak]
     return strong or sorted(found.values(), key=lambda match: order.index(match.rule))[:1]
 
 
-def _suspects(lines: list[str]) -> list[int]:
-    lowered = "\n".join(lines).lower()
-    present = [word for word in TRIGGERS if word in lowered]
+@lru_cache(maxsize=1024)
+def _candidates(line: str) -> list[Signature]:
+    return [signature for signature in SIGNATURES if _pattern(signature.line).search(line)]
+
+
+def _suspects(block: str) -> list[int]:
+    """The lines that may state an error. Most of a long log repeats, numbers aside."""
+    shapes = block.encode("ascii", "replace").translate(_SHAPE).split(b"\n")
+    distinct = set(shapes)
+    together = b"\n".join(distinct)
+    present = [re.escape(word.encode()) for word in TRIGGERS if word.encode() in together]
     if not present:
         return []
-    search = _pattern("|".join(map(re.escape, present))).search
-    return [index for index, line in enumerate(lowered.split("\n")) if search(line)]
+    suspects = set(filter(re.compile(b"|".join(present)).search, distinct))
+    lines = block.split("\n")
+    for shape, line in dict(zip(shapes, lines, strict=True)).items():
+        # Numbers matter only in an error's code or path.
+        if shape in suspects and b"err" not in shape and not _candidates(log.clean(line)):
+            suspects.remove(shape)
+    return [index for index, shape in enumerate(shapes) if shape in suspects] if suspects else []
 
 
 def _note(
@@ -127,9 +123,14 @@ def _note(
 ) -> None:
     match = found.get((signature.rule, signature.weak))
     if match is None:
-        evidence = error.line.strip()
         found[signature.rule, signature.weak] = Match(
-            signature.rule, error.path(), number, evidence, signature.weak
+            signature.rule,
+            error.path(),
+            number,
+            error.line.strip(),
+            signature.weak,
+            1,
+            signature.alternative,
         )
     else:
         match.count += 1

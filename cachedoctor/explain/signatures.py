@@ -13,6 +13,8 @@ class Signature(NamedTuple):
     """The line must name a cache path, or the innermost frames must be cache code."""
     weak: bool = False
     """It counts only when nothing else in the log is recognised."""
+    alternative: str = ""
+    """Another cause that gives the very same error."""
 
 
 S = Signature
@@ -46,7 +48,7 @@ SIGNATURES = (
     S("cache-manager", r"No module named '?cachedoctor_hook|TRITON_CACHE_MANAGER.*(not of type|isn't of the form)|Error.*custom (Triton )?cache manager"),
     # Libraries.
     S("library-corrupt", r"file too short|invalid ELF header|ELF load command|cannot read file data|object file has no (dynamic section|loadable segments)|\[WinError 193\]", in_cache=True),
-    S("library-corrupt", r"'at::vec' has not been declared"),
+    S("library-corrupt", r"'at::vec' has not been declared", alternative="dir-noexec"),
     S("library-foreign", rf"DLL load failed while importing ({_HELPER}|kernel)\b"),
     S("library-foreign", r"undefined symbol|(GLIBC|GLIBCXX|CXXABI)_[0-9.]+'? not found|wrong ELF class|Module use of python3\d+\.dll|\[WinError 12[67]\]", in_cache=True),
     S("library-foreign", r"PY_SSIZE_T_CLEAN macro must be defined", near=r"triton|_inductor"),
@@ -70,7 +72,8 @@ SIGNATURES = (
     S("source-corrupt", r"\.cpp:[0-9:]+ error: (expected .* at end of input|unterminated )", in_cache=True),
     S("handle-stale", rf"({_NOT_FOUND}|AssertionError|No such file).*artifact_(shape|compile_range)_"),
     S("graph-stale", r"(file not found|No such file|FILE_NOT_FOUND).*[/\\]c[a-z2-7]{51}\.(cubin|hsaco|h)\b|c[a-z2-7]{51}\.h: No such file"),
-    S("member-missing", rf"({_NOT_FOUND}).*(?<!tmp)\.(cubin|hsaco|ptx|llir|ttir|ttgir|source|amdgcn)'?\s*$(?<!\.tmp)", near=r"^(?![\s\S]*tmp\.pid_)", in_cache=True),
+    # Triton has just seen each file that it opens, so one that is gone was taken away.
+    S("concurrent-race", r"source code not available|@jit functions should be defined in a Python file", near=r"_inductor|InductorError|c[a-z2-7]{51}"),
     S("concurrent-race", rf"{_NOT_FOUND}|cannot open shared object file: No such|could not get source code", in_cache=True, near=r"tmp\.pid_|\.tmp\b|c[a-z2-7]{51}|[/\\][\w-]{43,64}[/\\]|[/\\][0-9a-f]{32}[/\\]"),
     S("tunableop-mismatch", r"results validator check failed|Failed validator|validation: expect .* to match|key=\".*\" is not provided for validation"),
     S("tunableop-corrupt", r"could not parse line|could not find op ", near=r"(?i)tunable"),
@@ -104,8 +107,10 @@ SIGNATURES = (
 TRIGGERS = (
     *("error", "errno", "exception", "fail", "cannot", "unable", "not found", "no such", "too "),
     *("stale", "busy", "denied", "space left", "quota", "read-only", "undefined", "invalid"),
-    *("memory", "resource", "fault", "sigbus", "sigsegv", "valid", "missing", "could not", "oom"),
+    *("of memory", "shared memory", "memory access", "allocate memory", "of resource", "outofres"),
+    *("n fault", "sigbus", "sigsegv", "validat", "no valid", "missing", "could not", "oom"),
     *("no module", "no working", "no kernel", "driver", "global variable", "fatal", "assert"),
     *("expect", "mismatch", "truncated", "unknown key", "has no", "operatorissue", "must ", "elf "),
     *("extra data", "unterminated", "bad_alloc", "misaligned", "toolchain", "not been declared"),
+    *("tooold", "not available", "should be defined"),
 )

@@ -27,6 +27,8 @@ MAX_NAME_VARIABLE = "CACHEDOCTOR_MAX_NAME"
 MAX_PATH_VARIABLE = "CACHEDOCTOR_MAX_PATH"
 
 _READ = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
+_BASE32 = b"abcdefghijklmnopqrstuvwxyz234567"
+_BASE32_DIGITS = bytes.maketrans(_BASE32 + _BASE32.upper(), b"0123456789abcdefghijklmnopqrstuv" * 2)
 _DAMAGED = (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError)
 
 
@@ -45,8 +47,10 @@ def short_name(name: str) -> str:
 
 def split_path(value: str) -> tuple[str, str]:
     """Folder and file name of a path that either Linux or Windows wrote."""
-    cut = max(value.rfind("/"), value.rfind("\\"))
-    return (value[:cut] or value[:1] if cut >= 0 else ""), value[cut + 1 :]
+    folder, separator, name = value.rpartition("/")
+    if "\\" in name:
+        folder, separator, name = value.rpartition("\\")
+    return folder or separator, name
 
 
 def key_for(digest: str, like: str) -> str:
@@ -56,6 +60,14 @@ def key_for(digest: str, like: str) -> str:
     if len(like) == 43:
         return base64.urlsafe_b64encode(bytes.fromhex(digest)).decode().rstrip("=")
     return digest
+
+
+def key_matches(digest: str, key: str) -> bool:
+    """Whether a key directory is named after a hash, letter case aside."""
+    if len(key) == 52 and len(digest) == 64:
+        # Faster than encoding, and a scan asks for every entry.
+        return int(key.encode().translate(_BASE32_DIGITS), 32) >> 4 == int(digest, 16)
+    return key_for(digest, key).lower() == key.lower()
 
 
 def elf_problem(head: bytes, size: int) -> str | None:
@@ -96,7 +108,7 @@ def _is_sound(folder: str, wanted: str, group: dict[str, str]) -> bool:
     if metadata_problem(fields):
         return False
     key = os.path.basename(folder)
-    if "hash" in fields and key_for(fields["hash"], key).lower() != key.lower():
+    if "hash" in fields and not key_matches(fields["hash"], key):
         return False
     target = fields["target"] if "hash" in fields else None
     suffix = BINARY_SUFFIX.get(target["backend"]) if target else None

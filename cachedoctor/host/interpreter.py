@@ -89,6 +89,7 @@ class Interpreter:
             # Importing Inductor creates its root, and a compile must not touch the real one.
             names = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "TMPDIR")
             caches = dict.fromkeys(names, scratch)
+            caches["PYTORCH_TUNABLEOP_FILENAME"] = os.path.join(scratch, "tuning.csv")
             try:
                 done = subprocess.run(
                     [self.path, os.path.join(SCRIPTS, script), *arguments],

@@ -5,7 +5,6 @@ import os
 import re
 import shutil
 import sys
-import tempfile
 from typing import NamedTuple
 
 _NETWORK = re.compile(
@@ -54,6 +53,8 @@ def mount_of(folder: str) -> Mount:
 
 def scratch_home() -> str:
     """A folder where a test compile can be written and loaded."""
+    import tempfile
+
     for folder in (tempfile.gettempdir(), os.path.expanduser("~"), "/var/tmp", "/dev/shm"):
         if os.access(folder, os.W_OK) and not mount_of(folder).noexec:
             return folder

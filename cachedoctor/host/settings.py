@@ -1,10 +1,8 @@
 """Where the environment puts caches, and where cachedoctor keeps its own state."""
 
-import getpass
 import glob
 import os
 import re
-import tempfile
 from typing import NamedTuple
 
 
@@ -14,6 +12,9 @@ class Implied(NamedTuple):
 
 
 def default_inductor_root() -> str:
+    import getpass
+    import tempfile
+
     try:
         user = getpass.getuser()
     except (KeyError, ImportError, OSError):

@@ -1,6 +1,7 @@
 """`verify --deep`: does the cubin write what the driver's build of its PTX writes?"""
 
 import os
+import re
 import struct
 from collections.abc import Callable
 from typing import NamedTuple
@@ -13,6 +14,8 @@ from cachedoctor.launch.job import Job
 from cachedoctor.launch.signatures import size_of
 
 _REPEATS = 8
+_UNSUPPORTED_PTX_VERSION = 222
+_OLDER_PTX = (b"9.0", b"8.7", b"8.4", b"8.0")
 # Random bits to keep and bits to set, for floats of either sign between 0.5 and 1.
 _FLOAT_BITS = {
     "f64": (0x800FFFFFFFFFFFFF, 0x3FE0000000000000),
@@ -45,7 +48,7 @@ class Comparer:
             return Comparison("Not compared: the entry holds no PTX.")
         stage("building")
         try:
-            twin = self.driver.load_image(files.read(job.ptx, files.MAX_TEXT), job.symbol)
+            twin = self._build(files.read(job.ptx, files.MAX_TEXT), job.symbol)
         except (DriverError, OSError) as error:
             return Comparison(f"Not compared: the driver cannot build its PTX ({error}).")
         stage("comparing")
@@ -57,6 +60,17 @@ class Comparer:
             result = self._compare(kernel, twin, job, *self.arena.arguments(job, types))
         self.driver.unload(twin)
         return result
+
+    def _build(self, ptx: bytes, symbol: str) -> Loaded:
+        """Triton declares the newest version that its ptxas knows, and seldom needs it."""
+        for version in _OLDER_PTX:
+            try:
+                return self.driver.load_image(ptx, symbol)
+            except DriverError as error:
+                if error.code != _UNSUPPORTED_PTX_VERSION:
+                    raise
+            ptx = re.sub(rb"(?m)^\.version \S+", b".version " + version, ptx, count=1)
+        return self.driver.load_image(ptx, symbol)
 
     def _compare(
         self, kernel: Loaded, twin: Loaded, job: Job, arguments: list[bytes], buffers: list[Buffer]

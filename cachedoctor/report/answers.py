@@ -29,7 +29,8 @@ def write_explanation(page: Page, explanation: Explanation) -> None:
 
 def _add_cause(page: Page, cause: Cause) -> None:
     rule, match, blamed = CAUSES[cause.rule], cause.match, is_cache_fault(cause.rule)
-    page.add(f"{rule.name}: {rule.meaning}", style="bold")
+    lead = "Or else " if match and match.alternative == match.rule else ""
+    page.add(f"{lead}{rule.name}: {rule.meaning}", style="bold")
     if match:
         page.add(
             "The cache or its directory is to blame." if blamed else "The cache is not to blame.", 2

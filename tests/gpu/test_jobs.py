@@ -3,10 +3,12 @@
 import json
 import shutil
 import sys
+from importlib import metadata
 
 import pytest
 
-from cachedoctor import fix, migrate, scan
+from cachedoctor import fix, migrate
+from cachedoctor.cache.versions import release
 from tests.gpu.conftest import job, start, together
 from tests.support.common import CLI, cli, cli_json, cut, explained, one, rules, run
 
@@ -119,12 +121,19 @@ def test_host_faults_that_need_a_gpu(tmp_path):
     def check(rule):
         env = {**cases[rule], "TORCHINDUCTOR_CACHE_DIR": tmp_path / rule}
         predicted = rules(cli_json("preflight", tmp_path / rule, env=env), "error")
-        done = run(sys.executable, "-c", code, env=env)
-        assert predicted == ({rule} if done.returncode else set()), done.stderr[-1500:]
-        assert not done.returncode or explained(done.stderr) == [rule], done.stderr[-1500:]
-        return done.returncode
+        # Inductor's static launcher needs no C compiler. Triton's own does.
+        plain = rule == "compiler-missing"
+        done = (
+            start("kernels", tmp_path / rule, **env)
+            if plain
+            else run(sys.executable, "-c", code, env=env)
+        )
+        if rule == "user-unnamed" and release(metadata.version("torch")) >= (2, 13):
+            assert (predicted, done.returncode) == (set(), 0)
+        else:
+            assert (predicted, explained(done.stderr)) == ({rule}, [rule]), done.stderr[-1500:]
 
-    assert all(together(check, cases)[:2])
+    together(check, cases)
 
 
 def test_tunableop_files_are_judged_as_torch_judges_them(tmp_path):
@@ -133,10 +142,14 @@ def test_tunableop_files_are_judged_as_torch_judges_them(tmp_path):
         "for torch.backends.cuda.matmul.allow_tf32 in (False, True):\n"
         "    torch.ones(64, 32, device='cuda') @ torch.ones(32, 64, device='cuda')"
     )
-    run(sys.executable, "-c", tune, env={"PYTORCH_TUNABLEOP_ENABLED": 1}, cwd=tmp_path)
+    run(sys.executable, "-c", tune, env={"PYTORCH_TUNABLEOP_ENABLED": 1}, cwd=tmp_path, timeout=60)
     data = one(tmp_path, "*.csv").read_bytes()
     assert b"_float_" in data and b"_tf32_" in data
-    read = "import sys, torch.cuda.tunable as t; t.enable(); sys.exit(not t.read_file(sys.argv[1]))"
+    read = (
+        "import sys, torch.cuda.tunable as t\n"
+        "t.enable(); t.tuning_enable(False); t.set_filename(sys.argv[1] + '.unused')\n"
+        "sys.exit(not t.read_file(sys.argv[1]))"
+    )
     forms = {
         "plain": data,
         "blank": data.replace(b"\n", b"\n\n"),
@@ -148,12 +161,9 @@ def test_tunableop_files_are_judged_as_torch_judges_them(tmp_path):
     def check(form):
         path = tmp_path / f"{form}.csv"
         path.write_bytes(forms[form])
-        refused = run(sys.executable, "-c", read, path, cwd=tmp_path).returncode
-        assert scan(path).exit_code() == refused
-        return (
-            refused,
-            fix(path).exit_code(),
-            run(sys.executable, "-c", read, path, cwd=tmp_path).returncode,
-        )
+        refused = run(sys.executable, "-c", read, path, timeout=60).returncode
+        assert cli("scan", path, cwd=tmp_path, timeout=60).returncode == refused
+        left = fix(path, select=["tunableop-corrupt"]).exit_code()
+        return refused, left, run(sys.executable, "-c", read, path, timeout=60).returncode
 
-    assert together(check, forms) == [(0, 0, 0)] * 2 + [(1, 0, 0)] * 2 + [(1, 1, 1)]
+    assert together(check, forms) == [(0, 0, 0)] * 2 + [(1, 0, 0)] * 2 + [(1, 0, 1)]

@@ -42,7 +42,7 @@ def test_healthy_caches_launch(every_cache, deep):
     # These two exist to fault and to hang, and rejected autotuning candidates may not fit.
     inconclusive = sorted(name for name, status, _ in odd if status != "skipped")
     assert inconclusive == ["follow_pointer", "wait_for_flag"]
-    assert len(odd) <= len(kernels) / 100
+    assert len(odd) - 2 <= (len(kernels) - 2) / 100
     assert all(kernel.reloaded for kernel in kernels)
     assert sum(kernel.compared for kernel in kernels) > 0.9 * len(kernels) * deep - 1
 
