@@ -57,6 +57,7 @@ def main(version, wanted):
     names = [name_of(60, f"k{n}") for n in range(min(50, max(10, wanted // 3)))]
     judges = [Judge(version), Judge(version), Judge(version, hook=True)]
     outcomes, repairs = [Counter() for _ in judges], Counter()
+    done = 0
     generator, stop = random.Random(0), threading.Event()
     with tempfile.TemporaryDirectory() as folder:
         root = Path(folder) / "cache"
@@ -79,7 +80,8 @@ def main(version, wanted):
                     selectors = Selectors(None, None, len(names) * 4, ["k1*"], False, slim=True)
                     actions += prune(root, selectors).actions
                 repairs.update(f"{action.action} {action.status}" for action in actions)
-                if repairs.total() >= wanted and turn:
+                done += sum(action.status == "done" for action in actions)
+                if done >= wanted and turn:
                     break
         finally:
             stop.set()
@@ -89,7 +91,8 @@ def main(version, wanted):
     total = sum(outcomes, Counter())
     crashes = total.total() - total["HIT"] - total["MISS"]
     print(
-        f"Triton {version}: {repairs.total()} repairs, {total['HIT']} hits, "
+        f"Triton {version}: {done} repairs, {repairs.total() - done} left to a writer, "
+        f"{total['HIT']} hits, "
         f"{total['MISS']} compiles, {crashes} crashes"
     )
     print(dict(sorted(repairs.items())))

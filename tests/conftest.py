@@ -1,6 +1,7 @@
 import contextlib
 import importlib.util
 import os
+import signal
 import subprocess
 import sys
 
@@ -26,6 +27,8 @@ def _clean_environment():
             if ours or name in ("COLUMNS", "FORCE_COLOR", "VIRTUAL_ENV", "CONDA_PREFIX"):
                 patch.delenv(name)
         patch.setenv("CACHEDOCTOR_PAUSE", "0")
+        # A suite started in the background ignores Ctrl-C, and its children would inherit that.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
         yield
 
 

@@ -8,7 +8,16 @@ import pytest
 
 from cachedoctor import fix, migrate, scan, undo
 from cachedoctor.hook.cachedoctor_hook import key_for
-from tests.support.common import contents, edit_json, name_of, one, place_fixture, rules, snapshot
+from tests.support.common import (
+    cli,
+    contents,
+    edit_json,
+    name_of,
+    one,
+    place_fixture,
+    rules,
+    snapshot,
+)
 
 
 def add_second_kernel(entry, stem):
@@ -110,3 +119,9 @@ def test_on_a_real_case_blind_file_system(root, mount, judges, kind):
     one(blind, "__grp__[Mm]ixed*").unlink()
     assert fix(blind).findings == []
     assert judges()(blind, "MixedCase") == "HIT"
+
+
+def test_prune_takes_both_kernels_of_one_folder(root, entry):
+    add_second_kernel(entry, "second")
+    assert cli("prune", root, "--kernel", "add_one").returncode == 0
+    assert contents(root) == {}

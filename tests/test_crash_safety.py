@@ -29,6 +29,7 @@ from tests.support.common import (
     environment,
     name_of,
     one,
+    place_fixture,
     rules,
     run,
     snapshot,
@@ -291,3 +292,21 @@ def test_what_version_1_stored_still_opens(tmp_path, state):
     shutil.copytree(stored / "state", state, dirs_exist_ok=True)
     assert {action.status for action in undo(root).actions} == {"done"}
     assert contents(root) == contents(stored / "before")
+
+
+def test_what_undo_skips_stays_saved_and_blocks_no_older_run(root, entry):
+    other = place_fixture("triton-3.9.0", root)
+    one(other, "__grp__*").unlink()
+    before = contents(other)
+    fix(root)
+    cut(entry / "add_one.cubin")
+    damaged = contents(entry)
+    fix(root)
+    (entry / "stray").touch()
+    assert [action.status for action in undo(root).actions] == ["skipped"]
+    undo(root)
+    assert contents(other) == before
+    assert str(root) in undo(entry).notes[0]
+    (entry / "stray").unlink()
+    undo(root)
+    assert contents(entry) == damaged

@@ -75,6 +75,19 @@ CASES = {
         *("manifest-corrupt", ["MISS"] * 3, "HIT"),
     ),
     "no IR": (remove("victim.llir"), "member-missing", ["HIT", "HIT", "MISS"], "HIT"),
+    "empty IR": (write("victim.llir", ""), "member-missing", ["HIT"] * 3, "HIT"),
+    "garbled IR": (
+        lambda e: (e / "victim.llir").write_bytes(b"\xff"),
+        "member-missing",
+        ["UnicodeDecodeError"] * 3,
+        "HIT",
+    ),
+    "lost field": (
+        edit("victim.json", lambda m: m.pop("shared")),
+        "metadata-corrupt",
+        ["AttributeError"] * 3,
+        "MISS",
+    ),
     "no metadata": (remove("victim.json"), "member-missing", ["MISS"] * 3, "MISS"),
     "no binary": (remove("victim.cubin"), "member-missing", [KEY, KEY, "MISS"], "MISS"),
     "no binary or manifest": (
@@ -111,12 +124,12 @@ def test_damage(root, judges, version, case):
     healthy = snapshot(one(root, "bystander.cubin").parent)
     damage(one(root, "victim.cubin").parent)
     damaged = snapshot(root)
-    deep = case == "another kernel's binary"
+    deep = case in ("another kernel's binary", "garbled IR", "lost field")
 
     assert triton(root, "victim", peek=True) == before[TESTED.index(version)]
     if triton.traceback:
         assert explained(triton.traceback) == [
-            "member-missing" if "'cubin'" in triton.traceback else rule
+            {"garbled IR": "cache-damaged", "binary not listed": "member-missing"}.get(case, rule)
         ]
     assert rules(scan(root, deep=deep)) == {rule}
     assert fix(root, deep=deep).findings == []
@@ -135,7 +148,7 @@ def test_the_hook_turns_damage_into_a_miss(root, judges, case):
     hooked = judges(hook=True)
     hooked.fill(root, "victim", "bystander")
     CASES[case][0](one(root, "victim.cubin").parent)
-    usable = case in ("no IR", "children are a list")
+    usable = case.endswith(" IR") or case == "children are a list"
     assert [hooked(root, "victim") for _ in range(2)] == ["HIT" if usable else "MISS", "HIT"]
 
 
@@ -200,6 +213,7 @@ def test_select_and_ignore(root):
     assert rules(cli_json("scan", root, "--select", "binary-corrupt,key-mismatch")) == {
         "binary-corrupt"
     }
+    assert "Healthy" not in cli("scan", root, "--select", "key-mismatch").stdout
     assert len(cli_json("fix", root, "--ignore", "binary-corrupt")["actions"]) == 1
     assert rules(scan(root)) == {"binary-corrupt"}
     assert "Did you mean binary-corrupt" in cli("scan", root, "--select", "binary-corupt").stderr

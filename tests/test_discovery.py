@@ -129,3 +129,19 @@ def test_workers_agree_with_one_process(root, entry, monkeypatch):
         monkeypatch.setattr(parallel, "_can_fork", lambda answer=can_fork: answer)
         assert scan(root, jobs=3) == alone
     assert len(alone.findings) == 60
+
+
+def test_aotinductors_cubins_are_no_half_written_entry(root):
+    name = "c" + "a" * 51
+    for folder in (name, "fxgraph"):
+        (root / folder).mkdir()
+    shutil.copy(one(FIXTURES / "caches/triton-3.6.0", "*.cubin"), root / name / f"{name}.cubin")
+    age(root, 2)
+    report = fix(root)
+    assert (report.actions, report.findings, report.roots[0].files) == ([], [], 1)
+
+
+def test_a_stray_manifest_does_not_hide_a_root(root, entry):
+    (root / "__grp__stray.json").write_text("{}")
+    (entry / "add_one.cubin").write_bytes(b"")
+    assert rules(scan(root)) == {"binary-corrupt"}

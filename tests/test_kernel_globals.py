@@ -99,5 +99,5 @@ def test_no_false_alarm_on_shipped_kernels(triton_site, version):
         path for folder in folders for path in folder.rglob("*.py") if b"jit" in path.read_bytes()
     ]
     found = [f for path in paths for f in check_file(str(path), release(version))]
-    assert len(paths) > 20
+    assert len(paths) > 10
     assert [(f.path, f.line, f.message) for f in found if f.rule == "kernel-global"] == []

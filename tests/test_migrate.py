@@ -16,6 +16,7 @@ from tests.support.common import (
     cli_json,
     contents,
     cut,
+    edit_json,
     name_of,
     one,
     place_fixture,
@@ -204,3 +205,21 @@ def test_a_sealed_vllm_artifact_that_names_the_old_root_is_reported(tmp_path, ro
     vllm_tree(root, "0.35")
     one(root, "model").write_bytes(os.fsencode(root / "inside"))
     assert rules(migrate(root, tmp_path / "new")) == {"graph-stale"}
+
+
+def test_files_are_cloned_where_the_file_system_can(mount):
+    disk = mount("btrfs")
+    (place_fixture("triton-3.6.0", disk / "old") / "add_one.llir").write_bytes(os.urandom(8 << 20))
+    os.sync()
+    used = shutil.disk_usage(disk).used
+    assert migrate(disk / "old", disk / "new").exit_code() == 0
+    os.sync()
+    assert shutil.disk_usage(disk).used - used < 2 << 20
+    assert one(disk / "new", "*.llir").read_bytes() == one(disk / "old", "*.llir").read_bytes()
+
+
+def test_an_unknown_back_end_is_copied_with_its_manifest_rewritten(tmp_path, root, entry):
+    edit_json(entry / "add_one.json", lambda m: m["target"].update(backend="xpu"))
+    assert rules(migrate(root, tmp_path / "new", slim=True)) == {"unknown-format"}
+    assert len(contents(tmp_path / "new")) == 8
+    assert str(root) not in one(tmp_path / "new", "__grp__*").read_text()

@@ -26,7 +26,9 @@ def test_list(root):
     assert "cuda:sm_90" in cli("list", root).stdout
 
 
-@pytest.mark.parametrize("arguments", [[], ["--older-than", "soon"], ["--max-size", "big"]])
+@pytest.mark.parametrize(
+    "arguments", [[], ["--older-than", "soon"], ["--max-size", "big"], ["--max-size", "5"]]
+)
 def test_a_selector_is_needed(root, entry, arguments):
     assert cli("prune", root, *arguments).returncode == 2
     assert len(contents(root)) == 8

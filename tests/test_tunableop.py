@@ -4,7 +4,7 @@ import importlib.metadata
 
 import pytest
 
-from cachedoctor import fix, scan, undo
+from cachedoctor import CacheDoctorError, fix, scan, undo
 from cachedoctor.cache import tunableop
 from tests.support.common import FIXTURES, rules
 
@@ -78,3 +78,19 @@ def test_no_validators_no_torch_and_untuned_files(tmp_path, csv, bare_python):
     untuned.write_text("GemmTunableOp_float_NN,nn_1_2_3\n")
     report = fix(untuned)
     assert (report.exit_code("warning"), report.actions) == (0, [])
+
+
+def test_a_row_with_a_bad_time_is_kept_as_torch_keeps_it(csv):
+    csv.write_bytes(REAL.replace(b"0.0153635", b"n/a"))
+    assert rules(scan(csv, **ROWS_ONLY), "warning") == {"tunableop-corrupt"}
+    fix(csv, **ROWS_ONLY)
+    assert csv.read_bytes() == REAL.replace(b",0.0153635", b"")
+
+
+def test_complex_rows_and_other_peoples_tables_are_kept(tmp_path, csv):
+    csv.write_bytes(REAL + b"GemmTunableOp_c10::complex<float>_NN,nn_1_2_3,Default,0.1\n")
+    (tmp_path / "tunableop_results_summary.csv").write_text("model,speedup\nresnet,1.1\n")
+    assert fix(tmp_path, **ROWS_ONLY).actions == []
+    (tmp_path / "train.log").write_bytes(b"starting\n" + REAL)
+    with pytest.raises(CacheDoctorError, match="holds no"):
+        fix(tmp_path / "train.log")

@@ -11,6 +11,7 @@ import pytest
 from cachedoctor import fix, migrate, scan, undo
 from cachedoctor.cache import files
 from cachedoctor.cache.sources import content_hash
+from cachedoctor.hook.cachedoctor_hook import short_stem
 from tests.support.common import (
     CLI,
     cli,
@@ -162,3 +163,27 @@ def test_files_that_vanish_during_a_scan_are_normal(root, entry, monkeypatch):
 
     monkeypatch.setattr(files, "read_head", after_removal)
     assert scan(root).findings == []
+
+
+def test_a_folder_in_place_of_a_binary_is_not_called_mended(root, entry):
+    (entry / "add_one.cubin").unlink()
+    (entry / "add_one.cubin").mkdir()
+    report = fix(root)
+    assert (report.actions, rules(report, "error")) == ([], {"unreadable"})
+
+
+def test_migrate_fails_when_a_link_keeps_kernels_out(tmp_path, root, outside):
+    (root / "fxgraph").mkdir()
+    (root / "triton").symlink_to(outside.parent)
+    assert (scan(root).exit_code(), migrate(root, tmp_path / "new").exit_code()) == (0, 1)
+
+
+def test_a_short_stem_cannot_stand_for_a_path(tmp_path, root, entry):
+    name = "a" * 24 + "/../../../escaped"
+    one(entry, "__grp__*").unlink()
+    edit_json(entry / "add_one.json", lambda m: m.update(name=name))
+    for path in list(entry.iterdir()):
+        path.rename(path.with_stem(short_stem(name)))
+    (entry / ("__grp__" + "a" * 24)).mkdir()
+    migrate(root, tmp_path / "deep/er/new")
+    assert fix(root).findings == [] and not list(tmp_path.rglob("escaped*"))

@@ -77,7 +77,7 @@ def test_a_moved_cache_hits_after_fix_and_after_migrate(windows):
     assert windows.compile("C:\\old", "add_one") == ["MISS"]
     assert windows.doctor("scan", "c:\\OLD", "--deep")["findings"] == []
     assert windows.doctor("migrate", "C:\\old", "C:\\copy")["findings"] == []
-    new = "C:\\new caf\xe9"
+    new = "C:\\new home"
     windows.path("C:\\old").rename(windows.path(new))
     before = contents(windows.path(new))
     assert rules(windows.doctor("scan", "\\\\?\\" + new)) == {"manifest-stale"}

@@ -7,20 +7,26 @@ from typing import Any
 
 from cachedoctor.cache import manifest as manifests
 from cachedoctor.cache.files import MAX_JSON, Listing, list_folder, parse_json, respell
-from cachedoctor.cache.manifest import Manifest, is_manifest, manifest_name, suffix_of
+from cachedoctor.cache.manifest import (
+    Manifest,
+    is_manifest,
+    is_plain_name,
+    manifest_name,
+    suffix_of,
+)
 from cachedoctor.cache.versions import STEM_LIMIT, V2, Scheme, scheme_of_key
 from cachedoctor.hook.cachedoctor_hook import (
     AUTOTUNE,
     BINARY_SUFFIX,
     GROUP,
+    IR,
     LIBRARIES,
     metadata_problem,
     short_stem,
 )
 
-# In the order that Triton writes them.
-IR = (".source", ".ttir", ".ttgir", ".ttcir", ".tttcir", ".llir", ".ptx", ".amdgcn", ".asm")
 GPU_BINARIES = (".cubin", ".hsaco")
+# In the order that Triton writes them.
 STAGES = (*IR, ".hsaco_path", *GPU_BINARIES, ".so", ".json")
 OWN_TEMPORARY = ".cachedoctor."
 _TEMPORARY = re.compile(
@@ -84,6 +90,11 @@ class Kernel:
     def needs_hook(self) -> bool:
         manifest = self.manifest
         return manifest is not None and manifest.file != manifest_name(self.stem)
+
+    def drop(self, name: str) -> None:
+        """For a planner: go on as if this file had never been there."""
+        self.members = {key: file for key, file in self.members.items() if file != name}
+        self.files.discard(name)
 
     def member(self, suffix: str) -> str | None:
         for name in self.members.values():
@@ -217,7 +228,7 @@ def _names_in_metadata(listing: Listing, file: str | None) -> list[str]:
     if not isinstance(fields, dict) or "num_warps" not in fields:
         return []
     name = fields.get("name")
-    return [name, name[:STEM_LIMIT]] if isinstance(name, str) else []
+    return [name, name[:STEM_LIMIT]] if isinstance(name, str) and is_plain_name(name) else []
 
 
 def _read_metadata(listing: Listing, kernel: Kernel, scheme: Scheme | None) -> None:

@@ -8,10 +8,7 @@ from cachedoctor.cache.entry import GPU_BINARIES
 from cachedoctor.host import paths
 
 _MODULE_BYTES = re.compile(rb"[/\\]([a-z2-7]{2})[/\\]c\1[a-z2-7]{49}\.py")
-_IN_ROOT = re.compile(
-    r"([^\n]+?)[/\\](?:([a-z2-7]{2})[/\\](?:c\2[a-z2-7]{49}|[0-9a-f]{64})\.[\w.]+"
-    r"|triton[/\\][0-9]+[/\\][\w-]{43,64}[/\\][^/\\\n]+)"
-)
+_IN_ROOT = re.compile(r"([^\n]+?)[/\\]([a-z2-7]{2})[/\\](?:c\2[a-z2-7]{49}|[0-9a-f]{64})\.[\w.]+")
 _KEY_LINE = re.compile(r"\[([a-z2-7]{51})\] (torch_version|system_info\[device\]): (.*)", re.S)
 _HASHED_NAME = re.compile("[a-z2-7]{51}")
 _MAX_PATH = 4096

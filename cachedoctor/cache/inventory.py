@@ -5,10 +5,11 @@ from collections import Counter
 from typing import NamedTuple
 
 from cachedoctor.cache import files, inductor
-from cachedoctor.cache.entry import IR, Entry, loose_kind, read_entry
+from cachedoctor.cache.entry import Entry, loose_kind, read_entry
 from cachedoctor.cache.files import Listing
 from cachedoctor.cache.manifest import is_manifest
 from cachedoctor.cache.roots import Root
+from cachedoctor.hook.cachedoctor_hook import IR
 
 
 class Item(NamedTuple):
@@ -30,6 +31,11 @@ class Item(NamedTuple):
     @property
     def path(self) -> str:
         return self.folder if self.kind == "kernel" else os.path.join(self.folder, max(self.sizes))
+
+    @property
+    def identity(self) -> tuple[str, str]:
+        """Unlike the path, it differs for two kernels in one folder."""
+        return self.folder, max(self.sizes)
 
     def kind_of(self, name: str) -> str:
         if self.kind == "cpp-kernel":

@@ -28,6 +28,11 @@ def is_manifest(name: str) -> bool:
     return name.startswith(GROUP) and name.endswith(".json")
 
 
+def is_plain_name(name: str) -> bool:
+    """Whether a stem from a manifest or from metadata can be part of a file's name."""
+    return name.isprintable() and "/" not in name and "\\" not in name
+
+
 def manifest_name(stem: str) -> str:
     return f"{GROUP}{stem}.json"
 
@@ -52,7 +57,7 @@ def parse(file: str, data: bytes) -> Manifest:
         return Manifest(file, stem, {}, problem="has no shape that Triton reads")
     if stem + ".json" not in members:
         stems = [key[: -len(".json")] for key in members if key.endswith(".json")]
-        if not stems:
+        if not stems or not is_plain_name(stems[0]):
             return Manifest(file, stem, {}, problem="lists no metadata")
         stem = stems[0]
     return Manifest(file, stem, members, frozenset(folders), is_list, document)

@@ -1,16 +1,17 @@
 """Finding the caches under a path."""
 
 import os
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from cachedoctor.cache import inductor, tunableop, vllm
-from cachedoctor.cache.entry import GPU_BINARIES, IR, OWN_TEMPORARY, is_temporary
+from cachedoctor.cache.entry import GPU_BINARIES, OWN_TEMPORARY, is_temporary
 from cachedoctor.cache.files import MAX_DEPTH, Listing, list_folder, read_head
 from cachedoctor.cache.manifest import is_manifest
 from cachedoctor.cache.versions import scheme_of_key
 from cachedoctor.errors import reason
-from cachedoctor.hook.cachedoctor_hook import AUTOTUNE, LIBRARIES
+from cachedoctor.hook.cachedoctor_hook import AUTOTUNE, IR, LIBRARIES
 from cachedoctor.host import paths
 
 _HELPERS = ("cuda_utils", "hip_utils", "__triton_")
@@ -77,7 +78,7 @@ def discover(path: str, job_path: str, found_by: str = "argument") -> Tree:
         tree.is_empty = False
         real = os.path.realpath(path)
         named = tunableop.has_results_name(os.path.basename(path))
-        if tunableop.looks_like_results(read_head(real, 4096)) or named:
+        if named or tunableop.looks_like_results(read_head(real, 4096)):
             tree.roots.append(Root(real, "tunableop", job_path, found_by))
         return tree
     finder = _Finder(tree, Root(path, "other", job_path), found_by)
@@ -101,9 +102,7 @@ class _Finder:
             self.tree.is_empty = False
         outside = root is self.tree.outside
         name = os.path.basename(listing.path)
-        if any(map(is_manifest, listing.files)) or (
-            depth == 0 and scheme_of_key(name) and _holds_triton_files(list(listing.files))
-        ):
+        if _is_entry(listing, given=depth == 0):
             (self._new_root(listing.path, "triton") if outside else root).entries.append(
                 listing.path
             )
@@ -151,7 +150,7 @@ def _is_leaf(root: Root, path: str) -> bool:
 
 
 def _holds_triton_files(names: list[str]) -> bool:
-    return any(
+    return not any(map(inductor.is_generated, names)) and any(
         is_manifest(name)
         or name.endswith((*IR, *GPU_BINARIES, AUTOTUNE))
         or (name.endswith(LIBRARIES) and name.startswith(_HELPERS))
@@ -160,9 +159,25 @@ def _holds_triton_files(names: list[str]) -> bool:
     )
 
 
+def _is_entry(listing: Listing, given: bool) -> bool:
+    if any(map(scheme_of_key, listing.folders)):
+        return False
+    if any(map(is_manifest, listing.files)):
+        return True
+    named = given and scheme_of_key(os.path.basename(listing.path))
+    return bool(named) and _holds_triton_files(list(listing.files))
+
+
+def _is_aot_output(listing: Listing, name: str) -> bool:
+    """AOTInductor keeps cubins in folders whose names read as keys in lower case."""
+    return inductor.is_generated(name + ".") and any(
+        map(inductor.is_generated, _names(listing.child(name)))
+    )
+
+
 def _key_folders(listing: Listing, trusted: bool) -> set[str]:
     """Many programs name folders after hashes, so look inside before calling them Triton's."""
-    keys = {name for name in listing.folders if scheme_of_key(name)}
+    keys = {n for n in listing.folders if scheme_of_key(n) and not _is_aot_output(listing, n)}
     name = os.path.basename(listing.path)
     if not keys or name == vllm.AOT_FOLDER or _is_dump_or_override(listing.path):
         return set()
@@ -183,7 +198,9 @@ def _is_dump_or_override(path: str) -> bool:
     chosen = (os.environ.get(name) for name in ("TRITON_DUMP_DIR", "TRITON_OVERRIDE_DIR"))
     if any(folder and paths.same_folder(folder, path) for folder in chosen):
         return True
-    return path.split(os.sep)[-2:] in ([".triton", "dump"], [".triton", "override"])
+    named = re.fullmatch(r"(.*[_.-])?(dump|override)s?", os.path.basename(path))
+    keys = (os.path.join(path, key) for key in _names(path))
+    return bool(named) and not any(is_manifest(name) for key in keys for name in _names(key))
 
 
 def _is_inductor_root(listing: Listing) -> bool:

@@ -1,14 +1,17 @@
 """TunableOp result files. torch splits each line at commas, with no quoting and no trimming."""
 
 import codecs
+import io
 import re
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+MAX_SIZE = 16 << 20
 _NAME = re.compile(r"tunableop_results.*\.csv")
-_OPERATOR = re.compile(r"\w*TunableOp\w*")
-_CONTENT = re.compile(r'^"?(Validator"?[,;\t]"?[A-Z_]+|\w+TunableOp_\w+"?[,;\t])', re.M)
-_SOLUTION = re.compile(r"Default|[A-Za-z0-9]+_[\w.-]*[A-Za-z0-9]")
+_OPERATOR = re.compile(r"\w{0,99}TunableOp[\w:<>]{0,200}")
+_CONTENT = re.compile(r'\s*"?(Validator"?[,;\t]"?[A-Z_]+|\w{1,99}TunableOp_[\w:<>]+"?[,;\t])')
+_TIME = re.compile(r"[-+0-9.,eE]*|inf|nan")
+_SOLUTION = re.compile(r"Default|[A-Za-z0-9]{1,99}_[^\s]{0,999}[^\s_]")
 
 
 class Row(NamedTuple):
@@ -23,10 +26,11 @@ class Results:
     validators: dict[str, str] = field(default_factory=dict)
     rows: list[Row] = field(default_factory=list)
     malformed: list[int] = field(default_factory=list)
+    bad_times: list[int] = field(default_factory=list)
+    """torch uses these rows all the same."""
     duplicates: list[int] = field(default_factory=list)
     encoding_faults: list[str] = field(default_factory=list)
     """How the file was saved, where torch on Linux then refuses it."""
-    untuned: bool = False
     clean: bytes = b""
     """The file without any of the faults above."""
 
@@ -43,15 +47,15 @@ def _decode(data: bytes) -> tuple[str, str | None]:
 
 
 def looks_like_results(head: bytes) -> bool:
-    return _CONTENT.search(_decode(head)[0].replace("\r", "\n")) is not None
+    return _CONTENT.match(_decode(head)[0]) is not None
 
 
 def parse(data: bytes) -> Results:
     text, fault = _decode(data)
     results = Results()
-    faults = [fault] if fault else []
+    faults = {fault} if fault else set()
     kept, seen = [], set()
-    for number, raw in enumerate(re.findall(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+", text), 1):
+    for number, raw in enumerate(io.StringIO(text, newline=""), 1):
         line = raw.rstrip("\r\n")
         fields = _fields(line)
         if not fields:
@@ -65,9 +69,12 @@ def parse(data: bytes) -> Results:
             results.malformed.append(number)
             continue
         if ",".join(fields) != line and (validator or not line.startswith(",".join(fields[:3]))):
-            faults.append("a spreadsheet's separators, quotes or padding")
+            faults.add("a spreadsheet's separators, quotes or padding")
         if "\r" in raw and (validator or len(fields) == 3 or raw.endswith("\r")):
-            faults.append("CRLF line ends")
+            faults.add("CRLF line ends")
+        if not validator and not _TIME.fullmatch(",".join(fields[3:])):
+            results.bad_times.append(number)
+            del fields[3:]
         if validator:
             # The last value of a validator wins, and the first of two results.
             results.validators[fields[1]] = fields[2]
@@ -78,8 +85,7 @@ def parse(data: bytes) -> Results:
             seen.add((fields[0], fields[1]))
             results.rows.append(Row(number, *fields[:3]))
         kept.append(",".join(fields))
-    results.encoding_faults = list(dict.fromkeys(faults))
-    results.untuned = not results.validators and not results.rows and "TunableOp" in text
+    results.encoding_faults = sorted(faults)
     results.clean = "".join(line + "\n" for line in kept).encode()
     return results
 
@@ -94,7 +100,5 @@ def _fields(line: str) -> list[str]:
 
 def _is_result(fields: list[str]) -> bool:
     if len(fields) < 3 or not _OPERATOR.fullmatch(fields[0]) or not fields[1]:
-        return False
-    if len(fields) > 3 and not re.fullmatch(r"[-+0-9.,eE]+|inf|nan", fields[3]):
         return False
     return _SOLUTION.fullmatch(fields[2]) is not None

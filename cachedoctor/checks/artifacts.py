@@ -77,8 +77,11 @@ def check_temporary_folder(path: str, context: Context) -> Iterator[Finding]:
 
 def check_oddities(listing: Listing) -> Iterator[Finding]:
     for name in sorted(listing.links):
-        message = "A symbolic link, which is not followed."
-        yield finding("unreadable", listing.child(name), message, severity="warning")
+        path = listing.child(name)
+        if os.path.exists(path):
+            yield finding("unreadable", path, "A symbolic link, not followed.", severity="warning")
+        else:
+            yield finding("unreadable", path, "A symbolic link that leads nowhere.")
     for name in sorted(listing.special):
         yield finding("unreadable", listing.child(name), "A FIFO, socket or device, not a file.")
 
@@ -150,7 +153,7 @@ def _check_graph(root: Root, listing: Listing, name: str, context: Context) -> F
     if problem:
         return finding("graph-corrupt", path, f"The file {problem}.", fix=Fix("remove", name))
     return (
-        finding("graph-stale", path, f"Written under {min(old)}", fix=Fix("rewrite", name))
+        finding("graph-stale", path, f"Written under {min(old)}.", fix=Fix("rewrite", name))
         if old
         else None
     )
@@ -165,7 +168,7 @@ def _check_handles(listing: Listing, name: str, folder: str) -> Finding | None:
     if moved := vllm.relocate(handles, listing.path, folder)[1]:
         # vLLM 0.11 opens this kind by its path. Later versions use the name alone.
         opened = any(split_path(old)[1].startswith("artifact_shape_") for old in moved)
-        message = f"Written under {split_path(moved[0])[0]}"
+        message = f"Written under {split_path(moved[0])[0]}."
         return finding(
             "handle-stale",
             path,

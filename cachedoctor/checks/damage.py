@@ -4,12 +4,13 @@ from collections.abc import Iterator
 
 from cachedoctor import words
 from cachedoctor.cache.binaries import binary_problem
-from cachedoctor.cache.entry import Entry, Kernel
+from cachedoctor.cache.entry import GPU_BINARIES, Entry, Kernel
+from cachedoctor.cache.files import MAX_BINARY
 from cachedoctor.cache.manifest import Manifest, manifest_name
 from cachedoctor.cache.versions import V2, scheme_of_key
 from cachedoctor.checks.finding import Context, Finding, Fix, finding
 from cachedoctor.checks.layout import unlisted_binary
-from cachedoctor.hook.cachedoctor_hook import key_for, key_matches, split_path
+from cachedoctor.hook.cachedoctor_hook import IR, key_for, key_matches, missing_field, split_path
 from cachedoctor.host import paths
 
 
@@ -32,6 +33,8 @@ def check_files(entry: Entry, kernel: Kernel, deep: bool) -> Finding | None:
         return fatal("member-missing", metadata, "The metadata is missing.")
     if kernel.metadata_problem:
         return fatal("metadata-corrupt", metadata, f"The metadata {kernel.metadata_problem}.")
+    if deep and kernel.binary_suffix in GPU_BINARIES and (absent := missing_field(kernel.metadata)):
+        return fatal("metadata-corrupt", metadata, f"The metadata has no {absent!r}.")
     if not kernel.binary_suffix or (entry.scheme is V2 and kernel.member(".hsaco_path")):
         message = f"The {kernel.target[0]!r} back end of Triton {entry.version(kernel)} is unknown."
         return finding("unknown-format", listing.child(metadata), message)
@@ -118,6 +121,29 @@ def check_manifest(
         yield finding("hook-required", path, "The manifest has its short name.")
 
 
+def check_ir(entry: Entry, kernel: Kernel, deep: bool) -> Iterator[Finding]:
+    """No job uses the IR, but Triton 3 decodes all of it on every hit."""
+    listing = entry.listing
+    for name in dict.fromkeys(kernel.members.values()) if entry.scheme is not V2 else ():
+        status = listing.files.get(name)
+        if status is None or not (deep or status.st_size == 0) or not name.endswith(IR):
+            continue
+        path, drop = listing.child(name), Fix("drop", name)
+        if status.st_size == 0:
+            yield finding("member-missing", path, "This IR is empty.", fix=drop, severity="warning")
+        elif not _is_text(listing.read(name, MAX_BINARY)):
+            yield finding("member-missing", path, "This IR is not text any more.", fix=drop)
+
+
+def _is_text(data: bytes) -> bool:
+    try:
+        data.decode()
+    except UnicodeDecodeError:
+        # Windows writes it in the local code page.
+        return data.count(b"\r\n") == data.count(b"\n") > 0
+    return True
+
+
 def _shape_problem(
     entry: Entry, kernel: Kernel, manifest: Manifest, context: Context
 ) -> str | None:
@@ -149,7 +175,7 @@ def _check_folders(entry: Entry, kernel: Kernel, folder: str, path: str) -> Iter
             yield finding(
                 "manifest-stale",
                 path,
-                f"Written under {split_path(named)[0]}",
+                f"Written under {split_path(named)[0]}.",
                 fix=Fix("manifest", stem),
             )
         return

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 
 from cachedoctor import words
-from cachedoctor.cache.entry import Entry, Kernel, is_temporary, loose_kind, read_entry
+from cachedoctor.cache.entry import STAGES, Entry, Kernel, is_temporary, loose_kind, read_entry
 from cachedoctor.cache.roots import Root
 from cachedoctor.checks import artifacts, damage, names
 from cachedoctor.checks.finding import Context, Finding, Fix, finding
@@ -15,8 +15,8 @@ from cachedoctor.host.limits import Limits
 def check_entry(root: Root, entry: Entry, context: Context, rival: str = "") -> list[Finding]:
     """`rival` is an earlier key directory that the target would merge with this one."""
     listing = entry.listing
-    if listing.links or listing.special:
-        return list(artifacts.check_oddities(listing))
+    if (listing.links or listing.special or listing.folders) and (odd := check_oddities(entry)):
+        return odd
     if rival and listing.files:
         message = f"On the target it is one folder with {os.path.basename(rival)}, which stays."
         return [finding("name-collision", entry.path, message, fix=Fix("quarantine", ""))]
@@ -27,6 +27,14 @@ def check_entry(root: Root, entry: Entry, context: Context, rival: str = "") -> 
     if entry.loose or listing.folders or entry.scheme is None:
         found += _check_rest(entry, folder, context)
     return found
+
+
+def check_oddities(entry: Entry) -> list[Finding]:
+    """What keeps an entry from being judged at all."""
+    listing = entry.listing
+    folders = (name for name in sorted(listing.folders) if name.endswith(STAGES))
+    misplaced = [finding("unreadable", listing.child(n), "A folder, not a file.") for n in folders]
+    return [*artifacts.check_oddities(listing), *misplaced]
 
 
 def check_kernel(
@@ -44,9 +52,10 @@ def check_kernel(
     )
     # Where the short layout is no help and the stock name fits at rest, the manifest is enough.
     if long and (long.fixable or not context.limits.fits(folder, os.path.basename(long.path))):
-        return [long]
+        return [long, *damage.check_ir(entry, kernel, context.deep)]
     return [
         *damage.check_manifest(entry, kernel, folder, context),
+        *damage.check_ir(entry, kernel, context.deep),
         *names.check_kernel(entry, kernel, folder, context.limits, inductor),
     ]
 

@@ -22,7 +22,9 @@ class Fix(NamedTuple):
     With no subject, it applies to the whole folder.
     """
 
-    how: Literal["manifest", "shorten", "quarantine", "rename", "rewrite", "remove", "rmdir"]
+    how: Literal[
+        "manifest", "drop", "shorten", "quarantine", "rename", "rewrite", "remove", "rmdir"
+    ]
     subject: str
 
 
@@ -47,6 +49,7 @@ class Finding:
             "message": self.message,
             "fixable": self.fixable,
             "line": self.line,
+            "advice": RULES[self.rule].cure,
         }
 
 

@@ -82,8 +82,8 @@ _CACHE = [
     Rule(
         "member-missing",
         "error",
-        "A file that the manifest lists is not beside it.",
-        "`cachedoctor fix` drops a missing IR file from the manifest, and quarantines an entry "
+        "A file that the manifest lists is not beside it, or is IR that cannot be read.",
+        "`cachedoctor fix` drops such IR from the manifest, and quarantines an entry "
         "that lacks its binary or metadata.",
     ),
     Rule("metadata-corrupt", "error", "Triton cannot read an entry's metadata.", _RECOMPILED),
@@ -256,8 +256,9 @@ _HOST = [
     Rule(
         "gpu-missing",
         "error",
-        "No GPU is visible.",
-        "Check `nvidia-smi`, CUDA_VISIBLE_DEVICES and the container's `--gpus all`.",
+        "No GPU is visible, or its driver library is not found.",
+        "Check `nvidia-smi`, CUDA_VISIBLE_DEVICES and the container's `--gpus all`. "
+        "TRITON_LIBCUDA_PATH names the folder of libcuda.so.1.",
     ),
     Rule(
         "compiler-missing",

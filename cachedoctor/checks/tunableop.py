@@ -6,34 +6,38 @@ from collections.abc import Iterator
 from cachedoctor import words
 from cachedoctor.cache.tunableop import Results, has_results_name
 from cachedoctor.checks.finding import Finding, Fix, finding
+from cachedoctor.checks.rules import Severity
 from cachedoctor.host.interpreter import Torch
+
+_MAX_LINES = 1000
 
 
 def check_rows(path: str, results: Results) -> Iterator[Finding]:
     name = os.path.basename(path)
-    if results.untuned and not has_results_name(name):
-        yield finding(
-            "unknown-format", path, "It lists untuned operations, not results.", severity="info"
-        )
+    if results.malformed and not (results.validators or results.rows):
+        # Such as a list of untuned operations, or somebody's own table under a similar name.
+        severity: Severity = "warning" if has_results_name(name) else "info"
+        yield finding("unknown-format", path, "It holds no TunableOp results.", severity=severity)
         return
     for fault in results.encoding_faults:
         if os.name != "nt" or "CRLF" not in fault:
             message = f"It was saved with {fault}, so torch ignores its results."
             yield finding("tunableop-corrupt", path, message, fix=Fix("rewrite", name))
-    for line in results.malformed:
-        yield finding(
-            "tunableop-corrupt", path, "A malformed row.", fix=Fix("rewrite", name), line=line
-        )
-    for line in results.duplicates:
-        message = "A repeated row. torch uses the first."
-        yield finding(
-            "tunableop-corrupt",
-            path,
-            message,
-            fix=Fix("rewrite", name),
-            line=line,
-            severity="warning",
-        )
+    faults: list[tuple[list[int], str, Severity]] = [
+        (results.malformed, "A malformed row.", "error"),
+        (results.duplicates, "A repeated row. torch uses the first.", "warning"),
+        (results.bad_times, "Its time is not a number. torch uses the rest.", "warning"),
+    ]
+    for lines, message, severity in faults:
+        for line in lines[:_MAX_LINES]:
+            yield finding(
+                "tunableop-corrupt",
+                path,
+                message,
+                fix=Fix("rewrite", name),
+                line=line,
+                severity=severity,
+            )
     if results.rows and "PT_VERSION" not in results.validators:
         yield finding("tunableop-mismatch", path, "With no PT_VERSION validator, torch ignores it.")
 

@@ -3,6 +3,7 @@
 import glob
 import os
 from collections.abc import Iterable
+from pathlib import PurePath
 
 from cachedoctor.cache.roots import Root, Tree, discover
 from cachedoctor.errors import CacheDoctorError, reason
@@ -79,17 +80,13 @@ def find_trees(
 
 def _outermost(places: list[settings.Implied]) -> list[settings.Implied]:
     """Leave out a path that another one holds, so that nothing is judged or repaired twice."""
-    real = [os.path.realpath(place.path) for place in places]
+    by_real: dict[PurePath, settings.Implied] = {}
+    for place in places:
+        by_real.setdefault(PurePath(os.path.realpath(place.path)), place)
     return [
         place
-        for index, place in enumerate(places)
-        if real[index] not in real[:index]
-        and (
-            os.path.isfile(place.path)
-            or not any(
-                real[index] != other and paths.is_within(real[index], other) for other in real
-            )
-        )
+        for real, place in by_real.items()
+        if os.path.isfile(real) or by_real.keys().isdisjoint(real.parents)
     ]
 
 

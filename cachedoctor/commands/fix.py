@@ -53,7 +53,7 @@ def fix(
         if any(result.repairs.values()):
             actions += _carry_out(roots, result.repairs, pool, no_undo)
             result = survey(trees, policy)
-    return Report("fix", result.summaries, result.findings, actions)
+    return Report("fix", result.summaries, result.findings, actions, all_rules=policy.all_rules)
 
 
 def _finish_interrupted(roots: list[Root], pool: Pool) -> list[Action]:

@@ -3,6 +3,7 @@
 import contextlib
 import os
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 from cachedoctor import words
@@ -61,6 +62,8 @@ def migrate(
         deliver.check_room(place, loaded)
         failures = {} if dry_run else deliver.deliver(place, loaded, pool)
     found += [finding for parcel in parcels for finding in parcel.findings]
+    # What could not be read is missing from the copy.
+    found = [replace(f, severity="error") if f.rule == "unreadable" else f for f in found]
     failed = {id(loaded[index]): why for index, why in failures.items()}
     actions = [a for parcel in parcels for a in _actions(parcel, failed.get(id(parcel)), dry_run)]
     if dry_run:

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 
 from cachedoctor import words
 from cachedoctor.cache import inductor, sources
-from cachedoctor.cache.entry import IR
 from cachedoctor.cache.inventory import Item
 from cachedoctor.cache.versions import STEM_LIMIT, V2
 from cachedoctor.checks import fit
@@ -17,6 +16,7 @@ from cachedoctor.commands.arguments import Paths, StrPath, find_trees, roots_of
 from cachedoctor.commands.listing import KERNELS, Stock, matches, take_stock
 from cachedoctor.commands.results import Report
 from cachedoctor.errors import CacheDoctorError, as_error
+from cachedoctor.hook.cachedoctor_hook import IR
 from cachedoctor.host.interpreter import Interpreter
 from cachedoctor.host.parallel import Pool, Progress
 from cachedoctor.repair.apply import apply, split_writable
@@ -40,6 +40,8 @@ def parse_age(text: str) -> float:
 
 
 def parse_size(text: str) -> int:
+    if re.fullmatch(r"[1-9][0-9]{0,2}(\.[0-9]+)?|0\.[0-9]+", text.strip()):
+        raise CacheDoctorError(f"--max-size {text} needs a unit: {text}G, or {text}B for bytes.")
     if match := re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) ?([KMGT]?)(I?B)?", text.strip().upper()):
         return int(float(match[1]) * 1024 ** " KMGT".index(match[2] or " "))
     raise CacheDoctorError(f"--max-size {text!r} is no size. Write 5G, 500M or 1.5T.")
@@ -84,7 +86,7 @@ def prune(
     with locked(folders, pool), as_error("Run `cachedoctor prune` again."):
         stock = take_stock(trees, pool)
         notes = [AGE_NOTE] * selectors.by_age + [SLIM_NOTE] * selectors.slim
-        doomed = {item.path: (item, why) for item, why in _named(stock, selectors, job, pool)}
+        doomed = {item.identity: (item, why) for item, why in _named(stock, selectors, job, pool)}
         notes += _add_oldest(doomed, stock, selectors)
         repairs = _plan(list(doomed.values()), stock, selectors, pool)
         sizes = [
@@ -150,7 +152,7 @@ def _is_removable(item: Item) -> bool:
 
 
 def _add_oldest(
-    doomed: dict[str, tuple[Item, str]], stock: Stock, selectors: Selectors
+    doomed: dict[tuple[str, str], tuple[Item, str]], stock: Stock, selectors: Selectors
 ) -> list[str]:
     """Add items, oldest first, until all the roots together meet the limits."""
 
@@ -159,7 +161,7 @@ def _add_oldest(
         sizes = [size for name, size in item.sizes.items() if not (thin and name.endswith(IR))]
         return sum(sizes), len(sizes)
 
-    kept = [item for item in stock.items if item.path not in doomed]
+    kept = [item for item in stock.items if item.identity not in doomed]
     youngest = max((item.time for item in kept if item.kind in KERNELS), default=0)
 
     def age(item: Item) -> tuple[float, bool, str]:
@@ -174,7 +176,7 @@ def _add_oldest(
             why = "It is among the oldest, and the cache is over the limit."
         else:
             break
-        doomed[item.path] = item, why
+        doomed[item.identity] = item, why
         size, count = size - weigh(item)[0], count - weigh(item)[1]
     if _is_over(size, count, selectors):
         left = f"{words.size(size)} in {words.count(count, 'file')}"

@@ -49,6 +49,8 @@ class Report:
     notes: list[str] = field(default_factory=list)
     kernels: list[Verdict] | None = None
     """From `preflight --verify`."""
+    all_rules: bool = True
+    """False after `--select` or `--ignore`, when no findings do not mean a healthy cache."""
 
     def exit_code(self, fail_on: FailOn = "error") -> int:
         if any(action.status == "failed" for action in self.actions or ()):

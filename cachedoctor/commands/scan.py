@@ -28,4 +28,4 @@ def scan(
     limits = Target(target, max_name, max_path)
     policy = Policy(limits, Pool(jobs, progress), deep, select, ignore, python)
     result = survey(find_trees(paths, for_root, missing_ok), policy)
-    return Report("scan", result.summaries, result.findings)
+    return Report("scan", result.summaries, result.findings, all_rules=policy.all_rules)

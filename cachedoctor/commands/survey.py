@@ -38,6 +38,7 @@ class Policy:
     ) -> None:
         self.target, self.pool, self.deep = target, pool, deep
         self.rules = (rules.resolve(select) or rules.RULES.keys()) - rules.resolve(ignore)
+        self.all_rules = len(self.rules) == len(rules.RULES)
         self.interpreter = Interpreter(python)
 
     def context(self, folder: str) -> Context:
@@ -136,7 +137,7 @@ def _parts(root: Root, context: Context, policy: Policy, plan: bool) -> Iterator
 
     def file_part(path: str) -> _Part:
         status = os.lstat(path)
-        results = tunableop.parse(files.read(path, files.MAX_TEXT))
+        results = tunableop.parse(files.read(path, tunableop.MAX_SIZE))
         found = policy.chosen(tunableop_checks.check_rows(path, results))
         mend = plan and any(finding.fixable for finding in found)
         if results.validators and "tunableop-mismatch" in policy.rules:

@@ -13,6 +13,7 @@ from cachedoctor.repair import journal, replay
 from cachedoctor.repair.apply import apply, split_writable
 from cachedoctor.repair.journal import Run
 from cachedoctor.repair.lock import locked
+from cachedoctor.repair.plan import Action, Repair
 
 
 @dataclass(frozen=True)
@@ -48,13 +49,26 @@ def history(paths: Paths = None, *, missing_ok: bool = False) -> History:
         return History(journal.all_runs()[::-1])
 
 
-def _last_runs(places: list[str]) -> list[Run]:
-    """The newest run of each root. Of roots that lie inside each other, only the newest."""
-    chosen: list[Run] = []
+def _plan(places: list[str]) -> list[tuple[Run, list[Repair], list[Action]]]:
+    """For the newest run of each root. Of roots that lie inside each other, only the newest."""
+    plans: list[tuple[Run, list[Repair], list[Action]]] = []
     for run in _runs_under(places):
-        if not any(is_within(run.root, c.root) or is_within(c.root, run.root) for c in chosen):
-            chosen.append(run)
-    return chosen
+        if any(is_within(run.root, r.root) or is_within(r.root, run.root) for r, _, _ in plans):
+            continue
+        repairs, skipped = replay.toward(run, "before", "restore", "As it was before `fix`.")
+        if not run.is_undone or any(repair.actions for repair in repairs):
+            plans.append((run, repairs, skipped))
+    return plans
+
+
+def _enclosing(places: list[str]) -> list[str]:
+    real = [journal.real(place) for place in places]
+    roots = {run.root for run in journal.all_runs()} - set(real)
+    return [
+        f"{root} was fixed as a whole. Give that path to undo it."
+        for root in sorted(roots)
+        if any(is_within(place, root) for place in real)
+    ]
 
 
 def undo(
@@ -71,25 +85,19 @@ def undo(
     )
     with (
         as_error("Nothing is lost. Run `cachedoctor undo` again."),
-        locked([run.base for run in _last_runs(places)], pool),
+        locked([run.base for run in _runs_under(places)], pool),
     ):
-        runs = _last_runs(places)
-        repairs, actions = [], []
-        for run in runs:
-            ready, skipped = replay.toward(run, "before", "restore", "As it was before `fix`.")
-            repairs += ready
-            actions += skipped
-        repairs, refused = split_writable(repairs)
-        for run in runs:
+        plans = _plan(places)
+        repairs, refused = split_writable([repair for _, ready, _ in plans for repair in ready])
+        for run, _, _ in plans:
             run.mark_undoing()
-        outcome = apply(repairs, pool)
-        actions = outcome + refused + actions
-        # A run that could not be undone in full keeps its saved files for another try.
-        if (
-            not refused
-            and all(a.status == "done" for a in outcome)
-            and all(a.status != "failed" for a in actions)
-        ):
-            for run in runs:
+        actions = apply(repairs, pool) + refused
+        complete = all(action.status == "done" for action in actions)
+        # Whatever could not be put back keeps its saved files for another try.
+        for run, _, skipped in plans:
+            if complete and not skipped:
                 run.discard()
-    return Report("undo", [], actions=actions)
+            elif complete and all(action.status == "skipped" for action in skipped):
+                run.mark_undone()
+            actions += skipped
+        return Report("undo", [], actions=actions, notes=[] if plans else _enclosing(places))

@@ -73,6 +73,12 @@ _OTHER_FAULTS = [
         f"Try a newer torch, or keep that code out with `torch.compiler.disable`. {_NO_WIPE}",
     ),
     Rule(
+        "torch-build",
+        "error",
+        "torch, or an extension, was built without kernels for this GPU.",
+        f"Install a build whose `torch.cuda.get_arch_list()` has this GPU. {_NO_WIPE}",
+    ),
+    Rule(
         "kernel-fault",
         "error",
         "A kernel touched memory that is not its own, or failed an assertion.",

@@ -26,6 +26,9 @@ BINARY_SUFFIX = {"cuda": ".cubin", "hip": ".hsaco", "cpu": ".so"}
 MAX_NAME_VARIABLE = "CACHEDOCTOR_MAX_NAME"
 MAX_PATH_VARIABLE = "CACHEDOCTOR_MAX_PATH"
 
+# In the order that Triton writes them.
+IR = (".source", ".ttir", ".ttgir", ".ttcir", ".tttcir", ".llir", ".ptx", ".amdgcn", ".asm")
+
 _READ = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
 _BASE32 = b"abcdefghijklmnopqrstuvwxyz234567"
 _BASE32_DIGITS = bytes.maketrans(_BASE32 + _BASE32.upper(), b"0123456789abcdefghijklmnopqrstuv" * 2)
@@ -96,6 +99,22 @@ def metadata_problem(fields: object) -> str | None:
     return None
 
 
+def missing_field(fields: dict[str, Any]) -> str | None:
+    """A field that every launch on a GPU reads."""
+    return next((name for name in ("num_warps", "shared") if name not in fields), None)
+
+
+def _is_readable(path: str) -> bool:
+    """Triton decodes every file but the binary on a hit, and can do without the IR."""
+    with contextlib.suppress(*_DAMAGED):
+        if os.path.isfile(path):
+            if path.endswith(IR):
+                with open(path) as file:
+                    file.read()
+            return True
+    return False
+
+
 def _read(path: str) -> bytes:
     with open(os.open(path, _READ), "rb") as file:
         if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
@@ -117,7 +136,7 @@ def _is_sound(folder: str, wanted: str, group: dict[str, str]) -> bool:
     binaries = [_read(path) for path in group.values() if path.endswith(suffix)]
     if suffix == ".so" and binaries and not binaries[0].startswith(b"\x7fELF"):
         return bool(binaries[0])
-    return any(
+    return (suffix == ".so" or not missing_field(fields)) and any(
         not elf_problem(data[:64], len(data)) and fields["name"].encode() + b"\0" in data
         for data in binaries
     )
@@ -130,7 +149,7 @@ def find_group(folder: str, wanted: str) -> dict[str, str] | None:
             children = json.loads(_read(os.path.join(folder, manifest)))["child_paths"]
             pairs = children.items() if isinstance(children, dict) else ((c, c) for c in children)
             beside = {key: os.path.join(folder, split_path(value)[1]) for key, value in pairs}
-            group = {key: path for key, path in beside.items() if os.path.isfile(path)}
+            group = {key: path for key, path in beside.items() if _is_readable(path)}
             if _is_sound(folder, wanted, group):
                 return group
     return None

@@ -11,8 +11,10 @@ from cachedoctor.cache.elf import Elf
 from cachedoctor.cache.entry import Entry, Kernel, read_entry
 from cachedoctor.cache.inventory import Item
 from cachedoctor.cache.roots import Root
-from cachedoctor.checks import artifacts, damage
+from cachedoctor.checks import damage
+from cachedoctor.checks.entries import check_oddities
 from cachedoctor.checks.finding import Context
+from cachedoctor.host import paths
 from cachedoctor.launch import signatures
 from cachedoctor.launch.job import DESCRIPTOR, Job
 from cachedoctor.launch.verdict import Status, Verdict
@@ -31,7 +33,7 @@ class Candidate:
 
 def from_entry(root: Root, context: Context, compare: bool, path: str) -> list[Candidate]:
     entry = read_entry(path)
-    for odd in artifacts.check_oddities(entry.listing):
+    for odd in check_oddities(entry):
         status: Status = "failed" if odd.severity == "error" else "skipped"
         detail = f"{os.path.basename(odd.path)}: {odd.message}"
         name = entry.kernels[0].name if entry.kernels else entry.key
@@ -68,7 +70,7 @@ def _from_kernel(
             "backend": job.backend,
             # Stock Triton follows the manifest's paths, which are right only where jobs run.
             "hook": kernel.needs_hook
-            or root.job_path != root.path
+            or root.job_path != paths.plain(root.path)
             or not all(map(os.path.isabs, manifest.folders)),
         }
     return candidate

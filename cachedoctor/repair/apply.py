@@ -160,7 +160,9 @@ def _remove(index: int, repair: Repair, state: _State) -> None:
     if repair.entry_names is not None:
         listing = files.list_folder(repair.folder)
         known = {name.lower() for name in (*repair.entry_names, *repair.created)}
-        if any(name.lower() not in known for name in (*listing.files, *listing.folders)):
+        # NFS and FUSE keep a replaced file under a hidden name while a reader has it open.
+        names = (name for name in (*listing.files, *listing.folders) if not name.startswith("."))
+        if any(name.lower() not in known for name in names):
             raise _Changed
         for name, status in listing.files.items():
             if name in expected and files.stamp_of(status) != expected[name]:

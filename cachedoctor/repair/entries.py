@@ -1,17 +1,16 @@
 """Planning the repairs of a Triton entry."""
 
-import os
 from collections.abc import Iterable
 
 from cachedoctor.cache import manifest as manifests
-from cachedoctor.cache.entry import IR, STAGES, Entry, Kernel
+from cachedoctor.cache.entry import STAGES, Entry, Kernel
 from cachedoctor.cache.manifest import is_manifest, manifest_name, suffix_of
 from cachedoctor.cache.roots import Root
 from cachedoctor.cache.versions import V2
 from cachedoctor.checks import layout as layouts
 from cachedoctor.checks.finding import Context, Finding
 from cachedoctor.checks.layout import Layout
-from cachedoctor.hook.cachedoctor_hook import short_name
+from cachedoctor.hook.cachedoctor_hook import IR, short_name, split_path
 from cachedoctor.host import paths
 from cachedoctor.repair import artifacts
 from cachedoctor.repair.plan import Action, Repair, repair_of_entry, write_like
@@ -36,6 +35,11 @@ def plan_entry(root: Root, entry: Entry, found: list[Finding], context: Context)
             repair.actions.append(
                 Action("shorten", finding.path, message, finding.rule, needs_hook=True)
             )
+        elif how == "drop":
+            kernel = next(kernel for kernel in entry.kernels if subject in kernel.members.values())
+            kernel.drop(subject)
+            repair.removals.append(subject)
+            rewrites.setdefault(kernel.stem, []).append(finding)
         elif how in ("manifest", "shorten"):
             rewrites.setdefault(subject, []).append(finding)
         else:
@@ -94,10 +98,10 @@ def _plan_rewrite(
         repair.actions.append(describe_short_layout(entry.path, kernel, short, cause.rule))
         return
     apply_layout(repair, entry, kernel, layouts.current_layout(entry, kernel), folder)
-    rule = reasons[0].rule
+    rule, home = reasons[0].rule, split_path(folder)[0]
     message = {
-        "manifest-stale": f"Point it at {os.path.dirname(folder) or folder}",
-        "member-missing": "Drop the missing IR files from it.",
+        "manifest-stale": f"{reasons[0].message} Point it at {home} (see --for-root).",
+        "member-missing": "Drop the missing or damaged IR from the manifest.",
     }.get(rule, "List the files that lie beside it.")
     repair.actions.append(Action("write-manifest", reasons[0].path, message, rule))
 

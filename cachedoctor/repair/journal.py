@@ -19,7 +19,7 @@ VERSION = 1
 KEPT_RUNS = 10
 KEPT_BYTES = 4 << 30
 _HEADER, _CHANGES, _SAVED = "header.json", "changes.jsonl", "saved.bin"
-_FINISHED, _UNDOING = "finished", "undoing"
+_FINISHED, _UNDOING, _UNDONE = "finished", "undoing", "undone"
 
 # For one folder: each name that a repair touches, with its state before and after.
 Change = dict[str, Any]
@@ -59,6 +59,14 @@ class Run:
     def mark_undoing(self) -> None:
         self._mark(_UNDOING)
         disk.sync([self.folder])
+
+    def mark_undone(self) -> None:
+        self._mark(_UNDONE)
+
+    @property
+    def is_undone(self) -> bool:
+        """Undone but for entries that had changed, whose saved files it still holds."""
+        return os.path.exists(os.path.join(self.folder, _UNDONE))
 
     def _mark(self, marker: str) -> None:
         with contextlib.suppress(FileExistsError):

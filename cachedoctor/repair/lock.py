@@ -15,12 +15,16 @@ from cachedoctor.host.parallel import Pool
 _PATIENCE = 600
 # An entry is three folders below an Inductor root, and each of the four can be given as a root.
 _LEVELS = 3
+# Each lock is an open file. Beyond this, as for `fix cache/*`, the parents are locked instead.
+_MAX_LOCKS = 32
 
 
 @contextlib.contextmanager
 def locked(folders: Iterable[str], pool: Pool) -> Iterator[None]:
     """Hold each folder alone and share its parents. No file is created in the cache."""
     own = {os.path.realpath(paths.plain(folder)) for folder in folders}
+    while len(own) > _MAX_LOCKS:
+        own = {os.path.dirname(folder) for folder in own}
     wanted = set(own)
     for _ in range(_LEVELS if os.name != "nt" else 0):
         wanted |= {os.path.dirname(folder) for folder in wanted}

@@ -10,6 +10,7 @@ from cachedoctor.cache.files import Listing
 from cachedoctor.cache.roots import Root
 from cachedoctor.cache.versions import V2
 from cachedoctor.checks import artifacts, damage, layout, names
+from cachedoctor.checks.entries import check_oddities
 from cachedoctor.checks.finding import Context, Finding, finding
 from cachedoctor.hook.cachedoctor_hook import AUTOTUNE, short_name
 from cachedoctor.host import paths
@@ -70,7 +71,7 @@ def pack_entry(route: Route, root: Root, path: str) -> Parcel:
     spelled = os.path.join(os.path.dirname(path), damage.proper_key(entry))
     parcel = Parcel(path, route.place(spelled), True)
     folder = route.job_place(spelled)
-    parcel.findings += artifacts.check_oddities(listing)
+    parcel.findings += check_oddities(entry)
     if parcel.findings:
         return parcel
     for name in listing.folders:
@@ -89,10 +90,26 @@ def pack_entry(route: Route, root: Root, path: str) -> Parcel:
         elif fault := names.check_shared_files(entry, kernel) or damage.check_files(
             entry, kernel, route.context.deep
         ):
-            parcel.leave(fault.path, fault.message, fault.rule)
+            if fault.rule == "unknown-format":
+                _pack_unknown(parcel, entry, kernel, folder)
+            else:
+                parcel.leave(fault.path, fault.message, fault.rule)
         else:
             _pack_kernel(parcel, route, root, entry, kernel, folder)
     return parcel
+
+
+def _pack_unknown(parcel: Parcel, entry: Entry, kernel: Kernel, folder: str) -> None:
+    """Another back end's files go as they are. Its manifest is Triton's all the same."""
+    manifest = kernel.manifest
+    for name in entries.in_removal_order(kernel.files):
+        if manifest and name == manifest.file:
+            content = entries.manifest_for(
+                entry, kernel, layout.Layout(name, kernel.members), folder
+            )
+            parcel.pieces.append(Piece(name, name, len(content), content, kernel.stem))
+        else:
+            parcel.add(entry.listing, name, name, kernel.stem)
 
 
 def _leave_file(parcel: Parcel, path: str, fault: Finding | None) -> None:
@@ -105,6 +122,9 @@ def _pack_kernel(
     parcel: Parcel, route: Route, root: Root, entry: Entry, kernel: Kernel, folder: str
 ) -> None:
     limits, listing = route.context.limits, entry.listing
+    for fault in list(damage.check_ir(entry, kernel, route.context.deep)):
+        kernel.drop(os.path.basename(fault.path))
+        parcel.leave(fault.path, fault.message, fault.rule)
     wanted = current = layout.current_layout(entry, kernel)
     own, taken = layout.limits_for(kernel, limits), layout.taken_names(entry, kernel, limits)
     used = (current.manifest, *current.members.values())

@@ -1,5 +1,6 @@
 """A plan: what will be done to each folder, and what the user is told about it."""
 
+import errno
 import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
@@ -65,6 +66,8 @@ class Repair:
     actions: list[Action] = field(default_factory=list)
 
     def path(self, name: str) -> str:
+        if os.sep in name or "/" in name:
+            raise OSError(errno.EINVAL, "A name that leads out of its folder", name)
         return self.folder + os.sep + name
 
     @property

@@ -113,7 +113,9 @@ def _check_unchanged(
             raise _Changed
     if change["entry_names"] is not None:
         names = {name.lower() for name in (*change["entry_names"], *present)}
-        if any(name.lower() not in names and not is_temporary(name) for name in listing.files):
+        # NFS and FUSE keep a deleted file under a hidden name while it is open.
+        new = (n for n in listing.files if n.lower() not in names and not n.startswith("."))
+        if not all(map(is_temporary, new)):
             raise _Changed
 
 

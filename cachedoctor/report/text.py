@@ -16,6 +16,10 @@ from cachedoctor.report.page import Page
 T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)
 EXAMPLES = 5
+_NO_TRACE = (
+    "A name too long for Triton's first file leaves no trace. If that is how the job died, start "
+    "it with `cachedoctor run -- CMD`."
+)
 _ACTIONS = {
     "shorten": "give short names",
     "write-manifest": "write the manifest",
@@ -37,25 +41,31 @@ def tally(findings: list[Finding]) -> str:
     return " and ".join(words.count(counts[s], s) for s in SEVERITIES[:2] if counts[s])
 
 
+def _is_empty(report: Report) -> bool:
+    return not any(root.files for root in report.roots)
+
+
 def verdict(report: Report) -> tuple[str, str]:
     """The first line, and its style."""
     problems = tally(report.findings)
     style = next(
         (s for s in SEVERITIES[:2] if any(f.severity == s for f in report.findings)), "good"
     )
-    kernels = words.count(sum(root.kernels for root in report.roots), "Triton kernel")
+    kernels = sum(root.kernels for root in report.roots)
+    scope = words.count(len(report.roots), "cache")
+    scope += f", {words.count(kernels, 'Triton kernel')}" if kernels else ""
+    clean = (
+        f"Healthy: {scope}." if report.all_rules else f"The chosen rules find nothing in {scope}."
+    )
+    if _is_empty(report):
+        clean = "Nothing to check: " + ("the cache is empty." if report.roots else "no cache yet.")
+    if report.command == "preflight":
+        return (
+            f"{'Not ready' if style == 'error' else 'Ready'}: {problems or 'no problems'}.",
+            style,
+        )
     if report.actions is None:
-        if report.command == "preflight":
-            return (
-                f"{'Not ready' if style == 'error' else 'Ready'}: {problems or 'no problems'}.",
-                style,
-            )
-        if not any(root.files for root in report.roots) and not problems:
-            return "Nothing to check: " + (
-                "the cache is empty." if report.roots else "no cache yet."
-            ), "info"
-        scope = f"{words.count(len(report.roots), 'cache')}, {kernels}"
-        return (f"Found {problems} in {scope}." if problems else f"Healthy: {scope}."), style
+        return f"Found {problems} in {scope}." if problems else clean, style
     counts = Counter(action.status for action in report.actions if action.action != "leave")
     if report.dry_run:
         head = f"Dry run: {words.count(counts['planned'], 'action')} planned, nothing written."
@@ -63,7 +73,7 @@ def verdict(report: Report) -> tuple[str, str]:
     head = ", ".join(f"{words.count(n, 'action')} {status}" for status, n in sorted(counts.items()))
     head = (head or ("Nothing to undo" if report.command == "undo" else "Nothing to do")) + "."
     if report.command in ("fix", "migrate"):
-        head += f" Left: {problems}." if problems else f" Healthy: {kernels}."
+        head += f" Left: {problems}." if problems else f" {clean}"
     return head, "error" if counts["failed"] else style
 
 
@@ -71,7 +81,8 @@ def add_roots(page: Page, roots: list[RootSummary]) -> None:
     shown = roots if page.verbose else roots[: 2 * EXAMPLES]
     for root in shown:
         source = "" if root.found_by == "argument" else f", from {root.found_by}"
-        sizes = f"{words.count(root.kernels, 'kernel')}, {words.count(root.files, 'file')}"
+        sizes = f"{words.count(root.kernels, 'kernel')}, " if root.kernels else ""
+        sizes += words.count(root.files, "file")
         page.add(f"{root.path} ({root.kind}{source}): {sizes}, {words.size(root.bytes)}", 2)
     _add_rest(page, len(roots) - len(shown))
 
@@ -122,6 +133,13 @@ def write_report(page: Page, report: Report, next_command: str | None) -> None:
     add_roots(page, report.roots)
     for note in report.notes:
         page.add(note, 2)
+    if (
+        report.command in ("scan", "fix")
+        and report.roots
+        and _is_empty(report)
+        and not report.actions
+    ):
+        page.add(_NO_TRACE, 2)
     if report.kernels is not None:
         counts = Counter(kernel.status for kernel in report.kernels).most_common()
         page.add("Kernels: " + (", ".join(f"{n:,} {status}" for status, n in counts) or "none"), 2)

@@ -10,6 +10,7 @@ IMAGE = 'truncate -s 64M "$0.img" && '
 RECIPES = {
     "exfat": IMAGE + 'mkfs.exfat "$0.img" && mount -t exfat-fuse -o loop "$0.img" "$0"',
     "ntfs": IMAGE + 'mkntfs -F -Q "$0.img" && lowntfs-3g -o ignore_case "$0.img" "$0"',
+    "btrfs": 'truncate -s 200M "$0.img" && mkfs.btrfs -q "$0.img" && mount -o loop "$0.img" "$0"',
     "tmpfs": 'mount -t tmpfs -o "$OPTIONS" tmpfs "$0"',
     "passthrough": (
         'cc -O2 "$SOURCE" $(pkg-config --cflags --libs fuse3) -o "$0.fs" && '
