@@ -87,6 +87,8 @@ VARIANTS = [
     ("torch-build", FRAME.format("torch/nn/functional.py", "relu") + "RuntimeError: CUDA error: no kernel image is available"),
     ("concurrent-race", COMPILED + "OSError: could not get source code"),
     ("out-of-memory", "CppCompileError: C++ compile error\ng++: fatal error: Killed signal terminated program cc1plus"),
+    ("path-too-long", "ImportError: DLL load failed while importing cuda_utils: The filename or extension is too long."),
+    ("compile-failed", "torch._inductor.exc.XPUCompileError: it broke"),
     ("triton-mismatch", "ImportError: cannot import name 'triton_key' from 'triton.compiler.compiler'"),
     ("kernel-global", "NameError('Cannot access global variable BLOCK from within @jit'ed function')"),
     ("compiler-missing", "RuntimeError: Failed to find C compiler. Please specify via CC environment variable."),

@@ -10,7 +10,7 @@ _CANDIDATES = re.compile(
     r"|(?<![\w/\\])(tunableop_[\w.-]*\.csv)"
 )
 _CACHE = re.compile(
-    r"torchinductor|[/\\]\.triton\b|triton[_-]?cache|inductor[_-]?cache|torch_compile_cache"
+    r"torchinductor|[/\\]\.triton\b|triton[_-]?cache|inductor[_-]?cache|torch_compile_cache|\.cache/vllm"
     r"|tunableop|__grp__|tmp\.pid_|[/\\](fxgraph|aotautograd|precompiled_headers)[/\\]"
     r"|[/\\]c[a-z2-7]{51}\.|[/\\][A-Z2-7]{52}([/\\]|$)|[/\\]triton[/\\][0-9]+([/\\]|$)"
     r"|[/\\]([\w-]{43}|[0-9a-f]{64}|[0-9a-f]{32})[/\\]"

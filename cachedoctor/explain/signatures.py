@@ -35,6 +35,7 @@ SIGNATURES = (
     S("path-too-long", r"\[WinError 206\]|filename or extension is too long|error C1083: Cannot open compiler generated|LNK1104.{200}", in_cache=True),
     S("path-too-long", rf"({_NOT_FOUND}|\[Errno 22\]|\[WinError 123\]).*{_LONG_WINDOWS_PATH}", in_cache=True),
     S("path-too-long", rf"({_NOT_FOUND}).*[A-Za-z]:[\\/].*tmp\.pid_", in_cache=True),
+    S("path-too-long", rf"DLL load failed while importing ({_HELPER}).*too long"),
     # The directory.
     S("concurrent-race", r"Stale (NFS )?file handle|\[Errno (116|16|26|39)\]|Device or resource busy|Text file busy|\.nfs[0-9a-f]{16}", in_cache=True),
     S("concurrent-race", r"Timeout.*[/\\]locks[/\\].*\.lock", in_cache=True),
@@ -99,7 +100,7 @@ SIGNATURES = (
     S("lowering-error", r"\b(LoweringException|SubgraphLoweringException|MissingOperatorWith(out)?Decomp|OperatorIssue|CppWrapperCodegenError|CppWrapperCodeGenError)\b(?!\()|C\+\+ wrapper codegen error"),
     S("lowering-error", r"CompilationError(?!\()|PassManager::run failed|torch\._dynamo\.exc\.(Unsupported|TorchRuntimeError)|UnsupportedLanguageConstruct", weak=True),
     # Wrappers and bare signals, which say little by themselves.
-    S("compile-failed", r"\b(CppCompileError|CUDACompileError)\b(?!\()|C\+\+ compile error", weak=True),
+    S("compile-failed", r"\b(Cpp|CUDA|XPU)CompileError\b(?!\()|C\+\+ compile error", weak=True),
     S("compile-failed", r"CalledProcessError.*(gcc|g\+\+|clang|\bcc\b|cl\.exe|tcc|ptxas)", weak=True),
     S("cache-damaged", r"Bus error|SIGBUS|Segmentation fault|SIGSEGV", near=r"triton|_inductor|create_module", weak=True),
     S("cache-damaged", r"Bus error|SIGBUS", weak=True),
