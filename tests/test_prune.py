@@ -40,33 +40,39 @@ SELECTORS = {
     "files": ["--max-files", "8"],
     "name": ["--kernel", "ol?"],
     "slim": ["--slim"],
+    "stale": ["--stale"],
 }
 
 
 @pytest.mark.parametrize("selector", SELECTORS)
-def test_under_a_reader(root, judges, version, selector):
+def test_under_a_reader(root, judges, triton_site, bare_python, version, selector):
     triton = judges(version)
-    age(triton.fill(root, "old"), 40)
+    # For --stale, the old kernel belongs to a job that runs another Triton.
+    other = judges("3.6.0" if version == "3.9.0" else "3.9.0") if selector == "stale" else triton
+    arguments = ["prune", root, *SELECTORS[selector], "--python", bare_python]
+    env = {"PYTHONPATH": triton_site(version), "CACHEDOCTOR_PAUSE": 0.5}
+    age(other.fill(root, "old"), 40)
     triton.fill(root, "new")
     before = snapshot(root)
-    assert cli_json("prune", root, *SELECTORS[selector], "--dry-run")["actions"]
+    assert cli_json(*arguments, "--dry-run", env=env)["actions"]
     assert snapshot(root) == before
 
     outcomes, stop = Counter(), threading.Event()
 
     def read():
         while not stop.wait(0.002):
-            outcomes.update((name, triton(root, name, peek=True)) for name in ("old", "new"))
+            for name, job in (("old", other), ("new", triton)):
+                outcomes[name, job(root, name, peek=True)] += 1
 
     reader = threading.Thread(target=read)
     reader.start()
-    report = cli_json("prune", root, *SELECTORS[selector], env={"CACHEDOCTOR_PAUSE": 0.5})
+    report = cli_json(*arguments, env=env)
     stop.set()
     reader.join()
     slim = selector == "slim"
     assert set(outcomes) == {("old", "HIT"), ("new", "HIT"), ("old", "HIT" if slim else "MISS")}
     assert report["roots"][0]["files"] == len(contents(root)) <= 8
-    assert (triton(root, "new"), triton(root, "old")) == ("HIT", "HIT" if slim else "MISS")
+    assert (triton(root, "new"), other(root, "old")) == ("HIT", "HIT" if slim else "MISS")
     assert scan(root, deep=True).findings == []
 
 
