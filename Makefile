@@ -18,6 +18,7 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 
 # Installs nothing: it uses the torch, Triton and pytest of the interpreter at hand.
 test-gpu:
@@ -33,7 +34,7 @@ test-windows: $(VENV)/.dev .tools/windows
 test-oldest:
 	rm -rf .tools/oldest
 	$(PYTHON) -m venv .tools/oldest
-	.tools/oldest/bin/pip install -q typer==0.16.0 rich==13.0.0 pytest jsonschema pyyaml
+	.tools/oldest/bin/pip install -q typer==0.16.0 rich==13.0.0 pytest hypothesis jsonschema msgpack pyyaml
 	.tools/oldest/bin/python -m pytest -m "not compiler and not gpu and not releases and not wine"
 
 stress: $(VENV)/.base $(call triton,$(TESTED))

@@ -12,6 +12,19 @@ from tests.support.common import place_fixture
 from tests.support.cpu_job import CpuJob
 from tests.support.judge import TESTED, Judge, site_of
 
+# `make test-gpu` installs nothing, and its tests need no Hypothesis.
+with contextlib.suppress(ImportError):
+    import hypothesis
+
+    hypothesis.settings.register_profile(
+        "seeded",
+        derandomize=True,
+        database=None,
+        deadline=None,
+        suppress_health_check=list(hypothesis.HealthCheck),
+    )
+    hypothesis.settings.load_profile("seeded")
+
 
 def pytest_collection_modifyitems(items):
     for item in items:

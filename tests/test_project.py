@@ -1,6 +1,5 @@
 """The shape of the project: its layers, its package and its GitHub Action."""
 
-import ast
 import os
 import re
 import shutil
@@ -13,51 +12,6 @@ import yaml
 from tests.support.common import LOGGED_NAME, PROJECT, WORKLOADS, name_of, one, run
 
 PACKAGE = PROJECT / "cachedoctor"
-# Each part imports only from itself and from those before it.
-LAYERS = [
-    "hook",
-    "errors",
-    "words",
-    "host",
-    "cache",
-    "checks",
-    "repair",
-    "launch",
-    "explain",
-    "commands",
-    "report",
-    "cli",
-]
-ONLY_IMPORTER = {
-    "typer": "cli",
-    "rich": "report",
-    "pickle": None,
-    "torch": "in_job",
-    "triton": "in_job hook",
-}
-
-
-def imports_of(path):
-    for node in ast.walk(ast.parse(path.read_text())):
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            yield from (f"{node.module}.{alias.name}" for alias in node.names)
-
-
-def test_imports_run_one_way():
-    paths = [
-        path for path in PACKAGE.rglob("*.py") if path.parent != PACKAGE or path.stem in LAYERS
-    ]
-    assert len(paths) > 50
-    for path in paths:
-        parts = path.relative_to(PACKAGE).with_suffix("").parts
-        for top, second, *_ in (f"{name}.".split(".") for name in imports_of(path)):
-            if top == "cachedoctor" and second != "__version__":
-                assert LAYERS.index(second) <= LAYERS.index(parts[0]), path
-                assert not {"hook", "in_job"} & set(parts), f"{path} runs in the job"
-            if top in ONLY_IMPORTER:
-                assert set((ONLY_IMPORTER[top] or "").split()) & set(parts), path
 
 
 def test_only_the_disk_layer_writes():

@@ -13,14 +13,17 @@ import tarfile
 import pytest
 
 from cachedoctor import fix, scan, undo
-from cachedoctor.cache import graphs, manifest, pickles, tunableop
-from cachedoctor.cache.elf import Elf, ElfError
+from cachedoctor.cache import tunableop
 from cachedoctor.cache.roots import Root
-from cachedoctor.checks.finding import Context
+from cachedoctor.formats import pickles
+from cachedoctor.formats.elf import Elf, ElfError
 from cachedoctor.hook.cachedoctor_hook import elf_problem
 from cachedoctor.host.limits import TARGETS
+from cachedoctor.kinds.inductor import graphs
+from cachedoctor.kinds.triton import manifest
 from cachedoctor.launch import signatures
 from cachedoctor.launch.prepare import from_entry
+from cachedoctor.model.finding import Context
 from tests.support.common import FIXTURES, age, contents, cut, one, place_fixture, snapshot
 
 CACHES = FIXTURES / "caches"

@@ -5,9 +5,11 @@ import re
 import sys
 from collections.abc import Iterable
 
-from cachedoctor.cache import files, sources, vllm
-from cachedoctor.cache.entry import GPU_BINARIES, is_temporary
+from cachedoctor.cache import vllm
 from cachedoctor.hook.cachedoctor_hook import LIBRARIES
+from cachedoctor.host import files
+from cachedoctor.kinds.inductor import sources
+from cachedoctor.kinds.triton.entry import GPU_BINARIES, is_temporary
 
 GRAPH_FOLDERS = ("fxgraph", "aotautograd")
 HEADERS = "precompiled_headers"

@@ -4,12 +4,13 @@ import os
 from collections import Counter
 from typing import NamedTuple
 
-from cachedoctor.cache import files, inductor
-from cachedoctor.cache.entry import Entry, loose_kind, read_entry
-from cachedoctor.cache.files import Listing
-from cachedoctor.cache.manifest import is_manifest
+from cachedoctor.cache import inductor
 from cachedoctor.cache.roots import Root
 from cachedoctor.hook.cachedoctor_hook import IR
+from cachedoctor.host import files
+from cachedoctor.host.files import Listing
+from cachedoctor.kinds.triton.entry import Entry, loose_kind, read_entry
+from cachedoctor.kinds.triton.manifest import is_manifest
 
 
 class Item(NamedTuple):

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from cachedoctor.cache import inductor, tunableop, vllm
-from cachedoctor.cache.entry import GPU_BINARIES, OWN_TEMPORARY, is_temporary
-from cachedoctor.cache.files import MAX_DEPTH, Listing, list_folder, read_head
-from cachedoctor.cache.manifest import is_manifest
-from cachedoctor.cache.versions import scheme_of_key
 from cachedoctor.errors import reason
 from cachedoctor.hook.cachedoctor_hook import AUTOTUNE, IR, LIBRARIES
 from cachedoctor.host import paths
+from cachedoctor.host.files import MAX_DEPTH, Listing, list_folder, read_head
+from cachedoctor.kinds.triton.entry import GPU_BINARIES, OWN_TEMPORARY, is_temporary
+from cachedoctor.kinds.triton.manifest import is_manifest
+from cachedoctor.kinds.triton.versions import scheme_of_key
 
 _HELPERS = ("cuda_utils", "hip_utils", "__triton_")
 _SAMPLE = 200

@@ -3,15 +3,17 @@
 import os
 from collections.abc import Callable, Iterator
 
-from cachedoctor.cache import binaries, files, graphs, inductor, sources, vllm
-from cachedoctor.cache.entry import OWN_TEMPORARY
-from cachedoctor.cache.files import Listing
-from cachedoctor.cache.pickles import PickleError, TooManyOpcodes
+from cachedoctor.cache import inductor, vllm
 from cachedoctor.cache.roots import Root
-from cachedoctor.checks import names
-from cachedoctor.checks.finding import Context, Finding, Fix, finding, unreadable
+from cachedoctor.formats import binaries
+from cachedoctor.formats.pickles import PickleError, TooManyOpcodes
 from cachedoctor.hook.cachedoctor_hook import split_path
-from cachedoctor.host import paths
+from cachedoctor.host import files, paths
+from cachedoctor.host.files import Listing
+from cachedoctor.kinds.inductor import graphs, sources
+from cachedoctor.kinds.triton import names
+from cachedoctor.kinds.triton.entry import OWN_TEMPORARY
+from cachedoctor.model.finding import Context, Finding, Fix, finding, unreadable
 
 
 def _json_problem(listing: Listing, name: str, context: Context) -> str | None:

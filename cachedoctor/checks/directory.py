@@ -4,11 +4,11 @@ import os
 from collections.abc import Iterator
 
 from cachedoctor import words
-from cachedoctor.cache.versions import BY_KEY_LENGTH, STEM_LIMIT, scheme_of_version
-from cachedoctor.checks.finding import Finding, finding
-from cachedoctor.checks.names import name_budget
 from cachedoctor.host import mounts, paths
 from cachedoctor.host.limits import Limits, nearest_folder
+from cachedoctor.kinds.triton.names import name_budget
+from cachedoctor.kinds.triton.versions import BY_KEY_LENGTH, STEM_LIMIT, scheme_of_version
+from cachedoctor.model.finding import Finding, finding
 
 _NO_ROOM, _LITTLE_ROOM = 8 << 20, 512 << 20
 _NO_INODES, _FEW_INODES = 64, 10_000

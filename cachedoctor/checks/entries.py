@@ -5,11 +5,19 @@ import os
 from collections.abc import Iterator
 
 from cachedoctor import words
-from cachedoctor.cache.entry import STAGES, Entry, Kernel, is_temporary, loose_kind, read_entry
 from cachedoctor.cache.roots import Root
-from cachedoctor.checks import artifacts, damage, names
-from cachedoctor.checks.finding import Context, Finding, Fix, finding
+from cachedoctor.checks import artifacts
 from cachedoctor.host.limits import Limits
+from cachedoctor.kinds.triton import damage, names
+from cachedoctor.kinds.triton.entry import (
+    STAGES,
+    Entry,
+    Kernel,
+    is_temporary,
+    loose_kind,
+    read_entry,
+)
+from cachedoctor.model.finding import Context, Finding, Fix, finding
 
 
 def check_entry(root: Root, entry: Entry, context: Context, rival: str = "") -> list[Finding]:

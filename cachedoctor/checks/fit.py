@@ -7,13 +7,14 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from cachedoctor import words
-from cachedoctor.cache import files, graphs
-from cachedoctor.cache.elf import MACHINES, Elf
 from cachedoctor.cache.inventory import Item
-from cachedoctor.cache.versions import release, same_triton
-from cachedoctor.checks.finding import Finding, finding
+from cachedoctor.formats.elf import MACHINES, Elf
+from cachedoctor.host import files
 from cachedoctor.host.interpreter import Interpreter, Python, Torch
 from cachedoctor.host.parallel import Pool
+from cachedoctor.kinds.inductor import graphs
+from cachedoctor.kinds.triton.versions import release, same_triton
+from cachedoctor.model.finding import Finding, finding
 
 _SAME_MACHINE = {"amd64": "x86_64", "arm64": "aarch64"}
 

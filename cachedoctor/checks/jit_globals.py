@@ -5,9 +5,9 @@ import os
 from collections.abc import Iterator
 from typing import Literal
 
-from cachedoctor.cache import files
-from cachedoctor.checks.finding import Finding, finding, unreadable
 from cachedoctor.checks.jit_source import Kind, Module
+from cachedoctor.host import files
+from cachedoctor.model.finding import Finding, finding, unreadable
 
 ALLOW = "TRITON_ALLOW_NON_CONSTEXPR_GLOBALS"
 

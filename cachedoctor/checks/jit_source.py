@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import Literal
 
-from cachedoctor.cache import files
+from cachedoctor.host import files
 
 Kind = Literal["constexpr", "annotated", "plain", "function"]
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)

@@ -3,10 +3,10 @@
 import os
 from collections.abc import Iterator
 
-from cachedoctor.cache.versions import release
-from cachedoctor.checks.finding import Finding, finding
-from cachedoctor.checks.rules import Severity
 from cachedoctor.host.interpreter import Interpreter
+from cachedoctor.kinds.triton.versions import release
+from cachedoctor.model.finding import Finding, finding
+from cachedoctor.model.rules import Severity
 
 
 def check(job: Interpreter, require_gpu: bool, trial: bool) -> list[Finding]:

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 from cachedoctor import words
 from cachedoctor.cache.tunableop import Results, has_results_name
-from cachedoctor.checks.finding import Finding, Fix, finding
-from cachedoctor.checks.rules import Severity
 from cachedoctor.host.interpreter import Torch
+from cachedoctor.model.finding import Finding, Fix, finding
+from cachedoctor.model.rules import Severity
 
 _MAX_LINES = 1000
 

@@ -7,10 +7,7 @@ import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
-from cachedoctor.cache.versions import scheme_of_key
 from cachedoctor.checks import directory
-from cachedoctor.checks.finding import Finding
-from cachedoctor.checks.rules import suggestion
 from cachedoctor.commands.results import SCHEMA
 from cachedoctor.commands.scan import scan
 from cachedoctor.errors import CacheDoctorError, as_error
@@ -18,6 +15,9 @@ from cachedoctor.explain import log
 from cachedoctor.explain.causes import CAUSES, is_cache_fault
 from cachedoctor.explain.diagnose import Match, diagnose
 from cachedoctor.host.parallel import Progress
+from cachedoctor.kinds.triton.versions import scheme_of_key
+from cachedoctor.model.finding import Finding
+from cachedoctor.model.rules import suggestion
 
 
 @dataclass(frozen=True)

@@ -10,12 +10,12 @@ from typing import Any
 from cachedoctor.cache import inventory
 from cachedoctor.cache.inventory import Item
 from cachedoctor.cache.roots import Root, Tree
-from cachedoctor.checks.finding import Finding, gather, guarded
 from cachedoctor.commands.arguments import Paths, find_trees, roots_of
 from cachedoctor.commands.results import SCHEMA, RootSummary
 from cachedoctor.commands.survey import problems_of
 from cachedoctor.host.parallel import Pool, Progress
 from cachedoctor.host.paths import plain
+from cachedoctor.model.finding import Finding, gather, guarded
 
 KERNELS = ("kernel", "cpp-kernel")
 ORDERS: dict[str, Callable[[Item], Any]] = {

@@ -7,17 +7,16 @@ from dataclasses import replace
 from functools import partial
 
 from cachedoctor import words
-from cachedoctor.cache import files
 from cachedoctor.cache.roots import Tree
-from cachedoctor.checks.finding import Finding, guarded, unreadable
 from cachedoctor.commands.arguments import Paths, StrPath, as_list, find_trees
 from cachedoctor.commands.prune import SLIM_NOTE
 from cachedoctor.commands.results import Report, RootSummary
 from cachedoctor.commands.survey import Policy, in_order, problems_of, survey
 from cachedoctor.errors import CacheDoctorError, as_error
-from cachedoctor.host import paths
+from cachedoctor.host import files, paths
 from cachedoctor.host.limits import Limits, Target
 from cachedoctor.host.parallel import Pool, Progress
+from cachedoctor.model.finding import Finding, guarded, unreadable
 from cachedoctor.repair import deliver, disk, merge
 from cachedoctor.repair.journal import real
 from cachedoctor.repair.lock import locked

@@ -7,9 +7,7 @@ from dataclasses import dataclass, replace
 
 from cachedoctor import words
 from cachedoctor.cache.roots import Tree
-from cachedoctor.cache.versions import release
 from cachedoctor.checks import directory, fit, jit_globals, toolchain
-from cachedoctor.checks.finding import Finding
 from cachedoctor.commands.arguments import expand, find_trees, roots_of
 from cachedoctor.commands.listing import take_stock
 from cachedoctor.commands.results import Report
@@ -17,6 +15,8 @@ from cachedoctor.commands.survey import Policy, in_order, survey
 from cachedoctor.commands.verify import verify
 from cachedoctor.errors import CacheDoctorError
 from cachedoctor.host import hook_settings, paths, settings
+from cachedoctor.kinds.triton.versions import release
+from cachedoctor.model.finding import Finding
 
 _NEWEST_KNOWN = (3, 9)
 _NOT_SOURCE = ("site-packages", "node_modules", "__pycache__")

@@ -7,11 +7,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from cachedoctor import words
-from cachedoctor.cache import inductor, sources
+from cachedoctor.cache import inductor
 from cachedoctor.cache.inventory import Item
-from cachedoctor.cache.versions import STEM_LIMIT, V2
 from cachedoctor.checks import fit
-from cachedoctor.checks.finding import WRITER_LIFETIME, gather, guarded
 from cachedoctor.commands.arguments import Paths, StrPath, find_trees, roots_of
 from cachedoctor.commands.listing import KERNELS, Stock, matches, take_stock
 from cachedoctor.commands.results import Report
@@ -19,6 +17,9 @@ from cachedoctor.errors import CacheDoctorError, as_error
 from cachedoctor.hook.cachedoctor_hook import IR
 from cachedoctor.host.interpreter import Interpreter
 from cachedoctor.host.parallel import Pool, Progress
+from cachedoctor.kinds.inductor import sources
+from cachedoctor.kinds.triton.versions import STEM_LIMIT, V2
+from cachedoctor.model.finding import WRITER_LIFETIME, gather, guarded
 from cachedoctor.repair.apply import apply, split_writable
 from cachedoctor.repair.lock import locked
 from cachedoctor.repair.plan import Repair

@@ -6,8 +6,8 @@ from collections import Counter
 from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING, Literal
 
-from cachedoctor.checks.finding import Finding
-from cachedoctor.checks.rules import SEVERITIES
+from cachedoctor.model.finding import Finding
+from cachedoctor.model.rules import SEVERITIES
 
 if TYPE_CHECKING:
     from cachedoctor.launch.verdict import Verdict

@@ -12,11 +12,11 @@ import tempfile
 from typing import NamedTuple
 
 from cachedoctor.cache import inductor
-from cachedoctor.cache.entry import read_entry
 from cachedoctor.errors import CacheDoctorError, as_error
 from cachedoctor.host.hook_settings import hook_variables, with_python_path
 from cachedoctor.host.interpreter import SCRIPTS
 from cachedoctor.host.limits import Target
+from cachedoctor.kinds.triton.entry import read_entry
 
 
 class Outcome(NamedTuple):

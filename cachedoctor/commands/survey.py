@@ -5,20 +5,22 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from cachedoctor.cache import files, tunableop
-from cachedoctor.cache.entry import read_entry
+from cachedoctor.cache import tunableop
 from cachedoctor.cache.roots import Root, Tree
-from cachedoctor.checks import artifacts, rules, unwritten
+from cachedoctor.checks import artifacts
 from cachedoctor.checks import tunableop as tunableop_checks
 from cachedoctor.checks.entries import check_entry, rival_keys
-from cachedoctor.checks.finding import Context, Finding, finding, guarded
-from cachedoctor.checks.layout import uses_extended_paths
 from cachedoctor.commands.arguments import StrPath, roots_of
 from cachedoctor.commands.results import RootSummary
-from cachedoctor.host import hook_settings, paths
+from cachedoctor.host import files, hook_settings, paths
 from cachedoctor.host.interpreter import Interpreter
 from cachedoctor.host.limits import Target
 from cachedoctor.host.parallel import Pool
+from cachedoctor.kinds.inductor import unwritten
+from cachedoctor.kinds.triton.entry import read_entry
+from cachedoctor.kinds.triton.layout import uses_extended_paths
+from cachedoctor.model import rules
+from cachedoctor.model.finding import Context, Finding, finding, guarded
 from cachedoctor.repair import artifacts as artifact_repairs
 from cachedoctor.repair.entries import plan_entry
 from cachedoctor.repair.plan import Repair

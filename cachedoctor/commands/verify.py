@@ -8,7 +8,6 @@ from functools import partial
 
 from cachedoctor.cache import inventory
 from cachedoctor.cache.roots import Tree
-from cachedoctor.checks.finding import Context, Finding, finding, gather, guarded
 from cachedoctor.commands.arguments import Paths, StrPath, find_trees, roots_of
 from cachedoctor.commands.listing import matches
 from cachedoctor.commands.results import Verification
@@ -21,6 +20,7 @@ from cachedoctor.launch import prepare
 from cachedoctor.launch.launcher import Launcher
 from cachedoctor.launch.prepare import Candidate
 from cachedoctor.launch.reload import reload_all
+from cachedoctor.model.finding import Context, Finding, finding, gather, guarded
 
 TIMEOUT = 5.0
 

@@ -1,6 +1,6 @@
 """Causes that a log can show and that no scan reports. The others are rules."""
 
-from cachedoctor.checks.rules import HOST_RULES, RULES, Rule
+from cachedoctor.model.rules import HOST_RULES, RULES, Rule
 
 _NO_WIPE = "Clearing the cache will not help."
 

@@ -5,8 +5,8 @@ import struct
 from typing import NamedTuple
 
 from cachedoctor.launch.driver import Driver, Unavailable
-from cachedoctor.launch.job import DESCRIPTOR, POINTER, SCRATCH, Job
 from cachedoctor.launch.signatures import size_of
+from cachedoctor.launch.spec import DESCRIPTOR, POINTER, SCRATCH, LaunchSpec
 
 # Triton assumes that an integer it saw divisible by 16 stays so.
 _INTEGER = 16
@@ -44,7 +44,7 @@ class Arena:
     def clear(self) -> None:
         self.driver.zero(self.base, self.size)
 
-    def arguments(self, job: Job, types: list[str]) -> tuple[list[bytes], list[Buffer]]:
+    def arguments(self, job: LaunchSpec, types: list[str]) -> tuple[list[bytes], list[Buffer]]:
         metas = iter(job.descriptors)
         described = {i: next(metas) for i, kind in enumerate(types) if kind == DESCRIPTOR}
         elements = {i: kind[1:] for i, kind in enumerate(types) if kind.startswith(POINTER)}

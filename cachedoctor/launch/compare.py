@@ -6,12 +6,12 @@ import struct
 from collections.abc import Callable
 from typing import NamedTuple
 
-from cachedoctor.cache import files
+from cachedoctor.host import files
 from cachedoctor.launch.arguments import Arena, Buffer
 from cachedoctor.launch.cuda import Cuda
 from cachedoctor.launch.driver import DriverError, Loaded, pointers_to
-from cachedoctor.launch.job import Job
 from cachedoctor.launch.signatures import size_of
+from cachedoctor.launch.spec import LaunchSpec
 
 _REPEATS = 8
 _UNSUPPORTED_PTX_VERSION = 222
@@ -42,7 +42,7 @@ class Comparer:
         self._total = driver.allocate(8)
 
     def compare(
-        self, kernel: Loaded, job: Job, types: list[str], stage: Callable[[str], None]
+        self, kernel: Loaded, job: LaunchSpec, types: list[str], stage: Callable[[str], None]
     ) -> Comparison:
         if job.ptx is None:
             return Comparison("Not compared: the entry holds no PTX.")
@@ -73,7 +73,12 @@ class Comparer:
         return self.driver.load_image(ptx, symbol)
 
     def _compare(
-        self, kernel: Loaded, twin: Loaded, job: Job, arguments: list[bytes], buffers: list[Buffer]
+        self,
+        kernel: Loaded,
+        twin: Loaded,
+        job: LaunchSpec,
+        arguments: list[bytes],
+        buffers: list[Buffer],
     ) -> Comparison:
         def after(function: Loaded | None, integers: bool) -> bytes:
             self._fill(buffers, integers)

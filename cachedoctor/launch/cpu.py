@@ -8,9 +8,9 @@ import platform
 import re
 from typing import Any, NamedTuple
 
-from cachedoctor.cache.elf import MACHINES
+from cachedoctor.formats.elf import MACHINES
 from cachedoctor.launch.driver import Device, DriverError, OtherDevice, Unavailable, read_image
-from cachedoctor.launch.job import POINTER, Job
+from cachedoctor.launch.spec import POINTER, LaunchSpec
 
 _ARENA = 64 << 30
 _MAP_NORESERVE = 0x4000
@@ -48,7 +48,7 @@ class Cpu:
     def zero(self, address: int, size: int) -> None:
         return None
 
-    def load(self, job: Job) -> _Loaded:
+    def load(self, job: LaunchSpec) -> _Loaded:
         library = _open(job.binary, "kernel")
         launcher = _open(job.launcher, "launcher") if job.launcher else None
         function = _symbol(library, job.symbol) if job.symbol else None
@@ -71,7 +71,7 @@ class Cpu:
     def descriptor(self, meta: dict[str, Any], address: int) -> bytes:
         raise Unavailable("Tensor descriptors are not built for the CPU")
 
-    def launch(self, kernel: _Loaded, job: Job, arguments: list[bytes]) -> None:
+    def launch(self, kernel: _Loaded, job: LaunchSpec, arguments: list[bytes]) -> None:
         values = [
             (_FLOATS.get(kind) or _INTEGERS[len(raw)]).from_buffer_copy(raw)
             for kind, raw in zip(job.types, arguments, strict=True)

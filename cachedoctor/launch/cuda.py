@@ -6,7 +6,7 @@ import os
 from typing import Any
 
 from cachedoctor.launch.driver import Device, GpuDriver, Loaded, pointers_to
-from cachedoctor.launch.job import Job
+from cachedoctor.launch.spec import LaunchSpec
 
 _MAJOR, _MINOR, _MAX_SHARED_OPT_IN = 75, 76, 97
 _DYNAMIC_SHARED, _NON_PORTABLE_CLUSTER = 8, 14
@@ -81,7 +81,7 @@ class Cuda(GpuDriver):
         )
         return space.raw[aligned : aligned + 128]
 
-    def launch(self, kernel: Loaded, job: Job, arguments: list[bytes]) -> None:
+    def launch(self, kernel: Loaded, job: LaunchSpec, arguments: list[bytes]) -> None:
         if job.shared > _PLAIN_SHARED:
             self.call("FuncSetAttribute", kernel.function, _DYNAMIC_SHARED, job.shared)
         blocks = math.prod(job.cluster)

@@ -4,9 +4,9 @@ import ctypes
 from collections.abc import Iterable
 from typing import Any, NamedTuple, Protocol
 
-from cachedoctor.cache import files
 from cachedoctor.hook.cachedoctor_hook import elf_problem
-from cachedoctor.launch.job import Job
+from cachedoctor.host import files
+from cachedoctor.launch.spec import LaunchSpec
 
 OUT_OF_MEMORY, NO_BINARY, OUT_OF_RESOURCES, TOO_MANY_BLOCKS = 2, 209, 701, 720
 _MAX_ARENA = 512 << 20
@@ -44,7 +44,7 @@ class Driver(Protocol):
 
     def zero(self, address: int, size: int) -> None: ...
 
-    def load(self, job: Job) -> Any:
+    def load(self, job: LaunchSpec) -> Any:
         """The kernel, ready to launch."""
 
     def sizes(self, kernel: Any) -> list[int] | None:
@@ -54,7 +54,7 @@ class Driver(Protocol):
 
     def descriptor(self, meta: dict[str, Any], address: int) -> bytes: ...
 
-    def launch(self, kernel: Any, job: Job, arguments: list[bytes]) -> None: ...
+    def launch(self, kernel: Any, job: LaunchSpec, arguments: list[bytes]) -> None: ...
 
     def wait(self) -> None: ...
 
@@ -142,7 +142,7 @@ class GpuDriver:
             self.call("ModuleUnload", module)
             raise
 
-    def load(self, job: Job) -> Loaded:
+    def load(self, job: LaunchSpec) -> Loaded:
         return self.load_image(read_image(job.binary), job.symbol)
 
     def max_threads(self, kernel: Loaded) -> int:

@@ -5,7 +5,7 @@ import os
 from typing import Any
 
 from cachedoctor.launch.driver import Device, GpuDriver, Loaded, Unavailable, pointers_to
-from cachedoctor.launch.job import Job
+from cachedoctor.launch.spec import LaunchSpec
 
 _MAX_SHARED = 74
 # The ROCm 6 layout of hipDeviceProp_t, which the function's name pins.
@@ -39,7 +39,7 @@ class Hip(GpuDriver):
     def descriptor(self, meta: dict[str, Any], address: int) -> bytes:
         raise Unavailable("Tensor descriptors are not built for HIP")
 
-    def launch(self, kernel: Loaded, job: Job, arguments: list[bytes]) -> None:
+    def launch(self, kernel: Loaded, job: LaunchSpec, arguments: list[bytes]) -> None:
         if job.cluster != [1, 1, 1]:
             raise Unavailable("Clusters are not launched on HIP")
         common = (

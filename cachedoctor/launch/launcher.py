@@ -6,8 +6,8 @@ from dataclasses import replace
 from typing import Any
 
 from cachedoctor.errors import CacheDoctorError
-from cachedoctor.launch.job import Job
 from cachedoctor.launch.process import STARTUP, Lost, Process
+from cachedoctor.launch.spec import LaunchSpec
 from cachedoctor.launch.verdict import Verdict
 
 _PACKAGE_HOME = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
@@ -48,7 +48,7 @@ class Launcher:
                 self._greeting = {"error": f"the driver's start {error}"}
         return self._greeting
 
-    def run(self, verdict: Verdict, job: Job) -> Verdict:
+    def run(self, verdict: Verdict, job: LaunchSpec) -> Verdict:
         if "error" in (greeting := self.greeting()):
             raise CacheDoctorError(
                 f"A worker could not be started: {greeting['error']}. Check the device."

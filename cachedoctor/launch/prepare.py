@@ -5,19 +5,20 @@ import os
 from dataclasses import dataclass
 from typing import Any
 
-from cachedoctor.cache import files, inductor, sources
-from cachedoctor.cache.binaries import binary_problem
-from cachedoctor.cache.elf import Elf
-from cachedoctor.cache.entry import Entry, Kernel, read_entry
+from cachedoctor.cache import inductor
 from cachedoctor.cache.inventory import Item
 from cachedoctor.cache.roots import Root
-from cachedoctor.checks import damage
 from cachedoctor.checks.entries import check_oddities
-from cachedoctor.checks.finding import Context
-from cachedoctor.host import paths
+from cachedoctor.formats.binaries import binary_problem
+from cachedoctor.formats.elf import Elf
+from cachedoctor.host import files, paths
+from cachedoctor.kinds.inductor import sources
+from cachedoctor.kinds.triton import damage
+from cachedoctor.kinds.triton.entry import Entry, Kernel, read_entry
 from cachedoctor.launch import signatures
-from cachedoctor.launch.job import DESCRIPTOR, Job
+from cachedoctor.launch.spec import DESCRIPTOR, LaunchSpec
 from cachedoctor.launch.verdict import Status, Verdict
+from cachedoctor.model.finding import Context
 
 _MAX_PARAMETER = 1 << 15
 
@@ -26,7 +27,7 @@ _MAX_PARAMETER = 1 << 15
 class Candidate:
     verdict: Verdict
     """`checked` so far, or final."""
-    job: Job | None = None
+    job: LaunchSpec | None = None
     reload: dict[str, Any] | None = None
     version: str = ""
 
@@ -76,12 +77,12 @@ def _from_kernel(
     return candidate
 
 
-def _job(entry: Entry, kernel: Kernel, compare: bool) -> Job:
+def _job(entry: Entry, kernel: Kernel, compare: bool) -> LaunchSpec:
     listing, metadata = entry.listing, kernel.metadata
     backend, arch = kernel.target
     binary = kernel.binary_file
     assert binary is not None
-    job = Job(backend, listing.child(binary), kernel.name, arch)
+    job = LaunchSpec(backend, listing.child(binary), kernel.name, arch)
     ir = next((n for n in map(kernel.member, (".ttir", ".source")) if n in listing.files), None)
     types = signatures.from_ir(inductor.read_text(listing.child(ir))) if ir else None
     if backend == "cpu":
@@ -136,7 +137,7 @@ def from_cpp_kernel(item: Item) -> Candidate:
     with contextlib.suppress(OSError):
         signature = sources.cpp_signature(inductor.read_text(inductor.source_of(path)))
     types = signatures.from_cpp(signature[1]) if signature else None
-    job = Job("cpu", path, signature[0] if signature else "", types=types or [])
+    job = LaunchSpec("cpu", path, signature[0] if signature else "", types=types or [])
     if types is None:
         job.unlaunchable = "No source beside it gives a signature that can be called."
     return Candidate(Verdict(path, item.name, "checked", "", "cpu"), job)

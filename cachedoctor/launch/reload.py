@@ -3,13 +3,13 @@
 import os
 from dataclasses import replace
 
-from cachedoctor.cache.versions import same_triton
-from cachedoctor.checks.finding import Finding, finding
 from cachedoctor.host import hook_settings
 from cachedoctor.host.interpreter import SCRIPTS, Interpreter
 from cachedoctor.host.parallel import Pool
+from cachedoctor.kinds.triton.versions import same_triton
 from cachedoctor.launch.prepare import Candidate
 from cachedoctor.launch.process import STARTUP, Lost, Process
+from cachedoctor.model.finding import Finding, finding
 
 
 def reload_all(candidates: list[Candidate], job: Interpreter, pool: Pool) -> list[Finding]:

@@ -4,8 +4,8 @@ import re
 import struct
 from typing import Any, NamedTuple
 
-from cachedoctor.cache.elf import Elf
-from cachedoctor.launch.job import DESCRIPTOR, POINTER, SCRATCH
+from cachedoctor.formats.elf import Elf
+from cachedoctor.launch.spec import DESCRIPTOR, POINTER, SCRATCH
 
 _FUNCTION = re.compile(r"tt\.func public @[^(\n]+\((.*)")
 _PARAMETER = re.compile(r"%[\w.$-]+: (?:!tt\.ptr<(\w+)|(!\w+\.tensordesc)|(\w+))")

@@ -18,8 +18,8 @@ from cachedoctor.launch.cpu import Cpu
 from cachedoctor.launch.cuda import Cuda
 from cachedoctor.launch.driver import Driver, DriverError, Unavailable
 from cachedoctor.launch.hip import Hip
-from cachedoctor.launch.job import Job
 from cachedoctor.launch.signatures import Slot, reconcile
+from cachedoctor.launch.spec import LaunchSpec
 
 DRIVERS: dict[str, Callable[[int], Driver]] = {"cuda": Cuda, "hip": Hip, "cpu": Cpu}
 _TOO_LARGE = (drivers.OUT_OF_MEMORY, drivers.OUT_OF_RESOURCES, drivers.TOO_MANY_BLOCKS)
@@ -38,7 +38,7 @@ class Runner:
     def comparer(self) -> Comparer | None:
         return Comparer(self.driver, self.arena) if isinstance(self.driver, Cuda) else None
 
-    def run(self, job: Job) -> Reply:
+    def run(self, job: LaunchSpec) -> Reply:
         device = self.driver.device
         if job.arch and device.arch and job.arch != device.arch:
             detail = f"Built for {job.arch}, and the device is {device.arch}."
@@ -69,7 +69,7 @@ class Runner:
             self.driver.unload(kernel)
         return reply
 
-    def _launch(self, kernel: Any, job: Job) -> Reply:
+    def _launch(self, kernel: Any, job: LaunchSpec) -> Reply:
         if job.unlaunchable:
             return {"status": "loaded", "detail": job.unlaunchable}
         if job.threads > (most := self.driver.max_threads(kernel)):
@@ -107,7 +107,7 @@ class Runner:
             return {"status": "inconclusive", "detail": detail, "spoiled": True}
         return self._compare(kernel, job, types) if job.compare else {"status": "launched"}
 
-    def _compare(self, kernel: Any, job: Job, types: list[str]) -> Reply:
+    def _compare(self, kernel: Any, job: LaunchSpec, types: list[str]) -> Reply:
         self.stage("building")
         try:
             if self.comparer is None:
@@ -149,4 +149,4 @@ def main() -> None:
     say({"device": f"{driver.device.name} ({driver.device.arch})"})
     runner = Runner(driver, lambda stage: say({"stage": stage}))
     while True:
-        say(runner.run(Job(**json.loads(lines.get()))))
+        say(runner.run(LaunchSpec(**json.loads(lines.get()))))

@@ -10,12 +10,12 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from cachedoctor.cache import files
-from cachedoctor.cache.entry import OWN_TEMPORARY
-from cachedoctor.cache.files import Stamp, current_stamp
-from cachedoctor.cache.manifest import BLANK, is_manifest
 from cachedoctor.errors import CacheDoctorError, reason
+from cachedoctor.host import files
+from cachedoctor.host.files import Stamp, current_stamp
 from cachedoctor.host.parallel import Pool
+from cachedoctor.kinds.triton.entry import OWN_TEMPORARY
+from cachedoctor.kinds.triton.manifest import BLANK, is_manifest
 from cachedoctor.repair import disk
 from cachedoctor.repair.plan import Action, Repair, Status, chunks_of
 

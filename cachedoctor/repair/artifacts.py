@@ -3,11 +3,13 @@
 import os
 from functools import partial
 
-from cachedoctor.cache import files, graphs, tunableop, vllm
-from cachedoctor.cache.files import Listing
+from cachedoctor.cache import tunableop, vllm
 from cachedoctor.cache.roots import Root
 from cachedoctor.checks.artifacts import stale_roots
-from cachedoctor.checks.finding import Finding
+from cachedoctor.host import files
+from cachedoctor.host.files import Listing
+from cachedoctor.kinds.inductor import graphs
+from cachedoctor.model.finding import Finding
 from cachedoctor.repair.plan import Action, Content, Repair, repair_of_files, write_like
 
 

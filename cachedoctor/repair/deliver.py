@@ -5,10 +5,10 @@ import shutil
 from collections.abc import Sequence
 
 from cachedoctor import words
-from cachedoctor.cache.entry import OWN_TEMPORARY
 from cachedoctor.errors import CacheDoctorError, reason
 from cachedoctor.host.limits import nearest_folder
 from cachedoctor.host.parallel import Pool
+from cachedoctor.kinds.triton.entry import OWN_TEMPORARY
 from cachedoctor.repair import disk
 from cachedoctor.repair.parcels import Parcel
 from cachedoctor.repair.plan import chunks_of

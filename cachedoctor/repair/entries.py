@@ -2,16 +2,16 @@
 
 from collections.abc import Iterable
 
-from cachedoctor.cache import manifest as manifests
-from cachedoctor.cache.entry import STAGES, Entry, Kernel
-from cachedoctor.cache.manifest import is_manifest, manifest_name, suffix_of
 from cachedoctor.cache.roots import Root
-from cachedoctor.cache.versions import V2
-from cachedoctor.checks import layout as layouts
-from cachedoctor.checks.finding import Context, Finding
-from cachedoctor.checks.layout import Layout
 from cachedoctor.hook.cachedoctor_hook import IR, short_name, split_path
 from cachedoctor.host import paths
+from cachedoctor.kinds.triton import layout as layouts
+from cachedoctor.kinds.triton import manifest as manifests
+from cachedoctor.kinds.triton.entry import STAGES, Entry, Kernel
+from cachedoctor.kinds.triton.layout import Layout
+from cachedoctor.kinds.triton.manifest import is_manifest, manifest_name, suffix_of
+from cachedoctor.kinds.triton.versions import V2
+from cachedoctor.model.finding import Context, Finding
 from cachedoctor.repair import artifacts
 from cachedoctor.repair.plan import Action, Repair, repair_of_entry, write_like
 

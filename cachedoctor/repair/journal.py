@@ -9,9 +9,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from cachedoctor.cache import files
 from cachedoctor.errors import CacheDoctorError, reason
-from cachedoctor.host import paths, settings
+from cachedoctor.host import files, paths, settings
 from cachedoctor.repair import disk
 from cachedoctor.repair.plan import Repair, chunks_of
 

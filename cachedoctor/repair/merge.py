@@ -3,11 +3,12 @@
 import contextlib
 import os
 
-from cachedoctor.cache import files, inductor
-from cachedoctor.cache.elf import Elf
-from cachedoctor.cache.entry import Entry, Kernel, read_entry
-from cachedoctor.checks import damage
-from cachedoctor.checks.finding import finding
+from cachedoctor.cache import inductor
+from cachedoctor.formats.elf import Elf
+from cachedoctor.host import files
+from cachedoctor.kinds.triton import damage
+from cachedoctor.kinds.triton.entry import Entry, Kernel, read_entry
+from cachedoctor.model.finding import finding
 from cachedoctor.repair.journal import digest_of
 from cachedoctor.repair.parcels import Parcel
 from cachedoctor.repair.plan import chunks_of

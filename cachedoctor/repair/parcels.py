@@ -4,16 +4,17 @@ import os
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from cachedoctor.cache import files, inductor, vllm
-from cachedoctor.cache.entry import Entry, Kernel, is_temporary, loose_kind, read_entry
-from cachedoctor.cache.files import Listing
+from cachedoctor.cache import inductor, vllm
 from cachedoctor.cache.roots import Root
-from cachedoctor.cache.versions import V2
-from cachedoctor.checks import artifacts, damage, layout, names
+from cachedoctor.checks import artifacts
 from cachedoctor.checks.entries import check_oddities
-from cachedoctor.checks.finding import Context, Finding, finding
 from cachedoctor.hook.cachedoctor_hook import AUTOTUNE, short_name
-from cachedoctor.host import paths
+from cachedoctor.host import files, paths
+from cachedoctor.host.files import Listing
+from cachedoctor.kinds.triton import damage, layout, names
+from cachedoctor.kinds.triton.entry import Entry, Kernel, is_temporary, loose_kind, read_entry
+from cachedoctor.kinds.triton.versions import V2
+from cachedoctor.model.finding import Context, Finding, finding
 from cachedoctor.repair import entries
 from cachedoctor.repair.artifacts import rewritten
 from cachedoctor.repair.plan import Action, Content

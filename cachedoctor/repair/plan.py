@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
-from cachedoctor.cache.entry import OWN_TEMPORARY
-from cachedoctor.cache.files import Listing, Stamp, stamp_of
 from cachedoctor.host import paths
+from cachedoctor.host.files import Listing, Stamp, stamp_of
+from cachedoctor.kinds.triton.entry import OWN_TEMPORARY
 from cachedoctor.repair.disk import Attributes, attributes_of
 
 Status = Literal["planned", "done", "skipped", "failed"]

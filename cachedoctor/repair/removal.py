@@ -1,11 +1,11 @@
 """Planning what `prune` takes away."""
 
-from cachedoctor.cache import files
-from cachedoctor.cache.entry import read_entry
 from cachedoctor.cache.inventory import Item
-from cachedoctor.cache.versions import V2
-from cachedoctor.checks import damage, layout
 from cachedoctor.hook.cachedoctor_hook import IR
+from cachedoctor.host import files
+from cachedoctor.kinds.triton import damage, layout
+from cachedoctor.kinds.triton.entry import read_entry
+from cachedoctor.kinds.triton.versions import V2
 from cachedoctor.repair import entries
 from cachedoctor.repair.plan import Action, Repair, repair_of_entry, repair_of_files
 

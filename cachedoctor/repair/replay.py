@@ -8,11 +8,10 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-from cachedoctor.cache import files
-from cachedoctor.cache.entry import is_temporary
-from cachedoctor.cache.manifest import BLANK, is_manifest
 from cachedoctor.errors import reason
-from cachedoctor.host import paths
+from cachedoctor.host import files, paths
+from cachedoctor.kinds.triton.entry import is_temporary
+from cachedoctor.kinds.triton.manifest import BLANK, is_manifest
 from cachedoctor.repair import disk, journal
 from cachedoctor.repair.entries import in_removal_order
 from cachedoctor.repair.journal import Change, Run, digest_of

@@ -4,11 +4,11 @@ import os
 import re
 from xml.etree import ElementTree
 
-from cachedoctor.checks.finding import Finding
-from cachedoctor.checks.rules import RULES
 from cachedoctor.commands.results import FailOn, failing_severities
 from cachedoctor.host.paths import is_within, plain
 from cachedoctor.launch.verdict import Verdict
+from cachedoctor.model.finding import Finding
+from cachedoctor.model.rules import RULES
 from cachedoctor.report.safe import inert, printable
 from cachedoctor.report.text import grouped
 

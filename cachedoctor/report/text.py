@@ -6,10 +6,10 @@ from collections.abc import Callable, Hashable, Iterable
 from typing import TypeVar
 
 from cachedoctor import words
-from cachedoctor.checks.finding import Finding
-from cachedoctor.checks.rules import RULES, SEVERITIES
 from cachedoctor.commands.results import Report, RootSummary
 from cachedoctor.host.paths import plain
+from cachedoctor.model.finding import Finding
+from cachedoctor.model.rules import RULES, SEVERITIES
 from cachedoctor.repair.plan import Action
 from cachedoctor.report.page import Page
 

@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from cachedoctor.cache.entry import Entry, Kernel, is_temporary
-from cachedoctor.cache.manifest import manifest_name
-from cachedoctor.cache.versions import MANIFEST_EXTRA, STEM_LIMIT, Scheme
-from cachedoctor.checks.finding import Context, Finding, Fix, finding
-from cachedoctor.checks.layout import limits_for, short_layout, taken_names
 from cachedoctor.hook.cachedoctor_hook import AUTOTUNE, short_name
 from cachedoctor.host.limits import Limits
+from cachedoctor.kinds.triton.entry import Entry, Kernel, is_temporary
+from cachedoctor.kinds.triton.layout import limits_for, short_layout, taken_names
+from cachedoctor.kinds.triton.manifest import manifest_name
+from cachedoctor.kinds.triton.versions import MANIFEST_EXTRA, STEM_LIMIT, Scheme
+from cachedoctor.model.finding import Context, Finding, Fix, finding
 
 
 class Excess(NamedTuple):

@@ -5,11 +5,11 @@ import os
 from collections.abc import Iterator
 
 from cachedoctor.cache.roots import Root
-from cachedoctor.cache.versions import BY_KEY_LENGTH, V32, Scheme, scheme_of_key
-from cachedoctor.checks.finding import Finding, finding
-from cachedoctor.checks.names import name_budget
 from cachedoctor.host import paths
 from cachedoctor.host.limits import Limits
+from cachedoctor.kinds.triton.names import name_budget
+from cachedoctor.kinds.triton.versions import BY_KEY_LENGTH, V32, Scheme, scheme_of_key
+from cachedoctor.model.finding import Finding, finding
 
 
 def check(

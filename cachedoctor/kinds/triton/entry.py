@@ -5,16 +5,6 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from cachedoctor.cache import manifest as manifests
-from cachedoctor.cache.files import MAX_JSON, Listing, list_folder, parse_json, respell
-from cachedoctor.cache.manifest import (
-    Manifest,
-    is_manifest,
-    is_plain_name,
-    manifest_name,
-    suffix_of,
-)
-from cachedoctor.cache.versions import STEM_LIMIT, V2, Scheme, scheme_of_key
 from cachedoctor.hook.cachedoctor_hook import (
     AUTOTUNE,
     BINARY_SUFFIX,
@@ -24,6 +14,16 @@ from cachedoctor.hook.cachedoctor_hook import (
     metadata_problem,
     short_stem,
 )
+from cachedoctor.host.files import MAX_JSON, Listing, list_folder, parse_json, respell
+from cachedoctor.kinds.triton import manifest as manifests
+from cachedoctor.kinds.triton.manifest import (
+    Manifest,
+    is_manifest,
+    is_plain_name,
+    manifest_name,
+    suffix_of,
+)
+from cachedoctor.kinds.triton.versions import STEM_LIMIT, V2, Scheme, scheme_of_key
 
 GPU_BINARIES = (".cubin", ".hsaco")
 # In the order that Triton writes them.

@@ -138,7 +138,7 @@ def test_on_a_real_143_byte_limit(root, mount, judges, version, length):
 
 
 def write_wrapper(root, name):
-    from cachedoctor.cache.sources import content_hash
+    from cachedoctor.kinds.inductor.sources import content_hash
 
     text = f"{name} = async_compile.triton('{name}', '''...''')\ndef call(args): ...\n"
     file = "c" + content_hash(text.strip().encode()) + ".py"

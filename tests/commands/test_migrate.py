@@ -8,8 +8,9 @@ import shutil
 import pytest
 
 from cachedoctor import CacheDoctorError, fix, migrate, scan
-from cachedoctor.cache import graphs, pickles
-from cachedoctor.cache.sources import content_hash
+from cachedoctor.formats import pickles
+from cachedoctor.kinds.inductor import graphs
+from cachedoctor.kinds.inductor.sources import content_hash
 from tests.support.common import (
     FIXTURES,
     cli,

@@ -9,7 +9,7 @@ SCRATCH = "scratch"
 
 
 @dataclass
-class Job:
+class LaunchSpec:
     backend: str
     binary: str
     symbol: str

@@ -14,8 +14,8 @@ import time
 import pytest
 
 from cachedoctor import CacheDoctorError, fix, migrate, scan, undo
-from cachedoctor.cache.sources import content_hash
 from cachedoctor.hook.cachedoctor_hook import find_group
+from cachedoctor.kinds.inductor.sources import content_hash
 from cachedoctor.repair import disk, journal
 from tests.support.common import (
     CLI,

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from cachedoctor import fix, migrate, verify
-from cachedoctor.cache.elf import Elf
+from cachedoctor.formats.elf import Elf
 from cachedoctor.launch import signatures
 from tests.support.common import (
     CLI,

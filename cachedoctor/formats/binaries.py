@@ -2,9 +2,9 @@
 
 import struct
 
-from cachedoctor.cache import files
-from cachedoctor.cache.elf import Elf, ElfError
+from cachedoctor.formats.elf import Elf, ElfError
 from cachedoctor.hook.cachedoctor_hook import elf_problem
+from cachedoctor.host import files
 
 _MACH_O = (b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")
 _PAGE = 4096

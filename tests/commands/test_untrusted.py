@@ -9,9 +9,9 @@ from xml.etree import ElementTree
 import pytest
 
 from cachedoctor import fix, migrate, scan, undo
-from cachedoctor.cache import files
-from cachedoctor.cache.sources import content_hash
 from cachedoctor.hook.cachedoctor_hook import short_stem
+from cachedoctor.host import files
+from cachedoctor.kinds.inductor.sources import content_hash
 from tests.support.common import (
     CLI,
     cli,

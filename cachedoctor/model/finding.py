@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, TypeVar
 
-from cachedoctor.checks.rules import RULES, Severity
 from cachedoctor.errors import reason
 from cachedoctor.host import paths
 from cachedoctor.host.limits import Limits
+from cachedoctor.model.rules import RULES, Severity
 
 # Process ids mean nothing across nodes, so only age shows that a writer is dead.
 WRITER_LIFETIME = 3600

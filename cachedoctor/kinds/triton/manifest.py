@@ -4,9 +4,9 @@ import json
 import os
 from typing import Any, NamedTuple
 
-from cachedoctor.cache.files import parse_json
 from cachedoctor.hook.cachedoctor_hook import GROUP, split_path
 from cachedoctor.host import paths
+from cachedoctor.host.files import parse_json
 
 # Every Triton version reads this manifest as a clean miss.
 BLANK = b"{}"

@@ -3,15 +3,15 @@
 from collections.abc import Iterator
 
 from cachedoctor import words
-from cachedoctor.cache.binaries import binary_problem
-from cachedoctor.cache.entry import GPU_BINARIES, Entry, Kernel
-from cachedoctor.cache.files import MAX_BINARY
-from cachedoctor.cache.manifest import Manifest, manifest_name
-from cachedoctor.cache.versions import V2, scheme_of_key
-from cachedoctor.checks.finding import Context, Finding, Fix, finding
-from cachedoctor.checks.layout import unlisted_binary
+from cachedoctor.formats.binaries import binary_problem
 from cachedoctor.hook.cachedoctor_hook import IR, key_for, key_matches, missing_field, split_path
 from cachedoctor.host import paths
+from cachedoctor.host.files import MAX_BINARY
+from cachedoctor.kinds.triton.entry import GPU_BINARIES, Entry, Kernel
+from cachedoctor.kinds.triton.layout import unlisted_binary
+from cachedoctor.kinds.triton.manifest import Manifest, manifest_name
+from cachedoctor.kinds.triton.versions import V2, scheme_of_key
+from cachedoctor.model.finding import Context, Finding, Fix, finding
 
 
 def check_files(entry: Entry, kernel: Kernel, deep: bool) -> Finding | None:

@@ -2,11 +2,11 @@
 
 from typing import NamedTuple
 
-from cachedoctor.cache.entry import Entry, Kernel
-from cachedoctor.cache.manifest import manifest_name, suffix_of
-from cachedoctor.cache.versions import STEM_LIMIT, V2
 from cachedoctor.hook.cachedoctor_hook import short_stem
 from cachedoctor.host.limits import EXTENDED_PREFIX, Limits
+from cachedoctor.kinds.triton.entry import Entry, Kernel
+from cachedoctor.kinds.triton.manifest import manifest_name, suffix_of
+from cachedoctor.kinds.triton.versions import STEM_LIMIT, V2
 
 
 class Layout(NamedTuple):

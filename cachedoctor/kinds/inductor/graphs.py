@@ -3,9 +3,10 @@
 import re
 from typing import NamedTuple
 
-from cachedoctor.cache import files, pickles, sources
-from cachedoctor.cache.entry import GPU_BINARIES
-from cachedoctor.host import paths
+from cachedoctor.formats import pickles
+from cachedoctor.host import files, paths
+from cachedoctor.kinds.inductor import sources
+from cachedoctor.kinds.triton.entry import GPU_BINARIES
 
 _MODULE_BYTES = re.compile(rb"[/\\]([a-z2-7]{2})[/\\]c\1[a-z2-7]{49}\.py")
 _IN_ROOT = re.compile(r"([^\n]+?)[/\\]([a-z2-7]{2})[/\\](?:c\2[a-z2-7]{49}|[0-9a-f]{64})\.[\w.]+")

@@ -5,7 +5,7 @@ import hashlib
 import re
 from collections.abc import Iterator
 
-from cachedoctor.cache.templates import looks_finished
+from cachedoctor.kinds.inductor.templates import looks_finished
 
 _TRITON_KERNEL = re.compile(r"async_compile\.triton\(\s*'(\w+)'")
 _TRITON_DEFINITION = re.compile(r"^@triton\.jit\r?\ndef (\w+)\(", re.M)

@@ -1,0 +1,1 @@
+"""File formats that no one kind of cache owns: bytes in, values out."""
