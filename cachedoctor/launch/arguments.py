@@ -44,15 +44,15 @@ class Arena:
     def clear(self) -> None:
         self.driver.zero(self.base, self.size)
 
-    def arguments(self, job: LaunchSpec, types: list[str]) -> tuple[list[bytes], list[Buffer]]:
-        metas = iter(job.descriptors)
+    def arguments(self, spec: LaunchSpec, types: list[str]) -> tuple[list[bytes], list[Buffer]]:
+        metas = iter(spec.descriptors)
         described = {i: next(metas) for i, kind in enumerate(types) if kind == DESCRIPTOR}
         elements = {i: kind[1:] for i, kind in enumerate(types) if kind.startswith(POINTER)}
         for index, meta in described.items():
             elements[index] = _DESCRIPTOR_ELEMENTS.get(meta["elem_type"], "i8")
         addresses, buffers = self._place(elements)
         room = (self.size - self.buffer_bytes) // 2
-        if job.scratch * math.prod(job.cluster) > room:
+        if spec.scratch * math.prod(spec.cluster) > room:
             raise Unavailable("It needs more scratch memory than `verify` takes")
         scratch = self.base + self.buffer_bytes
         values = []

@@ -42,13 +42,13 @@ class Comparer:
         self._total = driver.allocate(8)
 
     def compare(
-        self, kernel: Loaded, job: LaunchSpec, types: list[str], stage: Callable[[str], None]
+        self, kernel: Loaded, spec: LaunchSpec, types: list[str], stage: Callable[[str], None]
     ) -> Comparison:
-        if job.ptx is None:
+        if spec.ptx is None:
             return Comparison("Not compared: the entry holds no PTX.")
         stage("building")
         try:
-            twin = self._build(files.read(job.ptx, files.MAX_TEXT), job.symbol)
+            twin = self._build(files.read(spec.ptx, files.MAX_TEXT), spec.symbol)
         except (DriverError, OSError) as error:
             return Comparison(f"Not compared: the driver cannot build its PTX ({error}).")
         stage("comparing")
@@ -57,7 +57,7 @@ class Comparer:
                 "The cubin and the entry's PTX take different parameters.", True, True
             )
         else:
-            result = self._compare(kernel, twin, job, *self.arena.arguments(job, types))
+            result = self._compare(kernel, twin, spec, *self.arena.arguments(spec, types))
         self.driver.unload(twin)
         return result
 
@@ -76,14 +76,14 @@ class Comparer:
         self,
         kernel: Loaded,
         twin: Loaded,
-        job: LaunchSpec,
+        spec: LaunchSpec,
         arguments: list[bytes],
         buffers: list[Buffer],
     ) -> Comparison:
         def after(function: Loaded | None, integers: bool) -> bytes:
             self._fill(buffers, integers)
             if function:
-                self.driver.launch(function, job, arguments)
+                self.driver.launch(function, spec, arguments)
             return self._state()
 
         has_floats = any(buffer.holds_floats for buffer in buffers)

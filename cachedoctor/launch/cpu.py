@@ -48,12 +48,12 @@ class Cpu:
     def zero(self, address: int, size: int) -> None:
         return None
 
-    def load(self, job: LaunchSpec) -> _Loaded:
-        library = _open(job.binary, "kernel")
-        launcher = _open(job.launcher, "launcher") if job.launcher else None
-        function = _symbol(library, job.symbol) if job.symbol else None
-        if job.symbol and function is None:
-            raise DriverError(f"dlsym: the kernel library has no {job.symbol}")
+    def load(self, spec: LaunchSpec) -> _Loaded:
+        library = _open(spec.binary, "kernel")
+        launcher = _open(spec.launcher, "launcher") if spec.launcher else None
+        function = _symbol(library, spec.symbol) if spec.symbol else None
+        if spec.symbol and function is None:
+            raise DriverError(f"dlsym: the kernel library has no {spec.symbol}")
         if launcher is None:
             return _Loaded(function)
         if run := _symbol(launcher, "run_from_nativert"):
@@ -71,19 +71,19 @@ class Cpu:
     def descriptor(self, meta: dict[str, Any], address: int) -> bytes:
         raise Unavailable("Tensor descriptors are not built for the CPU")
 
-    def launch(self, kernel: _Loaded, job: LaunchSpec, arguments: list[bytes]) -> None:
+    def launch(self, kernel: _Loaded, spec: LaunchSpec, arguments: list[bytes]) -> None:
         values = [
             (_FLOATS.get(kind) or _INTEGERS[len(raw)]).from_buffer_copy(raw)
-            for kind, raw in zip(job.types, arguments, strict=True)
+            for kind, raw in zip(spec.types, arguments, strict=True)
         ]
         if kernel.run is None:
             # A triton-cpu kernel also takes its program id and the grid.
-            kernel.function(*values, *([0, 0, 0, 1, 1, 1] if job.triton_cpu else []))
+            kernel.function(*values, *([0, 0, 0, 1, 1, 1] if spec.triton_cpu else []))
             return
         # PyTorch passes a tensor's address as it is, and a scalar by reference.
         slots = [
             int(value.value) if kind.startswith(POINTER) else ctypes.addressof(value)
-            for kind, value in zip(job.types, values, strict=True)
+            for kind, value in zip(spec.types, values, strict=True)
         ]
         array = (ctypes.c_void_p * max(1, len(slots)))(*slots)
         kernel.run(1, 1, 1, *([1] if kernel.takes_threads else []), array, kernel.function)

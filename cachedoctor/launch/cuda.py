@@ -81,25 +81,25 @@ class Cuda(GpuDriver):
         )
         return space.raw[aligned : aligned + 128]
 
-    def launch(self, kernel: Loaded, job: LaunchSpec, arguments: list[bytes]) -> None:
-        if job.shared > _PLAIN_SHARED:
-            self.call("FuncSetAttribute", kernel.function, _DYNAMIC_SHARED, job.shared)
-        blocks = math.prod(job.cluster)
+    def launch(self, kernel: Loaded, spec: LaunchSpec, arguments: list[bytes]) -> None:
+        if spec.shared > _PLAIN_SHARED:
+            self.call("FuncSetAttribute", kernel.function, _DYNAMIC_SHARED, spec.shared)
+        blocks = math.prod(spec.cluster)
         if blocks > 8:
             self.call("FuncSetAttribute", kernel.function, _NON_PORTABLE_CLUSTER, 1)
         wanted = (
-            (_COOPERATIVE, job.cooperative, [1]),
-            (_PROGRAMMATIC, job.programmatic, [1]),
-            (_CLUSTER, blocks > 1, job.cluster),
+            (_COOPERATIVE, spec.cooperative, [1]),
+            (_PROGRAMMATIC, spec.programmatic, [1]),
+            (_CLUSTER, blocks > 1, spec.cluster),
         )
         attributes = [_Attribute(code, tuple(value)) for code, on, value in wanted if on]
         if not attributes:
-            shape = *job.cluster, job.threads, 1, 1, job.shared
+            shape = *spec.cluster, spec.threads, 1, 1, spec.shared
             self.call("LaunchKernel", kernel.function, *shape, None, pointers_to(arguments), None)
             return
         array = (_Attribute * len(attributes))(*attributes)
         config = _Config(
-            tuple(job.cluster), (job.threads, 1, 1), job.shared, None, array, len(array)
+            tuple(spec.cluster), (spec.threads, 1, 1), spec.shared, None, array, len(array)
         )
         self.call(
             "LaunchKernelEx", ctypes.byref(config), kernel.function, pointers_to(arguments), None

@@ -44,7 +44,7 @@ class Driver(Protocol):
 
     def zero(self, address: int, size: int) -> None: ...
 
-    def load(self, job: LaunchSpec) -> Any:
+    def load(self, spec: LaunchSpec) -> Any:
         """The kernel, ready to launch."""
 
     def sizes(self, kernel: Any) -> list[int] | None:
@@ -54,7 +54,7 @@ class Driver(Protocol):
 
     def descriptor(self, meta: dict[str, Any], address: int) -> bytes: ...
 
-    def launch(self, kernel: Any, job: LaunchSpec, arguments: list[bytes]) -> None: ...
+    def launch(self, kernel: Any, spec: LaunchSpec, arguments: list[bytes]) -> None: ...
 
     def wait(self) -> None: ...
 
@@ -142,8 +142,8 @@ class GpuDriver:
             self.call("ModuleUnload", module)
             raise
 
-    def load(self, job: LaunchSpec) -> Loaded:
-        return self.load_image(read_image(job.binary), job.symbol)
+    def load(self, spec: LaunchSpec) -> Loaded:
+        return self.load_image(read_image(spec.binary), spec.symbol)
 
     def max_threads(self, kernel: Loaded) -> int:
         return int(self.get(ctypes.c_int, "FuncGetAttribute", 0, kernel.function).value)

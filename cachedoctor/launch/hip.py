@@ -39,22 +39,22 @@ class Hip(GpuDriver):
     def descriptor(self, meta: dict[str, Any], address: int) -> bytes:
         raise Unavailable("Tensor descriptors are not built for HIP")
 
-    def launch(self, kernel: Loaded, job: LaunchSpec, arguments: list[bytes]) -> None:
-        if job.cluster != [1, 1, 1]:
+    def launch(self, kernel: Loaded, spec: LaunchSpec, arguments: list[bytes]) -> None:
+        if spec.cluster != [1, 1, 1]:
             raise Unavailable("Clusters are not launched on HIP")
         common = (
             kernel.function,
             1,
             1,
             1,
-            job.threads,
+            spec.threads,
             1,
             1,
-            job.shared,
+            spec.shared,
             None,
             pointers_to(arguments),
         )
-        if job.cooperative:
+        if spec.cooperative:
             self.call("ModuleLaunchCooperativeKernel", *common)
         else:
             self.call("ModuleLaunchKernel", *common, None)

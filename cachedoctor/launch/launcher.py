@@ -1,4 +1,4 @@
-"""Handing jobs to a worker, and replacing it after a fault or a hang."""
+"""Handing launch specs to a worker, and replacing it after a fault or a hang."""
 
 import os
 import sys
@@ -48,13 +48,13 @@ class Launcher:
                 self._greeting = {"error": f"the driver's start {error}"}
         return self._greeting
 
-    def run(self, verdict: Verdict, job: LaunchSpec) -> Verdict:
+    def run(self, verdict: Verdict, spec: LaunchSpec) -> Verdict:
         if "error" in (greeting := self.greeting()):
             raise CacheDoctorError(
                 f"A worker could not be started: {greeting['error']}. Check the device."
             )
         assert self._process is not None
-        self._process.send(vars(job))
+        self._process.send(vars(spec))
         stage = "loading"
         try:
             while True:

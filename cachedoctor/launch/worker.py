@@ -1,4 +1,4 @@
-"""The process that runs code from the cache. It reads jobs and writes replies, a line each."""
+"""The process that runs code from the cache. It reads specs and writes replies, a line each."""
 
 import contextlib
 import json
@@ -38,19 +38,19 @@ class Runner:
     def comparer(self) -> Comparer | None:
         return Comparer(self.driver, self.arena) if isinstance(self.driver, Cuda) else None
 
-    def run(self, job: LaunchSpec) -> Reply:
+    def run(self, spec: LaunchSpec) -> Reply:
         device = self.driver.device
-        if job.arch and device.arch and job.arch != device.arch:
-            detail = f"Built for {job.arch}, and the device is {device.arch}."
+        if spec.arch and device.arch and spec.arch != device.arch:
+            detail = f"Built for {spec.arch}, and the device is {device.arch}."
             return {"status": "skipped", "detail": detail, "other_device": True}
-        if job.shared > device.max_shared:
-            need, have = words.size(job.shared), words.size(device.max_shared)
+        if spec.shared > device.max_shared:
+            need, have = words.size(spec.shared), words.size(device.max_shared)
             return {
                 "status": "skipped",
                 "detail": f"It needs {need} of shared memory, and the device has {have}.",
             }
         try:
-            kernel = self.driver.load(job)
+            kernel = self.driver.load(spec)
         except Unavailable as error:
             other = isinstance(error, drivers.OtherDevice)
             return {
@@ -59,29 +59,29 @@ class Runner:
                 "other_device": other,
             }
         except DriverError as error:
-            other = error.code == drivers.NO_BINARY and not job.arch
+            other = error.code == drivers.NO_BINARY and not spec.arch
             status = "skipped" if other or error.code in _TOO_LARGE else "failed"
             return {"status": status, "detail": f"{error}.", "other_device": other}
         except OSError as error:
             return {"status": "checked", "detail": f"The binary could not be read again: {error}."}
-        reply = self._launch(kernel, job)
+        reply = self._launch(kernel, spec)
         if not reply.get("spoiled"):
             self.driver.unload(kernel)
         return reply
 
-    def _launch(self, kernel: Any, job: LaunchSpec) -> Reply:
-        if job.unlaunchable:
-            return {"status": "loaded", "detail": job.unlaunchable}
-        if job.threads > (most := self.driver.max_threads(kernel)):
+    def _launch(self, kernel: Any, spec: LaunchSpec) -> Reply:
+        if spec.unlaunchable:
+            return {"status": "loaded", "detail": spec.unlaunchable}
+        if spec.threads > (most := self.driver.max_threads(kernel)):
             return {
                 "status": "skipped",
-                "detail": f"It needs {job.threads} threads, and can have {most} here.",
+                "detail": f"It needs {spec.threads} threads, and can have {most} here.",
             }
-        types = job.types
-        if (sizes := self.driver.sizes(kernel)) is not None and sizes != job.sizes:
+        types = spec.types
+        if (sizes := self.driver.sizes(kernel)) is not None and sizes != spec.sizes:
             types = reconcile(None, [Slot(size, size == 8) for size in sizes], 0)
         try:
-            arguments = self.arena.arguments(job, types)[0]
+            arguments = self.arena.arguments(spec, types)[0]
             self.arena.clear()
         except (
             Unavailable,
@@ -94,7 +94,7 @@ class Runner:
             return {"status": "loaded", "detail": f"No arguments could be made: {error}."}
         self.stage("running")
         try:
-            self.driver.launch(kernel, job, arguments)
+            self.driver.launch(kernel, spec, arguments)
         except Unavailable as error:
             return {"status": "loaded", "detail": f"{error}."}
         except DriverError as error:
@@ -105,14 +105,14 @@ class Runner:
         except DriverError as error:
             detail = f"It faulted on made-up arguments ({error})."
             return {"status": "inconclusive", "detail": detail, "spoiled": True}
-        return self._compare(kernel, job, types) if job.compare else {"status": "launched"}
+        return self._compare(kernel, spec, types) if spec.compare else {"status": "launched"}
 
-    def _compare(self, kernel: Any, job: LaunchSpec, types: list[str]) -> Reply:
+    def _compare(self, kernel: Any, spec: LaunchSpec, types: list[str]) -> Reply:
         self.stage("building")
         try:
             if self.comparer is None:
                 return {"status": "launched", "detail": "Not compared: only CUDA entries hold PTX."}
-            result = self.comparer.compare(kernel, job, types, self.stage)
+            result = self.comparer.compare(kernel, spec, types, self.stage)
         except DriverError as error:
             detail = f"Not compared: it faulted on seeded buffers ({error})."
             return {"status": "launched", "detail": detail, "spoiled": True}
