@@ -21,6 +21,10 @@ _DESCRIPTOR_ELEMENTS = {6: "f16", 7: "f32", 8: "f32", 9: "f64", 10: "bf16"}
 _ALIGNMENT = 4096
 
 
+def _is_float(element: str) -> bool:
+    return element.startswith(("f", "bf"))
+
+
 class Buffer(NamedTuple):
     element: str
     start: int
@@ -28,18 +32,21 @@ class Buffer(NamedTuple):
 
     @property
     def holds_floats(self) -> bool:
-        return self.element.startswith(("f", "bf"))
+        return _is_float(self.element)
 
 
 class Arena:
-    """Floats get the lower half and integers the upper, so that a long write spoils no index."""
+    """The memory that made-up pointers point into.
+
+    Floats get the lower half and integers the upper, so that a long write spoils no index.
+    """
 
     def __init__(self, driver: Driver) -> None:
         self.driver = driver
         self.size = driver.arena_size()
         self.base = driver.allocate(self.size)
         self.buffer_bytes = self.size - self.size // 32
-        """The rest is scratch memory."""
+        """The part of the arena that buffers take. Scratch memory follows it."""
 
     def clear(self) -> None:
         self.driver.zero(self.base, self.size)
@@ -70,10 +77,9 @@ class Arena:
     def _place(self, elements: dict[int, str]) -> tuple[dict[int, int], list[Buffer]]:
         addresses, buffers = {}, []
         half = self.size // 2
-        for low, high, floats in ((0, half, True), (half, self.buffer_bytes, False)):
-            chosen = [
-                i for i in sorted(elements) if Buffer(elements[i], 0, 0).holds_floats == floats
-            ]
+        floats = [index for index in sorted(elements) if _is_float(elements[index])]
+        integers = [index for index in sorted(elements) if not _is_float(elements[index])]
+        for low, high, chosen in ((0, half, floats), (half, self.buffer_bytes, integers)):
             step = min(self.size // 128, self.size // 4 // max(1, len(chosen)))
             step -= step % _ALIGNMENT
             # Room below the first pointer, for kernels that index backwards.

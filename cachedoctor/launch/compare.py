@@ -25,12 +25,28 @@ _FLOAT_BITS = {
     "f8E5M2": (0x83, 0x38),
 }
 _OTHER_FLOAT_BITS = (0x87, 0x30)
+_INTEGER_BITS = (1, 0)
 
 
 class Comparison(NamedTuple):
     detail: str
     compared: bool = False
     differs: bool = False
+
+
+def _mismatch(how: str) -> Comparison:
+    return Comparison(f"The cubin and the entry's PTX {how}.", compared=True, differs=True)
+
+
+def _seed_masks(buffer: Buffer) -> list[int]:
+    """The bits to keep and the bits to set, repeated for each element of a 64-bit word."""
+    if buffer.holds_floats:
+        masks = _FLOAT_BITS.get(buffer.element, _OTHER_FLOAT_BITS)
+    else:
+        masks = _INTEGER_BITS
+    width = size_of(buffer.element)
+    words = [mask.to_bytes(width, "little") * (8 // width) for mask in masks]
+    return [int.from_bytes(word, "little") for word in words]
 
 
 class Comparer:
@@ -53,16 +69,15 @@ class Comparer:
             return Comparison(f"Not compared: the driver cannot build its PTX ({error}).")
         stage("comparing")
         if self.driver.sizes(twin) != self.driver.sizes(kernel):
-            result = Comparison(
-                "The cubin and the entry's PTX take different parameters.", True, True
-            )
+            result = _mismatch("take different parameters")
         else:
             result = self._compare(kernel, twin, spec, *self.arena.arguments(spec, types))
         self.driver.unload(twin)
         return result
 
     def _build(self, ptx: bytes, symbol: str) -> Loaded:
-        """Triton declares the newest version that its ptxas knows, and seldom needs it."""
+        """The driver's build of the PTX, declared as an older version if need be."""
+        # Triton declares the newest version that its ptxas knows, and seldom needs it.
         for version in _OLDER_PTX:
             try:
                 return self.driver.load_image(ptx, symbol)
@@ -80,30 +95,30 @@ class Comparer:
         arguments: list[bytes],
         buffers: list[Buffer],
     ) -> Comparison:
-        def after(function: Loaded | None, integers: bool) -> bytes:
-            self._fill(buffers, integers)
+        def after(function: Loaded | None, seeded: list[Buffer]) -> bytes:
+            self._fill(seeded)
             if function:
                 self.driver.launch(function, spec, arguments)
             return self._state()
 
-        has_floats = any(buffer.holds_floats for buffer in buffers)
-        has_integers = any(not buffer.holds_floats for buffer in buffers)
-        wrote = False
+        floats = [buffer for buffer in buffers if buffer.holds_floats]
         # Integers may be indices or flags, so they stay zero unless nothing else shows a result.
-        for integers in (False, True) if has_integers else (False,):
-            ours, theirs = after(kernel, integers), after(twin, integers)
+        rounds = [floats]
+        if len(floats) < len(buffers):
+            rounds.append(buffers)
+        wrote = False
+        for seeded in rounds:
+            ours, theirs = after(kernel, seeded), after(twin, seeded)
             if ours != theirs:
                 again = ((kernel, ours), (twin, theirs)) * _REPEATS
-                if any(after(function, integers) != first for function, first in again):
+                if any(after(function, seeded) != first for function, first in again):
                     return Comparison("Not compared: its results differ from run to run.")
-                return Comparison(
-                    "The cubin and the entry's PTX compute different results.", True, True
-                )
-            wrote = wrote or ours != after(None, integers)
-            if wrote and has_floats:
+                return _mismatch("compute different results")
+            wrote = wrote or ours != after(None, seeded)
+            if wrote and floats:
                 break
         if wrote:
-            return Comparison("It computes what its PTX computes.", True)
+            return Comparison("It computes what its PTX computes.", compared=True)
         return Comparison("It wrote nothing with these arguments, so there was nothing to compare.")
 
     def _helper(self, helper: Loaded, *values: int) -> None:
@@ -112,21 +127,11 @@ class Comparer:
             "LaunchKernel", helper.function, 512, 1, 1, 256, 1, 1, 0, None, arguments, None
         )
 
-    def _fill(self, buffers: list[Buffer], integers: bool) -> None:
+    def _fill(self, seeded: list[Buffer]) -> None:
         self.arena.clear()
-        for buffer in buffers:
-            if buffer.holds_floats or integers:
-                bits = (
-                    _FLOAT_BITS.get(buffer.element, _OTHER_FLOAT_BITS)
-                    if buffer.holds_floats
-                    else (1, 0)
-                )
-                width = size_of(buffer.element)
-                masks = (
-                    int.from_bytes(m.to_bytes(width, "little") * (8 // width), "little")
-                    for m in bits
-                )
-                self._helper(self._seed, buffer.start, (buffer.end - buffer.start) // 8, *masks)
+        for buffer in seeded:
+            words = (buffer.end - buffer.start) // 8
+            self._helper(self._seed, buffer.start, words, *_seed_masks(buffer))
 
     def _state(self) -> bytes:
         self.driver.zero(self._total, 8)

@@ -17,6 +17,9 @@ _MAP_NORESERVE = 0x4000
 _FLOATS = {"f32": ctypes.c_float, "f64": ctypes.c_double}
 _INTEGERS = {1: ctypes.c_int8, 2: ctypes.c_int16, 4: ctypes.c_int32, 8: ctypes.c_int64}
 _ABSENT_LIBRARY = re.compile(r"(lib[\w.+-]+): cannot open shared object file")
+_JOB_LIBRARY = re.compile("lib(torch|c10|gomp|omp|iomp|python|sleef|Triton)")
+_TORCH_SYMBOL = re.compile(r"undefined symbol: (_ZN?K?(2at|3c10|5torch)|Sleef_|aoti_)")
+_PROGRAM_ID, _GRID = (0, 0, 0), (1, 1, 1)
 
 
 class _Loaded(NamedTuple):
@@ -26,7 +29,10 @@ class _Loaded(NamedTuple):
 
 
 class Cpu:
-    """One kernel a process: memory starts out zeroed, and an abort harms no other."""
+    """The driver for CPU kernels.
+
+    A process runs one kernel, so that memory starts out zeroed and an abort harms no other.
+    """
 
     def __init__(self, ordinal: int) -> None:
         self.device = Device(platform.machine(), "", 0)
@@ -77,8 +83,8 @@ class Cpu:
             for kind, raw in zip(spec.types, arguments, strict=True)
         ]
         if kernel.run is None:
-            # A triton-cpu kernel also takes its program id and the grid.
-            kernel.function(*values, *([0, 0, 0, 1, 1, 1] if spec.triton_cpu else []))
+            position = (*_PROGRAM_ID, *_GRID) if spec.triton_cpu else ()
+            kernel.function(*values, *position)
             return
         # PyTorch passes a tensor's address as it is, and a scalar by reference.
         slots = [
@@ -86,7 +92,8 @@ class Cpu:
             for kind, value in zip(spec.types, values, strict=True)
         ]
         array = (ctypes.c_void_p * max(1, len(slots)))(*slots)
-        kernel.run(1, 1, 1, *([1] if kernel.takes_threads else []), array, kernel.function)
+        threads = [1] if kernel.takes_threads else []
+        kernel.run(*_GRID, *threads, array, kernel.function)
 
     def wait(self) -> None:
         return None
@@ -113,25 +120,24 @@ def _open(path: str, role: str) -> ctypes.CDLL:
     machine = MACHINES.get(int.from_bytes(read_image(path)[18:20], "little"), "another processor")
     if machine != platform.machine() and platform.machine() in MACHINES.values():
         raise OtherDevice(f"The {role} library was built for {machine}")
-    for preloaded in (False, True):
-        try:
-            return ctypes.CDLL(path, os.RTLD_NOW | os.RTLD_LOCAL)
-        except OSError as error:
-            message = str(error).replace(path + ": ", "")
-        # A job has torch's libraries loaded already, and so a kernel need not name them.
-        needs_torch = re.search(
-            r"undefined symbol: (_ZN?K?(2at|3c10|5torch)|Sleef_|aoti_)", message
-        )
-        if preloaded or not needs_torch:
-            break
-        try:
-            ctypes.CDLL("libtorch_cpu.so", os.RTLD_NOW | os.RTLD_GLOBAL)
-        except OSError as error:
-            message = str(error)
-            break
+    try:
+        return _dlopen(path)
+    except OSError as error:
+        message = str(error).replace(path + ": ", "")
     absent = _ABSENT_LIBRARY.search(message)
-    if absent and re.match("lib(torch|c10|gomp|omp|iomp|python|sleef|Triton)", absent[1]):
+    if absent and _JOB_LIBRARY.match(absent[1]):
         raise Unavailable(f"It needs {absent[1]}. Name the job's interpreter with --python")
     if "failed to map segment" in message:
         raise Unavailable("The cache is on a noexec mount")
     raise DriverError(f"dlopen of the {role} library: {message}")
+
+
+def _dlopen(path: str) -> ctypes.CDLL:
+    try:
+        return ctypes.CDLL(path, os.RTLD_NOW | os.RTLD_LOCAL)
+    except OSError as error:
+        if not _TORCH_SYMBOL.search(str(error)):
+            raise
+    # A job has torch's libraries loaded already, and so a kernel need not name them.
+    ctypes.CDLL("libtorch_cpu.so", os.RTLD_NOW | os.RTLD_GLOBAL)
+    return ctypes.CDLL(path, os.RTLD_NOW | os.RTLD_LOCAL)

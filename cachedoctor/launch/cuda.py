@@ -12,6 +12,7 @@ _MAJOR, _MINOR, _MAX_SHARED_OPT_IN = 75, 76, 97
 _DYNAMIC_SHARED, _NON_PORTABLE_CLUSTER = 8, 14
 _COOPERATIVE, _CLUSTER, _PROGRAMMATIC = 2, 4, 6
 _PLAIN_SHARED = 48 << 10
+_PORTABLE_CLUSTER = 8
 # Triton records the device's numbering of element types, and the host's differs in three.
 _HOST_ELEMENT = {8: 10, 9: 8, 10: 9}
 
@@ -29,6 +30,17 @@ class _Config(ctypes.Structure):
         ("attributes", ctypes.POINTER(_Attribute)),
         ("count", ctypes.c_uint),
     )
+
+
+def _launch_attributes(spec: LaunchSpec) -> list[_Attribute]:
+    attributes = []
+    if spec.cooperative:
+        attributes.append(_Attribute(_COOPERATIVE, (1,)))
+    if spec.programmatic:
+        attributes.append(_Attribute(_PROGRAMMATIC, (1,)))
+    if math.prod(spec.cluster) > 1:
+        attributes.append(_Attribute(_CLUSTER, tuple(spec.cluster)))
+    return attributes
 
 
 class Cuda(GpuDriver):
@@ -84,15 +96,9 @@ class Cuda(GpuDriver):
     def launch(self, kernel: Loaded, spec: LaunchSpec, arguments: list[bytes]) -> None:
         if spec.shared > _PLAIN_SHARED:
             self.call("FuncSetAttribute", kernel.function, _DYNAMIC_SHARED, spec.shared)
-        blocks = math.prod(spec.cluster)
-        if blocks > 8:
+        if math.prod(spec.cluster) > _PORTABLE_CLUSTER:
             self.call("FuncSetAttribute", kernel.function, _NON_PORTABLE_CLUSTER, 1)
-        wanted = (
-            (_COOPERATIVE, spec.cooperative, [1]),
-            (_PROGRAMMATIC, spec.programmatic, [1]),
-            (_CLUSTER, blocks > 1, spec.cluster),
-        )
-        attributes = [_Attribute(code, tuple(value)) for code, on, value in wanted if on]
+        attributes = _launch_attributes(spec)
         if not attributes:
             shape = *spec.cluster, spec.threads, 1, 1, spec.shared
             self.call("LaunchKernel", kernel.function, *shape, None, pointers_to(arguments), None)

@@ -13,7 +13,7 @@ _MAX_ARENA = 512 << 20
 
 
 class DriverError(Exception):
-    """CUDA and HIP give the errors that we tell apart the same numbers."""
+    """A driver call failed. CUDA and HIP share the codes that we tell apart."""
 
     def __init__(self, message: str, code: int = 0) -> None:
         super().__init__(message)
@@ -48,7 +48,7 @@ class Driver(Protocol):
         """The kernel, ready to launch."""
 
     def sizes(self, kernel: Any) -> list[int] | None:
-        """The sizes of its parameters, where the driver can tell."""
+        """The sizes of the kernel's parameters, where the driver can tell."""
 
     def max_threads(self, kernel: Any) -> int: ...
 
@@ -67,8 +67,9 @@ class Loaded(NamedTuple):
 
 
 def read_image(path: str) -> bytes:
-    """Drivers take no length with an image, so a short one must stop here."""
+    """The bytes of a binary that is whole."""
     data = files.read(path, files.MAX_BINARY)
+    # Drivers take no length with an image, so a short one must stop here.
     if problem := elf_problem(data[:64], len(data)):
         raise DriverError(f"The binary {problem}")
     return data
@@ -135,12 +136,11 @@ class GpuDriver:
     def load_image(self, image: bytes, symbol: str) -> Loaded:
         module = self.get(ctypes.c_void_p, "ModuleLoadData", image)
         try:
-            return Loaded(
-                module, self.get(ctypes.c_void_p, "ModuleGetFunction", module, symbol.encode())
-            )
+            function = self.get(ctypes.c_void_p, "ModuleGetFunction", module, symbol.encode())
         except DriverError:
             self.call("ModuleUnload", module)
             raise
+        return Loaded(module, function)
 
     def load(self, spec: LaunchSpec) -> Loaded:
         return self.load_image(read_image(spec.binary), spec.symbol)

@@ -26,7 +26,8 @@ class Hip(GpuDriver):
         self.check_ordinal(ordinal, self.get(ctypes.c_int, "GetDeviceCount").value)
         self.call("SetDevice", ordinal)
         properties = self.get(ctypes.c_char * _PROPERTIES_SIZE, "GetDevicePropertiesR0600", ordinal)
-        arch = properties.raw[_ARCH_OFFSET:].partition(b"\0")[0].partition(b":")[0].decode()
+        arch_and_features = properties.raw[_ARCH_OFFSET:].partition(b"\0")[0]
+        arch = arch_and_features.partition(b":")[0].decode()
         shared = self.get(ctypes.c_int, "DeviceGetAttribute", _MAX_SHARED, ordinal).value
         self.device = Device(self.name_of(ordinal), arch, shared)
 
@@ -42,18 +43,8 @@ class Hip(GpuDriver):
     def launch(self, kernel: Loaded, spec: LaunchSpec, arguments: list[bytes]) -> None:
         if spec.cluster != [1, 1, 1]:
             raise Unavailable("Clusters are not launched on HIP")
-        common = (
-            kernel.function,
-            1,
-            1,
-            1,
-            spec.threads,
-            1,
-            1,
-            spec.shared,
-            None,
-            pointers_to(arguments),
-        )
+        grid, block = (1, 1, 1), (spec.threads, 1, 1)
+        common = (kernel.function, *grid, *block, spec.shared, None, pointers_to(arguments))
         if spec.cooperative:
             self.call("ModuleLaunchCooperativeKernel", *common)
         else:

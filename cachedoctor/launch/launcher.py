@@ -15,20 +15,13 @@ _BOOT = "import sys; sys.path.append(sys.argv[3]); import cachedoctor.launch.wor
 
 
 class Launcher:
+    """A back end's worker. It starts at once, so its driver comes up while files are checked."""
+
     def __init__(
         self, backend: str, device: int, timeout: float, libraries: str | None = None
     ) -> None:
-        """Starts the worker at once, so that the driver comes up while files are checked."""
-        self._command = [
-            sys.executable,
-            "-I",
-            "-S",
-            "-c",
-            _BOOT,
-            backend,
-            str(device),
-            _PACKAGE_HOME,
-        ]
+        python = [sys.executable, "-I", "-S"]
+        self._command = [*python, "-c", _BOOT, backend, str(device), _PACKAGE_HOME]
         self._env = {**os.environ, "CUDA_CACHE_DISABLE": "1"}
         if libraries:
             known = self._env.get("LD_LIBRARY_PATH")
@@ -58,10 +51,7 @@ class Launcher:
         stage = "loading"
         try:
             while True:
-                patient = stage in ("loading", "building")
-                reply = self._process.receive(
-                    max(STARTUP, self._timeout) if patient else self._timeout
-                )
+                reply = self._process.receive(self._time_for(stage))
                 if "stage" not in reply:
                     break
                 stage = reply["stage"]
@@ -70,6 +60,11 @@ class Launcher:
         if reply.pop("spoiled", False):
             self.close()
         return replace(verdict, **reply)
+
+    def _time_for(self, stage: str) -> float:
+        if stage in ("loading", "building"):
+            return max(STARTUP, self._timeout)
+        return self._timeout
 
     def close(self) -> None:
         if self._process is not None:

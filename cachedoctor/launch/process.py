@@ -13,7 +13,7 @@ STARTUP = 120.0
 
 
 class Lost(Exception):
-    """The process died or gave no answer in time. Its text continues 'it ...'."""
+    """The process died or gave no answer in time. The message reads like 'ended with SIGSEGV'."""
 
 
 class Process:

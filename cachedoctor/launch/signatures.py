@@ -2,6 +2,7 @@
 
 import re
 import struct
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from cachedoctor.formats.elf import Elf
@@ -11,7 +12,11 @@ _FUNCTION = re.compile(r"tt\.func public @[^(\n]+\((.*)")
 _PARAMETER = re.compile(r"%[\w.$-]+: (?:!tt\.ptr<(\w+)|(!\w+\.tensordesc)|(\w+))")
 _CPP_SCALARS = {"float": "f32", "double": "f64", "bool": "i1", "int": "i32", "long": "i64"}
 _PARAMETER_INFO, _LARGE_PARAMETER_INFO = 0x17, 0x45
+_PARAMETER_RECORD = struct.Struct("<4xH2xI")
+_SIZED_RECORD = 4
+_GLOBAL_SPACE = 4
 _DESCRIPTOR_SIZE = 128
+_MAX_SCRATCH_POINTERS = 2
 
 
 class Slot(NamedTuple):
@@ -30,44 +35,63 @@ def from_ir(text: str) -> list[str] | None:
     function = _FUNCTION.search(text)
     if function is None:
         return None
-    return [
-        POINTER + pointee if pointee else DESCRIPTOR if descriptor else scalar
-        for pointee, descriptor, scalar in _PARAMETER.findall(function[1])
-    ]
+    return [_ir_type(*groups) for groups in _PARAMETER.findall(function[1])]
+
+
+def _ir_type(pointee: str, descriptor: str, scalar: str) -> str:
+    if pointee:
+        return POINTER + pointee
+    return DESCRIPTOR if descriptor else scalar
 
 
 def from_cpp(declarations: list[str]) -> list[str] | None:
     types = []
     for declaration in declarations:
-        words = [word for word in declaration.split()[:-1] if word != "const"]
-        sized = re.fullmatch(r"u?int([0-9]+)_t", words[0]) if words else None
-        if "*" in declaration:
-            types.append(POINTER)
-        elif sized or (words and words[0] in _CPP_SCALARS):
-            types.append(f"i{sized[1]}" if sized else _CPP_SCALARS[words[0]])
-        else:
+        kind = _cpp_type(declaration)
+        if kind is None:
             return None
+        types.append(kind)
     return types
 
 
+def _cpp_type(declaration: str) -> str | None:
+    if "*" in declaration:
+        return POINTER
+    words = [word for word in declaration.split()[:-1] if word != "const"]
+    if not words:
+        return None
+    if sized := re.fullmatch(r"u?int([0-9]+)_t", words[0]):
+        return f"i{sized[1]}"
+    return _CPP_SCALARS.get(words[0])
+
+
 def from_cubin(binary: Elf, symbol: str) -> list[Slot]:
-    """ptxas leaves one record a parameter in `.nv.info.<kernel>`."""
-    data, at = binary.named(".nv.info." + symbol), 0
-    slots = {}
+    """A kernel's parameters, from the records that ptxas leaves in `.nv.info.<kernel>`."""
+    by_ordinal = dict(_parameter_records(binary.named(".nv.info." + symbol)))
+    slots = [by_ordinal[ordinal] for ordinal in sorted(by_ordinal)]
+    if any(slot.is_pointer for slot in slots):
+        return slots
+    # Before Triton 3.2 pointers are not marked, and most 8-byte parameters are pointers.
+    return [Slot(slot.size, is_pointer=slot.size == 8) for slot in slots]
+
+
+def _parameter_records(data: bytes) -> Iterator[tuple[int, Slot]]:
+    at = 0
     while at + 4 <= len(data):
         form, attribute, length = struct.unpack_from("<BBH", data, at)
-        end = at + 4 + (length if form == 4 else 0)
-        if attribute in (_PARAMETER_INFO, _LARGE_PARAMETER_INFO) and at + 16 == end <= len(data):
-            ordinal, flags = struct.unpack_from("<4xH2xI", data, at + 4)
-            small = attribute == _PARAMETER_INFO
-            slots[ordinal] = Slot(
-                flags >> 18 if small else flags & 0xFFFF, small and flags >> 8 & 15 == 4
-            )
-        at = end
-    found = [slots[ordinal] for ordinal in sorted(slots)]
-    # Before Triton 3.2 pointers are not marked, and most 8-byte parameters are pointers.
-    marked = any(slot.is_pointer for slot in found)
-    return found if marked else [Slot(slot.size, slot.size == 8) for slot in found]
+        at += 4
+        if form != _SIZED_RECORD:
+            continue
+        body = data[at : at + length]
+        at += length
+        if not length == len(body) == _PARAMETER_RECORD.size:
+            continue
+        ordinal, flags = _PARAMETER_RECORD.unpack(body)
+        if attribute == _PARAMETER_INFO:
+            space = (flags >> 8) & 15
+            yield ordinal, Slot(flags >> 18, is_pointer=space == _GLOBAL_SPACE)
+        elif attribute == _LARGE_PARAMETER_INFO:
+            yield ordinal, Slot(flags & 0xFFFF, is_pointer=False)
 
 
 def from_hsaco(binary: Elf, symbol: str) -> list[Slot]:
@@ -117,14 +141,26 @@ def _unpack(data: bytes, at: int) -> tuple[Any, int]:
 
 
 def reconcile(types: list[str] | None, slots: list[Slot], hidden: int) -> list[str]:
-    """One type a slot. The binary has the last word, and scratch pointers follow the rest."""
-    if types is not None and (not slots or 0 <= len(slots) - len(types) <= 2):
-        full = types + [SCRATCH] * (len(slots) - len(types) if slots else hidden)
-        if not slots or [size_of(kind) for kind in full] == [slot.size for slot in slots]:
+    """The type of each slot. The binary has the last word, and scratch pointers come last."""
+    if types is None:
+        return _guess_types(slots, hidden)
+    if not slots:
+        return types + [SCRATCH] * hidden
+    extra = len(slots) - len(types)
+    if 0 <= extra <= _MAX_SCRATCH_POINTERS:
+        full = types + [SCRATCH] * extra
+        if [size_of(kind) for kind in full] == [slot.size for slot in slots]:
             return full
-    guessed = [
-        DESCRIPTOR if size == _DESCRIPTOR_SIZE else POINTER if is_pointer else f"i{8 * size}"
-        for size, is_pointer in slots
-    ]
+    return _guess_types(slots, hidden)
+
+
+def _guess_types(slots: list[Slot], hidden: int) -> list[str]:
+    guessed = [_guess_type(slot) for slot in slots]
     visible = max(0, len(guessed) - hidden)
     return guessed[:visible] + [SCRATCH if kind == POINTER else kind for kind in guessed[visible:]]
+
+
+def _guess_type(slot: Slot) -> str:
+    if slot.size == _DESCRIPTOR_SIZE:
+        return DESCRIPTOR
+    return POINTER if slot.is_pointer else f"i{8 * slot.size}"

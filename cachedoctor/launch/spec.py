@@ -15,11 +15,11 @@ class LaunchSpec:
     symbol: str
     arch: str = ""
     types: list[str] = field(default_factory=list)
-    """One a parameter: `*f32`, `i64`, `descriptor`, `scratch` and so on."""
+    """The type of each parameter: `*f32`, `i64`, `descriptor`, `scratch` and so on."""
     sizes: list[int] = field(default_factory=list)
     """The parameters' sizes as the binary states them."""
     unlaunchable: str = ""
-    """Why no arguments can be made for it."""
+    """The reason why no arguments can be made for the kernel, if there is one."""
     threads: int = 1
     cluster: list[int] = field(default_factory=lambda: [1, 1, 1])
     shared: int = 0

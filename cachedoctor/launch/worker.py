@@ -16,14 +16,28 @@ from cachedoctor.launch.arguments import Arena
 from cachedoctor.launch.compare import Comparer
 from cachedoctor.launch.cpu import Cpu
 from cachedoctor.launch.cuda import Cuda
-from cachedoctor.launch.driver import Driver, DriverError, Unavailable
+from cachedoctor.launch.driver import Device, Driver, DriverError, Unavailable
 from cachedoctor.launch.hip import Hip
 from cachedoctor.launch.signatures import Slot, reconcile
 from cachedoctor.launch.spec import LaunchSpec
 
 DRIVERS: dict[str, Callable[[int], Driver]] = {"cuda": Cuda, "hip": Hip, "cpu": Cpu}
 _TOO_LARGE = (drivers.OUT_OF_MEMORY, drivers.OUT_OF_RESOURCES, drivers.TOO_MANY_BLOCKS)
+# The last four come from descriptor metadata that makes no sense.
+_NO_ARGUMENTS = (Unavailable, DriverError, LookupError, TypeError, ValueError, StopIteration)
 Reply = dict[str, Any]
+
+
+def _misfit(spec: LaunchSpec, device: Device) -> Reply | None:
+    """The reply for a kernel that this device cannot run."""
+    if spec.arch and device.arch and spec.arch != device.arch:
+        detail = f"Built for {spec.arch}, and the device is {device.arch}."
+        return {"status": "skipped", "detail": detail, "other_device": True}
+    if spec.shared > device.max_shared:
+        need, have = words.size(spec.shared), words.size(device.max_shared)
+        detail = f"It needs {need} of shared memory, and the device has {have}."
+        return {"status": "skipped", "detail": detail}
+    return None
 
 
 class Runner:
@@ -39,25 +53,14 @@ class Runner:
         return Comparer(self.driver, self.arena) if isinstance(self.driver, Cuda) else None
 
     def run(self, spec: LaunchSpec) -> Reply:
-        device = self.driver.device
-        if spec.arch and device.arch and spec.arch != device.arch:
-            detail = f"Built for {spec.arch}, and the device is {device.arch}."
-            return {"status": "skipped", "detail": detail, "other_device": True}
-        if spec.shared > device.max_shared:
-            need, have = words.size(spec.shared), words.size(device.max_shared)
-            return {
-                "status": "skipped",
-                "detail": f"It needs {need} of shared memory, and the device has {have}.",
-            }
+        if misfit := _misfit(spec, self.driver.device):
+            return misfit
         try:
             kernel = self.driver.load(spec)
+        except drivers.OtherDevice as error:
+            return {"status": "skipped", "detail": f"{error}.", "other_device": True}
         except Unavailable as error:
-            other = isinstance(error, drivers.OtherDevice)
-            return {
-                "status": "skipped" if other else "checked",
-                "detail": f"{error}.",
-                "other_device": other,
-            }
+            return {"status": "checked", "detail": f"{error}.", "other_device": False}
         except DriverError as error:
             other = error.code == drivers.NO_BINARY and not spec.arch
             status = "skipped" if other or error.code in _TOO_LARGE else "failed"
@@ -72,25 +75,15 @@ class Runner:
     def _launch(self, kernel: Any, spec: LaunchSpec) -> Reply:
         if spec.unlaunchable:
             return {"status": "loaded", "detail": spec.unlaunchable}
-        if spec.threads > (most := self.driver.max_threads(kernel)):
-            return {
-                "status": "skipped",
-                "detail": f"It needs {spec.threads} threads, and can have {most} here.",
-            }
-        types = spec.types
-        if (sizes := self.driver.sizes(kernel)) is not None and sizes != spec.sizes:
-            types = reconcile(None, [Slot(size, size == 8) for size in sizes], 0)
+        most = self.driver.max_threads(kernel)
+        if spec.threads > most:
+            detail = f"It needs {spec.threads} threads, and can have {most} here."
+            return {"status": "skipped", "detail": detail}
+        types = self._parameter_types(kernel, spec)
         try:
             arguments = self.arena.arguments(spec, types)[0]
             self.arena.clear()
-        except (
-            Unavailable,
-            DriverError,
-            LookupError,
-            TypeError,
-            ValueError,
-            StopIteration,
-        ) as error:
+        except _NO_ARGUMENTS as error:
             return {"status": "loaded", "detail": f"No arguments could be made: {error}."}
         self.stage("running")
         try:
@@ -106,6 +99,13 @@ class Runner:
             detail = f"It faulted on made-up arguments ({error})."
             return {"status": "inconclusive", "detail": detail, "spoiled": True}
         return self._compare(kernel, spec, types) if spec.compare else {"status": "launched"}
+
+    def _parameter_types(self, kernel: Any, spec: LaunchSpec) -> list[str]:
+        """The spec's types, or a guess from the driver's sizes where the two disagree."""
+        sizes = self.driver.sizes(kernel)
+        if sizes is None or sizes == spec.sizes:
+            return spec.types
+        return reconcile(None, [Slot(size, is_pointer=size == 8) for size in sizes], hidden=0)
 
     def _compare(self, kernel: Any, spec: LaunchSpec, types: list[str]) -> Reply:
         self.stage("building")
