@@ -12,6 +12,8 @@ from cachedoctor.explain.signatures import SIGNATURES, TRIGGERS, Signature
 # Enough for the tracebacks of 64 ranks that are printed into each other.
 _REMEMBERED = 4000
 _TRACEBACK = 150
+_NEAR = 30
+_PATH_ATTEMPTS = 100
 _SHAPE = bytes(range(256)).lower().translate(bytes.maketrans(b"123456789", b"000000000"))
 _FRAME = re.compile(r'File "?[^"]*"?, line \d+|\.py:\d+ in ')
 _CACHE_CODE = re.compile(
@@ -49,10 +51,11 @@ class _Error:
         """What the same rank wrote since its traceback began, innermost first."""
         lines, who = [], log.speaker(self.line)
         for raw in reversed(self._lines[max(0, self._index - _REMEMBERED) : self._index]):
-            if not who or log.speaker(raw) in (who, ""):
-                lines.append(log.clean(raw))
-                if "Traceback (most recent" in raw or len(lines) >= _TRACEBACK:
-                    break
+            if who and log.speaker(raw) not in (who, ""):
+                continue
+            lines.append(log.clean(raw))
+            if "Traceback (most recent" in raw or len(lines) >= _TRACEBACK:
+                break
         return lines
 
     @cached_property
@@ -61,15 +64,17 @@ class _Error:
             return True
         # A generated module in the traceback shows only that compiled code was running.
         frames = [line for line in self.traceback if _FRAME.search(line)]
-        depth = 3 if paths_in(self.line) else 5
-        own = "\n".join(frames[:depth])
-        wrapped = _WRAPPED.search("\n".join([self.line, *self.traceback[:1]]))
-        return bool(_CACHE_CODE.search(own) or (wrapped and not paths_in(self.line)))
+        names_a_path = bool(paths_in(self.line))
+        depth = 3 if names_a_path else 5
+        if _CACHE_CODE.search("\n".join(frames[:depth])):
+            return True
+        return not names_a_path and bool(_WRAPPED.search(self._with_traceback(1)))
+
+    def _with_traceback(self, lines: int) -> str:
+        return "\n".join([self.line, *self.traceback[:lines]])
 
     def matches(self, signature: Signature) -> bool:
-        if signature.near and not _pattern(signature.near).search(
-            "\n".join([self.line, *self.traceback[:30]])
-        ):
+        if signature.near and not _pattern(signature.near).search(self._with_traceback(_NEAR)):
             return False
         return not signature.in_cache or self.in_cache
 
@@ -78,7 +83,7 @@ class _Error:
 
 
 def diagnose(blocks: Iterable[str]) -> list[Match]:
-    """One match a cause, in the order of the log."""
+    """The causes that a log shows, each once, in the order of the log."""
     found: dict[tuple[str, bool], Match] = {}
     earlier: list[str] = []
     number = 0
@@ -92,8 +97,10 @@ def diagnose(blocks: Iterable[str]) -> list[Match]:
         number += len(lines) - len(earlier)
         earlier = [line[: log.MAX_LINE] for line in lines[-_REMEMBERED:]]
     strong = [match for match in found.values() if not match.weak]
+    if strong:
+        return strong
     order = [signature.rule for signature in SIGNATURES if signature.weak]
-    return strong or sorted(found.values(), key=lambda match: order.index(match.rule))[:1]
+    return sorted(found.values(), key=lambda match: order.index(match.rule))[:1]
 
 
 @lru_cache(maxsize=1024)
@@ -102,7 +109,8 @@ def _candidates(line: str) -> list[Signature]:
 
 
 def _suspects(block: str) -> list[int]:
-    """The lines that may state an error. Most of a long log repeats, numbers aside."""
+    """The indices of the lines that may state an error."""
+    # Most of a long log repeats, numbers aside, so each shape of line is searched once.
     shapes = block.encode("ascii", "replace").translate(_SHAPE).split(b"\n")
     distinct = set(shapes)
     together = b"\n".join(distinct)
@@ -115,24 +123,26 @@ def _suspects(block: str) -> list[int]:
         # Numbers matter only in an error's code or path.
         if shape in suspects and b"err" not in shape and not _candidates(log.clean(line)):
             suspects.remove(shape)
-    return [index for index, shape in enumerate(shapes) if shape in suspects] if suspects else []
+    if not suspects:
+        return []
+    return [index for index, shape in enumerate(shapes) if shape in suspects]
 
 
 def _note(
     found: dict[tuple[str, bool], Match], signature: Signature, error: _Error, number: int
 ) -> None:
-    match = found.get((signature.rule, signature.weak))
+    key = signature.rule, signature.weak
+    match = found.get(key)
     if match is None:
-        found[signature.rule, signature.weak] = Match(
-            signature.rule,
-            error.path(),
-            number,
-            error.line.strip(),
-            signature.weak,
-            1,
-            signature.alternative,
+        found[key] = Match(
+            rule=signature.rule,
+            path=error.path(),
+            line=number,
+            evidence=error.line.strip(),
+            weak=signature.weak,
+            alternative=signature.alternative,
         )
-    else:
-        match.count += 1
-        if match.path is None and match.count < 100:
-            match.path = error.path()
+        return
+    match.count += 1
+    if match.path is None and match.count < _PATH_ATTEMPTS:
+        match.path = error.path()

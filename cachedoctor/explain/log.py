@@ -12,6 +12,8 @@ _ESCAPE = re.compile(
 _QUOTES = str.maketrans("\u2018\u2019\u201c\u201d\u00a0", "''\"\" ")
 _ENTITIES = {"&#39;": "'", "&#x27;": "'", "&quot;": '"', "&gt;": ">", "&lt;": "<"}
 _SPEAKER = re.compile(r"\[(?:rank|default)\d+\]|\bpid=\d+|^\s*\d+: ")
+_FOLDED_FRAME = "\\n  File "
+_JSON_ESCAPES = {"n": "\n", '"': '"', "\\": "\\"}
 MAX_LINE = 4000
 
 
@@ -39,23 +41,25 @@ def blocks(stream: BinaryIO) -> Iterator[str]:
 
 def unfold(text: str) -> str:
     """Open up tracebacks that a JSON logger put on one line."""
-    if "\\n  File " not in text:
+    if _FOLDED_FRAME not in text:
         return text
-    escapes = {"n": "\n", '"': '"', "\\": "\\"}
-    return "\n".join(
-        re.sub(r'\\([n"\\])', lambda match: escapes[match[1]], line)
-        if "\\n  File " in line
-        else line
-        for line in text.split("\n")
-    )
+    return "\n".join(map(_unfold_line, text.split("\n")))
+
+
+def _unfold_line(line: str) -> str:
+    if _FOLDED_FRAME not in line:
+        return line
+    return re.sub(r'\\([n"\\])', lambda match: _JSON_ESCAPES[match[1]], line)
 
 
 def clean(line: str) -> str:
+    """The line, of bounded length, without colours, curly quotes or HTML entities."""
     if len(line) > MAX_LINE:
         line = line[: MAX_LINE // 2] + " ... " + line[-MAX_LINE // 2 :]
     line = _ESCAPE.sub("", line).translate(_QUOTES)
-    for entity, character in _ENTITIES.items() if "&" in line else ():
-        line = line.replace(entity, character)
+    if "&" in line:
+        for entity, character in _ENTITIES.items():
+            line = line.replace(entity, character)
     return line
 
 

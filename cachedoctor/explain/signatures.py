@@ -12,7 +12,7 @@ class Signature(NamedTuple):
     in_cache: bool = False
     """The line must name a cache path, or the innermost frames must be cache code."""
     weak: bool = False
-    """It counts only when nothing else in the log is recognised."""
+    """A weak signature counts only when nothing else in the log is recognised."""
     alternative: str = ""
     """Another cause that gives the very same error."""
 

@@ -12,7 +12,7 @@ _HEADER_SEARCH = 8 << 20
 
 
 def binary_problem(path: str, size: int, deep: bool, kernel: str | None = None) -> str | None:
-    """What is wrong with a binary or a library, as the end of 'the file ...'."""
+    """What is wrong with a binary or a library, in words such as 'is cut short'."""
     head = files.read_head(path, 64)
     if head[:2] == b"MZ":
         return _portable_executable_problem(files.read_head(path, _PAGE), size)
@@ -54,7 +54,8 @@ def precompiled_header_problem(path: str, size: int) -> str | None:
 
 
 def _gcc_image_end(path: str) -> int | None:
-    """GCC records its memory image as (offset, size, address), then pads to that offset."""
+    """The offset at which the memory image in GCC's precompiled header ends."""
+    # GCC records the image as (offset, size, address), then pads to that offset.
     with files.opened(path) as file:
         previous = file.read(_PAGE)
         for offset in range(2 * _PAGE, _HEADER_SEARCH, _PAGE):

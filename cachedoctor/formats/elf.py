@@ -8,14 +8,17 @@ from cachedoctor.hook.cachedoctor_hook import elf_problem
 
 MACHINES = {3: "i686", 21: "ppc64le", 22: "s390x", 62: "x86_64", 183: "aarch64", 243: "riscv64"}
 _SYMBOL_TABLES = (2, 11)
-_NOTE, _NO_BITS = 7, 8
+_STRING_TABLE, _NOTE, _NO_BITS = 3, 7, 8
+_PROCESSOR_SPECIFIC = 0x70000000
+_WEAK = 2
+_SYMBOL = struct.Struct("<IBxH16x")
 _EXECUTABLE = 4
 _MAX_NAME = 1 << 16
 _MAX_SYMBOLS = 1 << 20
 
 
 class ElfError(ValueError):
-    """Its text continues 'the file ...'."""
+    """An ELF file is damaged. The message says how, in words such as 'is cut short'."""
 
 
 class Section(NamedTuple):
@@ -39,13 +42,13 @@ class Elf:
         if data[4:6] != b"\x02\x01" or size != 64 or names >= count:
             raise ElfError("has a damaged ELF header")
         rows = list(struct.iter_unpack("<IIQ8xQQI20x", data[start : start + size * count]))
-        if rows[names][1] != 3:
+        if rows[names][1] != _STRING_TABLE:
             raise ElfError("has a damaged section table")
         self._budget = 4 * len(data)
         self.sections = [Section(self._string(rows[names][3] + row[0]), *row[1:]) for row in rows]
         for section in self.sections:
             # NVIDIA's own section types may describe memory that the file does not hold.
-            stored = section.type != _NO_BITS and section.type < 0x70000000
+            stored = section.type != _NO_BITS and section.type < _PROCESSOR_SPECIFIC
             if stored and section.offset + section.size > len(data):
                 raise ElfError("has a section that ends beyond the file")
 
@@ -65,24 +68,24 @@ class Elf:
     def notes(self) -> list[bytes]:
         return [self.content(section) for section in self.sections if section.type == _NOTE][:16]
 
-    def symbols(self, defined: bool = True) -> set[str]:
+    def symbols(self, *, defined: bool = True) -> set[str]:
         """The names that the file defines, or those that it cannot do without."""
         self._budget = 4 * len(self.data)
         names = set()
         tables = {section.type: section for section in self.sections}
         for section in (tables[kind] for kind in _SYMBOL_TABLES if kind in tables):
-            if section.link >= len(self.sections) or section.size % 24:
+            if section.link >= len(self.sections) or section.size % _SYMBOL.size:
                 raise ElfError("has a damaged symbol table")
             strings = self.sections[section.link].offset
-            table = self.content(section)[: 24 * _MAX_SYMBOLS]
-            for name, info, place in struct.iter_unpack("<IBxH16x", table):
-                weak = info >> 4 == 2
-                if bool(place) if defined else not (place or weak):
+            table = self.content(section)[: _SYMBOL.size * _MAX_SYMBOLS]
+            for name, info, place in _SYMBOL.iter_unpack(table):
+                wanted = place != 0 if defined else place == 0 and info >> 4 != _WEAK
+                if wanted:
                     names.add(self._string(strings + name))
         return names - {""}
 
     def code_digest(self) -> str:
-        """Equal for two builds of one kernel that differ only in their debug paths."""
+        """A hash of the code, equal for two builds that differ only in their debug paths."""
         digest = hashlib.sha256()
         for section in self.sections:
             if section.flags & _EXECUTABLE or section.name.startswith(".nv.constant3"):

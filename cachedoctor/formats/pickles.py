@@ -14,21 +14,22 @@ _COUNT_WIDTH = {
     pickletools.TAKEN_FROM_ARGUMENT8U: 8,
 }
 _ARGUMENT = {ord(op.code): op.arg.n if op.arg else 0 for op in pickletools.opcodes}
+_ARGUMENT_SKIPPING_FRAMES = _ARGUMENT | {_FRAME: pickletools.TAKEN_FROM_ARGUMENT8U}
 _TWO_LINES = (ord("c"), ord("i"))
 _MAX_LINE = 1 << 16
 MAX_OPCODES = 10_000_000
 
 
 class PickleError(ValueError):
-    """Its text continues 'the file ...'."""
+    """A pickle cannot be read. The message says why, in words such as 'is cut short'."""
 
 
 class TooManyOpcodes(PickleError):
-    """A limit of ours, which says nothing about the file's health."""
+    """A pickle is longer than we read, which says nothing about its health."""
 
 
 def walk(
-    stream: BinaryIO, size: int, skip_frames: bool = False
+    stream: BinaryIO, size: int, *, skip_frames: bool = False
 ) -> Iterator[tuple[int, int, int, int]]:
     """Each opcode with its start, its payload's start and its end.
 
@@ -37,6 +38,11 @@ def walk(
     """
     if size == 0:
         raise PickleError("is empty")
+    return _walk(stream, size, skip_frames=skip_frames)
+
+
+def _walk(stream: BinaryIO, size: int, *, skip_frames: bool) -> Iterator[tuple[int, int, int, int]]:
+    widths = _ARGUMENT_SKIPPING_FRAMES if skip_frames else _ARGUMENT
     end = 0
     for _ in range(MAX_OPCODES):
         start = end
@@ -44,12 +50,10 @@ def walk(
         if not byte:
             raise PickleError("is cut short")
         code = byte[0]
-        width = _ARGUMENT.get(code)
+        width = widths.get(code)
         if width is None or (start == 0 and code != _PROTO):
             raise PickleError(f"is not a pickle at byte {start:,}")
         payload = start + 1
-        if code == _FRAME and skip_frames:
-            width = pickletools.TAKEN_FROM_ARGUMENT8U
         if width >= 0:
             end = payload + width
         elif width == pickletools.UP_TO_NEWLINE:
@@ -64,13 +68,17 @@ def walk(
         if code == _STOP:
             return
         if code == _FRAME and skip_frames and end == size:
-            stream.seek(end - 1)
-            if stream.read(1) != b".":
-                raise PickleError("is cut short")
+            _expect_stop(stream, end - 1)
             return
         if width:
             stream.seek(end)
     raise TooManyOpcodes(f"has over {MAX_OPCODES:,} opcodes")
+
+
+def _expect_stop(stream: BinaryIO, offset: int) -> None:
+    stream.seek(offset)
+    if stream.read(1) != bytes([_STOP]):
+        raise PickleError("is cut short")
 
 
 def texts(data: bytes) -> Iterator[str]:
@@ -99,12 +107,16 @@ def rewrite(data: bytes, change: Callable[[str], str]) -> bytes:
             result += data[copied:start] + encoded
             copied = end
             if start < frame_end:
-                field = slice(frame_length_at, frame_length_at + 8)
-                length = int.from_bytes(result[field], "little") + len(encoded) - (end - start)
-                if length < 0:
-                    raise PickleError("has a damaged frame")
-                result[field] = length.to_bytes(8, "little")
+                _resize_frame(result, frame_length_at, len(encoded) - (end - start))
     return bytes(result + data[copied:])
+
+
+def _resize_frame(data: bytearray, length_at: int, growth: int) -> None:
+    field = slice(length_at, length_at + 8)
+    length = int.from_bytes(data[field], "little") + growth
+    if length < 0:
+        raise PickleError("has a damaged frame")
+    data[field] = length.to_bytes(8, "little")
 
 
 def _decode(raw: bytes) -> str:

@@ -105,13 +105,14 @@ def missing_field(fields: dict[str, Any]) -> str | None:
 
 
 def _is_readable(path: str) -> bool:
-    """Triton decodes every file but the binary on a hit, and can do without the IR."""
+    """Whether Triton could read a member, which it decodes on a hit unless it is the binary."""
     with contextlib.suppress(*_DAMAGED):
-        if os.path.isfile(path):
-            if path.endswith(IR):
-                with open(path) as file:
-                    file.read()
-            return True
+        if not os.path.isfile(path):
+            return False
+        if path.endswith(IR):
+            with open(path) as file:
+                file.read()
+        return True
     return False
 
 
@@ -126,20 +127,24 @@ def _is_sound(folder: str, wanted: str, group: dict[str, str]) -> bool:
     fields = json.loads(_read(group[wanted]))
     if metadata_problem(fields):
         return False
-    key = os.path.basename(folder)
-    if "hash" in fields and not key_matches(fields["hash"], key):
+    if "hash" not in fields:
+        return True
+    if not key_matches(fields["hash"], os.path.basename(folder)):
         return False
-    target = fields["target"] if "hash" in fields else None
+    target = fields["target"]
     suffix = BINARY_SUFFIX.get(target["backend"]) if target else None
     if suffix is None:
         return True
     binaries = [_read(path) for path in group.values() if path.endswith(suffix)]
     if suffix == ".so" and binaries and not binaries[0].startswith(b"\x7fELF"):
         return bool(binaries[0])
-    return (suffix == ".so" or not missing_field(fields)) and any(
-        not elf_problem(data[:64], len(data)) and fields["name"].encode() + b"\0" in data
-        for data in binaries
-    )
+    if suffix != ".so" and missing_field(fields):
+        return False
+    return any(_holds_kernel(data, fields["name"]) for data in binaries)
+
+
+def _holds_kernel(binary: bytes, name: str) -> bool:
+    return not elf_problem(binary[:64], len(binary)) and name.encode() + b"\0" in binary
 
 
 def find_group(folder: str, wanted: str) -> dict[str, str] | None:
@@ -149,10 +154,17 @@ def find_group(folder: str, wanted: str) -> dict[str, str] | None:
             children = json.loads(_read(os.path.join(folder, manifest)))["child_paths"]
             pairs = children.items() if isinstance(children, dict) else ((c, c) for c in children)
             beside = {key: os.path.join(folder, split_path(value)[1]) for key, value in pairs}
+            # Triton can do without IR that is left out.
             group = {key: path for key, path in beside.items() if _is_readable(path)}
             if _is_sound(folder, wanted, group):
                 return group
     return None
+
+
+def _is_damaged_library(data: bytes) -> bool:
+    if not data[:4].strip(b"\0"):
+        return True
+    return data[0] == 0x7F and elf_problem(data[:64], len(data)) is not None
 
 
 def find_file(folder: str, name: str) -> str | None:
@@ -162,9 +174,7 @@ def find_file(folder: str, name: str) -> str | None:
             data = _read(path)
             if name.endswith(".json"):
                 json.loads(data)
-            elif name.endswith(LIBRARIES) and (
-                not data[:4].strip(b"\0") or (data[0] == 0x7F and elf_problem(data[:64], len(data)))
-            ):
+            elif name.endswith(LIBRARIES) and _is_damaged_library(data):
                 continue
             return path
     return None
@@ -220,9 +230,11 @@ def _build_class() -> type:
     from triton.runtime.cache import FileCacheManager
 
     class CacheManager(FileCacheManager):  # type: ignore[misc]
-        def __init__(self, key: str, override: bool = False, dump: bool = False) -> None:
+        # Triton fixes these signatures, positional flags included.
+        def __init__(self, key: str, override: bool = False, dump: bool = False) -> None:  # noqa: FBT001, FBT002, RUF100
             self._stock = override or dump
-            super().__init__(key, **({"override": override, "dump": dump} if self._stock else {}))
+            flags = {"override": override, "dump": dump} if self._stock else {}
+            super().__init__(key, **flags)
 
         def get_file(self, filename: str) -> Any:
             if self._stock:
@@ -232,7 +244,7 @@ def _build_class() -> type:
         def get_group(self, filename: str) -> dict[str, str] | None:
             return find_group(self.cache_dir, filename)
 
-        def put(self, data: object, filename: str, binary: bool = True) -> Any:
+        def put(self, data: object, filename: str, binary: bool = True) -> Any:  # noqa: FBT001, FBT002, RUF100
             if self._stock:
                 return super().put(data, filename, binary)
             return put_file(self.cache_dir, filename, data)

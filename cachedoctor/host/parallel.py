@@ -22,7 +22,9 @@ _CHUNK = 128
 
 
 def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
 
 
 @dataclass(frozen=True)
@@ -89,6 +91,22 @@ def _in_threads(work: Callable[[T], R], items: Sequence[T], workers: int) -> Ite
             stop.set()
 
 
+def _serve(
+    work: Callable[[T], R], chunks: list[Sequence[T]], writer: Any, inherited_readers: list[Any]
+) -> None:
+    """Send the parent each chunk's results, or the exception that ended the work."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    # With the readers closed, a child dies at its next result once the parent is gone.
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    for reader in inherited_readers:
+        reader.close()
+    try:
+        for chunk in chunks:
+            writer.send([work(item) for item in chunk])
+    except Exception as error:
+        writer.send(error)
+
+
 def _in_processes(work: Callable[[T], R], items: Sequence[T], workers: int) -> Iterator[R]:
     import multiprocessing
 
@@ -96,24 +114,12 @@ def _in_processes(work: Callable[[T], R], items: Sequence[T], workers: int) -> I
     chunks = _chunks(items, workers)
     readers: list[Any] = []
     children = []
-
-    def serve(writer: Any, mine: list[Sequence[T]]) -> None:
-        signal.signal(signal.SIGINT, signal.SIG_IGN)
-        # With these closed, a child dies at its next result once the parent is gone.
-        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-        for reader in readers:
-            reader.close()
-        try:
-            for chunk in mine:
-                writer.send([work(item) for item in chunk])
-        except Exception as error:
-            writer.send(error)
-
     try:
         for index in range(workers):
             reader, writer = context.Pipe(duplex=False)
             readers.append(reader)
-            child = context.Process(target=serve, args=(writer, chunks[index::workers]))
+            share = chunks[index::workers]
+            child = context.Process(target=_serve, args=(work, share, writer, readers))
             child.start()
             children.append(child)
             writer.close()

@@ -22,7 +22,7 @@ def _folder(package: str) -> str | None:
 
 
 def _version(folder: str | None, file: str) -> str | None:
-    """Read from the source, since forks ship these packages under other distribution names."""
+    """A package's version, from its source, since forks have other distribution names."""
     if folder is None:
         return None
     with contextlib.suppress(OSError), open(os.path.join(folder, file), encoding="utf-8") as source:
@@ -58,17 +58,21 @@ def _has_user_name() -> bool:
     return True
 
 
+def _glibc_version() -> str | None:
+    with contextlib.suppress(AttributeError, ValueError, OSError):
+        name_and_version = os.confstr("CS_GNU_LIBC_VERSION") or ""
+        return name_and_version.partition(" ")[2] or None
+    return None
+
+
 def python() -> dict[str, Any]:
     torch_folder = _folder("torch")
     compilers = [os.environ["CC"]] if os.environ.get("CC") else ["gcc", "clang", "cl"]
-    glibc = None
-    with contextlib.suppress(AttributeError, ValueError, OSError):
-        glibc = (os.confstr("CS_GNU_LIBC_VERSION") or "").partition(" ")[2] or None
     return {
         "version": platform.python_version(),
         "machine": platform.machine(),
         "extension_suffix": sysconfig.get_config_var("EXT_SUFFIX") or "",
-        "glibc": glibc,
+        "glibc": _glibc_version(),
         "has_headers": _has_headers(),
         "has_user_name": _has_user_name(),
         "c_compiler": next(filter(None, map(shutil.which, compilers)), None),
@@ -108,7 +112,8 @@ def torch_facts() -> dict[str, Any]:
     import torch
 
     gpus, validators = [], {}
-    for index in range(torch.cuda.device_count() if torch.cuda.is_available() else 0):
+    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    for index in range(count):
         card = torch.cuda.get_device_properties(index)
         arch = card.gcnArchName if torch.version.hip else f"sm_{card.major}{card.minor}"
         gpus.append((card.name, arch.partition(":")[0]))
@@ -148,7 +153,6 @@ def symbols() -> list[str]:
 
 
 if __name__ == "__main__":
-    question = {"python": python, "torch": torch_facts, "gpus": gpus, "symbols": symbols}[
-        sys.argv[1]
-    ]
-    print("\n" + json.dumps({"answer": question()}))
+    questions = {"python": python, "torch": torch_facts, "gpus": gpus, "symbols": symbols}
+    answer = questions[sys.argv[1]]()
+    print("\n" + json.dumps({"answer": answer}))

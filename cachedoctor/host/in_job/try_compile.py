@@ -36,18 +36,27 @@ def with_triton_alone() -> None:
         tl.store(out, 1.0)
 
     by_index = tuple(map(int, triton.__version__.split(".")[:2])) < (3, 2)
-    source = ASTSource(triton.jit(store_one), {0 if by_index else "out": "*fp32"})
+    parameter = 0 if by_index else "out"
+    source = ASTSource(triton.jit(store_one), {parameter: "*fp32"})
     triton.compile(source, target=GPUTarget("cuda", 80, 32))
+
+
+def _summary(error: Exception) -> str:
+    """An exception's first line, and the first later line that speaks of an error."""
+    first, *rest = str(error).strip().splitlines() or [""]
+    errors = [line for line in rest if "error" in line.lower()]
+    return " ".join([f"{type(error).__name__}: {first}", *errors[:1]])[:600]
 
 
 def main() -> dict[str, str]:
     os.environ.setdefault("USER", "cachedoctor")
     try:
-        with_triton_alone() if sys.argv[1] == "triton" else with_inductor(sys.argv[1])
+        if sys.argv[1] == "triton":
+            with_triton_alone()
+        else:
+            with_inductor(sys.argv[1])
     except Exception as error:
-        lines = str(error).strip().splitlines() or [""]
-        first = [line for line in lines[1:] if "error" in line.lower()][:1]
-        return {"error": " ".join([f"{type(error).__name__}: {lines[0]}", *first])[:600]}
+        return {"error": _summary(error)}
     return {}
 
 
