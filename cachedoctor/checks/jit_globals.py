@@ -13,7 +13,7 @@ ALLOW = "TRITON_ALLOW_NON_CONSTEXPR_GLOBALS"
 
 
 def consequence(
-    kind: Kind, triton: tuple[int, ...], allowed: bool
+    kind: Kind, triton: tuple[int, ...], *, allowed: bool
 ) -> Literal["refused", "stale"] | None:
     if kind == "constexpr":
         return "stale" if triton < (3, 5) else None
@@ -38,33 +38,38 @@ def check_file(path: str, triton: tuple[int, ...]) -> list[Finding]:
 def _check_module(module: Module, triton: tuple[int, ...]) -> Iterator[Finding]:
     allowed = is_allowed_by_environment()
     for node in ast.walk(module.tree):
-        sets = isinstance(node, ast.Assign | ast.Expr) and isinstance(
-            node.value, ast.Constant | ast.Call
-        )
-        parts = [n.value for n in ast.walk(node) if isinstance(n, ast.Constant)] if sets else []
-        if parts == [ALLOW, "1"] and isinstance(node, ast.stmt):
+        if isinstance(node, ast.Assign | ast.Expr) and _sets_allowance(node):
             allowed = True
             yield allowance_finding(module.path, node.lineno)
     version = ".".join(map(str, triton[:2]))
     for kernel, read in module.reads(module.tree):
         kind = module.kind_of(read.id)
-        result = consequence(kind, triton, allowed) if kind else None
+        if kind is None:
+            continue
+        result = consequence(kind, triton, allowed=allowed)
+        subject = f"{kernel} reads the global {read.id}, which Triton {version}"
         if result == "refused":
-            cure = (
-                "Decorate it with @triton.jit."
-                if kind == "function"
-                else f"Write `{read.id} = tl.constexpr(...)`."
-            )
-            message = f"{kernel} reads the global {read.id}, which Triton {version} refuses. {cure}"
+            message = f"{subject} refuses. {_cure(kind, read.id)}"
             yield finding("kernel-global", module.path, message, line=read.lineno)
         elif result == "stale":
-            message = (
-                f"{kernel} reads the global {read.id}, which Triton {version} leaves out of the "
-                "key: a new value gets the old kernel."
-            )
+            message = f"{subject} leaves out of the key: a new value gets the old kernel."
             yield finding(
                 "kernel-global", module.path, message, line=read.lineno, severity="warning"
             )
+
+
+def _sets_allowance(statement: ast.Assign | ast.Expr) -> bool:
+    """Whether a statement is `os.environ[ALLOW] = "1"`, or a call with those two constants."""
+    if not isinstance(statement.value, ast.Constant | ast.Call):
+        return False
+    constants = [node.value for node in ast.walk(statement) if isinstance(node, ast.Constant)]
+    return constants == [ALLOW, "1"]
+
+
+def _cure(kind: Kind, name: str) -> str:
+    if kind == "function":
+        return "Decorate it with @triton.jit."
+    return f"Write `{name} = tl.constexpr(...)`."
 
 
 def is_allowed_by_environment() -> bool:

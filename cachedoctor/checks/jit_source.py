@@ -3,7 +3,7 @@
 import ast
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import Literal
 
@@ -12,6 +12,8 @@ from cachedoctor.host import files
 Kind = Literal["constexpr", "annotated", "plain", "function"]
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _SCOPES = (*_FUNCTIONS, ast.ClassDef, ast.Lambda)
+_OPERATIONS = (ast.BinOp, ast.UnaryOp, ast.BoolOp, ast.Compare, ast.IfExp)
+_MAX_DEPTH = 8
 _JITS = ("triton.jit", "triton.runtime.jit", "triton.runtime.jit.jit")
 _CONSTEXPRS = ("triton.language.constexpr", "triton.language.core.constexpr")
 _PLAIN_CALLS = ("int", "float", "bool", "str", "len", "os.getenv", "os.environ.get")
@@ -51,7 +53,28 @@ def _bound_names(scope: ast.AST) -> Iterator[tuple[str, ast.AST]]:
             yield node.name, node
 
 
+def _first_reads(kernel: ast.FunctionDef, local: frozenset[str]) -> Iterable[ast.Name]:
+    """The first mention of each global in a kernel's body."""
+    not_global = local | _BUILTINS
+    names = [node for line in kernel.body for node in ast.walk(line) if isinstance(node, ast.Name)]
+    last_to_first = sorted(names, key=lambda name: -name.lineno)
+    return {name.id: name for name in last_to_first if name.id not in not_global}.values()
+
+
+def _operands(operation: ast.AST) -> list[ast.expr]:
+    if isinstance(operation, ast.IfExp):
+        return [operation.body, operation.orelse]
+    return [part for part in ast.iter_child_nodes(operation) if isinstance(part, ast.expr)]
+
+
+def _without_annotation(kind: Kind | None) -> Kind | None:
+    """The kind of a value under a second name, which the first name's annotation does not reach."""
+    return "plain" if kind == "annotated" else kind
+
+
 class Module:
+    """A source file, with what its global names are bound to."""
+
     def __init__(self, path: str, source: bytes) -> None:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
@@ -76,13 +99,16 @@ class Module:
         elif isinstance(node, ast.AnnAssign):
             self._statements[node.target] = node
         elif isinstance(node, ast.Assign):
-            for target in node.targets:
-                self._statements[target] = node
-                if isinstance(target, ast.Tuple) and isinstance(node.value, ast.Tuple):
-                    for name, value in zip(target.elts, node.value.elts, strict=False):
-                        self._statements[name] = ast.Assign([name], value)
+            self._note_assignment(node)
         elif isinstance(node, ast.Global):
             self._rebound.update(node.names)
+
+    def _note_assignment(self, node: ast.Assign) -> None:
+        for target in node.targets:
+            self._statements[target] = node
+            if isinstance(target, ast.Tuple) and isinstance(node.value, ast.Tuple):
+                for name, value in zip(target.elts, node.value.elts, strict=False):
+                    self._statements[name] = ast.Assign([name], value)
 
     def dotted(self, node: ast.AST) -> str:
         """The full name that an expression stands for, through import aliases."""
@@ -91,13 +117,13 @@ class Module:
         return self._aliases.get(node.id, node.id) if isinstance(node, ast.Name) else ""
 
     def kind_of(self, name: str, depth: int = 0) -> Kind | None:
-        """None unless every binding of the global is surely of one kind."""
-        kinds = (
-            {self._kind_at(site, depth + 1) for site in self._sites.get(name, ())}
-            if depth < 8
-            else set()
-        )
-        kind = kinds.pop() if len(kinds) == 1 else None
+        """The kind of a global, if every binding of it is surely of that kind."""
+        if depth >= _MAX_DEPTH:
+            return None
+        kinds = {self._kind_at(site, depth + 1) for site in self._sites.get(name, ())}
+        if len(kinds) != 1:
+            return None
+        kind = kinds.pop()
         return None if kind == "function" and name in self._rebound else kind
 
     def _kind_at(self, site: ast.AST, depth: int) -> Kind | None:
@@ -106,9 +132,7 @@ class Module:
             return None if site.decorator_list else "function"
         if isinstance(statement, ast.ImportFrom) and isinstance(site, ast.alias):
             other = _neighbour(self.path, statement.level, statement.module or "")
-            kind = other.kind_of(site.name, depth) if other else None
-            # An annotation stays behind in the module that has it.
-            return "plain" if kind == "annotated" else kind
+            return _without_annotation(other.kind_of(site.name, depth)) if other else None
         if not isinstance(statement, ast.Assign | ast.AnnAssign) or statement.value is None:
             return None
         kind = self._kind_of_value(statement.value, depth)
@@ -125,22 +149,14 @@ class Module:
         if isinstance(node, ast.List | ast.Tuple | ast.Dict | ast.Set | ast.JoinedStr):
             return "plain"
         if isinstance(node, ast.Name):
-            kind = self.kind_of(node.id, depth)
-            return "plain" if kind == "annotated" else kind
+            return _without_annotation(self.kind_of(node.id, depth))
         name = self.dotted(node.func if isinstance(node, ast.Call) else node)
         if isinstance(node, ast.Call) and name in _CONSTEXPRS:
             return "constexpr"
         if name.startswith("math.") or (isinstance(node, ast.Call) and name in _PLAIN_CALLS):
             return "plain"
-        if isinstance(node, ast.BinOp | ast.UnaryOp | ast.BoolOp | ast.Compare | ast.IfExp):
-            parts = (
-                [node.body, node.orelse]
-                if isinstance(node, ast.IfExp)
-                else ast.iter_child_nodes(node)
-            )
-            kinds = {
-                self._kind_of_value(part, depth) for part in parts if isinstance(part, ast.expr)
-            }
+        if isinstance(node, _OPERATIONS):
+            kinds = {self._kind_of_value(operand, depth) for operand in _operands(node)}
             if kinds <= {"plain", "constexpr"}:
                 return "constexpr" if "constexpr" in kinds else "plain"
         return None
@@ -149,28 +165,22 @@ class Module:
         self, scope: ast.AST, hidden: frozenset[str] = frozenset()
     ) -> Iterator[tuple[str, ast.Name]]:
         """Each kernel's name with its first read of each global."""
-        for node in (node for node in _own_nodes(scope) if isinstance(node, _SCOPES)):
-            local = (
-                hidden
-                if isinstance(node, ast.ClassDef)
-                else hidden | {n for n, _ in _bound_names(node)}
-            )
-            decorators = [
-                d.func if isinstance(d, ast.Call) else d
-                for d in getattr(node, "decorator_list", ())
-            ]
-            if isinstance(node, ast.FunctionDef) and any(
-                self.dotted(d) in _JITS for d in decorators
-            ):
-                names = [n for line in node.body for n in ast.walk(line) if isinstance(n, ast.Name)]
-                first = {
-                    n.id: n
-                    for n in sorted(names, key=lambda n: -n.lineno)
-                    if n.id not in local | _BUILTINS
-                }
-                yield from ((node.name, read) for read in first.values())
+        for node in _own_nodes(scope):
+            if not isinstance(node, _SCOPES):
+                continue
+            local = hidden
+            # Functions do not see the names of the class around them.
+            if not isinstance(node, ast.ClassDef):
+                local |= {name for name, _ in _bound_names(node)}
+            if isinstance(node, ast.FunctionDef) and self._is_kernel(node):
+                for read in _first_reads(node, local):
+                    yield node.name, read
             else:
                 yield from self.reads(node, local)
+
+    def _is_kernel(self, function: ast.FunctionDef) -> bool:
+        decorators = (d.func if isinstance(d, ast.Call) else d for d in function.decorator_list)
+        return any(self.dotted(decorator) in _JITS for decorator in decorators)
 
 
 @lru_cache(maxsize=64)
@@ -179,7 +189,8 @@ def _neighbour(path: str, level: int, module: str) -> Module | None:
     folder = os.path.dirname(path)
     for _ in range(level - 1):
         folder = os.path.dirname(folder)
-    for _ in range(1 if level else module.count(".") + 2):
+    folders_to_try = 1 if level else module.count(".") + 2
+    for _ in range(folders_to_try):
         candidate = os.path.join(folder, *module.split(".")) + ".py"
         try:
             return Module(candidate, files.read(candidate, files.MAX_JSON))

@@ -75,9 +75,8 @@ def test_it_agrees_with_triton(tmp_path, triton_site, version, allowed, monkeypa
     env = {"PYTHONPATH": triton_site(version)}
     done = run(sys.executable, "-B", "-c", TRY, *paths, env=env)
     found = {path.stem: check_file(str(path), release(version)) for path in paths}
-    assert {name: each[0].severity if each else None for name, each in found.items()} == json.loads(
-        done.stdout
-    )
+    severities = {name: each[0].severity if each else None for name, each in found.items()}
+    assert severities == json.loads(done.stdout)
 
 
 def test_the_finding_names_file_line_and_variable(tmp_path, bare_python):
@@ -93,8 +92,10 @@ def test_the_finding_names_file_line_and_variable(tmp_path, bare_python):
 
 def test_no_false_alarm_on_shipped_kernels(triton_site, version):
     torch = Path(importlib.util.find_spec("torch").origin).parent
+    folders = [triton_site(version)]
     # torch is written for a recent Triton.
-    folders = [triton_site(version)] + [torch] * (version != "3.1.0")
+    if version != "3.1.0":
+        folders.append(torch)
     paths = [
         path for folder in folders for path in folder.rglob("*.py") if b"jit" in path.read_bytes()
     ]

@@ -15,14 +15,17 @@ def looks_finished(text: bytes, is_template: bool) -> bool:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             tree = ast.parse(text)
-        functions = [node for node in tree.body if isinstance(node, ast.FunctionDef)]
-        return _has_all_its_parts(tree, functions) if is_template else b"def " in text
+        return _has_all_its_parts(tree) if is_template else b"def " in text
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return False
 
 
-def _has_all_its_parts(tree: ast.Module, functions: list[ast.FunctionDef]) -> bool:
-    """A cut at the end of a line still parses, but loses a helper, its return or the store."""
+def _has_all_its_parts(tree: ast.Module) -> bool:
+    """Whether a template has its helpers, their returns and its store.
+
+    A file that is cut at the end of a line still parses, but loses one of these.
+    """
+    functions = [node for node in tree.body if isinstance(node, ast.FunctionDef)]
     # Helpers may also come before the kernel, which is the one that Inductor decorates.
     kernels = [f for f in functions if any(isinstance(d, ast.Call) for d in f.decorator_list)]
     if not kernels:
@@ -30,23 +33,38 @@ def _has_all_its_parts(tree: ast.Module, functions: list[ast.FunctionDef]) -> bo
     last = tree.body[-1]
     if isinstance(last, ast.FunctionDef) and not any(map(_gives_a_result, ast.walk(last))):
         return False
-    defined = {function.name: function for function in functions}
-    known = set(vars(builtins))
+    return _calls_resolve(kernels[0], functions, _variable_names(tree))
+
+
+def _variable_names(tree: ast.Module) -> set[str]:
+    """The builtins, and every name that is imported, assigned or a parameter."""
+    names = set(vars(builtins))
     for node in ast.walk(tree):
         if isinstance(node, ast.alias):
-            known.add(node.asname or node.name)
+            names.add(node.asname or node.name)
         elif isinstance(node, ast.arg):
-            known.add(node.arg)
+            names.add(node.arg)
         elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
-            known.add(node.id)
-    waiting = [kernels[0].name]
+            names.add(node.id)
+    return names
+
+
+def _calls_resolve(
+    kernel: ast.FunctionDef, functions: list[ast.FunctionDef], variables: set[str]
+) -> bool:
+    """Whether all that the kernel surely calls, itself or through its helpers, is defined."""
+    defined = {function.name: function for function in functions}
+    known = set(variables)
+    waiting = [kernel.name]
     while waiting:
         name = waiting.pop()
-        if name not in known:
-            if name not in defined:
-                return False
-            known.add(name)
-            waiting += (call for line in defined[name].body for call in _sure_calls(line))
+        if name in known:
+            continue
+        if name not in defined:
+            return False
+        known.add(name)
+        for line in defined[name].body:
+            waiting += _sure_calls(line)
     return True
 
 
