@@ -1,10 +1,12 @@
 """A kernel's parameters, from its IR or, failing that, from its binary."""
 
+import contextlib
 import re
 import struct
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from cachedoctor.formats import messagepack
 from cachedoctor.formats.elf import Elf
 from cachedoctor.launch.spec import DESCRIPTOR, POINTER, SCRATCH
 
@@ -15,6 +17,8 @@ _PARAMETER_INFO, _LARGE_PARAMETER_INFO = 0x17, 0x45
 _PARAMETER_RECORD = struct.Struct("<4xH2xI")
 _SIZED_RECORD = 4
 _GLOBAL_SPACE = 4
+_NOTE_HEADER_SIZE = 12
+_NOT_THE_NOTE = (LookupError, TypeError, ValueError, AttributeError, StopIteration)
 _DESCRIPTOR_SIZE = 128
 _MAX_SCRATCH_POINTERS = 2
 
@@ -95,49 +99,31 @@ def _parameter_records(data: bytes) -> Iterator[tuple[int, Slot]]:
 
 
 def from_hsaco(binary: Elf, symbol: str) -> list[Slot]:
-    """AMD's code object describes its kernels in a MessagePack note."""
+    """A kernel's parameters, from the MessagePack note in AMD's code object."""
     for note in binary.notes():
-        try:
-            name_size = struct.unpack_from("<I", note)[0]
-            document = _unpack(note, 12 + -(-name_size // 4) * 4)[0]
-            kernel = next(k for k in document["amdhsa.kernels"] if k[".name"] == symbol)
+        with contextlib.suppress(*_NOT_THE_NOTE):
+            kernels = messagepack.unpack(_note_content(note))["amdhsa.kernels"]
+            kernel = next(kernel for kernel in kernels if kernel[".name"] == symbol)
             return [
-                Slot(int(argument[".size"]), argument[".value_kind"] == "global_buffer")
+                _hsaco_slot(argument)
                 for argument in kernel.get(".args", [])
                 if not argument[".value_kind"].startswith("hidden_")
             ]
-        except (
-            LookupError,
-            TypeError,
-            ValueError,
-            AttributeError,
-            StopIteration,
-            RecursionError,
-            struct.error,
-        ):
-            continue
     return []
 
 
-def _unpack(data: bytes, at: int) -> tuple[Any, int]:
-    tag, at = data[at], at + 1
-    if tag < 0x80 or tag in (0xC2, 0xC3):
-        return tag if tag < 0x80 else tag == 0xC3, at
-    widths = {0xCC: 1, 0xCD: 2, 0xCE: 4, 0xCF: 8, 0xD9: 1, 0xDA: 2, 0xDC: 2, 0xDE: 2}
-    if tag < 0xC0:
-        number = tag & (0x1F if tag >= 0xA0 else 0x0F)
-    else:
-        number, at = int.from_bytes(data[at : at + widths[tag]], "big"), at + widths[tag]
-    if 0xCC <= tag <= 0xCF:
-        return number, at
-    if 0xA0 <= tag < 0xC0 or tag in (0xD9, 0xDA):
-        return data[at : at + number].decode(), at + number
-    is_map = tag < 0x90 or tag == 0xDE
-    items = []
-    for _ in range(number * (2 if is_map else 1)):
-        item, at = _unpack(data, at)
-        items.append(item)
-    return dict(zip(items[::2], items[1::2], strict=True)) if is_map else items, at
+def _note_content(note: bytes) -> bytes:
+    """What follows an ELF note's header and its name, which is padded to four bytes."""
+    name_size = int.from_bytes(note[:4], "little")
+    padding = -name_size % 4
+    return note[_NOTE_HEADER_SIZE + name_size + padding :]
+
+
+def _hsaco_slot(argument: dict[str, Any]) -> Slot:
+    size = argument[".size"]
+    if not isinstance(size, int) or size < 0:
+        raise ValueError("a parameter's size is not a count")
+    return Slot(size, is_pointer=argument[".value_kind"] == "global_buffer")
 
 
 def reconcile(types: list[str] | None, slots: list[Slot], hidden: int) -> list[str]:
