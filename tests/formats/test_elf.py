@@ -1,0 +1,40 @@
+"""The ELF reader on damaged GPU binaries, which are parsed and never run."""
+
+import pytest
+from hypothesis import given, settings
+
+from cachedoctor.formats.elf import Elf, ElfError
+from cachedoctor.hook.cachedoctor_hook import elf_problem
+from cachedoctor.launch import signatures
+from tests.support.common import FIXTURES, one
+from tests.support.strategies import mutations
+
+
+@pytest.fixture(params=["triton-3.6.0/*/*.cubin", "triton-3.1.0/*/*.cubin", "*-hip/*/*.hsaco"])
+def real(request):
+    return one(FIXTURES / "caches", request.param).read_bytes()
+
+
+def test_every_cut_is_seen(real):
+    assert all(elf_problem(real[: min(size, 64)], size) for size in range(len(real)))
+
+
+def test_a_damaged_binary_is_read_or_refused(real):
+    outcomes = set()
+
+    @settings(max_examples=500)
+    @given(mutations(real))
+    def read(data):
+        try:
+            binary = Elf(data)
+            binary.symbols()
+            binary.code_digest()
+            signatures.from_cubin(binary, "add_one")
+            signatures.from_hsaco(binary, "add_one")
+        except ElfError:
+            outcomes.add("refused")
+        else:
+            outcomes.add("read")
+
+    read()
+    assert outcomes == {"read", "refused"}
