@@ -55,8 +55,9 @@ def graph_leaves(root):
     """Paths under `root`, strings that only look like them, and payloads of every width."""
     module = module_path(root)
     strings = [module, root, root + "2/other", f"# {module}", "\xe9\ud800"]
+    unframed_path = f"{root}/{'x' * OVER_A_FRAME}"
     payloads = [b"/old/bytes", bytes(9), bytes(OVER_A_FRAME), "x" * 9, "x" * OVER_A_FRAME]
-    return [*strings, *payloads, 2**70, 1.5, None]
+    return [*strings, unframed_path, *payloads, 2**70, 1.5, None]
 
 
 def graph_values(root):
