@@ -1,11 +1,12 @@
 """The one exception that callers see."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 
 class CacheDoctorError(Exception):
-    """The job cannot be done. The message names the cause and the next step.
+    """The work cannot be done. The message names the cause and the next step.
 
     Damage in a cache is a finding, never this exception.
     """
@@ -14,6 +15,14 @@ class CacheDoctorError(Exception):
 def reason(error: OSError) -> str:
     """The system's words for an error, without the number and the path."""
     return error.strerror or str(error)
+
+
+def required(option: str, value: str | os.PathLike[str]) -> str:
+    """An option's value. An empty one comes from an unset variable, and must not mean '.'."""
+    text = os.fspath(value)
+    if not text.strip() or "\0" in text:
+        raise CacheDoctorError(f"{option} is empty. Is a variable in the command unset?")
+    return text
 
 
 @contextmanager

@@ -26,9 +26,16 @@ def quote(word: str) -> str:
         return shlex.quote(word)
     spelled = (
         chr(byte) if 32 <= byte < 127 and byte not in b"'\\" else f"\\x{byte:02x}"
-        for byte in word.encode("utf-8", "surrogateescape")
+        for byte in _as_bytes(word)
     )
     return "$'" + "".join(spelled) + "'"
+
+
+def _as_bytes(word: str) -> bytes:
+    try:
+        return os.fsencode(word)
+    except UnicodeError:
+        return word.encode("utf-8", "replace")
 
 
 def command(*words: str) -> str:

@@ -65,6 +65,8 @@ def explain(subject: str, progress: Progress | None = None) -> Explanation:
         raise CacheDoctorError(
             f"{subject[:200]} is neither a log file nor a rule. {suggestion(subject, CAUSES)}"
         )
+    if subject == "-" and sys.stdin is None:
+        raise CacheDoctorError("Standard input is closed. Pipe a log into it, or give a log file.")
     with (
         as_error("Give a log file, or - to read standard input."),
         contextlib.nullcontext(sys.stdin.buffer)

@@ -1,5 +1,9 @@
-"""Reading files that nobody vouches for: no links, no blocking, no unbounded size."""
+"""Reading files that nobody vouches for: no links, no blocking, no unbounded size.
 
+Access times are left as they are, since they are the only trace that a cache hit leaves.
+"""
+
+import contextlib
 import errno
 import json
 import os
@@ -17,6 +21,7 @@ MAX_DEPTH = 40
 _FLAGS = os.O_RDONLY
 for _name in ("O_NOFOLLOW", "O_NONBLOCK", "O_BINARY", "O_NOCTTY"):
     _FLAGS |= getattr(os, _name, 0)
+_NO_ATIME = getattr(os, "O_NOATIME", 0)
 _JUNCTION = 0xA0000003
 _decode = json.JSONDecoder().decode
 
@@ -42,7 +47,64 @@ def current_stamp(path: str) -> Stamp | None:
         raise
 
 
+def identity(path: str) -> tuple[int, int] | str:
+    """A value that is the same for every path to one folder or file, across links and mounts."""
+    with contextlib.suppress(OSError):
+        status = os.stat(path)
+        if status.st_ino:
+            return status.st_dev, status.st_ino
+    return os.path.normcase(os.path.realpath(path))
+
+
+def _open(path: str, flags: int) -> int:
+    try:
+        return os.open(path, flags | _NO_ATIME)
+    except PermissionError as error:
+        # Only the owner and root may ask for that.
+        if error.errno != errno.EPERM:
+            raise
+        return os.open(path, flags)
+
+
+class Names(NamedTuple):
+    """The names in a folder, which cost less to get than a `Listing`."""
+
+    path: str
+    folders: list[str]
+    others: list[str]
+
+    def child(self, name: str) -> str:
+        return os.path.join(self.path, name)
+
+
+def list_names(path: str) -> Names:
+    if os.name == "nt":
+        listing = list_folder(path)
+        return Names(path, listing.folders, [*listing.files, *listing.links, *listing.special])
+    names = Names(path, [], [])
+    folder = _open(path, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        with os.scandir(folder) as items:
+            for item in items:
+                is_folder = item.is_dir(follow_symlinks=False)
+                (names.folders if is_folder else names.others).append(item.name)
+    finally:
+        os.close(folder)
+    return names
+
+
+def names_in(path: str) -> list[str]:
+    """Everything in a folder, or nothing if it cannot be listed."""
+    try:
+        names = list_names(path)
+    except OSError:
+        return []
+    return names.folders + names.others
+
+
 class Listing(NamedTuple):
+    """What a folder holds, with the status of each regular file."""
+
     path: str
     files: dict[str, os.stat_result]
     folders: list[str]
@@ -56,6 +118,13 @@ class Listing(NamedTuple):
     def size(self) -> int:
         return sum([status.st_size for status in self.files.values()])
 
+    def head(self, name: str, length: int) -> bytes | None:
+        """The first bytes of a file, or None if it cannot be read."""
+        try:
+            return read_head(self.child(name), length)
+        except OSError:
+            return None
+
     def read(self, name: str, limit: int) -> bytes:
         return read(self.child(name), limit, self.files[name].st_size)
 
@@ -67,11 +136,19 @@ def list_folder(path: str) -> Listing:
         _fill(listing, None)
         return listing
     # Relative to an open folder, the kernel does not walk the whole path for each file.
-    folder = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+    folder = _open(path, os.O_RDONLY | os.O_DIRECTORY)
     try:
         _fill(listing, folder)
     finally:
         os.close(folder)
+    return listing
+
+
+def list_file(path: str) -> Listing:
+    """A listing of a file's folder that holds that file alone."""
+    folder, name = os.path.split(path)
+    listing = Listing(folder, {}, [], [], [])
+    _sort_in(listing, name, os.lstat(path))
     return listing
 
 
@@ -117,7 +194,7 @@ def respell(listing: Listing, name: str) -> bool:
 
 
 def open_regular(path: str) -> tuple[int, os.stat_result]:
-    descriptor = os.open(path, _FLAGS)
+    descriptor = _open(path, _FLAGS)
     status = os.fstat(descriptor)
     if not stat.S_ISREG(status.st_mode):
         os.close(descriptor)
@@ -136,11 +213,22 @@ def chunks(path: str) -> Iterator[bytes]:
 
 
 def read_head(path: str, length: int) -> bytes:
-    descriptor = os.open(path, _FLAGS)
+    descriptor = _open(path, _FLAGS)
     try:
         return os.read(descriptor, length)
     finally:
         os.close(descriptor)
+
+
+def read_text(path: str) -> str:
+    return read(path, MAX_TEXT).decode("utf-8", "replace")
+
+
+def is_remains_of(head: bytes | None, start: bytes) -> bool:
+    """Whether a file begins with `start`, or is what a cut or a power loss leaves of one."""
+    if head is None:
+        return False
+    return head.startswith(start) or start.startswith(head.rstrip(b"\0"))
 
 
 def check_size(path: str, size: int, limit: int) -> None:
@@ -163,7 +251,7 @@ def read(path: str, limit: int, size: int | None = None) -> bytes:
 
 
 def parse_json(data: bytes) -> Any:
-    """Parse as Triton and torch do. The ValueError's text continues 'the file ...'."""
+    """Parse as Triton and torch do. A ValueError says what is wrong, as in 'is empty'."""
     try:
         return _decode(data.decode())
     except RecursionError:

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from cachedoctor.errors import CacheDoctorError, reason
-from cachedoctor.host import mounts
+from cachedoctor.errors import CacheDoctorError, reason, required
+from cachedoctor.host import mounts, paths
 
 SCRIPTS = os.path.join(os.path.dirname(os.path.abspath(__file__)), "in_job")
 _TIMEOUT = 600
@@ -51,13 +51,13 @@ class Torch:
 def find_python(python: str | os.PathLike[str] | None) -> str:
     """The interpreter that was named, else that of the active environment."""
     if python is not None:
-        found = shutil.which(python)
+        found = shutil.which(required("--python", python))
         if found is None:
             raise CacheDoctorError(
                 f"--python {os.fspath(python)} is not a program. Name the job's interpreter, "
                 "such as .venv/bin/python."
             )
-        return os.path.abspath(found)
+        return paths.on_this_host(found)
     names = ("Scripts/python.exe", "python.exe") if os.name == "nt" else ("bin/python",)
     for home in filter(None, map(os.environ.get, ("VIRTUAL_ENV", "CONDA_PREFIX"))):
         for name in names:

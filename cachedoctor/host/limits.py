@@ -1,5 +1,6 @@
 """How long a name or a path may be, and which names count as one."""
 
+import contextlib
 import errno
 import os
 import sys
@@ -7,9 +8,9 @@ import unicodedata
 from dataclasses import dataclass, replace
 
 from cachedoctor.errors import CacheDoctorError
+from cachedoctor.host import files
 
 WINDOWS_MAX_PATH = 259
-EXTENDED_PREFIX = "\\\\?\\"
 _EXTENDED_MAX_PATH = 32_000
 
 
@@ -34,6 +35,8 @@ class Limits:
         if text.isascii():
             return len(text)
         if self.counts_bytes:
+            with contextlib.suppress(UnicodeError):
+                return len(os.fsencode(text))
             return len(text.encode("utf-8", "replace"))
         return len(text.encode("utf-16-le", "replace")) // 2
 
@@ -125,17 +128,13 @@ def _accepts(folder: str, name: str) -> bool:
 
 
 def _ignores_case(folder: str) -> bool:
-    try:
-        with os.scandir(folder) as listing:
-            names = (item.name for item in listing if item.name.isascii())
-            name = next((name for name in names if name != name.swapcase()), None)
-        if name is None:
-            parent = os.path.dirname(folder)
-            return not os.path.ismount(folder) and parent != folder and _ignores_case(parent)
-        other = name.swapcase()
-        return os.path.lexists(os.path.join(folder, other)) and other not in os.listdir(folder)
-    except OSError:
-        return False
+    names = files.names_in(folder)
+    name = next((name for name in names if name.isascii() and name != name.swapcase()), None)
+    if name is None:
+        parent = os.path.dirname(folder)
+        return not os.path.ismount(folder) and parent != folder and _ignores_case(parent)
+    other = name.swapcase()
+    return os.path.lexists(os.path.join(folder, other)) and other not in names
 
 
 def _long_paths_enabled() -> bool:

@@ -1,10 +1,11 @@
-"""Paths that may have been written on another operating system."""
+"""Paths that may have been written on another operating system, or in another locale."""
 
+import contextlib
 import os
 import re
+import sys
 
-from cachedoctor.host.limits import EXTENDED_PREFIX
-
+EXTENDED_PREFIX = "\\\\?\\"
 _WINDOWS = re.compile(r"[A-Za-z]:[\\/]|\\\\")
 
 
@@ -54,16 +55,75 @@ def absolute(path: str) -> str:
         return ntpath.normpath(plain(path))
     if os.name == "nt" and path.startswith("/"):
         return path.rstrip("/") or "/"
-    return os.path.abspath(os.path.expanduser(path))
+    return on_this_host(os.path.expanduser(path))
 
 
-def same_folder(one: str, other: str) -> bool:
-    if one == other:
+def on_this_host(path: str) -> str:
+    """An absolute path to what the system opens for `path`.
+
+    `os.path.abspath` shortens `link/..` as text, which leads to another folder.
+    """
+    if os.name == "nt":
+        return os.path.abspath(path)
+    result = "/" if path.startswith("/") else os.getcwd()
+    for part in path.split("/"):
+        if part == ".." and os.path.isdir(result):
+            is_link = os.path.islink(result)
+            result = os.path.dirname(os.path.realpath(result) if is_link else result)
+        elif part not in ("", "."):
+            result = os.path.join(result, part)
+    return result
+
+
+def real(path: str) -> str:
+    return plain(os.path.realpath(path))
+
+
+def ancestors(path: str) -> list[str]:
+    """The folders above an absolute path, the nearest first."""
+    parent = os.path.dirname(path)
+    return [] if parent == path else [parent, *ancestors(parent)]
+
+
+def portable(path: str) -> str:
+    """Text for one of our paths that leads to the same bytes in the job's locale too."""
+    if path.isascii() or sys.getfilesystemencoding() == "utf-8":
+        return path
+    # Python turns these escapes back into their bytes under every encoding.
+    return os.fsencode(path).decode("ascii", "surrogateescape")
+
+
+def local_spellings(stored: str) -> list[str]:
+    """What a path that some process stored as text may be called here, the likeliest first."""
+    if stored.isascii() or os.name == "nt":
+        return [stored]
+    spellings = []
+    for encoding in ("utf-8", sys.getfilesystemencoding(), "latin-1"):
+        with contextlib.suppress(UnicodeError):
+            spellings.append(os.fsdecode(stored.encode(encoding, "surrogateescape")))
+    return list(dict.fromkeys(spellings)) or [stored]
+
+
+def local(stored: str) -> str:
+    spellings = local_spellings(stored)
+    return next(filter(os.path.lexists, spellings), spellings[0])
+
+
+def same_folder(stored: str, ours: str) -> bool:
+    """Whether a path that a cache or a setting holds leads to one of our paths."""
+    if stored == ours:
         return True
-    if is_windows(one) and is_windows(other) and absolute(one).lower() == absolute(other).lower():
+    both_windows = is_windows(stored) and is_windows(ours)
+    if both_windows and absolute(stored).lower() == absolute(ours).lower():
         return True
+    if is_windows(stored) != (os.name == "nt"):
+        return False
+    return any(_is_same(spelling, ours) for spelling in local_spellings(stored))
+
+
+def _is_same(one: str, other: str) -> bool:
     try:
-        return is_windows(one) == (os.name == "nt") and os.path.samefile(one, other)
+        return one == other or os.path.samefile(one, other)
     except (OSError, ValueError):
         return False
 

@@ -3,7 +3,8 @@
 from typing import NamedTuple
 
 from cachedoctor.hook.cachedoctor_hook import short_stem
-from cachedoctor.host.limits import EXTENDED_PREFIX, Limits
+from cachedoctor.host.limits import Limits
+from cachedoctor.host.paths import EXTENDED_PREFIX
 from cachedoctor.kinds.triton.entry import Entry, Kernel
 from cachedoctor.kinds.triton.manifest import manifest_name, suffix_of
 from cachedoctor.kinds.triton.versions import STEM_LIMIT, V2

@@ -1,0 +1,127 @@
+"""What other processes are doing with a file, as far as this host can tell."""
+
+import contextlib
+import os
+import signal
+import sys
+import time
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import NamedTuple
+
+from cachedoctor.host import files, mounts
+
+
+class Process(NamedTuple):
+    pid: int
+    environment: dict[str, str]
+    """The variables that it was started with."""
+    folder: str
+    """Its working directory."""
+    mapped_files: frozenset[str]
+
+    def has_loaded(self, library: str) -> bool:
+        return any(os.path.basename(path).startswith(library) for path in self.mapped_files)
+
+
+def compiling_processes() -> list[Process]:
+    """The processes that have loaded torch or Triton, and that this user may inspect."""
+    # A plan asks once for each file. Importing either takes far longer than this interval.
+    return _compiling_processes(int(time.monotonic() * 4))
+
+
+@lru_cache(maxsize=1)
+def _compiling_processes(_interval: int) -> list[Process]:
+    found = []
+    for pid in _process_ids():
+        with contextlib.suppress(OSError):
+            maps = _read_proc(pid, "maps")
+            if "/libtorch" not in maps and "/libtriton" not in maps:
+                continue
+            mapped = frozenset(line[line.find("/") :] for line in maps.splitlines() if "/" in line)
+            pairs = (pair.partition("=") for pair in _read_proc(pid, "environ").split("\0"))
+            environment = {name: value for name, _, value in pairs}
+            found.append(Process(pid, environment, os.readlink(f"/proc/{pid}/cwd"), mapped))
+    return found
+
+
+def _process_ids() -> list[int]:
+    return sorted(int(name) for name in files.names_in("/proc") if name.isdigit())
+
+
+def _read_proc(pid: int, name: str) -> str:
+    with open(f"/proc/{pid}/{name}", "rb") as file:
+        return os.fsdecode(file.read())
+
+
+def is_being_written(path: str) -> bool:
+    """Whether a process has a file open for writing."""
+    if sys.platform != "linux":
+        return False
+    import fcntl
+
+    # NFS refuses a lease for reasons of its own.
+    if not mounts.mount_of(os.path.dirname(path)).is_network:
+        with contextlib.suppress(OSError):
+            return _refuses_lease(path, fcntl.F_RDLCK)
+    return any(_is_open_for_writing(pid, os.path.realpath(path)) for pid in _process_ids())
+
+
+def is_any_loaded(folder: str, libraries: list[str]) -> bool:
+    """Whether a process has loaded one of the libraries below a folder, in any container."""
+    if sys.platform != "linux" or not libraries or mounts.mount_of(folder).is_network:
+        return False
+    import fcntl
+
+    for path in libraries:
+        with contextlib.suppress(OSError):
+            if _refuses_lease(path, fcntl.F_WRLCK):
+                return True
+    return False
+
+
+def _refuses_lease(path: str, lease: int) -> bool:
+    """Linux grants a lease only on a file that nobody else has open in a way that conflicts."""
+    if sys.platform != "linux":
+        return False
+    import fcntl
+
+    with files.opened(path) as file:
+        # Whoever opens the file meanwhile has us signalled, and the default signal kills.
+        fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)
+        try:
+            fcntl.fcntl(file, fcntl.F_SETLEASE, lease)
+        except BlockingIOError:
+            return True
+    return False
+
+
+def _is_open_for_writing(pid: int, real_path: str) -> bool:
+    for name in files.names_in(f"/proc/{pid}/fd"):
+        link = f"/proc/{pid}/fd/{name}"
+        with contextlib.suppress(OSError):
+            # The link's own mode tells how the file was opened.
+            if os.readlink(link) == real_path and os.lstat(link).st_mode & 0o200:
+                return True
+    return False
+
+
+@contextlib.contextmanager
+def holding(lock: str | None) -> Iterator[bool]:
+    """Keep builds out of a `filelock` lock for a moment. Gives False if a build has it now."""
+    with contextlib.ExitStack() as stack:
+        is_free = True
+        if lock is not None and sys.platform != "win32":
+            import fcntl
+
+            try:
+                file = stack.enter_context(files.opened(lock))
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            except OSError as error:
+                is_free = not isinstance(error, BlockingIOError)
+        yield is_free
+
+
+def is_locked(lock: str | None) -> bool:
+    with holding(lock) as is_free:
+        return not is_free
