@@ -4,11 +4,17 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from cachedoctor.commands.env import env
+    from cachedoctor.commands.explain import Explanation, explain
     from cachedoctor.commands.fix import fix
+    from cachedoctor.commands.listing import KernelList, list_kernels
     from cachedoctor.commands.migrate import migrate
+    from cachedoctor.commands.preflight import preflight
+    from cachedoctor.commands.prune import prune
     from cachedoctor.commands.results import Report, Verification
+    from cachedoctor.commands.run import JobResult, run
     from cachedoctor.commands.scan import scan
-    from cachedoctor.commands.undo import undo
+    from cachedoctor.commands.undo import History, history, undo
     from cachedoctor.commands.verify import verify
     from cachedoctor.errors import CacheDoctorError
     from cachedoctor.host.hook_settings import enable_hook
@@ -16,11 +22,22 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "CacheDoctorError",
+    "Explanation",
+    "History",
+    "JobResult",
+    "KernelList",
     "Report",
     "Verification",
     "enable_hook",
+    "env",
+    "explain",
     "fix",
+    "history",
+    "list_kernels",
     "migrate",
+    "preflight",
+    "prune",
+    "run",
     "scan",
     "undo",
     "verify",
@@ -29,9 +46,15 @@ __all__ = [
 # Imported on first use, so that `--help` and the worker processes start quickly.
 _HOMES = {
     "CacheDoctorError": "errors",
+    "Explanation": "commands.explain",
+    "History": "commands.undo",
+    "JobResult": "commands.run",
+    "KernelList": "commands.listing",
     "Report": "commands.results",
     "Verification": "commands.results",
     "enable_hook": "host.hook_settings",
+    "history": "commands.undo",
+    "list_kernels": "commands.listing",
 }
 
 

@@ -9,12 +9,12 @@ from pathlib import Path
 PROJECT = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(PROJECT))
 
-from cachedoctor.explain.causes import CAUSES  # noqa: E402
+from cachedoctor.logs.causes import CAUSES  # noqa: E402
 from cachedoctor.model.rules import CACHE_RULES, HOST_RULES  # noqa: E402
 
 INTRODUCTION = """# Rules
 
-<!-- Written by `make docs` from cachedoctor/model/rules.py and cachedoctor/explain/causes.py. -->
+<!-- Written by `make docs` from cachedoctor/model/rules.py and cachedoctor/logs/causes.py. -->
 
 An `error` means that a job will crash, compute wrongly, or cannot use the entry. A `warning` costs
 time or space. An `info` is worth knowing. The tables give each rule's usual severity, and a finding

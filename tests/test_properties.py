@@ -9,11 +9,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cachedoctor import fix, scan, undo
-from cachedoctor.cache import tunableop
-from cachedoctor.cache.roots import Root
-from cachedoctor.host.limits import TARGETS
-from cachedoctor.launch.prepare import from_entry
-from cachedoctor.model.finding import Context
+from cachedoctor.commands.arguments import find_trees, read_options
+from cachedoctor.commands.verify import collect
+from cachedoctor.host.limits import Target
+from cachedoctor.host.parallel import Pool
+from cachedoctor.kinds.tunableop import results as tunableop
 from tests.support.common import FIXTURES, age, contents, cut, place_fixture, snapshot, unpack
 from tests.support.strategies import json_values, mutations
 
@@ -28,14 +28,15 @@ FIELDS = [
 def test_any_metadata_gets_a_verdict(root, entry, field):
     metadata = entry / "add_one.json"
     real = json.loads(metadata.read_text())
-    cache, context = Root(str(root), "triton", str(root)), Context(TARGETS["macos"])
+    options = read_options(Target(), None, deep=True)
 
     @settings(max_examples=50)
     @given(json_values())
     def check(value):
         metadata.write_text(json.dumps({**real, field: value}))
         assert scan(root, deep=True).roots[0].kernels == 1
-        assert len(from_entry(cache, context, compare=True, path=str(entry))) == 1
+        (candidates,) = collect(find_trees(root), options, Pool(1)).by_kind.values()
+        assert len(candidates) == 1
 
     check()
 

@@ -36,11 +36,12 @@ def env(
       cachedoctor env --shell powershell | Invoke-Expression
       cachedoctor env --shell github >> "$GITHUB_ENV"
     """
-    from cachedoctor.host.hook_settings import hook_variables
-    from cachedoctor.host.limits import Target
+    from cachedoctor.commands.env import env
     from cachedoctor.report.shells import assignments
 
     chosen = shell or (Shell.powershell if os.name == "nt" else Shell.sh)
     syntax = "sh" if chosen in (Shell.bash, Shell.zsh) else chosen.value
-    lines = assignments(syntax, hook_variables(Target(o.value_of(target), max_name, max_path)))
+    lines = assignments(
+        syntax, env(target=o.value_of(target), max_name=max_name, max_path=max_path)
+    )
     sys.stdout.buffer.write(os.fsencode(lines))

@@ -11,6 +11,7 @@ def explain(
     subject: Annotated[
         str, Argument(metavar="LOG|-|RULE", help="A log, - for standard input, a rule, or 'rules'.")
     ],
+    *,
     form: o.Output = o.Format.text,
     verbose: o.Verbose = False,
 ) -> None:
@@ -28,5 +29,5 @@ def explain(
     from cachedoctor.report.progress import progress_bar
 
     with progress_bar() as progress:
-        explanation = explain(subject, progress)
-    output.show(explanation, form, verbose, lambda page: write_explanation(page, explanation))
+        explanation = explain(subject, progress=progress)
+    output.show(explanation, form, write_explanation, verbose=verbose)

@@ -9,6 +9,7 @@ from cachedoctor.cli import options as o
 
 def fix(
     paths: o.Paths = None,
+    *,
     dry_run: o.DryRun = False,
     no_undo: Annotated[bool, Option("--no-undo", help="Keep no journal and no copies.")] = False,
     deep: o.Deep = False,
@@ -36,11 +37,19 @@ def fix(
     from cachedoctor.commands.fix import fix
     from cachedoctor.report.progress import progress_bar
 
-    view = output.View(deep, o.value_of(target), max_name, max_path, for_root, select, ignore)
+    shared = output.given(
+        deep=deep,
+        target=o.value_of(target),
+        max_name=max_name,
+        max_path=max_path,
+        for_root=for_root,
+        select=select,
+        ignore=ignore,
+    )
     with progress_bar() as progress:
         report = fix(
             paths,
-            **view.keywords,
+            **shared,
             dry_run=dry_run,
             no_undo=no_undo,
             missing_ok=missing_ok,
@@ -48,4 +57,4 @@ def fix(
             jobs=jobs,
             progress=progress,
         )
-    output.finish(report, form, verbose, fail_on, output.what_next(report, paths, view))
+    output.finish(report, form, fail_on, output.what_next(report, paths, shared), verbose=verbose)

@@ -19,6 +19,7 @@ class Sort(str, Enum):
 
 def list_kernels(
     paths: o.Paths = None,
+    *,
     kernel: o.Kernel = None,
     sort: Annotated[
         Sort, Option(help="Largest, newest or first in the alphabet on top.")
@@ -36,17 +37,17 @@ def list_kernels(
       cachedoctor list --kernel '*attention*'
     """
     from cachedoctor.cli import output
-    from cachedoctor.commands.listing import list_contents
-    from cachedoctor.report.kernels import write_contents
+    from cachedoctor.commands.listing import list_kernels
+    from cachedoctor.report.kernels import write_kernel_list
     from cachedoctor.report.progress import progress_bar
 
     with progress_bar() as progress:
-        contents = list_contents(
+        result = list_kernels(
             paths,
-            kernel=kernel or [],
+            kernel=kernel,
             sort=sort.value,
             missing_ok=missing_ok,
             jobs=jobs,
             progress=progress,
         )
-    output.show(contents, form, verbose, lambda page: write_contents(page, contents))
+    output.show(result, form, write_kernel_list, verbose=verbose)

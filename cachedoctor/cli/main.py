@@ -39,7 +39,7 @@ app = typer.Typer(
 )
 
 
-def _show_version(asked: bool | None) -> None:
+def _show_version(asked: bool) -> None:  # noqa: FBT001
     if asked:
         print(f"cachedoctor {__version__}")
         raise typer.Exit

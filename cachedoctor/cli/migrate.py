@@ -10,6 +10,7 @@ from cachedoctor.cli import options as o
 
 def migrate(
     paths: Annotated[list[str], Argument(metavar="SRC... DEST", help="Caches, then the new one.")],
+    *,
     dry_run: o.DryRun = False,
     slim: Annotated[
         bool, Option("--slim", help="Leave out the IR, which jobs do not read.")
@@ -37,12 +38,18 @@ def migrate(
     from cachedoctor.commands.migrate import migrate
     from cachedoctor.report.progress import progress_bar
 
-    view = output.View(deep, o.value_of(target), max_name, max_path, for_root)
+    shared = output.given(
+        deep=deep,
+        target=o.value_of(target),
+        max_name=max_name,
+        max_path=max_path,
+        for_root=for_root,
+    )
     with progress_bar() as progress:
         report = migrate(
             paths[:-1],
             paths[-1],
-            **view.keywords,
+            **shared,
             dry_run=dry_run,
             slim=slim,
             missing_ok=missing_ok,
@@ -50,12 +57,9 @@ def migrate(
             jobs=jobs,
             progress=progress,
         )
-    again = words.command("migrate", *output.places(paths), *view.flags, *output.flags(slim=slim))
-    unfinished = dry_run or report.exit_code("never")
-    output.finish(
-        report,
-        form,
-        verbose,
-        fail_on,
-        again if unfinished else output.what_next(report, paths[-1:], view),
-    )
+    if dry_run or report.exit_code("never"):
+        typed = output.flags(**shared, slim=slim)
+        next_command: str | None = words.command("migrate", *output.places(paths), *typed)
+    else:
+        next_command = output.what_next(report, paths[-1:], shared)
+    output.finish(report, form, fail_on, next_command, verbose=verbose)

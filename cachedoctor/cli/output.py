@@ -4,9 +4,9 @@ import json
 import os
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
 from enum import Enum
-from typing import Any, Protocol
+from functools import partial
+from typing import Any, Protocol, TypeVar
 
 from cachedoctor import words
 from cachedoctor.cli.options import FailOn
@@ -23,14 +23,17 @@ class Result(Protocol):
     def to_json(self) -> dict[str, object]: ...
 
 
-def show(result: Result, form: Enum, verbose: bool, write: Callable[[Page], None]) -> None:
+R = TypeVar("R", bound=Result)
+
+
+def show(result: R, form: Enum, write: Callable[[Page, R], None], *, verbose: bool) -> None:
     if form.value == "json":
         document = result.to_json()
         # Indenting takes json off its fast path, so it is only for people.
         sys.stdout.write(json.dumps(document, indent=2 if sys.stdout.isatty() else None) + "\n")
     else:
         page = Page(verbose=verbose)
-        write(page)
+        write(page, result)
         page.show()
 
 
@@ -39,12 +42,14 @@ def show_for_ci(
 ) -> None:
     from cachedoctor.report import ci
 
+    foreign = text.describe_foreign(result.foreign)
     if form.value == "junit":
         roots = [root.path for root in result.roots] if isinstance(result, Report) else []
         sys.stdout.write(
-            ci.junit(command, roots, result.findings, result.kernels or [], fail_on.value)
+            ci.junit(command, roots, result.findings, result.kernels or [], fail_on.value, foreign)
         )
         return
+    headline = f"{headline} {foreign}".strip()
     sys.stdout.write(ci.annotations(headline, result.findings))
     if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
         with as_error("Check GITHUB_STEP_SUMMARY."), open(summary, "a", encoding="utf-8") as file:
@@ -52,12 +57,12 @@ def show_for_ci(
 
 
 def finish(
-    report: Report, form: Enum, verbose: bool, fail_on: FailOn, next_command: str | None
+    report: Report, form: Enum, fail_on: FailOn, next_command: str | None, *, verbose: bool
 ) -> None:
     if form.value in ("github", "junit"):
         show_for_ci(report, report.command, text.verdict(report)[0], form, fail_on)
     else:
-        show(report, form, verbose, lambda page: text.write_report(page, report, next_command))
+        show(report, form, partial(text.write_report, next_command=next_command), verbose=verbose)
     sys.stdout.flush()
     raise SystemExit(report.exit_code(fail_on.value))
 
@@ -79,32 +84,17 @@ def places(paths: list[str] | None) -> list[str]:
     return [os.path.join(".", path) if path.startswith("-") else path for path in paths or []]
 
 
-@dataclass(frozen=True)
-class View:
-    """The options that decide how a cache is judged, which the next command needs as well."""
-
-    deep: bool
-    target: str | None
-    max_name: int | None
-    max_path: int | None
-    for_root: str | None
-    select: list[str] | None = None
-    ignore: list[str] | None = None
-
-    @property
-    def keywords(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if value is not None}
-
-    @property
-    def flags(self) -> list[str]:
-        return flags(**vars(self))
+def given(**options: Any) -> dict[str, Any]:
+    """The options that were typed, as keywords for a command and for `flags`."""
+    return {name: value for name, value in options.items() if value is not None}
 
 
 def what_next(
-    report: Report, paths: list[str] | None, view: View, python: str | None = None
+    report: Report, paths: list[str] | None, shared: dict[str, Any], python: str | None = None
 ) -> str | None:
+    """`shared` are the options that decide how a cache is judged."""
     if report.exit_code("never") == 2 or any(finding.fixable for finding in report.findings):
-        return words.command("fix", *places(paths), *view.flags)
+        return words.command("fix", *places(paths), *flags(**shared))
     rules = {finding.rule for finding in report.findings}
     if rules & {"library-foreign", "graph-foreign"}:
         return words.command("prune", *places(paths), "--stale", *flags(python=python))
@@ -115,4 +105,4 @@ def what_next(
             return words.command("explain", finding.rule)
     if report.command == "preflight" or not any(root.files for root in report.roots):
         return None
-    return words.command("verify", *places(paths), *flags(for_root=view.for_root))
+    return words.command("verify", *places(paths), *flags(for_root=shared.get("for_root")))

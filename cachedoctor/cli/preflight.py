@@ -9,6 +9,7 @@ from cachedoctor.cli import options as o
 
 def preflight(
     paths: o.Paths = None,
+    *,
     source: Annotated[
         list[str] | None, Option(metavar="PATH", help="Python source to check for kernel globals.")
     ] = None,
@@ -37,16 +38,29 @@ def preflight(
       cachedoctor preflight --python .venv/bin/python --format github
     """
     from cachedoctor.cli import output
-    from cachedoctor.commands.preflight import Questions, preflight
-    from cachedoctor.commands.survey import Policy
-    from cachedoctor.host.limits import Target
-    from cachedoctor.host.parallel import Pool
+    from cachedoctor.commands.preflight import preflight
     from cachedoctor.report.progress import progress_bar
 
-    view = output.View(deep, o.value_of(target), max_name, max_path, for_root, select, ignore)
-    questions = Questions(source or [], require_gpu, verify, not no_compile)
+    shared = output.given(
+        deep=deep,
+        target=o.value_of(target),
+        max_name=max_name,
+        max_path=max_path,
+        for_root=for_root,
+        select=select,
+        ignore=ignore,
+    )
     with progress_bar() as progress:
-        limits = Target(view.target, max_name, max_path)
-        policy = Policy(limits, Pool(jobs, progress), deep, select or (), ignore or (), python)
-        report = preflight(paths or [], for_root, policy, questions)
-    output.finish(report, form, verbose, fail_on, output.what_next(report, paths, view, python))
+        report = preflight(
+            paths,
+            **shared,
+            source=source,
+            require_gpu=require_gpu,
+            verify=verify,
+            no_compile=no_compile,
+            python=python,
+            jobs=jobs,
+            progress=progress,
+        )
+    next_command = output.what_next(report, paths, shared, python)
+    output.finish(report, form, fail_on, next_command, verbose=verbose)

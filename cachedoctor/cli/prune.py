@@ -10,6 +10,7 @@ from cachedoctor.cli import options as o
 
 def prune(
     paths: o.Paths = None,
+    *,
     older_than: Annotated[
         str | None, Option(metavar="AGE", help="What was compiled over 30d, 12h or 2w ago.")
     ] = None,
@@ -33,7 +34,8 @@ def prune(
 ) -> None:
     """Free space for good. There is no undo.
 
-    Each selector removes what it names. Age is the time of compiling, since a hit leaves no trace.
+    Each selector removes what it names, and only what is proven to be cache.
+    Age is the time of compiling, since a hit leaves no trace.
 
     \b
     Examples:
@@ -41,23 +43,10 @@ def prune(
       cachedoctor prune --stale --python .venv/bin/python
     """
     from cachedoctor.cli import output
-    from cachedoctor.commands.prune import Selectors, parse_age, parse_size, prune
+    from cachedoctor.commands.prune import prune
     from cachedoctor.report.progress import progress_bar
 
-    age = None if older_than is None else parse_age(older_than)
-    size = None if max_size is None else parse_size(max_size)
-    selectors = Selectors(age, size, max_files, kernel or [], stale, slim)
-    with progress_bar() as progress:
-        report = prune(
-            paths,
-            selectors,
-            dry_run=dry_run,
-            missing_ok=missing_ok,
-            python=python,
-            jobs=jobs,
-            progress=progress,
-        )
-    typed = output.flags(
+    selectors = output.given(
         older_than=older_than,
         max_size=max_size,
         max_files=max_files,
@@ -66,9 +55,16 @@ def prune(
         slim=slim,
         python=python,
     )
-    again = (
-        words.command("prune", *output.places(paths), *typed)
-        if dry_run and report.actions
-        else None
-    )
-    output.finish(report, form, verbose, o.FailOn.never, again)
+    with progress_bar() as progress:
+        report = prune(
+            paths or None,
+            **selectors,
+            dry_run=dry_run,
+            missing_ok=missing_ok,
+            jobs=jobs,
+            progress=progress,
+        )
+    next_command = None
+    if dry_run and report.actions:
+        next_command = words.command("prune", *output.places(paths), *output.flags(**selectors))
+    output.finish(report, form, o.FailOn.never, next_command, verbose=verbose)

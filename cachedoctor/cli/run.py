@@ -12,6 +12,7 @@ def run(
     command: Annotated[
         list[str] | None, Argument(metavar="-- CMD...", help="The job.", show_default=False)
     ] = None,
+    *,
     expect_hits: Annotated[
         bool, Option("--expect-hits", help="Exit with 1 if the job had to compile.")
     ] = False,
@@ -26,18 +27,18 @@ def run(
       cachedoctor run -- python train.py
       cachedoctor run --expect-hits -- python warm_up.py
     """
-    from cachedoctor.commands.run import run, run_watched
+    from cachedoctor.commands.run import become, run
     from cachedoctor.host.limits import Target
 
-    limits = Target(o.value_of(target), max_name, max_path)
+    name = o.value_of(target)
     if not expect_hits:
-        raise SystemExit(run(command or [], limits))
+        raise SystemExit(become(command or [], Target(name, max_name, max_path)))
     from cachedoctor.report.answers import write_compiles
     from cachedoctor.report.page import Page
 
-    status, compiled = run_watched(command or [], limits)
-    if compiled or status == 0:
+    result = run(command or [], expect_hits=True, target=name, max_name=max_name, max_path=max_path)
+    if result.compiled or result.status == 0:
         page = Page(sys.stderr, verbose=True)
-        write_compiles(page, compiled)
+        write_compiles(page, result.compiled)
         page.show()
-    raise SystemExit(status or int(bool(compiled)))
+    raise SystemExit(result.exit_code())

@@ -5,6 +5,7 @@ from cachedoctor.cli import options as o
 
 def scan(
     paths: o.Paths = None,
+    *,
     deep: o.Deep = False,
     target: o.Target = None,
     max_name: o.MaxName = None,
@@ -30,14 +31,22 @@ def scan(
     from cachedoctor.commands.scan import scan
     from cachedoctor.report.progress import progress_bar
 
-    view = output.View(deep, o.value_of(target), max_name, max_path, for_root, select, ignore)
+    shared = output.given(
+        deep=deep,
+        target=o.value_of(target),
+        max_name=max_name,
+        max_path=max_path,
+        for_root=for_root,
+        select=select,
+        ignore=ignore,
+    )
     with progress_bar() as progress:
         report = scan(
             paths,
-            **view.keywords,
+            **shared,
             missing_ok=missing_ok,
             python=python,
             jobs=jobs,
             progress=progress,
         )
-    output.finish(report, form, verbose, fail_on, output.what_next(report, paths, view))
+    output.finish(report, form, fail_on, output.what_next(report, paths, shared), verbose=verbose)

@@ -2,23 +2,30 @@
 
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 from cachedoctor.cli import options as o
 
 
 def undo(
-    paths: o.Paths = None,
+    paths: Annotated[
+        list[str] | None,
+        Argument(
+            metavar="[PATH]...", help="Caches, or folders that hold some.", show_default=False
+        ),
+    ] = None,
+    *,
     show_list: Annotated[bool, Option("--list", help="Show what can be undone.")] = False,
     missing_ok: o.MissingOk = False,
     jobs: o.Jobs = None,
     form: o.Output = o.Format.text,
     verbose: o.Verbose = False,
 ) -> None:
-    """Reverse the last fix of a cache.
+    """Reverse the last fix, or the last one of each cache under a PATH.
 
     \b
     Examples:
+      cachedoctor undo
       cachedoctor undo --list
       cachedoctor undo /tmp/torchinductor_alice
     """
@@ -29,10 +36,9 @@ def undo(
 
     if show_list:
         runs = history(paths, missing_ok=missing_ok)
-        output.show(runs, form, verbose, lambda page: write_history(page, runs))
+        output.show(runs, form, write_history, verbose=verbose)
         return
     with progress_bar() as progress:
         report = undo(paths, missing_ok=missing_ok, jobs=jobs, progress=progress)
-    output.finish(
-        report, form, verbose, o.FailOn.never, None if report.actions else "cachedoctor undo --list"
-    )
+    next_command = None if report.actions else "cachedoctor undo --list"
+    output.finish(report, form, o.FailOn.never, next_command, verbose=verbose)

@@ -1,5 +1,6 @@
 """`cachedoctor verify`."""
 
+from functools import partial
 from typing import Annotated
 
 from typer import Option
@@ -10,6 +11,7 @@ from cachedoctor.cli import options as o
 
 def verify(
     paths: o.Paths = None,
+    *,
     deep: Annotated[bool, Option("--deep", help="Also compare each cubin with its PTX.")] = False,
     no_launch: Annotated[bool, Option("--no-launch", help="Run nothing from the cache.")] = False,
     kernel: o.Kernel = None,
@@ -40,7 +42,7 @@ def verify(
             paths,
             deep=deep,
             no_launch=no_launch,
-            kernel=kernel or (),
+            kernel=kernel,
             device=device,
             timeout=timeout,
             for_root=for_root,
@@ -51,17 +53,17 @@ def verify(
         )
     next_command = None
     for failed in (verdict for verdict in result.kernels if verdict.status == "failed"):
-        # A binary that is whole and wrong is beyond what `fix` can see.
-        cure = (
-            ["prune", "--kernel", failed.name]
-            if failed.compared
-            else ["fix", "--deep", *output.flags(for_root=for_root)]
-        )
-        next_command = words.command(cure[0], *output.places(paths), *cure[1:])
+        places = output.places(paths)
+        if failed.compared:
+            # A binary that is whole and wrong is beyond what `fix` can see.
+            next_command = words.command("prune", *places, "--kernel", failed.name)
+        else:
+            next_command = words.command(
+                "fix", *places, *output.flags(deep=True, for_root=for_root)
+            )
     if form in (o.CiFormat.github, o.CiFormat.junit):
         output.show_for_ci(result, "verify", summary_line(result), form, fail_on)
     else:
-        output.show(
-            result, form, verbose, lambda page: write_verification(page, result, next_command)
-        )
+        write = partial(write_verification, next_command=next_command)
+        output.show(result, form, write, verbose=verbose)
     raise SystemExit(result.exit_code(fail_on.value))

@@ -1,102 +1,167 @@
-"""From the paths that the user gave, or from the environment, to the caches there."""
+"""From what the user gave, or from the environment, to options and to the caches to work on."""
 
-import glob
 import os
 from collections.abc import Iterable
-from pathlib import PurePath
 
-from cachedoctor.cache.roots import Root, Tree, discover
-from cachedoctor.errors import CacheDoctorError, reason
-from cachedoctor.host import paths, settings
+from cachedoctor.errors import CacheDoctorError, reason, required
+from cachedoctor.host import files, paths
+from cachedoctor.host.interpreter import Interpreter
+from cachedoctor.host.limits import Target
+from cachedoctor.host.settings import Location
+from cachedoctor.kinds.registry import DEFAULT_KIND, KINDS
+from cachedoctor.model.discovery import Discovery, Tree
+from cachedoctor.model.finding import unreadable
+from cachedoctor.model.options import ScanOptions, scan_options
+from cachedoctor.model.root import Evidence, Root
 
 StrPath = str | os.PathLike[str]
 Paths = StrPath | Iterable[StrPath] | None
+Words = str | Iterable[str] | None
 
 
 def as_list(given: Paths) -> list[str]:
+    """One string stands for a list of one."""
     if given is None:
         return []
-    return [os.fspath(p) for p in ([given] if isinstance(given, str | os.PathLike) else given)]
+    if isinstance(given, str | os.PathLike):
+        return [os.fspath(given)]
+    return [os.fspath(each) for each in given]
 
 
-def expand(given: Paths, missing_ok: bool) -> list[str]:
-    """Absolute paths, with the globs that the shell left alone expanded."""
-    found = []
-    for pattern in as_list(given):
-        if not pattern or "\0" in pattern:
-            raise CacheDoctorError("A PATH is empty. Is a variable in the command unset?")
-        path = os.path.abspath(os.path.expanduser(pattern))
-        try:
-            os.stat(path)
-            found.append(path)
-        except PermissionError as error:
-            raise _cannot_read(path, error) from error
-        except OSError:
-            matches = sorted(filter(os.path.exists, glob.glob(path, recursive=True)))
-            if not matches and not missing_ok:
-                raise CacheDoctorError(
-                    f"{path} does not exist. Check the path, or pass --missing-ok if there may "
-                    "be no cache yet."
-                ) from None
-            found += matches
-    return found
+def values_of(option: str, given: Paths) -> list[str]:
+    return [required(option, value) for value in as_list(given)]
 
 
-def _cannot_read(path: str, error: OSError) -> CacheDoctorError:
-    return CacheDoctorError(
-        f"Cannot read {path}: {reason(error)}. Run as a user who may read it, and check its mount."
+def read_options(
+    target: Target,
+    python: StrPath | None,
+    *,
+    deep: bool,
+    select: Words = None,
+    ignore: Words = None,
+) -> ScanOptions:
+    # An empty --ignore plainly ignores nothing, but an empty --select must not choose every rule.
+    chosen = as_list(select)
+    for value in chosen:
+        required("--select", value.replace(",", ""))
+    return scan_options(
+        target, Interpreter(python), deep=deep, select=chosen, ignore=as_list(ignore)
     )
 
 
+def job_path_of(for_root: StrPath | None, otherwise: str) -> str:
+    if for_root is None:
+        return otherwise
+    return paths.absolute(required("--for-root", for_root))
+
+
+def on_this_host(option: str, path: StrPath) -> str:
+    return paths.on_this_host(os.path.expanduser(required(option, path)))
+
+
+def expand(given: Paths, *, missing_ok: bool) -> list[str]:
+    """Absolute paths, with the globs that the shell left alone expanded."""
+    found = []
+    for pattern in as_list(given):
+        path = on_this_host("A PATH", pattern)
+        matches = [path] if _may_exist(path) else _matches_of(pattern)
+        if not matches and not missing_ok:
+            raise CacheDoctorError(
+                f"{path} does not exist. Check the path, or pass --missing-ok if there may be no "
+                "cache yet."
+            )
+        found += matches
+    return found
+
+
+def _may_exist(path: str) -> bool:
+    try:
+        os.stat(path)
+    except OSError as error:
+        return isinstance(error, PermissionError)
+    return True
+
+
+def _matches_of(pattern: str) -> list[str]:
+    import glob
+
+    matches = glob.glob(os.path.expanduser(pattern), recursive=True)
+    return sorted(map(paths.on_this_host, filter(os.path.exists, matches)))
+
+
+def default_roots() -> list[Location]:
+    """Every place where a job started in this environment would keep a cache."""
+    return [place for kind in KINDS for place in kind.default_roots()]
+
+
 def find_trees(
-    given: Paths, for_root: StrPath | None = None, missing_ok: bool = False
+    given: Paths,
+    *,
+    for_root: StrPath | None = None,
+    missing_ok: bool = False,
+    copied_to: str | None = None,
 ) -> list[Tree]:
+    """`copied_to` is where jobs will see the copy that all these paths are merged into."""
     named = as_list(given)
     if named:
-        places = [settings.Implied(path, "argument") for path in expand(named, missing_ok)]
+        places = [Location(path, "argument") for path in expand(named, missing_ok=missing_ok)]
     else:
-        places = [place for place in settings.implied_roots() if os.path.exists(place.path)]
+        places = [place for place in default_roots() if os.path.exists(place.path)]
+    chosen_job_path = copied_to or job_path_of(for_root, "")
+    places = _outermost(places)
     if for_root is not None and len(places) > 1:
         raise CacheDoctorError("--for-root says where one root will be. Give exactly one PATH.")
+    discovery = Discovery(KINDS, for_copy=copied_to is not None)
     trees = []
-    for path, found_by in _outermost(places):
-        job_path = path if for_root is None else paths.absolute(os.fspath(for_root))
-        try:
-            tree = discover(paths.for_disk(path), paths.plain(job_path), found_by)
-        except OSError as error:
-            raise _cannot_read(path, error) from error
-        if tree.roots or tree.outside.problems:
+    for place in places:
+        tree = _discover(discovery, place, chosen_job_path or place.path, is_alone=len(places) == 1)
+        if tree and (tree.roots or tree.problems):
             trees.append(tree)
-        elif named and not missing_ok:
+        elif tree and named and not missing_ok:
             raise CacheDoctorError(
-                f"{path} holds no Triton, Inductor or TunableOp cache. Run `cachedoctor scan` "
-                "with no PATH to see the caches that this environment uses."
+                f"{place.path} holds no Triton, Inductor, vLLM or TunableOp cache, and was left "
+                "alone. Run `cachedoctor scan` with no PATH to see the caches that this "
+                "environment uses."
             )
     if not (trees or named or missing_ok):
-        looked = ", ".join(place.path for place in settings.implied_roots())
+        looked = ", ".join(place.path for place in default_roots())
         raise CacheDoctorError(f"No cache in {looked}. Give its PATH, or pass --missing-ok.")
-    return _without_repeats(trees)
-
-
-def _outermost(places: list[settings.Implied]) -> list[settings.Implied]:
-    """Leave out a path that another one holds, so that nothing is judged or repaired twice."""
-    by_real: dict[PurePath, settings.Implied] = {}
-    for place in places:
-        by_real.setdefault(PurePath(os.path.realpath(place.path)), place)
-    return [
-        place
-        for real, place in by_real.items()
-        if os.path.isfile(real) or by_real.keys().isdisjoint(real.parents)
-    ]
-
-
-def _without_repeats(trees: list[Tree]) -> list[Tree]:
-    seen: set[str] = set()
-    for tree in trees:
-        tree.roots = [root for root in tree.roots if root.path not in seen]
-        seen.update(root.path for root in tree.roots)
     return trees
 
 
-def roots_of(trees: Iterable[Tree]) -> list[Root]:
-    return [root for tree in trees for root in tree.roots]
+def _discover(
+    discovery: Discovery, place: Location, job_path: str, *, is_alone: bool
+) -> Tree | None:
+    path, job_path = paths.for_disk(place.path), paths.plain(job_path)
+    try:
+        tree = discovery.tree(path, job_path, place.found_by)
+    except OSError as error:
+        if is_alone:
+            raise CacheDoctorError(
+                f"Cannot read {place.path}: {reason(error)}. Run as a user who may read it, and "
+                "check its mount."
+            ) from error
+        tree = Tree(path)
+        tree.problems.append(unreadable(path, error))
+    if tree and tree.is_empty and not (tree.roots or tree.problems):
+        evidence = Evidence("it is empty", is_proof=False)
+        tree.roots.append(Root(path, DEFAULT_KIND, evidence, job_path, place.found_by))
+    return tree
+
+
+def _outermost(places: list[Location]) -> list[Location]:
+    """Leave out a path that another one holds, so that nothing is judged or repaired twice."""
+    by_identity: dict[object, Location] = {}
+    for place in places:
+        by_identity.setdefault(files.identity(place.path), place)
+    if len(by_identity) == 1:
+        return list(by_identity.values())
+    return [
+        place
+        for place in by_identity.values()
+        if os.path.isfile(place.path) or by_identity.keys().isdisjoint(identities_above(place.path))
+    ]
+
+
+def identities_above(path: str) -> list[object]:
+    return [files.identity(folder) for folder in paths.ancestors(os.path.realpath(path))]

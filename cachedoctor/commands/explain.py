@@ -8,14 +8,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from cachedoctor.checks import directory
+from cachedoctor.commands.arguments import StrPath
 from cachedoctor.commands.results import SCHEMA
 from cachedoctor.commands.scan import scan
-from cachedoctor.errors import CacheDoctorError, as_error
-from cachedoctor.explain import log
-from cachedoctor.explain.causes import CAUSES, is_cache_fault
-from cachedoctor.explain.diagnose import Match, diagnose
+from cachedoctor.errors import CacheDoctorError, as_error, required
 from cachedoctor.host.parallel import Progress
+from cachedoctor.host.paths import on_this_host
 from cachedoctor.kinds.triton.versions import scheme_of_key
+from cachedoctor.logs import log
+from cachedoctor.logs.causes import CAUSES, is_cache_fault
+from cachedoctor.logs.diagnose import Match, diagnose
 from cachedoctor.model.finding import Finding
 from cachedoctor.model.rules import suggestion
 
@@ -58,7 +60,9 @@ class Explanation:
         }
 
 
-def explain(subject: str, progress: Progress | None = None) -> Explanation:
+def explain(subject: StrPath, *, progress: Progress | None = None) -> Explanation:
+    """Explain a log file, `-` for standard input, a rule's name, or `rules`."""
+    subject = required("LOG", subject)
     if not os.path.isfile(subject) and (subject in CAUSES or subject == "rules"):
         return Explanation([Cause(name) for name in CAUSES if subject in (name, "rules")])
     if subject != "-" and not os.path.exists(subject):
@@ -109,7 +113,7 @@ def _look(match: Match) -> Cause:
     found: list[Finding] = []
     with contextlib.suppress(CacheDoctorError, OSError):
         if os.path.isdir(root):
-            found += directory.check_directory(os.path.abspath(root))
+            found += directory.check_directory(on_this_host(root))
         found += [f for f in scan(root).findings if f.severity == "error" or f.rule == match.rule]
     # The named file first, then the rest of the named rule.
     found.sort(

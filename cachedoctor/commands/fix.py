@@ -2,21 +2,31 @@
 
 import contextlib
 import os
-from collections.abc import Iterable
 
-from cachedoctor.cache.roots import Root
-from cachedoctor.commands.arguments import Paths, StrPath, find_trees, roots_of
+from cachedoctor import words
+from cachedoctor.commands.arguments import Paths, StrPath, Words, find_trees, read_options
+from cachedoctor.commands.inventory import read_links, take_inventory
 from cachedoctor.commands.results import Report
-from cachedoctor.commands.survey import Policy, survey
+from cachedoctor.commands.survey import Survey, survey
 from cachedoctor.errors import CacheDoctorError, as_error
-from cachedoctor.host import paths as host_paths
 from cachedoctor.host import settings
 from cachedoctor.host.limits import Target
 from cachedoctor.host.parallel import Pool, Progress
-from cachedoctor.repair import journal, replay
-from cachedoctor.repair.apply import apply, pause_seconds, split_writable
+from cachedoctor.host.paths import is_within, plain, real
+from cachedoctor.kinds.registry import conventions_named
+from cachedoctor.model import walk
+from cachedoctor.model.discovery import Tree
+from cachedoctor.model.finding import Remove, finding
+from cachedoctor.model.options import ScanOptions
+from cachedoctor.model.plan import Action, Repair
+from cachedoctor.model.root import Root
+from cachedoctor.repair import journal, recording, replay
+from cachedoctor.repair.apply import actions_of, apply, pause_seconds, split_writable
+from cachedoctor.repair.journal import Run, UnusableRun
 from cachedoctor.repair.lock import locked
-from cachedoctor.repair.plan import Action, Repair
+
+_ADVICE = "Entries are as usable as before. Run `cachedoctor fix` again, or `cachedoctor undo`."
+_ROOTS_IN_A_LINE = 4
 
 
 def fix(
@@ -29,75 +39,182 @@ def fix(
     max_path: int | None = None,
     for_root: StrPath | None = None,
     deep: bool = False,
-    select: Iterable[str] = (),
-    ignore: Iterable[str] = (),
+    select: Words = (),
+    ignore: Words = (),
     missing_ok: bool = False,
     python: StrPath | None = None,
     jobs: int | None = None,
     progress: Progress | None = None,
 ) -> Report:
     """Repair what `scan` finds. The report's findings are those that are left."""
-    pool = Pool(jobs, progress)
-    policy = Policy(Target(target, max_name, max_path), pool, deep, select, ignore, python)
-    trees = find_trees(paths, for_root, missing_ok)
-    roots = roots_of(trees)
+    limits, pool = Target(target, max_name, max_path), Pool(jobs, progress)
+    options = read_options(limits, python, deep=deep, select=select, ignore=ignore)
+    trees = find_trees(paths, for_root=for_root, missing_ok=missing_ok)
+    roots = walk.reported_roots(trees)
+    resumed: list[Action] = []
+    notes: list[str] = []
     if dry_run:
-        result = survey(trees, policy, plan=True)
-        planned = [a for repairs in result.repairs.values() for r in repairs for a in r.actions]
-        return Report("fix", result.summaries, result.findings, planned, dry_run=True)
-    pause_seconds()
-    advice = "Entries are as usable as before. Run `cachedoctor fix` again, or `cachedoctor undo`."
-    with locked([root.folder for root in roots], pool), as_error(advice):
-        actions = [] if no_undo else _finish_interrupted(roots, pool)
-        result = survey(trees, policy, plan=True)
-        if any(result.repairs.values()):
-            actions += _carry_out(roots, result.repairs, pool, no_undo)
-            result = survey(trees, policy)
-    return Report("fix", result.summaries, result.findings, actions, all_rules=policy.all_rules)
+        result = _plan(trees, options, pool)
+        actions = {
+            root: [action for repair in repairs for action in repair.actions]
+            for root, repairs in result.repairs.items()
+        }
+    else:
+        pause_seconds()
+        with locked([root.folder for root in roots], pool), as_error(_ADVICE):
+            if not no_undo:
+                resumed, notes = _finish_interrupted(roots, pool)
+            result = _plan(trees, options, pool)
+            actions = _carry_out(result.repairs, pool, no_undo=no_undo)
+            if actions:
+                result = survey(trees, options, pool)
+    return Report(
+        "fix",
+        result.summaries,
+        result.findings,
+        resumed + [action for each in actions.values() for action in each],
+        dry_run=dry_run,
+        notes=notes + _repointing_notes(actions, dry_run=dry_run, no_undo=no_undo),
+        all_rules=options.has_all_rules,
+        foreign=result.foreign,
+    )
 
 
-def _finish_interrupted(roots: list[Root], pool: Pool) -> list[Action]:
-    actions = []
+def _plan(trees: list[Tree], options: ScanOptions, pool: Pool) -> Survey:
+    result = survey(trees, options, pool, plan=True)
+    if result.needed:
+        _add_dependents(result, trees, options, pool)
+    return result
+
+
+def _add_dependents(result: Survey, trees: list[Tree], options: ScanOptions, pool: Pool) -> None:
+    """Whatever would crash without a file that is to be quarantined goes before it."""
+    for (root, artifact), links in read_links(take_inventory(trees, pool).held, pool):
+        repairs = result.repairs.get(root.top, [])
+        causes = [
+            repair
+            for repair in repairs
+            if any(result.needed.get(repair.path(name)) in links.needs for name in repair.removals)
+        ]
+        if not causes:
+            continue
+        cause = causes[0].actions[0]
+        message = f"It needs {os.path.basename(cause.path)}, so the job will compile it again."
+        found = [
+            finding(cause.rule or "", path, message, fix=Remove(name))
+            for name, path in zip(artifact.sizes, artifact.file_paths, strict=True)
+        ]
+        repairs[:] = [repair for repair in repairs if not _changes(repair, artifact.file_paths)]
+        repairs += root.kind.plan_repairs(walk.read(root, artifact.folder), found, options)
+        for repair in causes:
+            repair.waits_for += artifact.file_paths
+
+
+def _changes(repair: Repair, paths: list[str]) -> bool:
+    return any(repair.path(name) in paths for name in repair.removals + repair.created)
+
+
+def _finish_interrupted(roots: list[Root], pool: Pool) -> tuple[list[Action], list[str]]:
+    """The actions, and a note for each journal that cannot be used."""
+    actions, notes = [], []
     for root in roots:
-        for run in journal.runs_of(root.path)[-1:]:
-            if run.state == "interrupted":
-                repairs, _ = replay.toward(run, "after", "resume", "Finish an interrupted repair.")
-                actions += apply(repairs, pool)
+        run = next(iter(journal.runs_of(root.path)), None)
+        if isinstance(run, UnusableRun):
+            notes.append(run.message)
+        elif run and run.state == "interrupted":
+            plan = replay.plan_resume(run, conventions_named)
+            if isinstance(plan, UnusableRun):
+                notes.append(plan.message)
+            else:
+                actions += actions_of(apply(plan.repairs, pool))
                 run.mark_finished()
-    return actions
+    return actions, notes
 
 
 def _carry_out(
-    roots: list[Root], plans: dict[str, list[Repair]], pool: Pool, no_undo: bool
-) -> list[Action]:
-    repairs, refused = split_writable([repair for plan in plans.values() for repair in plan])
-    allowed = set(map(id, repairs))
-    runs = []
+    plans: dict[Root, list[Repair]], pool: Pool, *, no_undo: bool
+) -> dict[Root, list[Action]]:
+    # This raises if nothing at all can be written.
+    split_writable([repair for repairs in plans.values() for repair in repairs], must_have_one=True)
+    allowed: dict[Root, list[Repair]] = {}
+    actions: dict[Root, list[Action]] = {}
+    for root, repairs in plans.items():
+        allowed[root], actions[root] = split_writable(repairs)
+    runs = {} if no_undo else _record(allowed, actions)
+    outcomes = iter(apply([repair for repairs in allowed.values() for repair in repairs], pool))
+    for root, repairs in allowed.items():
+        own = [next(outcomes) for _ in repairs]
+        actions[root] = actions_of(own) + actions[root]
+        if root in runs:
+            _close(runs[root], actions[root], has_changed=any(each.has_changed for each in own))
+    return actions
+
+
+def _record(
+    allowed: dict[Root, list[Repair]], actions: dict[Root, list[Action]]
+) -> dict[Root, Run]:
+    """Journal every root. A repair that could not be undone moves from `allowed` to `actions`."""
+    runs: dict[Root, Run] = {}
+    number = recording.next_number() if allowed else 0
     try:
-        for root in [] if no_undo else roots:
-            if own := [repair for repair in plans[root.path] if id(repair) in allowed]:
+        for root, repairs in allowed.items():
+            if repairs:
                 _check_state_is_outside(root)
-                runs.append(journal.record(root.path, root.folder, own))
+                recorded = recording.record(root.path, root.folder, repairs, number)
+                runs[root], allowed[root] = recorded.run, recorded.repairs
+                actions[root] += recorded.refused
     except CacheDoctorError:
-        for run in runs:
+        for run in runs.values():
             run.discard()
         raise
-    actions = apply(repairs, pool)
-    # After a failed call the run stays open, and the next `fix` finishes it.
-    if all(action.status != "failed" for action in actions):
-        for run in runs:
+    return runs
+
+
+def _close(run: Run, actions: list[Action], *, has_changed: bool) -> None:
+    # The cache is repaired by now, and a journal that stays open does no harm.
+    with contextlib.suppress(OSError):
+        if not has_changed:
+            run.discard()
+        elif all(action.status != "failed" for action in actions):
+            # After a failed call the run stays open, and the next `fix` finishes it.
             run.mark_finished()
-            with contextlib.suppress(OSError):
-                journal.trim(run.root)
-    return actions + refused
+        journal.trim(run.root)
 
 
 def _check_state_is_outside(root: Root) -> None:
     state = settings.state_folder()
-    if host_paths.is_within(journal.real(state), journal.real(root.path)) and os.path.isdir(
-        root.path
-    ):
+    if os.path.isdir(root.path) and is_within(real(state), real(root.path)):
         raise CacheDoctorError(
             f"The state folder {state} is inside the cache, where torch reads stray files. "
             "Set CACHEDOCTOR_STATE_DIR to a folder outside it."
         )
+
+
+def _repointing_notes(
+    actions: dict[Root, list[Action]], *, dry_run: bool, no_undo: bool
+) -> list[str]:
+    """From here, a cache that was moved looks the same as a volume that a container mounts."""
+    moves = dict.fromkeys(
+        (root, action.old_root)
+        for root, each in actions.items()
+        for action in each
+        if action.old_root is not None and action.status in ("planned", "done")
+    )
+    notes = []
+    for root, old in list(moves)[:_ROOTS_IN_A_LINE]:
+        verb = "would point" if dry_run else "points"
+        note = (
+            f"This {verb} the cache at {root.job_path}. It was written under "
+            f"{old or 'another path'}. Jobs that still see it there, as in a container, will "
+            "compile again."
+        )
+        if old:
+            line = words.command("fix", plain(root.path), "--for-root", old)
+            note += f" To point it there{' instead' if dry_run else ' again'}: `{line}`"
+        notes.append(note)
+    if len(moves) > _ROOTS_IN_A_LINE:
+        notes.append(f"The same goes for {len(moves) - _ROOTS_IN_A_LINE:,} more.")
+    if moves and not (dry_run or no_undo):
+        few = [plain(root.path) for root in actions] if len(actions) <= _ROOTS_IN_A_LINE else []
+        notes.append(f"To reverse this whole fix: `{words.command('undo', *few)}`")
+    return notes

@@ -1,68 +1,30 @@
 """See what a cache holds."""
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from datetime import datetime, timezone
 from fnmatch import fnmatchcase
-from functools import partial
 from typing import Any
 
-from cachedoctor.cache import inventory
-from cachedoctor.cache.inventory import Item
-from cachedoctor.cache.roots import Root, Tree
-from cachedoctor.commands.arguments import Paths, find_trees, roots_of
-from cachedoctor.commands.results import SCHEMA, RootSummary
-from cachedoctor.commands.survey import problems_of
+from cachedoctor.commands.arguments import Paths, Words, find_trees, values_of
+from cachedoctor.commands.inventory import Held, take_inventory
+from cachedoctor.commands.results import SCHEMA
+from cachedoctor.errors import CacheDoctorError
 from cachedoctor.host.parallel import Pool, Progress
 from cachedoctor.host.paths import plain
-from cachedoctor.model.finding import Finding, gather, guarded
+from cachedoctor.model.artifact import Artifact, Role
+from cachedoctor.model.finding import Finding
+from cachedoctor.model.walk import Foreign, RootSummary
 
-KERNELS = ("kernel", "cpp-kernel")
-ORDERS: dict[str, Callable[[Item], Any]] = {
-    "size": lambda item: -item.size,
-    "date": lambda item: -item.time,
-    "name": lambda item: item.name,
-    "files": lambda item: -len(item.sizes),
-    "target": lambda item: item.target,
-    "version": lambda item: item.version,
+_ORDERS: dict[str, Callable[[Artifact], Any]] = {
+    "size": lambda kernel: -kernel.size,
+    "date": lambda kernel: -kernel.time,
+    "name": lambda kernel: kernel.name,
+    "files": lambda kernel: -len(kernel.sizes),
+    "target": lambda kernel: kernel.target,
+    "version": lambda kernel: kernel.version,
 }
-
-
-@dataclass
-class Stock:
-    """Every item of every root."""
-
-    roots: list[tuple[Root, list[Item]]]
-    findings: list[Finding]
-
-    @property
-    def items(self) -> list[Item]:
-        return [item for _, items in self.roots for item in items]
-
-    @property
-    def summaries(self) -> list[RootSummary]:
-        return [
-            RootSummary(
-                plain(root.path),
-                root.kind,
-                sum(item.kind == "kernel" for item in items),
-                sum(len(item.sizes) for item in items),
-                sum(item.size for item in items),
-                root.found_by,
-            )
-            for root, items in self.roots
-        ]
-
-
-def take_stock(trees: list[Tree], pool: Pool) -> Stock:
-    stock = Stock([], problems_of(trees))
-    for root in roots_of(trees):
-        items: list[Item] = []
-        folder_items: Callable[[str], list[Item]] = partial(inventory.folder_items, root)
-        for read, places in ((inventory.entry_items, root.entries), (folder_items, root.folders)):
-            items += gather(pool.map("Reading", guarded(read), places), stock.findings)
-        stock.roots.append((root, inventory.with_cpp_names(items)))
-    return stock
 
 
 def matches(name: str, patterns: list[str]) -> bool:
@@ -70,25 +32,28 @@ def matches(name: str, patterns: list[str]) -> bool:
 
 
 @dataclass(frozen=True)
-class Contents:
+class KernelList:
+    """The result of `list`."""
+
     roots: list[RootSummary]
-    kernels: list[Item]
+    kernels: list[Artifact]
     totals: dict[str, dict[str, dict[str, int]]]
     """By version, target and kind of file."""
     findings: list[Finding]
+    foreign: Foreign
 
     def to_json(self) -> dict[str, object]:
         kernels = [
             {
-                "path": plain(item.path),
-                "name": item.name,
-                "target": item.target,
-                "triton_version": item.version or None,
-                "bytes": item.size,
-                "files": len(item.sizes),
-                "compiled": date_of(item).isoformat("T", "seconds"),
+                "path": plain(kernel.path),
+                "name": kernel.name,
+                "target": kernel.target,
+                "triton_version": kernel.version or None,
+                "bytes": kernel.size,
+                "files": len(kernel.sizes),
+                "compiled": date_of(kernel).isoformat("T", "seconds"),
             }
-            for item in self.kernels
+            for kernel in self.kernels
         ]
         return {
             "schema": SCHEMA,
@@ -97,39 +62,59 @@ class Contents:
             "kernels": kernels,
             "totals": self.totals,
             "findings": [finding.to_json() for finding in self.findings],
+            "foreign": self.foreign._asdict(),
         }
 
 
-def date_of(item: Item) -> datetime:
-    return datetime.fromtimestamp(min(max(item.time, 0), 2**32), timezone.utc)
+def date_of(artifact: Artifact) -> datetime:
+    return datetime.fromtimestamp(min(max(artifact.time, 0), 2**32), timezone.utc)
 
 
-def list_contents(
-    paths: Paths,
+def list_kernels(
+    paths: Paths = None,
     *,
-    kernel: list[str],
-    sort: str,
-    missing_ok: bool,
-    jobs: int | None,
-    progress: Progress | None,
-) -> Contents:
-    stock = take_stock(find_trees(paths, None, missing_ok), Pool(jobs, progress))
-    kernels = [i for i in stock.items if i.kind in KERNELS and matches(i.name, kernel or ["*"])]
-    kernels.sort(key=lambda item: (ORDERS[sort](item), item.path))
-    counts, sizes = inventory.totals_by_kind(kernels if kernel else stock.items)
+    kernel: Words = (),
+    sort: str = "size",
+    missing_ok: bool = False,
+    jobs: int | None = None,
+    progress: Progress | None = None,
+) -> KernelList:
+    """The kernels under `paths`, and what takes the space."""
+    if sort not in _ORDERS:
+        raise CacheDoctorError(f"Cannot sort by {sort!r}. Use {', '.join(_ORDERS)}.")
+    patterns = values_of("--kernel", kernel)
+    inventory = take_inventory(find_trees(paths, missing_ok=missing_ok), Pool(jobs, progress))
+    held = inventory.held
+    chosen = [
+        each
+        for each in held
+        if each.artifact.role is Role.KERNEL and matches(each.artifact.name, patterns or ["*"])
+    ]
+    kernels = sorted((each.artifact for each in chosen), key=lambda k: (_ORDERS[sort](k), k.path))
     totals = {
-        "version": _totals(kernels, lambda item: item.version or "C++"),
-        "target": _totals(kernels, lambda item: item.target),
-        "kind": {kind: {"files": counts[kind], "bytes": n} for kind, n in sizes.most_common()},
+        "version": _totals(kernels, lambda each: each.version or "C++"),
+        "target": _totals(kernels, lambda each: each.target),
+        "kind": _totals_by_label(chosen if patterns else held),
     }
-    return Contents(stock.summaries, kernels, totals, stock.findings)
+    return KernelList(inventory.summaries, kernels, totals, inventory.problems, inventory.foreign)
 
 
-def _totals(kernels: list[Item], key: Callable[[Item], str]) -> dict[str, dict[str, int]]:
+def _totals(kernels: list[Artifact], key: Callable[[Artifact], str]) -> dict[str, dict[str, int]]:
     totals: dict[str, dict[str, int]] = {}
-    for item in sorted(kernels, key=key):
-        total = totals.setdefault(key(item), {"kernels": 0, "files": 0, "bytes": 0})
+    for kernel in sorted(kernels, key=key):
+        total = totals.setdefault(key(kernel), {"kernels": 0, "files": 0, "bytes": 0})
         total["kernels"] += 1
-        total["files"] += len(item.sizes)
-        total["bytes"] += item.size
+        total["files"] += len(kernel.sizes)
+        total["bytes"] += kernel.size
     return totals
+
+
+def _totals_by_label(held: list[Held]) -> dict[str, dict[str, int]]:
+    counts: Counter[str] = Counter()
+    sizes: Counter[str] = Counter()
+    for root, artifact in held:
+        for name, size in artifact.sizes.items():
+            label = root.kind.label(artifact, name)
+            counts[label] += 1
+            sizes[label] += size
+    return {label: {"files": counts[label], "bytes": size} for label, size in sizes.most_common()}

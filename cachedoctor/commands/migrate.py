@@ -1,27 +1,40 @@
 """Copy or merge caches into a healthy one."""
 
-import contextlib
 import os
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 
 from cachedoctor import words
-from cachedoctor.cache.roots import Tree
-from cachedoctor.commands.arguments import Paths, StrPath, as_list, find_trees
-from cachedoctor.commands.prune import SLIM_NOTE
-from cachedoctor.commands.results import Report, RootSummary
-from cachedoctor.commands.survey import Policy, in_order, problems_of, survey
+from cachedoctor.commands.arguments import (
+    Paths,
+    StrPath,
+    as_list,
+    find_trees,
+    identities_above,
+    job_path_of,
+    on_this_host,
+    read_options,
+)
+from cachedoctor.commands.results import SLIM_NOTE, Report
+from cachedoctor.commands.survey import survey
 from cachedoctor.errors import CacheDoctorError, as_error
 from cachedoctor.host import files, paths
+from cachedoctor.host.files import Listing
 from cachedoctor.host.limits import Limits, Target
 from cachedoctor.host.parallel import Pool, Progress
-from cachedoctor.model.finding import Finding, guarded, unreadable
-from cachedoctor.repair import deliver, disk, merge
-from cachedoctor.repair.journal import real
-from cachedoctor.repair.lock import locked
-from cachedoctor.repair.parcels import Parcel, Piece, Route, pack_entry, pack_folder
-from cachedoctor.repair.plan import Action
+from cachedoctor.kinds.registry import DEFAULT_KIND
+from cachedoctor.model import walk
+from cachedoctor.model.conventions import STAGE
+from cachedoctor.model.copy_plan import CopyPlan, plain_copy
+from cachedoctor.model.discovery import Tree
+from cachedoctor.model.finding import Finding, finding, in_order, unread_names, unreadable
+from cachedoctor.model.options import ScanOptions
+from cachedoctor.model.plan import Action
+from cachedoctor.model.root import Contents, PathMapping, Root
+from cachedoctor.model.walk import Foreign, RootSummary
+from cachedoctor.repair import deliver, merge
+
+_ADVICE = "The source is unchanged. Run the same command again when that is put right."
 
 
 def migrate(
@@ -41,37 +54,33 @@ def migrate(
     progress: Progress | None = None,
 ) -> Report:
     """Copy `sources` into `destination`, rewritten for its path. The sources are not changed."""
-    pool = Pool(jobs, progress)
-    policy = Policy(Target(target, max_name, max_path), pool, deep, python=python)
-    if not as_list(sources) or not os.fspath(destination):
+    pool, given = Pool(jobs, progress), as_list(sources)
+    options = read_options(Target(target, max_name, max_path), python, deep=deep)
+    if not given:
         raise CacheDoctorError("Give a source and a destination: `cachedoctor migrate SRC DEST`.")
-    trees = find_trees(sources, None, missing_ok)
-    shown = os.path.abspath(os.path.expanduser(destination))
-    place = paths.for_disk(shown)
+    shown = on_this_host("DEST", destination)
+    trees = find_trees(given, missing_ok=missing_ok, copied_to=job_path_of(for_root, shown))
     _check_apart(trees, shown)
-    job_path = shown if for_root is None else paths.absolute(os.fspath(for_root))
-    notes = [SLIM_NOTE] * slim
-    advice = "The source is unchanged. Run the same command again when that is put right."
-    with as_error(advice), contextlib.nullcontext() if dry_run else _staging(place, pool):
-        context = policy.context(place)
-        routes = [Route(_top(tree), place, job_path, context, slim) for tree in trees]
-        found = problems_of(trees)
-        parcels = _merged(_pack(trees, routes, pool, found), context.limits)
-        loaded = [parcel for parcel in parcels if parcel.pieces or not parcel.is_entry]
-        deliver.check_room(place, loaded)
-        failures = {} if dry_run else deliver.deliver(place, loaded, pool)
-    found += [finding for parcel in parcels for finding in parcel.findings]
-    # What could not be read is missing from the copy.
-    found = [replace(f, severity="error") if f.rule == "unreadable" else f for f in found]
-    failed = {id(loaded[index]): why for index, why in failures.items()}
-    actions = [a for parcel in parcels for a in _actions(parcel, failed.get(id(parcel)), dry_run)]
-    if dry_run:
-        summary = _planned_summary(shown, trees, loaded)
-        return Report("migrate", [summary], in_order(found), actions, True, notes)
-    result = survey(find_trees(shown, for_root, missing_ok=True), policy)
-    return Report(
-        "migrate", result.summaries, in_order(found + result.findings), actions, notes=notes
-    )
+    place = paths.for_disk(shown)
+    with as_error(_ADVICE):
+        if dry_run:
+            plans, found = _plan(trees, place, options, pool, slim=slim)
+            actions = [action for plan in plans for action in _actions(plan)]
+        else:
+            with deliver.opened(place, _model_of(trees), pool) as opened:
+                plans, found = _plan(trees, place, options, pool, slim=slim)
+                actions = _deliver(opened, plans, pool)
+            found += _check_owner(trees, shown)
+    copied = _planned_summary(shown, trees, plans)
+    summaries, foreign = [copied], Foreign(copied.foreign_files, copied.foreign_bytes)
+    notes = [SLIM_NOTE] if slim else []
+    if foreign.files:
+        verb = "would be" if dry_run else "were"
+        notes.append(f"Foreign files that {verb} copied as they are: {foreign.files:,}.")
+    if not dry_run:
+        result = survey(find_trees(shown, for_root=for_root, missing_ok=True), options, pool)
+        summaries, foreign, found = result.summaries, result.foreign, found + result.findings
+    return Report("migrate", summaries, in_order(found), actions, dry_run, notes, foreign=foreign)
 
 
 def _check_apart(trees: list[Tree], destination: str) -> None:
@@ -79,108 +88,155 @@ def _check_apart(trees: list[Tree], destination: str) -> None:
         raise CacheDoctorError(
             f"{destination} is not a folder. Give a folder, new or existing, as DEST."
         )
-    for source in (paths.plain(tree.path) for tree in trees):
-        for inner, outer in ((destination, source), (source, destination)):
-            if paths.is_within(real(inner), real(outer)):
-                raise CacheDoctorError(
-                    f"{inner} is inside {outer}. Choose a DEST apart from every SRC, or repair "
-                    "in place with `cachedoctor fix`."
-                )
-
-
-@contextlib.contextmanager
-def _staging(destination: str, pool: Pool) -> Iterator[None]:
-    made = disk.make_folders(destination)
-    stage = os.path.join(destination, deliver.STAGE)
-    with locked([destination], pool):
-        try:
-            disk.remove_tree(stage)
-            disk.make_folder(stage)
-            yield
-            made = []
-        finally:
-            disk.remove_tree(stage)
-            for folder in reversed(made):
-                with contextlib.suppress(OSError):
-                    disk.remove_folder(folder)
-
-
-def _top(tree: Tree) -> str:
-    """The folder that DEST takes the place of. One entry or one file goes inside DEST."""
-    for root in tree.roots[:1]:
-        if root.entries == [tree.path] or not os.path.isdir(tree.path):
-            return root.folder if root.kind == "tunableop" else os.path.dirname(tree.path)
-    return tree.path
-
-
-def _pack(trees: list[Tree], routes: list[Route], pool: Pool, found: list[Finding]) -> list[Parcel]:
-    """Entries come first, so that no graph appears before its kernels."""
-    parcels = []
-    for tree, route in zip(trees, routes, strict=True):
-        if not os.path.isdir(tree.path):
-            folder, name = os.path.split(tree.roots[0].path)
-            piece = Piece(name, name, os.path.getsize(tree.path))
-            parcels.append(Parcel(folder, route.destination, False, [piece]))
+    if os.pardir in destination.split(os.sep):
+        raise CacheDoctorError(f"{destination} leads through a folder that does not exist.")
+    own = files.identity(destination)
+    around = {own, *identities_above(destination)}
+    for tree in trees:
+        source = paths.plain(tree.path)
+        if not around.isdisjoint(tree.identities):
+            inner, outer = destination, source
+        elif own in identities_above(source):
+            inner, outer = source, destination
+        else:
             continue
-        for root in (*tree.roots, tree.outside):
-            for pack, places in ((pack_entry, root.entries), (pack_folder, root.folders)):
-                for packed in pool.map("Reading", guarded(partial(pack, route, root)), places):
-                    if isinstance(packed, Finding):
-                        found.append(packed)
-                    elif packed:
-                        parcels.append(packed)
-            for path in root.temporaries:
-                parcels.append(Parcel(path, route.place(path), True))
-                parcels[-1].leave(path, "A temporary.", "temp-leftover")
-    return sorted(parcels, key=lambda parcel: not parcel.is_entry)
-
-
-def _merged(parcels: list[Parcel], limits: Limits) -> list[Parcel]:
-    """What is in DEST stays, and an earlier source wins over a later one."""
-    earlier: dict[str, list[Parcel]] = {}
-    for parcel in (parcel for parcel in parcels if parcel.pieces):
-        rivals = earlier.setdefault(limits.fold(parcel.destination), [])
-        try:
-            _yield(parcel, rivals)
-        except OSError as error:
-            parcel.pieces, parcel.actions = [], []
-            parcel.findings.append(unreadable(parcel.destination, error))
-        rivals += [parcel] if parcel.pieces else []
-    return parcels
-
-
-def _yield(parcel: Parcel, rivals: list[Parcel]) -> None:
-    holders = [
-        (rival.source, {p.name: os.path.join(rival.source, p.source) for p in rival.pieces})
-        for rival in rivals
-    ]
-    if os.path.isdir(parcel.destination):
-        listing = files.list_folder(parcel.destination)
-        holders.insert(0, (listing.path, {name: listing.child(name) for name in listing.files}))
-    for folder, present in holders:
-        if parcel.is_entry:
-            merge.yield_to_entry(parcel, folder, set(present))
-        else:
-            merge.yield_to_files(parcel, present)
-
-
-def _actions(parcel: Parcel, failure: str | None, dry_run: bool) -> Iterator[Action]:
-    actions = list(parcel.actions)
-    if parcel.pieces or failure:
-        actions.insert(
-            0, Action("copy", parcel.destination, words.count(len(parcel.pieces), "file"))
+        raise CacheDoctorError(
+            f"{inner} is inside {outer}. Choose a DEST apart from every SRC, or repair in place "
+            "with `cachedoctor fix`."
         )
-    for action in actions:
-        if dry_run:
-            yield action
-        elif failure and action.action != "leave":
-            yield action.ended("failed", failure)
-        else:
-            yield action.ended("done")
 
 
-def _planned_summary(destination: str, trees: list[Tree], parcels: list[Parcel]) -> RootSummary:
-    pieces = [piece for parcel in parcels for piece in parcel.pieces]
-    kernels = sum(piece.kernel is not None and piece.content is not None for piece in pieces)
-    kind = next((root.kind for tree in trees for root in tree.roots), "triton")
-    return RootSummary(destination, kind, kernels, len(pieces), sum(piece.size for piece in pieces))
+def _model_of(trees: list[Tree]) -> str | None:
+    """The folder whose owner and mode a new destination takes."""
+    return trees[0].top if trees else None
+
+
+def _check_owner(trees: list[Tree], destination: str) -> Iterator[Finding]:
+    """A destination that root made beforehand is not ours to give away."""
+    model = _model_of(trees)
+    if model is None or not hasattr(os, "geteuid") or os.geteuid() != 0:
+        return
+    owner, status = os.stat(model).st_uid, os.stat(destination)
+    if owner != 0 and status.st_uid == 0 and not status.st_mode & 0o022:
+        line = f"chown {owner} {words.quote(destination)}"
+        message = f"It is root's, so user {owner}, who owns the cache, cannot add to it: `{line}`."
+        yield finding("dir-unwritable", destination, message, severity="warning")
+
+
+def _plan(
+    trees: list[Tree], destination: str, options: ScanOptions, pool: Pool, *, slim: bool
+) -> tuple[list[CopyPlan], list[Finding]]:
+    # The scan of the copy tells how well it fits this host.
+    options = options.at(destination)._replace(rules=frozenset())
+    planned: list[tuple[Root | None, CopyPlan]] = []
+    found: list[Finding] = []
+    for tree in trees:
+        planner = _Planner(PathMapping(tree.top, destination), options, slim=slim)
+        visited = walk.visit([tree], pool, "Reading", planner.with_artifacts, planner.all_foreign)
+        planned += visited.results
+        found += visited.problems
+    # Entries come first, so that no graph appears before its kernels.
+    planned.sort(key=lambda each: not each[1].is_atomic)
+    _merge(planned, options.limits)
+    plans = [plan for _, plan in planned]
+    deliver.check_room(destination, plans)
+    found += dict.fromkeys(fault for plan in plans for fault in plan.findings)
+    # What could not be read is missing from the copy.
+    return plans, [replace(f, severity="error") if f.rule == "unreadable" else f for f in found]
+
+
+class _Planner:
+    def __init__(self, copy: PathMapping, options: ScanOptions, *, slim: bool) -> None:
+        self._copy = copy
+        self._options = options
+        self._slim = slim
+
+    def with_artifacts(self, contents: Contents) -> CopyPlan:
+        plan = contents.root.kind.plan_copy(contents, self._copy, self._options, slim=self._slim)
+        _add_foreign(plan, contents.listing, contents.foreign)
+        return plan
+
+    def all_foreign(self, listing: Listing) -> CopyPlan | None:
+        # What a killed migration left in the source.
+        if STAGE in self._copy.relative(listing.path).split(os.sep):
+            return None
+        plan = CopyPlan(listing.path, self._copy.apply(listing.path))
+        _add_foreign(plan, listing, sorted(listing.files))
+        return plan
+
+
+def _add_foreign(plan: CopyPlan, listing: Listing, names: list[str]) -> None:
+    plan.findings += unread_names(listing)
+    readable = []
+    for name in names:
+        try:
+            files.read_head(listing.child(name), 0)
+            readable.append(plain_copy(listing, name)._replace(is_foreign=True))
+        except FileNotFoundError:
+            continue
+        except OSError as error:
+            plan.findings.append(unreadable(listing.child(name), error))
+    plan.files[:0] = readable
+
+
+def _merge(planned: list[tuple[Root | None, CopyPlan]], limits: Limits) -> None:
+    """What is in DEST stays, and an earlier source wins over a later one."""
+    earlier: dict[str, list[CopyPlan]] = {}
+    for root, plan in planned:
+        if not plan.files:
+            continue
+        rivals = earlier.setdefault(limits.fold(plan.destination), [])
+        try:
+            for folder, present in _holders(plan.destination, rivals):
+                if root:
+                    root.kind.merge_kernels(plan, folder)
+                merge.drop_taken_names(plan, present, limits)
+        except OSError as error:
+            plan.files, plan.actions = [], []
+            plan.findings.append(unreadable(plan.destination, error))
+        if plan.files:
+            rivals.append(plan)
+
+
+def _holders(destination: str, rivals: list[CopyPlan]) -> Iterator[tuple[str, dict[str, str]]]:
+    """Each folder that has a prior claim to a destination, with the paths behind its names."""
+    if os.path.isdir(destination):
+        there = files.list_names(destination)
+        yield destination, {name: there.child(name) for name in there.folders + there.others}
+    for rival in rivals:
+        yield rival.source, {f.name: os.path.join(rival.source, f.source) for f in rival.files}
+
+
+def _deliver(destination: deliver.Destination, plans: list[CopyPlan], pool: Pool) -> list[Action]:
+    wanted = [plan for plan in plans if plan.files or not plan.is_atomic]
+    failures = dict(zip(map(id, wanted), destination.deliver(wanted, pool), strict=True))
+    actions = []
+    for plan in plans:
+        failure = failures.get(id(plan))
+        for action in _actions(plan, has_failed=bool(failure)):
+            has_failed = failure and action.action != "leave"
+            actions.append(
+                action.ended("failed", failure or "") if has_failed else action.ended("done")
+            )
+    return actions
+
+
+def _actions(plan: CopyPlan, *, has_failed: bool = False) -> list[Action]:
+    if not plan.files and not has_failed:
+        return plan.actions
+    return [Action("copy", plan.destination, words.count(len(plan.files), "file")), *plan.actions]
+
+
+def _planned_summary(destination: str, trees: list[Tree], plans: list[CopyPlan]) -> RootSummary:
+    kind = next((root.kind for root in walk.reported_roots(trees)), DEFAULT_KIND)
+    summary = RootSummary(destination, kind.name)
+    for plan in plans:
+        summary.kernels += len({file.kernel for file in plan.files if file.kernel})
+        for file in plan.files:
+            if file.is_foreign:
+                summary.foreign_files += 1
+                summary.foreign_bytes += file.size
+            else:
+                summary.files += 1
+                summary.bytes += file.size
+    return summary

@@ -2,124 +2,181 @@
 
 import glob
 import os
+from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from cachedoctor import words
-from cachedoctor.cache.roots import Tree
-from cachedoctor.checks import directory, fit, jit_globals, toolchain
-from cachedoctor.commands.arguments import expand, find_trees, roots_of
-from cachedoctor.commands.listing import take_stock
+from cachedoctor.checks import directory, jit_globals, toolchain
+from cachedoctor.commands.arguments import (
+    Paths,
+    StrPath,
+    Words,
+    as_list,
+    expand,
+    find_trees,
+    job_path_of,
+    on_this_host,
+    read_options,
+    values_of,
+)
+from cachedoctor.commands.inventory import take_inventory
 from cachedoctor.commands.results import Report
-from cachedoctor.commands.survey import Policy, in_order, survey
-from cachedoctor.commands.verify import verify
+from cachedoctor.commands.survey import survey
+from cachedoctor.commands.verify import verify as verify_kernels
 from cachedoctor.errors import CacheDoctorError
-from cachedoctor.host import hook_settings, paths, settings
-from cachedoctor.kinds.triton.versions import release
-from cachedoctor.model.finding import Finding
+from cachedoctor.host.interpreter import Interpreter
+from cachedoctor.host.limits import Target
+from cachedoctor.host.parallel import Pool, Progress
+from cachedoctor.host.paths import is_within, plain
+from cachedoctor.host.versions import release
+from cachedoctor.kinds.inductor import roots as inductor
+from cachedoctor.kinds.triton import roots as triton
+from cachedoctor.kinds.triton.fit import check_name_budget
+from cachedoctor.model import walk
+from cachedoctor.model.artifact import Artifact, Role
+from cachedoctor.model.discovery import Tree
+from cachedoctor.model.finding import Finding, finding, in_order
+from cachedoctor.model.fit import Miss
+from cachedoctor.model.options import ScanOptions
+from cachedoctor.model.root import Root
 
 _NEWEST_KNOWN = (3, 9)
 _NOT_SOURCE = ("site-packages", "node_modules", "__pycache__")
 
 
-@dataclass(frozen=True)
-class Questions:
-    sources: list[str]
-    require_gpu: bool
-    launch: bool
-    trial_compile: bool
-
-
 def preflight(
-    given: list[str], for_root: str | None, policy: Policy, questions: Questions
+    paths: Paths = None,
+    *,
+    source: Paths = None,
+    require_gpu: bool = False,
+    verify: bool = False,
+    no_compile: bool = False,
+    target: str | None = None,
+    max_name: int | None = None,
+    max_path: int | None = None,
+    for_root: StrPath | None = None,
+    deep: bool = False,
+    select: Words = (),
+    ignore: Words = (),
+    python: StrPath | None = None,
+    jobs: int | None = None,
+    progress: Progress | None = None,
 ) -> Report:
-    job = policy.interpreter
-    source_files = list(_source_files(questions.sources))
-    for path in given:
-        if os.path.isfile(path):
-            find_trees(path)
-    trees = find_trees(given, for_root, missing_ok=True)
-    result = survey(trees, policy)
-    found = [replace(f, severity="error") if _needs_hook(f) else f for f in result.findings]
-    policy.pool.report("Asking the interpreter", 0, 1)
-    found += toolchain.check(job, questions.require_gpu, questions.trial_compile)
-    found += _check_directories(given, for_root, trees, policy)
-    if job.torch or job.python.triton_version:
-        for root, items in take_stock(trees, policy.pool).roots:
-            judged = fit.judge(items, job, policy.pool)
-            found += [*fit.summarize(root.path, items, judged), *(f for _, f in judged.foreign)]
-    triton = release(job.python.triton_version or "") or _NEWEST_KNOWN
-    if jit_globals.is_allowed_by_environment():
-        found.append(jit_globals.allowance_finding(job.path))
-    for findings in policy.pool.map(
-        "Reading source", lambda p: jit_globals.check_file(p, triton), source_files
-    ):
-        found += findings
+    """Scan, then ask the host and the job's interpreter. No cache yet is fine."""
+    limits, pool, given = Target(target, max_name, max_path), Pool(jobs, progress), as_list(paths)
+    options = read_options(limits, python, deep=deep, select=select, ignore=ignore)
+    interpreter = options.interpreter
+    source_files = list(_source_files(values_of("--source", source)))
+    # A file that is no cache is a mistake, unlike a folder that holds none yet.
+    for path in filter(os.path.isfile, given):
+        find_trees(path)
+    trees = find_trees(given, for_root=for_root, missing_ok=True)
+    result = survey(trees, options, pool)
+    found = [_with_hook_as_error(fault, options) for fault in result.findings]
+    pool.report("Asking the interpreter", 0, 1)
+    found += toolchain.check(interpreter, require_gpu=require_gpu, trial=not no_compile)
+    found += _check_directories(_directories(given, trees, interpreter), for_root, options)
+    found += _check_fit(trees, interpreter, pool)
+    found += _check_source(source_files, interpreter, pool)
     kernels = None
-    if questions.launch:
-        pool = policy.pool
-        verified = verify(
+    if verify:
+        verified = verify_kernels(
             given,
-            deep=policy.deep,
+            deep=deep,
             for_root=for_root,
             missing_ok=True,
-            python=job.path,
-            jobs=pool.jobs,
-            progress=pool.progress,
+            python=interpreter.path,
+            jobs=jobs,
+            progress=progress,
         )
         kernels = verified.kernels
-        found += [finding for finding in verified.findings if finding not in found]
-    notes = [_host_line(policy)]
+        found += [fault for fault in verified.findings if fault not in found]
     return Report(
-        "preflight", result.summaries, in_order(policy.chosen(found)), notes=notes, kernels=kernels
+        "preflight",
+        result.summaries,
+        in_order(options.chosen(found)),
+        notes=[_host_line(interpreter)],
+        kernels=kernels,
+        foreign=result.foreign,
     )
 
 
-def _needs_hook(finding: Finding) -> bool:
-    return finding.rule == "hook-required" and not hook_settings.hook_is_on()
+def _with_hook_as_error(fault: Finding, options: ScanOptions) -> Finding:
+    is_unusable = fault.rule == "hook-required" and not options.hook_on
+    return replace(fault, severity="error") if is_unusable else fault
 
 
-def _host_line(policy: Policy) -> str:
-    job = policy.interpreter
-    python = job.python
-    gpus = ", ".join(sorted({f"{gpu.name} ({gpu.arch})" for gpu in job.gpus})) or "no GPU"
+def _host_line(interpreter: Interpreter) -> str:
+    python = interpreter.python
+    gpus = ", ".join(sorted({f"{gpu.name} ({gpu.arch})" for gpu in interpreter.gpus})) or "no GPU"
     torch = f"torch {python.torch_version}" if python.torch_version else "no torch"
     triton = f"Triton {python.triton_version}" if python.triton_version else "no Triton"
     return f"Python {python.version}, {torch}, {triton}, {gpus}."
 
 
+def _directories(given: list[str], trees: list[Tree], interpreter: Interpreter) -> list[str]:
+    """Where the job will write."""
+    places = []
+    if not given:
+        if interpreter.python.torch_version:
+            places.append(inductor.configured_root().path)
+        if interpreter.python.triton_version:
+            places.append(triton.configured_root().path)
+        return places
+    roots = [plain(root.path) for root in walk.reported_roots(trees) if root.kind.is_job_directory]
+    # A folder that holds no cache yet is where the cache will be.
+    named = expand(given, missing_ok=True)
+    named += [on_this_host("A PATH", path) for path in given if not glob.has_magic(path)]
+    for path in named:
+        if not os.path.isfile(path) and not any(is_within(root, path) for root in roots):
+            places.append(path)
+    return roots + places
+
+
 def _check_directories(
-    given: list[str], for_root: str | None, trees: list[Tree], policy: Policy
+    places: list[str], for_root: StrPath | None, options: ScanOptions
 ) -> Iterator[Finding]:
-    python = policy.interpreter.python
-    places = [
-        paths.plain(root.path)
-        for root in roots_of(trees)
-        if given and root.kind in ("inductor", "triton")
-    ]
-    if given:
-        # A folder that holds no cache yet is where the cache will be.
-        named = expand(given, missing_ok=True) + [
-            os.path.abspath(p) for p in given if not glob.has_magic(p)
-        ]
-        places += [
-            p
-            for p in named
-            if not os.path.isfile(p) and not any(paths.is_within(r, p) for r in places)
-        ]
-    else:
-        places += [settings.inductor_root().path] if python.torch_version else []
-        places += [settings.triton_root().path] if python.triton_version else []
+    version = options.interpreter.python.triton_version
     for place in dict.fromkeys(places):
         yield from directory.check_directory(place)
-        if python.triton_version:
-            job_path = paths.absolute(for_root) if for_root else place
-            limits, version = policy.target.limits(place), python.triton_version
-            # Recent triton-windows lifts the path limit itself.
-            limits = limits.extended() if os.name == "nt" and release(version) >= (3, 7) else limits
-            yield directory.check_name_budget(
-                place, job_path, limits, version, hook_settings.hook_is_on()
-            )
+        if version:
+            job_path, limits = job_path_of(for_root, place), options.target.limits(place)
+            yield check_name_budget(place, job_path, limits, version, hook_on=options.hook_on)
+
+
+def _check_fit(trees: list[Tree], interpreter: Interpreter, pool: Pool) -> Iterator[Finding]:
+    if not (interpreter.torch or interpreter.python.triton_version):
+        return
+    counted: dict[Root, tuple[list[Artifact], list[Miss]]] = {}
+    for root, artifacts in take_inventory(trees, pool).by_root.items():
+        fit = root.kind.judge_fit(artifacts, interpreter, pool)
+        yield from (fault for _, fault in fit.hazards)
+        judged, misses = counted.setdefault(root.top, ([], []))
+        # Other kernels are reached through their graphs.
+        judged += [a for a in artifacts if a.role is Role.GRAPH or root.kind.holds_gpu_kernels]
+        misses += fit.misses
+    for root, (judged, misses) in counted.items():
+        yield from _summarize_fit(root, judged, misses)
+
+
+def _summarize_fit(root: Root, artifacts: list[Artifact], misses: list[Miss]) -> Iterator[Finding]:
+    for role, noun in ((Role.KERNEL, "kernel"), (Role.GRAPH, "graph")):
+        total = sum(artifact.role is role for artifact in artifacts)
+        reasons = Counter(miss.made_for for miss in misses if miss.artifact.role is role)
+        usable = total - reasons.total()
+        if total:
+            message = f"{usable:,} of {words.count(total, noun)} can hit here."
+            message += "".join(f" {n:,} for {why}." for why, n in reasons.most_common(5))
+            yield finding("cache-fit", root.path, message, severity="info" if usable else "warning")
+
+
+def _check_source(paths: list[str], interpreter: Interpreter, pool: Pool) -> Iterator[Finding]:
+    version = release(interpreter.python.triton_version) or _NEWEST_KNOWN
+    if jit_globals.is_allowed_by_environment():
+        yield jit_globals.allowance_finding(interpreter.path)
+    for found in pool.map("Reading source", lambda p: jit_globals.check_file(p, version), paths):
+        yield from found
 
 
 def _source_files(sources: list[str]) -> Iterator[str]:

@@ -8,24 +8,16 @@ from typing import TYPE_CHECKING, Literal
 
 from cachedoctor.model.finding import Finding
 from cachedoctor.model.rules import SEVERITIES
+from cachedoctor.model.walk import Foreign, RootSummary
 
 if TYPE_CHECKING:
     from cachedoctor.launch.verdict import Verdict
-    from cachedoctor.repair.plan import Action
+    from cachedoctor.model.plan import Action
 
 SCHEMA = 1
+SLIM_NOTE = "Without IR, `verify --deep` cannot compare, and Inductor's C++ wrapper finds no PTX."
+_NO_FOREIGN_FILES = Foreign()
 FailOn = Literal["error", "warning", "never"]
-
-
-@dataclass
-class RootSummary:
-    path: str
-    kind: str
-    kernels: int = 0
-    """Triton entries."""
-    files: int = 0
-    bytes: int = 0
-    found_by: str = "argument"
 
 
 def failing_severities(fail_on: FailOn) -> tuple[str, ...]:
@@ -51,6 +43,9 @@ class Report:
     """From `preflight --verify`."""
     all_rules: bool = True
     """False after `--select` or `--ignore`, when no findings do not mean a healthy cache."""
+    foreign: Foreign = _NO_FOREIGN_FILES
+    limits: dict[str, float | None] | None = None
+    """From `prune`: its limits as it understood them."""
 
     def exit_code(self, fail_on: FailOn = "error") -> int:
         if any(action.status == "failed" for action in self.actions or ()):
@@ -64,7 +59,10 @@ class Report:
             "roots": [asdict(root) for root in self.roots],
             "findings": [finding.to_json() for finding in self.findings],
             "notes": self.notes,
+            "foreign": self.foreign._asdict(),
         }
+        if self.limits is not None:
+            document["limits"] = self.limits
         if self.actions is not None:
             document["dry_run"] = self.dry_run
             document["actions"] = [action.to_json() for action in self.actions]
@@ -81,6 +79,7 @@ class Verification:
     findings: list[Finding]
     """One for each failed kernel, and for what could not be read."""
     devices: list[str]
+    foreign: Foreign = _NO_FOREIGN_FILES
 
     @property
     def summary(self) -> dict[str, int]:
@@ -97,4 +96,5 @@ class Verification:
             "findings": [finding.to_json() for finding in self.findings],
             "summary": self.summary,
             "devices": self.devices,
+            "foreign": self.foreign._asdict(),
         }

@@ -2,27 +2,43 @@
 
 import contextlib
 import os
-from collections.abc import Iterable
 from dataclasses import replace
-from functools import partial
+from typing import NamedTuple
 
-from cachedoctor.cache import inventory
-from cachedoctor.cache.roots import Tree
-from cachedoctor.commands.arguments import Paths, StrPath, find_trees, roots_of
+from cachedoctor.commands.arguments import (
+    Paths,
+    StrPath,
+    Words,
+    find_trees,
+    read_options,
+    values_of,
+)
 from cachedoctor.commands.listing import matches
 from cachedoctor.commands.results import Verification
-from cachedoctor.commands.survey import in_order, problems_of
 from cachedoctor.errors import CacheDoctorError
-from cachedoctor.host import hook_settings, limits
-from cachedoctor.host.interpreter import Interpreter
-from cachedoctor.host.parallel import Pool, Progress, cores
-from cachedoctor.launch import prepare
-from cachedoctor.launch.launcher import Launcher
-from cachedoctor.launch.prepare import Candidate
-from cachedoctor.launch.reload import reload_all
-from cachedoctor.model.finding import Context, Finding, finding, gather, guarded
+from cachedoctor.host.limits import Target
+from cachedoctor.host.parallel import Pool, Progress
+from cachedoctor.launch.devices import Devices
+from cachedoctor.launch.verdict import Candidate, Verdict
+from cachedoctor.model import walk
+from cachedoctor.model.artifact import Artifact, Role
+from cachedoctor.model.discovery import Tree
+from cachedoctor.model.finding import Finding, finding, in_order
+from cachedoctor.model.kind import Kind
+from cachedoctor.model.options import ScanOptions
+from cachedoctor.model.root import Contents, Root
+from cachedoctor.model.walk import Foreign
+from cachedoctor.repair import disk
 
 TIMEOUT = 5.0
+
+
+class Collected(NamedTuple):
+    by_kind: dict[Kind, list[Candidate]]
+    statuses: dict[str, os.stat_result]
+    """Those of the files that the job's compiler or the dynamic loader may read."""
+    problems: list[Finding]
+    foreign: Foreign
 
 
 def verify(
@@ -30,7 +46,7 @@ def verify(
     *,
     deep: bool = False,
     no_launch: bool = False,
-    kernel: str | Iterable[str] = (),
+    kernel: Words = (),
     device: int = 0,
     timeout: float = TIMEOUT,
     for_root: StrPath | None = None,
@@ -42,123 +58,106 @@ def verify(
     """Check, reload and launch the kernels under `paths`. This runs code from the cache."""
     if device < 0 or not 0 < timeout < 1e6:
         raise CacheDoctorError("--device takes a number from 0, and --timeout seconds above 0.")
-    pool, job = Pool(jobs, progress), Interpreter(python)
-    patterns = [kernel] if isinstance(kernel, str) else list(kernel)
-    trees = find_trees(paths, for_root, missing_ok)
-    devices: list[str] = []
+    pool, options = Pool(jobs, progress), read_options(Target(), python, deep=deep)
+    patterns = values_of("--kernel", kernel)
+    trees = find_trees(paths, for_root=for_root, missing_ok=missing_ok)
     with contextlib.ExitStack() as stack:
-        launchers: dict[str, Launcher] = {}
-
-        def launcher(backend: str) -> Launcher:
-            if backend not in launchers:
-                libraries = _torch_libraries(job) if backend == "hip" else None
-                launchers[backend] = Launcher(backend, device, timeout, libraries)
-                stack.callback(launchers[backend].close)
-            return launchers[backend]
-
-        if not no_launch and any(root.entries for root in roots_of(trees)):
-            launcher("cuda")
-        candidates, found = _collect(trees, deep, pool)
-        candidates = [c for c in candidates if matches(c.verdict.name, patterns or ["*"])]
-        if patterns and not candidates:
-            raise CacheDoctorError(
-                f"No kernel matches {', '.join(patterns)}. `cachedoctor list` shows the names."
-            )
-        found += reload_all(candidates, job, pool)
-        ready = [candidate for candidate in candidates if candidate.job]
-        on_gpu = [c for c in ready if c.job and c.job.backend != "cpu"]
+        devices = Devices(options.interpreter, device, timeout)
+        stack.callback(devices.close)
+        if not no_launch and any(root.kind.holds_gpu_kernels for root in walk.roots_of(trees)):
+            devices.start_early()
+        collected = collect(trees, options, pool)
+        stack.callback(_restore_access_times, collected.statuses)
+        candidates, found = _reload(_matching(collected.by_kind, patterns), options, pool)
         if no_launch:
-            for candidate in ready:
-                candidate.verdict = replace(candidate.verdict, detail="Not launched: --no-launch.")
+            verdicts = list(map(_not_launched, candidates))
         else:
-            backends = sorted({c.job.backend for c in on_gpu if c.job})
-            devices = _launch_on_gpus(
-                on_gpu, {name: launcher(name) for name in {*backends, "cuda"} if backends}, pool
-            )
-            _launch_on_cpu(
-                [c for c in ready if c.job and c.job.backend == "cpu"], job, timeout, pool
-            )
-    verdicts = sorted(
-        (candidate.verdict for candidate in candidates), key=lambda v: (v.path, v.name)
-    )
-    found += [
-        finding("kernel-failed", v.path, f"{v.name}: {v.detail}")
-        for v in verdicts
-        if v.status == "failed"
+            verdicts = devices.launch(candidates, pool)
+    verdicts.sort(key=lambda verdict: (verdict.path, verdict.name))
+    found += collected.problems + _findings_of(verdicts, trees)
+    return Verification(verdicts, in_order(found), devices.names, collected.foreign)
+
+
+def collect(trees: list[Tree], options: ScanOptions, pool: Pool) -> Collected:
+    def read(
+        contents: Contents,
+    ) -> tuple[list[Artifact], list[Candidate], dict[str, os.stat_result]]:
+        listing = contents.listing
+        statuses = {
+            listing.child(name): listing.files[name]
+            for artifact in contents.artifacts
+            if artifact.role is Role.KERNEL
+            for name in artifact.sizes
+        }
+        candidates = list(contents.root.kind.launch_candidates(contents, options))
+        return contents.artifacts, candidates, statuses
+
+    visited = walk.visit(trees, pool, "Checking", read)
+    collected = Collected({}, {}, visited.problems, visited.foreign)
+    by_root: dict[Root, tuple[list[Artifact], list[Candidate]]] = {}
+    for root, (artifacts, candidates, statuses) in visited.results:
+        assert root is not None
+        own_artifacts, own_candidates = by_root.setdefault(root, ([], []))
+        own_artifacts += artifacts
+        own_candidates += candidates
+        collected.statuses.update(statuses)
+    for root, (artifacts, candidates) in by_root.items():
+        names = root.kind.kernel_names(artifacts)
+        collected.by_kind.setdefault(root.kind, []).extend(_named(c, names) for c in candidates)
+    return collected
+
+
+def _named(candidate: Candidate, names: dict[str, str]) -> Candidate:
+    if name := names.get(candidate.verdict.path):
+        return candidate._replace(verdict=replace(candidate.verdict, name=name))
+    return candidate
+
+
+def _matching(
+    by_kind: dict[Kind, list[Candidate]], patterns: list[str]
+) -> dict[Kind, list[Candidate]]:
+    if not patterns:
+        return by_kind
+    chosen = {
+        kind: [each for each in candidates if matches(each.verdict.name, patterns)]
+        for kind, candidates in by_kind.items()
+    }
+    if not any(chosen.values()):
+        raise CacheDoctorError(
+            f"No kernel matches {', '.join(patterns)}. `cachedoctor list` shows the names."
+        )
+    return chosen
+
+
+def _reload(
+    by_kind: dict[Kind, list[Candidate]], options: ScanOptions, pool: Pool
+) -> tuple[list[Candidate], list[Finding]]:
+    candidates, found = [], []
+    for kind, own in by_kind.items():
+        reloaded, faults = kind.reload(own, options.interpreter, pool)
+        candidates += reloaded
+        found += faults
+    return candidates, found
+
+
+def _not_launched(candidate: Candidate) -> Verdict:
+    if candidate.spec is None:
+        return candidate.verdict
+    return replace(candidate.verdict, detail="Not launched: --no-launch.")
+
+
+def _restore_access_times(statuses: dict[str, os.stat_result]) -> None:
+    for path, before in statuses.items():
+        disk.restore_access_time(path, before)
+
+
+def _findings_of(verdicts: list[Verdict], trees: list[Tree]) -> list[Finding]:
+    found = [
+        finding("kernel-failed", verdict.path, f"{verdict.name}: {verdict.detail}")
+        for verdict in verdicts
+        if verdict.status == "failed"
     ]
     if verdicts and all(verdict.other_device for verdict in verdicts):
         message = "Every kernel is for another device."
         found.append(finding("cache-fit", trees[0].path, message, severity="error"))
-    return Verification(verdicts, in_order(found), devices)
-
-
-def _collect(trees: list[Tree], deep: bool, pool: Pool) -> tuple[list[Candidate], list[Finding]]:
-    candidates: list[Candidate] = []
-    found = problems_of(trees)
-    for root in roots_of(trees):
-        context = Context(
-            limits.probe(root.folder), remote_manager=hook_settings.remote_manager_is_on()
-        )
-        read = guarded(partial(prepare.from_entry, root, context, deep))
-        candidates += gather(pool.map("Checking", read, root.entries), found)
-        items = gather(map(guarded(partial(inventory.folder_items, root)), root.folders), found)
-        cpp = {
-            item.path: item for item in inventory.with_cpp_names(items) if item.kind == "cpp-kernel"
-        }
-        candidates += gather(map(guarded(partial(_from_cpp, cpp)), cpp), found)
-    return candidates, found
-
-
-def _from_cpp(items: dict[str, inventory.Item], path: str) -> list[Candidate]:
-    return [prepare.from_cpp_kernel(items[path])]
-
-
-def _torch_libraries(job: Interpreter) -> str | None:
-    folder = job.python.torch_folder
-    return os.path.join(folder, "lib") if folder else None
-
-
-def _launch_on_gpus(
-    candidates: list[Candidate], launchers: dict[str, Launcher], pool: Pool
-) -> list[str]:
-    greetings = {name: launchers[name].greeting() for name in sorted(launchers)}
-    devices = [greeting["device"] for greeting in greetings.values() if "device" in greeting]
-    if candidates and not devices:
-        why = "; ".join(greeting["error"] for greeting in greetings.values())
-        raise CacheDoctorError(
-            f"There are GPU kernels and no usable GPU ({why}). Run where the jobs run, or pass "
-            "--no-launch for the other checks."
-        )
-    for done, candidate in enumerate(candidates, 1):
-        assert candidate.job is not None
-        backend = candidate.job.backend
-        if "error" in greetings[backend]:
-            detail = f"No {backend} device: {greetings[backend]['error']}."
-            candidate.verdict = replace(
-                candidate.verdict, status="skipped", detail=detail, other_device=True
-            )
-        else:
-            candidate.verdict = launchers[backend].run(candidate.verdict, candidate.job)
-        pool.report("Launching", done, len(candidates))
-    return devices
-
-
-def _launch_on_cpu(
-    candidates: list[Candidate], job: Interpreter, timeout: float, pool: Pool
-) -> None:
-    libraries = _torch_libraries(job) if candidates else None
-    width = min(pool.jobs or cores(), 8)
-    # A few workers start ahead of their turn, since starting takes longer than a kernel.
-    for start in range(0, len(candidates), width):
-        with contextlib.ExitStack() as stack:
-            batch = [
-                (
-                    candidate,
-                    stack.enter_context(contextlib.closing(Launcher("cpu", 0, timeout, libraries))),
-                )
-                for candidate in candidates[start : start + width]
-            ]
-            for done, (candidate, launcher) in enumerate(batch, start + 1):
-                assert candidate.job is not None
-                candidate.verdict = launcher.run(candidate.verdict, candidate.job)
-                pool.report("Launching on the CPU", done, len(candidates))
+    return found

@@ -11,7 +11,7 @@ _PAGE = 4096
 _HEADER_SEARCH = 8 << 20
 
 
-def binary_problem(path: str, size: int, deep: bool, kernel: str | None = None) -> str | None:
+def binary_problem(path: str, size: int, *, deep: bool, kernel: str | None = None) -> str | None:
     """What is wrong with a binary or a library, in words such as 'is cut short'."""
     head = files.read_head(path, 64)
     if head[:2] == b"MZ":

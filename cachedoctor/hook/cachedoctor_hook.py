@@ -231,7 +231,7 @@ def _build_class() -> type:
 
     class CacheManager(FileCacheManager):  # type: ignore[misc]
         # Triton fixes these signatures, positional flags included.
-        def __init__(self, key: str, override: bool = False, dump: bool = False) -> None:  # noqa: FBT001, FBT002, RUF100
+        def __init__(self, key: str, override: bool = False, dump: bool = False) -> None:  # noqa: FBT001, FBT002
             self._stock = override or dump
             flags = {"override": override, "dump": dump} if self._stock else {}
             super().__init__(key, **flags)
@@ -244,7 +244,7 @@ def _build_class() -> type:
         def get_group(self, filename: str) -> dict[str, str] | None:
             return find_group(self.cache_dir, filename)
 
-        def put(self, data: object, filename: str, binary: bool = True) -> Any:  # noqa: FBT001, FBT002, RUF100
+        def put(self, data: object, filename: str, binary: bool = True) -> Any:  # noqa: FBT001, FBT002
             if self._stock:
                 return super().put(data, filename, binary)
             return put_file(self.cache_dir, filename, data)

@@ -5,15 +5,16 @@ import os
 import signal
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
-from cachedoctor.host import files, mounts
+from cachedoctor.host import files, mounts, paths
 
 
 class Process(NamedTuple):
     pid: int
+    uid: int
     environment: dict[str, str]
     """The variables that it was started with."""
     folder: str
@@ -24,10 +25,23 @@ class Process(NamedTuple):
         return any(os.path.basename(path).startswith(library) for path in self.mapped_files)
 
 
-def compiling_processes() -> list[Process]:
-    """The processes that have loaded torch or Triton, and that this user may inspect."""
-    # A plan asks once for each file. Importing either takes far longer than this interval.
-    return _compiling_processes(int(time.monotonic() * 4))
+def job_using(
+    root: str, library: str, root_of: Callable[[Process], str], libraries_in_root: list[str]
+) -> str | None:
+    """A running job that uses a cache, in words.
+
+    Such a job has loaded `library`, and `root_of` leads from its settings to this root. Or it has
+    loaded one of the cache's own libraries, which shows even from another container.
+    """
+    real_root = os.path.realpath(root)
+    # A plan asks once for each file. Importing torch or Triton takes far longer than this interval.
+    for process in _compiling_processes(int(time.monotonic() * 4)):
+        if not process.has_loaded(library):
+            continue
+        has_mapped = any(paths.is_within(path, real_root) for path in process.mapped_files)
+        if has_mapped or paths.same_folder(root_of(process), root):
+            return f"process {process.pid}"
+    return "another process" if _is_any_loaded(root, libraries_in_root) else None
 
 
 @lru_cache(maxsize=1)
@@ -41,7 +55,8 @@ def _compiling_processes(_interval: int) -> list[Process]:
             mapped = frozenset(line[line.find("/") :] for line in maps.splitlines() if "/" in line)
             pairs = (pair.partition("=") for pair in _read_proc(pid, "environ").split("\0"))
             environment = {name: value for name, _, value in pairs}
-            found.append(Process(pid, environment, os.readlink(f"/proc/{pid}/cwd"), mapped))
+            uid, folder = os.stat(f"/proc/{pid}").st_uid, os.readlink(f"/proc/{pid}/cwd")
+            found.append(Process(pid, uid, environment, folder, mapped))
     return found
 
 
@@ -67,8 +82,7 @@ def is_being_written(path: str) -> bool:
     return any(_is_open_for_writing(pid, os.path.realpath(path)) for pid in _process_ids())
 
 
-def is_any_loaded(folder: str, libraries: list[str]) -> bool:
-    """Whether a process has loaded one of the libraries below a folder, in any container."""
+def _is_any_loaded(folder: str, libraries: list[str]) -> bool:
     if sys.platform != "linux" or not libraries or mounts.mount_of(folder).is_network:
         return False
     import fcntl

@@ -38,6 +38,19 @@ def stamp_of(status: os.stat_result) -> Stamp:
     return Stamp(status.st_ino, status.st_size, status.st_mtime_ns)
 
 
+class Attributes(NamedTuple):
+    mode: int
+    uid: int
+    gid: int
+    atime_ns: int
+    mtime_ns: int
+
+
+def attributes_of(status: os.stat_result) -> Attributes:
+    mode = stat.S_IMODE(status.st_mode)
+    return Attributes(mode, status.st_uid, status.st_gid, status.st_atime_ns, status.st_mtime_ns)
+
+
 def current_stamp(path: str) -> Stamp | None:
     try:
         return stamp_of(os.lstat(path))
@@ -54,6 +67,10 @@ def identity(path: str) -> tuple[int, int] | str:
         if status.st_ino:
             return status.st_dev, status.st_ino
     return os.path.normcase(os.path.realpath(path))
+
+
+def is_writable(path: str) -> bool:
+    return os.access(path, os.W_OK | (os.X_OK if os.path.isdir(path) else 0))
 
 
 def _open(path: str, flags: int) -> int:

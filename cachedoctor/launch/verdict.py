@@ -1,9 +1,10 @@
 """What `verify` says about one kernel."""
 
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import Any, Literal, NamedTuple
 
 from cachedoctor.host import paths
+from cachedoctor.launch.spec import LaunchSpec
 
 Status = Literal["launched", "loaded", "checked", "inconclusive", "skipped", "failed"]
 
@@ -21,6 +22,9 @@ class Verdict:
     """Whether `--deep` compared what it wrote with what its PTX writes."""
     other_device: bool = False
 
+    def ended(self, status: Status, detail: str) -> "Verdict":
+        return replace(self, status=status, detail=detail)
+
     def to_json(self) -> dict[str, object]:
         return {
             "path": paths.plain(self.path),
@@ -31,3 +35,14 @@ class Verdict:
             "reloaded": self.reloaded,
             "compared": self.compared,
         }
+
+
+class Candidate(NamedTuple):
+    """A kernel on its way through `verify`."""
+
+    verdict: Verdict
+    """`checked` so far, or final."""
+    spec: LaunchSpec | None = None
+    """None once it can go no further."""
+    reload: Any = None
+    """What its kind needs to have the job's compiler read it."""

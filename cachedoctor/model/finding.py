@@ -1,31 +1,34 @@
-"""What a check returns, and what it is told about the cache's surroundings."""
+"""What a check returns."""
 
-import time
-from collections.abc import Callable, Iterable
+import os
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple, TypeVar
+from typing import NamedTuple
 
 from cachedoctor.errors import reason
 from cachedoctor.host import paths
-from cachedoctor.host.limits import Limits
-from cachedoctor.model.rules import RULES, Severity
-
-# Process ids mean nothing across nodes, so only age shows that a writer is dead.
-WRITER_LIFETIME = 3600
-
-T = TypeVar("T")
+from cachedoctor.host.files import Listing
+from cachedoctor.model.artifact import WRITER_LIFETIME, Artifact
+from cachedoctor.model.conventions import is_own_temporary
+from cachedoctor.model.rules import RULES, SEVERITIES, Severity
 
 
-class Fix(NamedTuple):
-    """What the planner should do about a finding, and to which kernel's stem or which file.
+class Remove(NamedTuple):
+    """The fix of a file that a job writes again."""
 
-    With no subject, it applies to the whole folder.
-    """
+    file: str
 
-    how: Literal[
-        "manifest", "drop", "shorten", "quarantine", "rename", "rewrite", "remove", "rmdir"
-    ]
-    subject: str
+
+class RemoveFolder(NamedTuple):
+    """The fix of a temporary folder."""
+
+    files: tuple[str, ...]
+
+
+class Rewrite(NamedTuple):
+    """The fix of a file to which its kind can give better content."""
+
+    file: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,7 +38,10 @@ class Finding:
     path: str
     message: str
     line: int | None = None
-    fix: Fix | None = field(default=None, repr=False)
+    fix: object = field(default=None, repr=False)
+    """One of the fixes above, or one of the kind's own."""
+    old_root: str | None = None
+    """Where the cache was when this was written, if it has moved. Empty if that is not known."""
 
     @property
     def fixable(self) -> bool:
@@ -58,11 +64,18 @@ def finding(
     path: str,
     message: str,
     *,
-    fix: Fix | None = None,
+    fix: object = None,
     severity: Severity | None = None,
     line: int | None = None,
+    old_root: str | None = None,
 ) -> Finding:
-    return Finding(rule, severity or RULES[rule].severity, paths.plain(path), message, line, fix)
+    severity = severity or RULES[rule].severity
+    return Finding(rule, severity, paths.plain(path), message, line, fix, old_root)
+
+
+def damaged(rule: str, listing: Listing, name: str, problem: str) -> Finding:
+    """A file that `fix` quarantines. `problem` is a phrase such as 'is cut short'."""
+    return finding(rule, listing.child(name), f"The file {problem}.", fix=Remove(name))
 
 
 def unreadable(path: str, error: OSError) -> Finding:
@@ -70,41 +83,28 @@ def unreadable(path: str, error: OSError) -> Finding:
     return finding("unreadable", named if named.startswith(path) else path, f"{reason(error)}.")
 
 
-def guarded(read: Callable[[str], T]) -> Callable[[str], T | Finding | None]:
-    """`read`, with a finding for a path that cannot be read and None for one that is gone."""
-
-    def attempt(path: str) -> T | Finding | None:
-        # Files vanish all the time under running jobs. Look again at what is there now.
-        for _ in range(3):
-            try:
-                return read(path)
-            except (FileNotFoundError, NotADirectoryError):
-                continue
-            except OSError as error:
-                return unreadable(path, error)
+def leftover(temporary: Artifact, now: float) -> Finding | None:
+    """A temporary whose writer is dead. Our own are never in use, since the root is locked."""
+    is_ours = not temporary.fills_folder and is_own_temporary(temporary.id)
+    if not is_ours and now - temporary.time <= WRITER_LIFETIME:
         return None
-
-    return attempt
-
-
-def gather(results: Iterable[list[T] | Finding | None], found: list[Finding]) -> list[T]:
-    """Join what guarded reads returned. Their findings go to `found`."""
-    joined: list[T] = []
-    for result in results:
-        if isinstance(result, Finding):
-            found.append(result)
-        elif result:
-            joined += result
-    return joined
+    if temporary.fills_folder:
+        fix = RemoveFolder(tuple(temporary.sizes))
+        return finding("temp-leftover", temporary.path, "A temporary folder.", fix=fix)
+    return finding("temp-leftover", temporary.path, "A temporary file.", fix=Remove(temporary.id))
 
 
-@dataclass(frozen=True)
-class Context:
-    limits: Limits
-    deep: bool = False
-    hook_on: bool = False
-    remote_manager: bool = False
-    now: float = field(default_factory=time.time)
+def unread_names(listing: Listing) -> Iterator[Finding]:
+    """The links and special files in a folder, which are never opened."""
+    for name in sorted(listing.links):
+        path = listing.child(name)
+        if os.path.exists(path):
+            yield finding("unreadable", path, "A symbolic link, not followed.", severity="warning")
+        else:
+            yield finding("unreadable", path, "A symbolic link that leads nowhere.")
+    for name in sorted(listing.special):
+        yield finding("unreadable", listing.child(name), "A FIFO, socket or device, not a file.")
 
-    def is_abandoned(self, mtime: float) -> bool:
-        return self.now - mtime > WRITER_LIFETIME
+
+def in_order(found: Iterable[Finding]) -> list[Finding]:
+    return sorted(found, key=lambda f: (SEVERITIES.index(f.severity), f.rule, f.path, f.line or 0))

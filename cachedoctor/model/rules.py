@@ -304,7 +304,8 @@ RULES = CACHE_RULES | HOST_RULES
 def resolve(names: Iterable[str]) -> frozenset[str]:
     """Rule names from the user, each of which may be a list with commas."""
     chosen = frozenset(part.strip() for name in names for part in name.split(",")) - {""}
-    for name in sorted(chosen - RULES.keys()):
+    if unknown := chosen - RULES.keys():
+        name = min(unknown)
         raise CacheDoctorError(f"Unknown rule {name!r}. {suggestion(name, RULES)}")
     return chosen
 

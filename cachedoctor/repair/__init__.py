@@ -1,1 +1,1 @@
-"""From findings to a plan, a journal and the disk. The only code that changes a cache."""
+"""From a plan to a journal and the disk. The only code that changes a cache; it knows no kind."""

@@ -1,42 +1,58 @@
-"""Carrying out repairs under running jobs: link, swap, pause once, unlink.
+"""Carrying out repairs under running jobs: link, swap, pause, unlink.
 
-Triton takes no lock. A job that has read a manifest opens the files that it lists a moment later,
-so old names stay until such readers are through. A job that is writing an entry keeps all of it.
+A job that has read an index, such as Triton's manifest, opens the files that it lists a moment
+later, so old names stay until such readers are through. A job that is writing keeps all it writes.
 """
 
 import contextlib
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from cachedoctor.errors import CacheDoctorError, reason
-from cachedoctor.host import files
-from cachedoctor.host.files import Stamp, current_stamp
+from cachedoctor.host import activity, files
+from cachedoctor.host.files import Stamp, attributes_of, current_stamp
 from cachedoctor.host.parallel import Pool
-from cachedoctor.kinds.triton.entry import OWN_TEMPORARY
-from cachedoctor.kinds.triton.manifest import BLANK, is_manifest
+from cachedoctor.model.conventions import is_own_temporary, own_temporary
+from cachedoctor.model.plan import Action, Repair, Status, Write, chunks_of
 from cachedoctor.repair import disk
-from cachedoctor.repair.plan import Action, Repair, Status, chunks_of
 
 _PAUSE = 2.0
 _BUSY = "A job changed it meanwhile, so it was left to that job."
+_BUILDING = "A job is building or loading it, so it was left to that job."
 
 
-class _Changed(Exception):
-    pass
+class _LeftAlone(Exception):
+    """Carries the reason."""
+
+
+class Outcome(NamedTuple):
+    actions: list[Action]
+    has_changed: bool
+    """Whether any file was replaced or removed, even if the repair did not end."""
 
 
 @dataclass
 class _State:
     """How far one repair has come."""
 
-    staged: list[tuple[str | None, str]] = field(default_factory=list)
-    """Temporary name and final name. With no temporary, the final name is unlinked."""
-    seen: dict[str, Stamp] = field(default_factory=dict)
+    staged: list[tuple[str, str]] = field(default_factory=list)
+    """Temporary name and final name."""
+    overwrites: list[Write] = field(default_factory=list)
+    """Writes for which a full disk had no room."""
+    withdrawals: list[str] = field(default_factory=list)
+    """Files whose placeholder had no room, and which go at once."""
+    seen: dict[str, Stamp | None] = field(default_factory=dict)
     """Stamps that the repair itself has changed."""
+    lock_stamp: Stamp | None = None
+    has_changed: bool = False
     status: Status = "done"
     why: str = ""
+
+
+_Step = Callable[[int, Repair, _State], None]
 
 
 def pause_seconds() -> float:
@@ -47,14 +63,41 @@ def pause_seconds() -> float:
     raise CacheDoctorError(f"CACHEDOCTOR_PAUSE is {text!r}. Give it seconds, from 0 to 3600.")
 
 
-def apply(repairs: Sequence[Repair], pool: Pool) -> list[Action]:
-    """Each repair ends whole, or leaves its entry as usable as it was."""
+def actions_of(outcomes: Iterable[Outcome]) -> list[Action]:
+    return [action for outcome in outcomes for action in outcome.actions]
+
+
+def apply(repairs: Sequence[Repair], pool: Pool) -> list[Outcome]:
+    """Each repair ends whole, or leaves its files as usable as they were.
+
+    One that waits for other files to go comes in a later round, a pause after them.
+    """
     pause = pause_seconds()
     states = [_State() for _ in repairs]
+    for folder in {repair.folder for repair in repairs if repair.entry_names is None}:
+        with contextlib.suppress(OSError):
+            _sweep(folder, files.names_in(folder))
+    waiting = set(range(len(repairs)))
+    while ready := [index for index in sorted(waiting) if not _still_needed_by(repairs[index])]:
+        _apply_round(repairs, states, ready, pause, pool)
+        waiting.difference_update(ready)
+    for index in waiting:
+        why = f"{_still_needed_by(repairs[index])} is still there, and needs it."
+        states[index] = _State(status="skipped", why=why)
+    return [
+        Outcome(repair.ended(state.status, state.why), state.has_changed)
+        for repair, state in zip(repairs, states, strict=True)
+    ]
 
-    def phase(
-        label: str, step: Callable[[int, Repair, _State], None], chosen: list[int]
-    ) -> list[int]:
+
+def _still_needed_by(repair: Repair) -> str | None:
+    return next(filter(os.path.lexists, repair.waits_for), None)
+
+
+def _apply_round(
+    repairs: Sequence[Repair], states: list[_State], live: list[int], pause: float, pool: Pool
+) -> None:
+    def phase(label: str, step: _Step, chosen: list[int]) -> list[int]:
         def attempt(index: int) -> _State:
             return _attempt(step, index, repairs[index], states[index])
 
@@ -62,23 +105,16 @@ def apply(repairs: Sequence[Repair], pool: Pool) -> list[Action]:
             states[index] = state
         return [index for index in chosen if states[index].status == "done"]
 
-    for folder in {repair.folder for repair in repairs if repair.entry_names is None}:
-        with contextlib.suppress(OSError):
-            sweep(folder, os.listdir(folder))
-    live = phase("Writing", _stage, list(range(len(repairs))))
+    live = phase("Writing", _stage, live)
     # New files must be on the disk before a name leads to them, and names before the old ones go.
-    disk.sync([repairs[i].path(temp) for i in live for temp, _ in states[i].staged if temp])
+    disk.sync([repairs[i].path(temporary) for i in live for temporary, _ in states[i].staged])
     live = phase("Swapping", _swap, live)
-    disk.sync([repairs[index].folder for index in live if states[index].staged])
+    overwritten = [repairs[i].path(write.name) for i in live for write in states[i].overwrites]
+    disk.sync([repairs[i].folder for i in live if states[i].has_changed] + overwritten)
     live = [i for i in live if repairs[i].removals or repairs[i].removes_folder]
     if live:
         _wait(pause, pool)
         phase("Removing", _remove, live)
-    return [
-        action.ended(state.status, state.why)
-        for repair, state in zip(repairs, states, strict=True)
-        for action in repair.actions
-    ]
 
 
 def _wait(seconds: float, pool: Pool) -> None:
@@ -87,105 +123,148 @@ def _wait(seconds: float, pool: Pool) -> None:
         pool.report("Waiting for running jobs", step, 20)
 
 
-def sweep(folder: str, names: Sequence[str]) -> None:
+def _sweep(folder: str, names: Sequence[str]) -> None:
     """Remove what a killed repair left. The root is locked, so nobody is using it."""
-    for name in names:
-        if name.startswith(OWN_TEMPORARY) and name[len(OWN_TEMPORARY) :].isalnum():
-            with contextlib.suppress(IsADirectoryError, PermissionError):
-                disk.unlink(os.path.join(folder, name))
+    for name in filter(is_own_temporary, names):
+        with contextlib.suppress(IsADirectoryError, PermissionError):
+            disk.unlink(os.path.join(folder, name))
 
 
-def _attempt(
-    step: Callable[[int, Repair, _State], None], index: int, repair: Repair, state: _State
-) -> _State:
+def _attempt(step: _Step, index: int, repair: Repair, state: _State) -> _State:
     try:
         step(index, repair, state)
         return state
-    except (_Changed, FileNotFoundError):
+    except _LeftAlone as why:
+        state.status, state.why = "skipped", str(why)
+    except FileNotFoundError:
         state.status, state.why = "skipped", _BUSY
     except OSError as error:
         state.status, state.why = "failed", f"{reason(error)}."
+        if disk.is_full(error):
+            state.why += " `cachedoctor prune` makes room, even on a full disk."
         if disk.is_in_use(error):
             state.status, state.why = "skipped", "Another process has one of its files open."
     for temporary, _ in state.staged:
-        if temporary:
-            with contextlib.suppress(OSError):
-                disk.unlink(repair.path(temporary))
+        with contextlib.suppress(OSError):
+            disk.unlink(repair.path(temporary))
     return state
 
 
-def _stage(index: int, repair: Repair, state: _State) -> None:
-    def temporary(final: str) -> str:
-        name = f"{OWN_TEMPORARY}{index:x}n{len(state.staged)}"
-        state.staged.append((name, final))
-        return repair.path(name)
+def _check_obstacle(repair: Repair) -> None:
+    if repair.obstacle and (why := repair.obstacle()):
+        raise _LeftAlone(why)
 
-    sweep(repair.folder, repair.entry_names or ())
+
+def _stage(index: int, repair: Repair, state: _State) -> None:
+    if repair.lock:
+        # filelock truncates the file each time that a job takes it.
+        state.lock_stamp = current_stamp(repair.lock)
+        if activity.is_locked(repair.lock):
+            raise _LeftAlone(_BUILDING)
+    _sweep(repair.folder, repair.entry_names or ())
     for old, new in repair.links:
-        disk.link(repair.path(old), temporary(new))
+        disk.link(repair.path(old), _temporary_for(new, index, repair, state))
     for write in repair.writes:
-        disk.create(temporary(write.name), chunks_of(write.content), write.like)
-    for name in filter(is_manifest, repair.removals):
-        like = disk.attributes_of(os.lstat(repair.path(name)))
-        try:
-            disk.create(temporary(name), [BLANK], like)
-        except OSError as error:
-            if not disk.is_full(error):
-                raise
-            # Removing things is how a full disk is cured, and no manifest is a miss as well.
-            disk.unlink(repair.path(state.staged.pop()[0] or name))
-            state.staged.append((None, name))
+        if not _stage_write(write, index, repair, state):
+            state.overwrites.append(write)
+    for name in repair.removals:
+        if (placeholder := repair.conventions.placeholder(name)) is not None:
+            like = attributes_of(os.lstat(repair.path(name)))
+            write = Write(name, placeholder, like, may_lack_room=True)
+            if not _stage_write(write, index, repair, state):
+                state.withdrawals.append(name)
+
+
+def _temporary_for(final: str, index: int, repair: Repair, state: _State) -> str:
+    name = own_temporary(index, len(state.staged))
+    state.staged.append((name, final))
+    return repair.path(name)
+
+
+def _stage_write(write: Write, index: int, repair: Repair, state: _State) -> bool:
+    """False if there was no room. Removing things is how a full disk is cured, so that goes on."""
+    temporary = _temporary_for(write.name, index, repair, state)
+    try:
+        disk.create(temporary, chunks_of(write.content), write.like)
+    except OSError as error:
+        if not (write.may_lack_room and disk.is_full(error)):
+            raise
+        disk.unlink(temporary)
+        state.staged.pop()
+        return False
+    return True
 
 
 def _swap(index: int, repair: Repair, state: _State) -> None:
     sources = [old for old, _ in repair.links]
-    for name in sources + [final for _, final in state.staged]:
+    finals = [final for _, final in state.staged] + [write.name for write in state.overwrites]
+    for name in sources + finals + state.withdrawals:
         if current_stamp(repair.path(name)) != repair.seen.get(name):
-            raise _Changed
+            raise _LeftAlone(_BUSY)
+    _check_obstacle(repair)
+    for name in repair.seen.keys() & finals:
+        if why := repair.conventions.why_not_replace(repair.path(name)):
+            raise _LeftAlone(why)
     for temporary, final in state.staged:
-        if temporary is None:
-            disk.unlink(repair.path(final))
-            continue
         stamp = current_stamp(repair.path(temporary)) if repair.removals else None
         disk.replace(repair.path(temporary), repair.path(final))
+        state.has_changed = True
         if final in repair.seen and repair.links:
             # Renaming one name of a file onto another of its names does nothing.
             disk.unlink(repair.path(temporary))
-        if stamp:
-            state.seen[final] = stamp
+        state.seen[final] = stamp
+    for write in state.overwrites:
+        disk.overwrite(repair.path(write.name), b"".join(chunks_of(write.content)), write.like)
+        state.has_changed = True
+        state.seen[write.name] = current_stamp(repair.path(write.name))
+    for name in state.withdrawals:
+        disk.unlink(repair.path(name))
+        state.has_changed = True
 
 
 def _remove(index: int, repair: Repair, state: _State) -> None:
     expected = repair.seen | state.seen
     if repair.entry_names is not None:
-        listing = files.list_folder(repair.folder)
-        known = {name.lower() for name in (*repair.entry_names, *repair.created)}
-        # NFS and FUSE keep a replaced file under a hidden name while a reader has it open.
-        names = (name for name in (*listing.files, *listing.folders) if not name.startswith("."))
-        if any(name.lower() not in known for name in names):
-            raise _Changed
-        for name, status in listing.files.items():
-            if name in expected and files.stamp_of(status) != expected[name]:
-                raise _Changed
-    for name in repair.removals:
-        if current_stamp(repair.path(name)) not in (None, expected.get(name)):
-            raise _Changed
-        disk.unlink(repair.path(name))
+        _check_entry_unchanged(repair, expected)
+    with activity.holding(repair.lock) as is_free:
+        if not is_free or (repair.lock and current_stamp(repair.lock) != state.lock_stamp):
+            raise _LeftAlone(_BUILDING)
+        _check_obstacle(repair)
+        for name in repair.removals:
+            if current_stamp(repair.path(name)) not in (None, expected.get(name)):
+                raise _LeftAlone(_BUSY)
+            disk.unlink(repair.path(name))
+            state.has_changed = True
     if repair.removes_folder:
-        if os.listdir(repair.folder):
-            raise _Changed
+        if files.names_in(repair.folder):
+            raise _LeftAlone(_BUSY)
         disk.remove_folder(repair.folder)
+        state.has_changed = True
 
 
-def split_writable(repairs: Sequence[Repair]) -> tuple[list[Repair], list[Action]]:
+def _check_entry_unchanged(repair: Repair, expected: dict[str, Stamp | None]) -> None:
+    listing = files.list_folder(repair.folder)
+    known = {name.lower() for name in (*(repair.entry_names or ()), *repair.created)}
+    # NFS and FUSE keep a replaced file under a hidden name while a reader has it open.
+    names = (name for name in (*listing.files, *listing.folders) if not name.startswith("."))
+    if any(name.lower() not in known for name in names):
+        raise _LeftAlone(_BUSY)
+    for name, status in listing.files.items():
+        if name in expected and files.stamp_of(status) != expected[name]:
+            raise _LeftAlone(_BUSY)
+
+
+def split_writable(
+    repairs: Sequence[Repair], *, must_have_one: bool = False
+) -> tuple[list[Repair], list[Action]]:
     """The repairs that this user may make, and the actions of the others, as skipped."""
     allowed, refused = [], []
     for repair in repairs:
         if os.access(repair.folder, os.W_OK | os.X_OK):
             allowed.append(repair)
         else:
-            refused += [a.ended("skipped", "Its folder is not writable.") for a in repair.actions]
-    if refused and not allowed:
+            refused += repair.ended("skipped", "Its folder is not writable.")
+    if must_have_one and refused and not allowed:
         raise CacheDoctorError(
             f"{repairs[0].folder} is read-only for this user, so nothing was changed. Run as its "
             "owner, or make a healthy copy with `cachedoctor migrate SRC DEST`."

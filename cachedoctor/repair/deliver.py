@@ -1,32 +1,34 @@
-"""Writing parcels into the destination, each entry whole or not at all."""
+"""Writing planned copies into the destination, each entry whole or not at all."""
 
+import contextlib
 import os
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from cachedoctor import words
 from cachedoctor.errors import CacheDoctorError, reason
+from cachedoctor.host.files import Attributes, attributes_of
 from cachedoctor.host.limits import nearest_folder
 from cachedoctor.host.parallel import Pool
-from cachedoctor.kinds.triton.entry import OWN_TEMPORARY
+from cachedoctor.model.conventions import STAGE
+from cachedoctor.model.copy_plan import CopyPlan
+from cachedoctor.model.plan import chunks_of
 from cachedoctor.repair import disk
-from cachedoctor.repair.parcels import Parcel
-from cachedoctor.repair.plan import chunks_of
+from cachedoctor.repair.lock import locked
 
-STAGE = OWN_TEMPORARY + "stage"
 _BATCH = 4096
 _BLOCK = 4096
 
 
-def check_room(destination: str, parcels: Sequence[Parcel]) -> None:
-    sizes = [piece.size for parcel in parcels for piece in parcel.pieces]
+def check_room(destination: str, plans: Sequence[CopyPlan]) -> None:
+    sizes = [file.size for plan in plans for file in plan.files]
     needed = sum(-(-size // _BLOCK) * _BLOCK for size in sizes)
     folder = nearest_folder(destination)
     lack = ""
     if needed > (free := shutil.disk_usage(folder).free):
         lack = f"{words.size(needed)}, and {folder} has {words.size(free)} free"
     elif hasattr(os, "statvfs") and (status := os.statvfs(folder)).f_files:
-        inodes = len(sizes) + sum(bool(parcel.pieces) for parcel in parcels)
+        inodes = len(sizes) + sum(bool(plan.files) for plan in plans)
         if inodes > status.f_favail:
             lack = f"{inodes:,} inodes, and {folder} has {status.f_favail:,} free"
     if lack:
@@ -35,76 +37,109 @@ def check_room(destination: str, parcels: Sequence[Parcel]) -> None:
         )
 
 
-def deliver(destination: str, parcels: Sequence[Parcel], pool: Pool) -> dict[int, str]:
-    """Returns why, for the index of each parcel that could not be delivered."""
-    stage = os.path.join(destination, STAGE)
-    failures = {}
-    checked = {destination}
-
-    def prepare(index: int) -> str:
+@contextlib.contextmanager
+def opened(path: str, model: str | None, pool: Pool) -> Iterator["Destination"]:
+    """Lock a destination. A new one takes the owner and the mode of the folder `model`."""
+    made = disk.make_folders(path)
+    if made and model:
+        for parent in made[:-1]:
+            disk.let_others_pass(parent)
+        like = attributes_of(os.stat(model))
+        disk.set_attributes(path, like._replace(mode=like.mode | 0o700))
+    stage = os.path.join(path, STAGE)
+    with locked([path], pool):
         try:
-            _fill(os.path.join(stage, str(index)), parcels[index])
+            disk.remove_tree(stage)
+            disk.make_folder(stage)
+            yield Destination(path, is_new=bool(made))
+            made = []
+        finally:
+            disk.remove_tree(stage)
+            for folder in reversed(made):
+                with contextlib.suppress(OSError):
+                    disk.remove_folder(folder)
+
+
+class Destination:
+    def __init__(self, path: str, *, is_new: bool) -> None:
+        self._stage = os.path.join(path, STAGE)
+        self._checked = {path}
+        status = os.stat(path)
+        # What root merges into a user's cache must be that user's, or their job cannot lock it.
+        is_root = hasattr(os, "geteuid") and os.geteuid() == 0
+        takes_over = is_root and not is_new and status.st_uid != 0
+        self._owner = {"uid": status.st_uid, "gid": status.st_gid} if takes_over else {}
+
+    def _usable(self, like: Attributes) -> Attributes:
+        """A job writes its locks even on a hit, so the copy of a read-only cache is not."""
+        return like._replace(mode=like.mode | 0o600, **self._owner)
+
+    def _like(self, path: str) -> Attributes:
+        return self._usable(attributes_of(os.stat(path)))
+
+    def deliver(self, plans: Sequence[CopyPlan], pool: Pool) -> list[str | None]:
+        """For each plan, why it could not be carried out."""
+
+        def fill(index: int) -> str | None:
+            try:
+                self._fill(os.path.join(self._stage, str(index)), plans[index])
+            except OSError as error:
+                return f"{reason(error)}."
+            return None
+
+        failures: list[str | None] = []
+        for start in range(0, len(plans), _BATCH):
+            batch = range(start, min(start + _BATCH, len(plans)))
+            for failure in Pool(pool.jobs).map("", fill, batch):
+                failures.append(failure)
+                pool.report("Copying", len(failures), len(plans))
+            # The copies must be on the disk before their names appear.
+            staged = {index: os.path.join(self._stage, str(index)) for index in batch}
+            copies = [staged[i] + os.sep + file.name for i in batch for file in plans[i].files]
+            disk.sync(copies, self._stage)
+            for index in batch:
+                failures[index] = failures[index] or self._try_publishing(
+                    staged[index], plans[index]
+                )
+        return failures
+
+    def _fill(self, folder: str, plan: CopyPlan) -> None:
+        disk.make_folder(folder, self._like(plan.source))
+        for file in plan.files:
+            source, path = plan.source + os.sep + file.source, folder + os.sep + file.name
+            if file.content is None:
+                disk.copy(source, path, self._usable)
+            else:
+                disk.create(path, chunks_of(file.content), self._like(source))
+
+    def _try_publishing(self, folder: str, plan: CopyPlan) -> str | None:
+        try:
+            self._publish(folder, plan)
         except OSError as error:
             return f"{reason(error)}."
-        return ""
+        return None
 
-    for start in range(0, len(parcels), _BATCH):
-        batch = range(start, min(start + _BATCH, len(parcels)))
-        problems = []
-        for problem in Pool(pool.jobs).map("", prepare, batch):
-            problems.append(problem)
-            pool.report("Copying", start + len(problems), len(parcels))
-        # The copies must be on the disk before their names appear.
-        disk.sync(
-            [
-                f"{stage}{os.sep}{i}{os.sep}{piece.name}"
-                for i in batch
-                for piece in parcels[i].pieces
-            ],
-            stage,
-        )
-        for index, problem in zip(batch, problems, strict=True):
+    def _publish(self, folder: str, plan: CopyPlan) -> None:
+        place = plan.destination
+        if plan.is_atomic and not os.path.lexists(place):
+            self._make_way(os.path.dirname(place), os.path.dirname(plan.source))
             try:
-                if not problem:
-                    _publish(os.path.join(stage, str(index)), parcels[index], checked)
-            except OSError as error:
-                problem = f"{reason(error)}."
-            if problem:
-                failures[index] = problem
-    return failures
+                disk.replace(folder, place)
+                return
+            except OSError:
+                if not os.path.isdir(place):
+                    raise
+        # A job may be writing in this folder, so it stays, and the files come in their order.
+        self._make_way(place, plan.source)
+        for file in plan.files:
+            disk.replace(os.path.join(folder, file.name), os.path.join(place, file.name))
+        disk.remove_folder(folder)
 
-
-def _fill(folder: str, parcel: Parcel) -> None:
-    disk.make_folder(folder, disk.attributes_of(os.stat(parcel.source)))
-    for piece in parcel.pieces:
-        source, path = parcel.source + os.sep + piece.source, folder + os.sep + piece.name
-        if piece.content is None:
-            disk.copy(source, path)
-        else:
-            disk.create(path, chunks_of(piece.content), disk.attributes_of(os.lstat(source)))
-
-
-def _make_way(folder: str, model: str, checked: set[str]) -> None:
-    """Create a folder and its parents like the source's, never through a link."""
-    if folder not in checked:
-        _make_way(os.path.dirname(folder), os.path.dirname(model), checked)
-        if os.path.islink(folder):
-            raise OSError(f"{folder} is a link, which is not followed")
-        disk.make_folder(folder, disk.attributes_of(os.stat(model)))
-        checked.add(folder)
-
-
-def _publish(folder: str, parcel: Parcel, checked: set[str]) -> None:
-    place = parcel.destination
-    if parcel.is_entry and not os.path.lexists(place):
-        _make_way(os.path.dirname(place), os.path.dirname(parcel.source), checked)
-        try:
-            return disk.replace(folder, place)
-        except OSError:
-            if not os.path.isdir(place):
-                raise
-    # A job may be writing in this folder, so it stays. The manifest comes last.
-    _make_way(place, parcel.source, checked)
-    for piece in parcel.pieces:
-        disk.replace(os.path.join(folder, piece.name), os.path.join(place, piece.name))
-    return disk.remove_folder(folder)
+    def _make_way(self, folder: str, model: str) -> None:
+        """Create a folder and its parents like the source's, never through a link."""
+        if folder not in self._checked:
+            self._make_way(os.path.dirname(folder), os.path.dirname(model))
+            if os.path.islink(folder):
+                raise OSError(f"{folder} is a link, which is not followed")
+            disk.make_folder(folder, self._like(model))
+            self._checked.add(folder)

@@ -7,28 +7,15 @@ import stat
 import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
 
 from cachedoctor.host import files
+from cachedoctor.host.files import Attributes, attributes_of
 
 _CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
 _FICLONE = 0x40049409
 _FEW_FILES = 64
-_RETRIES = (0.05, 0.15, 0.4)
+_RETRIES = (0.05, 0.15, 0.4) if os.name == "nt" else ()
 _unclonable: set[int] = set()
-
-
-class Attributes(NamedTuple):
-    mode: int
-    uid: int
-    gid: int
-    atime_ns: int
-    mtime_ns: int
-
-
-def attributes_of(status: os.stat_result) -> Attributes:
-    mode = stat.S_IMODE(status.st_mode)
-    return Attributes(mode, status.st_uid, status.st_gid, status.st_atime_ns, status.st_mtime_ns)
 
 
 def create(path: str, chunks: Iterable[bytes], like: Attributes | None = None) -> None:
@@ -38,15 +25,31 @@ def create(path: str, chunks: Iterable[bytes], like: Attributes | None = None) -
             file.write(chunk)
         file.flush()
         if like and os.name != "nt":
-            _dress(file.fileno(), like)
+            set_attributes(file.fileno(), like)
     if like and os.name == "nt":
-        _dress(path, like)
+        set_attributes(path, like)
 
 
-def copy(source: str, path: str) -> None:
+def overwrite(path: str, content: bytes, like: Attributes) -> None:
+    """Write over a file of text in one call, padded with spaces. It takes no room on the disk."""
+    descriptor = os.open(
+        path, os.O_WRONLY | getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_BINARY", 0)
+    )
+    try:
+        status = os.fstat(descriptor)
+        # Another name of the file may be another cache's.
+        if len(content) > status.st_size or status.st_nlink > 1:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), path)
+        os.write(descriptor, content.ljust(status.st_size))
+    finally:
+        os.close(descriptor)
+    set_attributes(path, like)
+
+
+def copy(source: str, path: str, adjust: Callable[[Attributes], Attributes] = lambda a: a) -> None:
     """A new file with the same content, owner, mode and times, cloned where that is possible."""
     if sys.platform != "linux":
-        create(path, files.chunks(source), attributes_of(os.lstat(source)))
+        create(path, files.chunks(source), adjust(attributes_of(os.lstat(source))))
         return
     reader, status = files.open_regular(source)
     try:
@@ -54,7 +57,7 @@ def copy(source: str, path: str) -> None:
         try:
             if not _clone(reader, writer, status.st_dev):
                 _send(reader, writer, status.st_size)
-            _dress(writer, attributes_of(status))
+            set_attributes(writer, adjust(attributes_of(status)))
         finally:
             os.close(writer)
     finally:
@@ -87,7 +90,7 @@ def _send(reader: int, writer: int, size: int) -> None:
         done += sent
 
 
-def _dress(file: int | str, like: Attributes) -> None:
+def set_attributes(file: int | str, like: Attributes) -> None:
     # Some file systems have no owners or modes, and only root may give a file away.
     if sys.platform != "win32" and (like.uid, like.gid) != (os.geteuid(), os.getegid()):
         for owner in (like.uid, -1):
@@ -98,6 +101,21 @@ def _dress(file: int | str, like: Attributes) -> None:
         os.chmod(file, like.mode)
     with contextlib.suppress(OSError):
         os.utime(file, ns=(like.atime_ns, like.mtime_ns))
+
+
+def let_others_pass(folder: str) -> None:
+    """Let everyone reach what lies in a folder, without letting them list it."""
+    with contextlib.suppress(OSError):
+        os.chmod(folder, stat.S_IMODE(os.stat(folder).st_mode) | 0o111)
+
+
+def restore_access_time(path: str, before: os.stat_result) -> None:
+    """For a file that was read by code which cannot be told to leave that time alone."""
+    with contextlib.suppress(OSError), files.opened(path) as file:
+        now = os.fstat(file.fileno())
+        if files.stamp_of(now) == files.stamp_of(before) and now.st_atime_ns != before.st_atime_ns:
+            target = file.fileno() if os.utime in os.supports_fd else path
+            os.utime(target, ns=(before.st_atime_ns, before.st_mtime_ns))
 
 
 def link(source: str, path: str) -> None:
@@ -113,9 +131,9 @@ def link(source: str, path: str) -> None:
         copy(source, path)
 
 
-def _patiently(operation: Callable[..., None], *arguments: str) -> None:
+def _with_retries(operation: Callable[..., None], *arguments: str) -> None:
     """Windows refuses to replace or delete a file while another process has it open."""
-    for delay in _RETRIES if os.name == "nt" else ():
+    for delay in _RETRIES:
         try:
             return operation(*arguments)
         except PermissionError:
@@ -132,12 +150,12 @@ def is_full(error: OSError) -> bool:
 
 
 def replace(source: str, path: str) -> None:
-    _patiently(os.replace, source, path)
+    _with_retries(os.replace, source, path)
 
 
 def unlink(path: str) -> None:
     with contextlib.suppress(FileNotFoundError):
-        _patiently(os.unlink, path)
+        _with_retries(os.unlink, path)
 
 
 def make_folder(path: str, like: Attributes | None = None) -> None:
@@ -149,7 +167,7 @@ def make_folder(path: str, like: Attributes | None = None) -> None:
             raise
         return
     if like:
-        _dress(path, like._replace(mode=like.mode | 0o700))
+        set_attributes(path, like._replace(mode=like.mode | 0o700))
 
 
 def make_folders(path: str) -> list[str]:
@@ -182,26 +200,31 @@ def sync(paths: Sequence[str], within: str | None = None) -> None:
 
     `within` is a folder known to be on the same file system as all of them.
     """
-    whole = sys.platform == "linux" and len(paths) > _FEW_FILES
+    if sys.platform != "linux" or len(paths) <= _FEW_FILES:
+        for path in paths:
+            _sync_with(os.fsync, path)
+        return
     devices = set()
-    for path in [within] if whole and within else paths:
-        try:
-            if whole and (device := os.lstat(path).st_dev) in devices:
-                continue
-            descriptor = os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)
-        except (FileNotFoundError, PermissionError):
-            continue
-        try:
-            if whole:
+    for path in [within] if within else paths:
+        with contextlib.suppress(FileNotFoundError, PermissionError):
+            device = os.lstat(path).st_dev
+            if device not in devices and _sync_with(_sync_file_system, path):
                 devices.add(device)
-                _sync_file_system(descriptor)
-            else:
-                os.fsync(descriptor)
-        except OSError as error:
-            if error.errno not in (errno.EINVAL, errno.ENOTSUP, errno.ENOSYS):
-                raise
-        finally:
-            os.close(descriptor)
+
+
+def _sync_with(call: Callable[[int], None], path: str) -> bool:
+    try:
+        descriptor = os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)
+    except (FileNotFoundError, PermissionError):
+        return False
+    try:
+        call(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP, errno.ENOSYS):
+            raise
+    finally:
+        os.close(descriptor)
+    return True
 
 
 def _sync_file_system(descriptor: int) -> None:

@@ -9,11 +9,11 @@ import time
 from collections.abc import Iterable, Iterator
 
 from cachedoctor.errors import CacheDoctorError
-from cachedoctor.host import paths
+from cachedoctor.host import files, paths
 from cachedoctor.host.parallel import Pool
 
 _PATIENCE = 600
-# An entry is three folders below an Inductor root, and each of the four can be given as a root.
+# An artifact lies up to three folders below its root, and each of the four can be given as a root.
 _LEVELS = 3
 # Each lock is an open file. Beyond this, as for `fix cache/*`, the parents are locked instead.
 _MAX_LOCKS = 32
@@ -28,14 +28,17 @@ def locked(folders: Iterable[str], pool: Pool) -> Iterator[None]:
     wanted = set(own)
     for _ in range(_LEVELS if os.name != "nt" else 0):
         wanted |= {os.path.dirname(folder) for folder in wanted}
+    # Two mounts can show one folder, and a second lock on it would wait for our own first.
+    by_identity = {repr(files.identity(folder)): folder for folder in sorted(wanted)}
+    held_alone = {repr(files.identity(folder)) for folder in own}
     with contextlib.ExitStack() as stack:
-        for folder in sorted(wanted):
+        for identity, folder in sorted(by_identity.items()):
             try:
                 descriptor = _open(folder)
             except OSError:
                 continue
             stack.callback(os.close, descriptor)
-            _acquire(descriptor, folder, folder in own, pool)
+            _acquire(descriptor, folder, pool, alone=identity in held_alone)
         yield
 
 
@@ -48,9 +51,9 @@ def _open(folder: str) -> int:
     return os.open(name, os.O_RDWR | os.O_CREAT)
 
 
-def _acquire(descriptor: int, folder: str, alone: bool, pool: Pool) -> None:
+def _acquire(descriptor: int, folder: str, pool: Pool, *, alone: bool) -> None:
     started = time.monotonic()
-    while not _try(descriptor, alone):
+    while not _try(descriptor, alone=alone):
         waited = time.monotonic() - started
         if waited > _PATIENCE:
             raise CacheDoctorError(
@@ -61,7 +64,7 @@ def _acquire(descriptor: int, folder: str, alone: bool, pool: Pool) -> None:
         time.sleep(0.05)
 
 
-def _try(descriptor: int, alone: bool) -> bool:
+def _try(descriptor: int, *, alone: bool) -> bool:
     try:
         if sys.platform == "win32":
             import msvcrt

@@ -4,118 +4,162 @@ Both compare contents, not steps taken, so either can be killed and run again.
 """
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 from cachedoctor.errors import reason
 from cachedoctor.host import files, paths
-from cachedoctor.kinds.triton.entry import is_temporary
-from cachedoctor.kinds.triton.manifest import BLANK, is_manifest
+from cachedoctor.host.files import Attributes, Listing
+from cachedoctor.model.conventions import Conventions
+from cachedoctor.model.plan import Action, Repair, Write, repair_of_entry, repair_of_files
 from cachedoctor.repair import disk, journal
-from cachedoctor.repair.entries import in_removal_order
-from cachedoctor.repair.journal import Change, Run, digest_of
-from cachedoctor.repair.plan import Action, Repair, Write, repair_of_entry, repair_of_files
+from cachedoctor.repair.journal import Change, Run, UnusableRun, digest_of
 
-_BLANK = digest_of([BLANK])
+Side = Literal["before", "after"]
+ConventionsByName = Callable[[str | None], Conventions]
+_ACTIONS: dict[Side, tuple[str, str]] = {
+    "before": ("restore", "As it was before `fix`."),
+    "after": ("resume", "Finish an interrupted repair."),
+}
 
 
-class _Changed(Exception):
+class _ChangedSince(Exception):
     pass
 
 
-def toward(run: Run, side: str, action: str, message: str) -> tuple[list[Repair], list[Action]]:
-    """The repairs that reach the run's state 'before' or 'after', and what has to be skipped."""
-    repairs, skipped = [], []
+class Replay(NamedTuple):
+    repairs: list[Repair]
+    left: list[Action]
+    """What cannot be replayed, as skipped or failed."""
+
+    @property
+    def has_work(self) -> bool:
+        return any(repair.actions for repair in self.repairs)
+
+
+def plan_undo(run: Run, conventions: ConventionsByName) -> Replay | UnusableRun:
+    return _plan(run, "before", conventions)
+
+
+def plan_resume(run: Run, conventions: ConventionsByName) -> Replay | UnusableRun:
+    return _plan(run, "after", conventions)
+
+
+def _plan(run: Run, side: Side, conventions: ConventionsByName) -> Replay | UnusableRun:
+    replay = Replay([], [])
     try:
-        changes = run.changes()
-        for change in changes:
-            folder = paths.for_disk(os.path.join(run.base, *change["folder"].split("/")))
-            folder = folder.rstrip(os.sep) or os.sep
-            names = list(change[side])
-            alone = (
-                change["entry_names"] is None and len(names) == 1 and not change["removed_folder"]
-            )
-            planned = Action(action, os.path.join(folder, names[0]) if alone else folder, message)
-            try:
-                repair, pending = _repair(run, change, folder, side)
-            except _Changed:
-                skipped.append(
-                    planned.ended("skipped", "It has changed since, and was left alone.")
-                )
-            except OSError as error:
-                skipped.append(planned.ended("failed", f"{reason(error)}."))
-            else:
-                repair.actions += [planned] if pending else []
-                repairs.append(repair)
-    except (ValueError, KeyError, TypeError, FileNotFoundError) as error:
-        raise journal.damaged(run.folder) from error
-    return repairs, skipped
+        for change in run.changes():
+            if side == "before" or change.get("resumable", True):
+                _add_change(replay, run, change, side, conventions(change.get("conventions")))
+    except (ValueError, KeyError, TypeError, AttributeError, OSError):
+        return journal.damaged(run.folder)
+    return replay
 
 
-def _repair(run: Run, change: Change, folder: str, side: str) -> tuple[Repair, bool]:
-    goal: dict[str, Any] = change[side]
-    if any(os.path.basename(name) != name for name in goal):
+def _add_change(
+    replay: Replay, run: Run, change: Change, side: Side, conventions: Conventions
+) -> None:
+    below = paths.local_spellings(change["folder"])[0].split("/")
+    folder = paths.for_disk(os.path.join(run.base, *below)).rstrip(os.sep) or os.sep
+    names = list(change[side])
+    if any(os.path.basename(name) != name for name in names):
         raise ValueError("a name with a separator")
-    if os.path.normcase(journal.real(folder)) != os.path.normcase(paths.plain(folder)):
-        raise _Changed
-    revived = False
+    is_one_file = change["entry_names"] is None and len(names) == 1 and not change["removed_folder"]
+    verb, message = _ACTIONS[side]
+    action = Action(verb, os.path.join(folder, names[0]) if is_one_file else folder, message)
+    try:
+        is_revived = _ensure_folder(change, folder, side)
+        repair = _plan_folder(run, change, folder, side, conventions)
+    except _ChangedSince:
+        replay.left.append(action.ended("skipped", "It has changed since, and was left alone."))
+        return
+    except OSError as error:
+        if error.filename == run.saved:
+            raise
+        replay.left.append(action.ended("failed", f"{reason(error)}."))
+        return
+    if is_revived or repair.created or repair.removals or repair.removes_folder:
+        repair.actions.append(action)
+    replay.repairs.append(repair)
+
+
+def _ensure_folder(change: Change, folder: str, side: Side) -> bool:
+    """Whether a folder that the run removed had to be made again."""
+    if os.path.normcase(paths.real(folder)) != os.path.normcase(paths.plain(folder)):
+        raise _ChangedSince
+    if os.path.isdir(folder):
+        return False
+    if not change["removed_folder"] or not os.path.isdir(os.path.dirname(folder)):
+        raise _ChangedSince
+    if side == "before":
+        disk.make_folder(folder, Attributes(*change["removed_folder"]))
+    return side == "before"
+
+
+def _plan_folder(
+    run: Run, change: Change, folder: str, side: Side, conventions: Conventions
+) -> Repair:
     if not os.path.isdir(folder):
-        if not change["removed_folder"] or not os.path.isdir(os.path.dirname(folder)):
-            raise _Changed
-        if side == "after":
-            return Repair(folder, {}), False
-        disk.make_folder(folder, disk.Attributes(*change["removed_folder"]))
-        revived = True
+        return Repair(folder, {})
+    goal: dict[str, Any] = change[side]
     listing = files.list_folder(folder)
     present = {name: _digest(listing, name) for name in goal}
-    _check_unchanged(change, listing, present)
-    entry = change["entry_names"] is not None
-    repair = repair_of_entry(listing) if entry else repair_of_files(listing, goal)
-    # Manifests come last, so that they never list a file that is not there yet.
-    for name in in_removal_order(goal):
+    _check_unchanged(change, listing, present, conventions)
+    is_entry = change["entry_names"] is not None
+    repair = repair_of_entry(listing, conventions) if is_entry else repair_of_files(listing, goal)
+    # An index comes last, so that it never lists a file that is not there yet.
+    for name in conventions.in_writing_order(goal):
         state = goal[name]
-        if present[name] == (state and state["sha256"]):
-            continue
-        if state is None:
-            repair.removals.append(name)
-        elif "link" in state and _digest(listing, state["link"]) == state["sha256"]:
-            repair.links.append((state["link"], name))
-        elif "offset" in state:
-            content = partial(_saved, run.saved, state["offset"], state["size"])
-            if digest_of(content()) != state["sha256"]:
-                raise ValueError("saved content differs")
-            repair.writes.append(Write(name, content, disk.Attributes(*state["like"])))
-        else:
-            raise _Changed
-    repair.seen.update(repair_of_files(listing, [*goal, *(old for old, _ in repair.links)]).seen)
+        if present[name] != (state and state["sha256"]):
+            _add_file(repair, run, listing, name, state)
+    linked = [old for old, _ in repair.links]
+    repair.seen.update(repair_of_files(listing, linked).seen)
     repair.removes_folder = side == "after" and bool(change["removed_folder"])
-    return repair, bool(repair.created or repair.removals or repair.removes_folder or revived)
+    repair.conventions = conventions
+    return repair
 
 
-def _digest(listing: files.Listing, name: str) -> str | None:
+def _add_file(repair: Repair, run: Run, listing: Listing, name: str, state: Any) -> None:
+    if state is None:
+        repair.removals.append(name)
+    elif "link" in state and _digest(listing, state["link"]) == state["sha256"]:
+        repair.links.append((state["link"], name))
+    elif "offset" in state:
+        content = partial(_saved, run.saved, state["offset"], state["size"])
+        if digest_of(content()) != state["sha256"]:
+            raise ValueError("saved content differs")
+        repair.writes.append(Write(name, content, Attributes(*state["like"])))
+    else:
+        raise _ChangedSince
+
+
+def _digest(listing: Listing, name: str) -> str | None:
     if name in listing.links or name in listing.special or name in listing.folders:
-        raise _Changed
+        raise _ChangedSince
     if name not in listing.files and not files.respell(listing, name):
         return None
     return digest_of(files.chunks(listing.child(name)))
 
 
 def _check_unchanged(
-    change: Change, listing: files.Listing, present: dict[str, str | None]
+    change: Change, listing: Listing, present: dict[str, str | None], conventions: Conventions
 ) -> None:
     for name, digest in present.items():
-        known = [
-            state and state["sha256"] for state in (change["before"][name], change["after"][name])
-        ]
-        if digest not in known and not (is_manifest(name) and digest == _BLANK):
-            raise _Changed
-    if change["entry_names"] is not None:
-        names = {name.lower() for name in (*change["entry_names"], *present)}
+        states = (change["before"][name], change["after"][name])
+        known = [state and state["sha256"] for state in states]
+        if (placeholder := conventions.placeholder(name)) is not None:
+            known.append(digest_of([placeholder]))
+        if digest not in known:
+            raise _ChangedSince
+    if change["entry_names"] is None:
+        return
+    names = {name.lower() for name in (*change["entry_names"], *present)}
+    for name in listing.files:
         # NFS and FUSE keep a deleted file under a hidden name while it is open.
-        new = (n for n in listing.files if n.lower() not in names and not n.startswith("."))
-        if not all(map(is_temporary, new)):
-            raise _Changed
+        is_passing = name.startswith(".") or conventions.is_temporary(name)
+        if name.lower() not in names and not is_passing:
+            raise _ChangedSince
 
 
 def _saved(path: str, offset: int, size: int) -> Iterator[bytes]:

@@ -5,7 +5,7 @@ import time
 from cachedoctor import words
 from cachedoctor.commands.explain import Cause, Explanation
 from cachedoctor.commands.undo import History
-from cachedoctor.explain.causes import CAUSES, is_cache_fault
+from cachedoctor.logs.causes import CAUSES, is_cache_fault
 from cachedoctor.report.page import Page
 from cachedoctor.report.text import add_examples, add_next
 
@@ -52,6 +52,8 @@ def write_history(page: Page, history: History) -> None:
         f"{words.count(len(history.runs), 'fix', 'fixes')} can be undone, newest first.",
         style="bold",
     )
+    for note in history.notes:
+        page.add(note, 2, "warning")
     for run in history.runs:
         when = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(run.time))
         actions = ", ".join(f"{number:,} {name}" for name, number in run.actions.items())

@@ -56,53 +56,57 @@ def job_summary(command: str, headline: str, findings: list[Finding]) -> str:
     return "\n".join(lines) + "\n\n"
 
 
+def _add_case(
+    suite: ElementTree.Element,
+    group: str,
+    name: str,
+    message: str = "",
+    tag: str | None = None,
+    body: str = "",
+) -> None:
+    case = ElementTree.SubElement(
+        suite, "testcase", classname=f"cachedoctor.{group}", name=printable(name)
+    )
+    if tag:
+        ElementTree.SubElement(case, tag, message=printable(message)).text = body
+    elif message:
+        ElementTree.SubElement(case, "system-out").text = printable(message)
+
+
 def junit(
     command: str,
     subjects: list[str],
     findings: list[Finding],
     kernels: list[Verdict],
     fail_on: FailOn,
+    foreign: str,
 ) -> str:
     """One test case a finding or a kernel, and a passing one for each root without findings."""
     failing = failing_severities(fail_on)
     suite = ElementTree.Element("testsuite", name=f"cachedoctor {command}")
 
-    def case(group: str, name: str, tag: str | None, message: str, body: str = "") -> None:
-        element = ElementTree.SubElement(
-            suite, "testcase", classname=f"cachedoctor.{group}", name=printable(name)
-        )
-        if tag:
-            ElementTree.SubElement(element, tag, message=printable(message)).text = body
-        elif message:
-            ElementTree.SubElement(element, "system-out").text = printable(message)
-
-    for finding in (f for f in findings if not (kernels and f.rule == "kernel-failed")):
-        tag = "failure" if finding.severity in failing else None
-        name = finding.path + (f":{finding.line}" if finding.line else "")
-        case(
-            finding.rule,
-            name,
-            tag,
-            f"{finding.severity}: {finding.message}",
-            RULES[finding.rule].cure,
-        )
+    for finding in findings:
+        # A failed kernel has a case of its own.
+        if not (kernels and finding.rule == "kernel-failed"):
+            tag = "failure" if finding.severity in failing else None
+            name = finding.path + (f":{finding.line}" if finding.line else "")
+            message = f"{finding.severity}: {finding.message}"
+            _add_case(suite, finding.rule, name, message, tag, RULES[finding.rule].cure)
+    tags = {
+        "failed": "failure" if failing else None,
+        "skipped": "skipped",
+        "inconclusive": "skipped",
+    }
     for kernel in kernels:
-        tags = {
-            "failed": "failure" if failing else None,
-            "skipped": "skipped",
-            "inconclusive": "skipped",
-        }
-        case(
-            "verify",
-            f"{kernel.name} {plain(kernel.path)}",
-            tags.get(kernel.status),
-            f"{kernel.status}: {kernel.detail}",
-        )
+        name, message = f"{kernel.name} {plain(kernel.path)}", f"{kernel.status}: {kernel.detail}"
+        _add_case(suite, "verify", name, message, tags.get(kernel.status))
     for subject in subjects:
         if not any(is_within(finding.path, subject) for finding in findings):
-            case(command, subject, None, "")
+            _add_case(suite, command, subject)
+    if foreign:
+        _add_case(suite, command, "foreign files", foreign)
     if not len(suite):
-        case(command, command, None, "")
+        _add_case(suite, command, command)
     for attribute, path in (
         ("tests", "testcase"),
         ("failures", "*/failure"),

@@ -3,11 +3,18 @@
 from collections.abc import Sequence
 
 from cachedoctor import words
-from cachedoctor.commands.listing import Contents, date_of
+from cachedoctor.commands.listing import KernelList, date_of
 from cachedoctor.commands.results import Verification
 from cachedoctor.report.page import Page, shorten
 from cachedoctor.report.safe import printable
-from cachedoctor.report.text import add_examples, add_findings, add_next, add_roots, grouped
+from cachedoctor.report.text import (
+    add_examples,
+    add_findings,
+    add_foreign,
+    add_next,
+    add_roots,
+    grouped,
+)
 
 _ORDER = ("failed", "inconclusive", "skipped", "loaded", "checked", "launched")
 _ROWS = 30
@@ -29,6 +36,7 @@ def write_verification(page: Page, result: Verification, next_command: str | Non
     if result.kernels:
         reloaded = sum(kernel.reloaded for kernel in result.kernels)
         page.add(f"Reloaded by the job's own Triton: {reloaded:,}", 2)
+    add_foreign(page, result.foreign)
     by_status = grouped(result.kernels, lambda kernel: str(kernel.status))
     for status in (status for status in _ORDER if status in by_status):
         kernels = by_status[status]
@@ -47,28 +55,27 @@ def write_verification(page: Page, result: Verification, next_command: str | Non
     add_next(page, next_command)
 
 
-def write_contents(page: Page, contents: Contents) -> None:
-    total = sum(root.bytes for root in contents.roots)
+def write_kernel_list(page: Page, result: KernelList) -> None:
+    total = sum(root.bytes for root in result.roots)
     page.add(
-        f"{words.count(len(contents.kernels), 'kernel')}; {words.size(total)} in all.", style="bold"
+        f"{words.count(len(result.kernels), 'kernel')}; {words.size(total)} in all.", style="bold"
     )
-    add_roots(page, contents.roots)
-    shown = (
-        contents.kernels if page.verbose or not page.stream.isatty() else contents.kernels[:_ROWS]
-    )
+    add_roots(page, result.roots)
+    add_foreign(page, result.foreign)
+    shown = result.kernels if page.verbose or not page.stream.isatty() else result.kernels[:_ROWS]
     rows = [("kernel", "target", "Triton", "size", "files", "compiled")]
-    for item in shown:
-        numbers = words.size(item.size), str(len(item.sizes)), f"{date_of(item):%Y-%m-%d}"
-        rows.append((item.name, item.target[:20], item.version[:12] or "-", *numbers))
+    for kernel in shown:
+        numbers = words.size(kernel.size), str(len(kernel.sizes)), f"{date_of(kernel):%Y-%m-%d}"
+        rows.append((kernel.name, kernel.target[:20], kernel.version[:12] or "-", *numbers))
     if shown:
         page.add()
         _add_table(page, rows, numeric=(3, 4))
-    if len(shown) < len(contents.kernels):
+    if len(shown) < len(result.kernels):
         page.add(
-            f"... and {len(contents.kernels) - len(shown):,} more (--verbose shows all)",
+            f"... and {len(result.kernels) - len(shown):,} more (--verbose shows all)",
             style="dim",
         )
-    for title, totals in contents.totals.items():
+    for title, totals in result.totals.items():
         table = [(title, "kernels", "files", "size")]
         for name, sums in totals.items():
             kernels = f"{sums['kernels']:,}" if "kernels" in sums else "-"
@@ -76,7 +83,7 @@ def write_contents(page: Page, contents: Contents) -> None:
         if totals:
             page.add()
             _add_table(page, table, numeric=(1, 2, 3))
-    add_findings(page, contents.findings, contents.roots)
+    add_findings(page, result.findings, result.roots)
 
 
 def _add_table(page: Page, rows: Sequence[Sequence[str]], numeric: tuple[int, ...]) -> None:

@@ -37,7 +37,7 @@ def shorten(text: str, width: int) -> str:
 
 
 class Page:
-    def __init__(self, stream: TextIO | None = None, verbose: bool = False) -> None:
+    def __init__(self, stream: TextIO | None = None, *, verbose: bool = False) -> None:
         self.stream, self.verbose = stream or sys.stdout, verbose
         self.width = _width(self.stream)
         self._lines: list[tuple[str, str]] = []
@@ -46,19 +46,25 @@ class Page:
         text = printable(text)
         lines = [text]
         if self.width and len(text) + indent > self.width:
-            room = self.width - indent
-            if not self.verbose:
-                text = " ".join(shorten(w, room) if len(w) > room else w for w in text.split(" "))
-            # What is in backticks is for pasting, so keep it on one line where it fits.
-            text = re.sub(
-                r"`[^`]*`", lambda m: m[0].replace(" ", "\0") if len(m[0]) < room else m[0], text
-            )
-            lines = [
-                line.replace("\0", " ")
-                for line in textwrap.wrap(text, room, break_on_hyphens=False)
-            ]
+            lines = self._wrap(text, self.width - indent)
         for line in lines:
             self.add_whole(" " * indent + line, style)
+
+    def _wrap(self, text: str, room: int) -> list[str]:
+        """What is in backticks is for pasting, so it is neither cut nor broken."""
+        text = re.sub(r"`[^`]*`", lambda match: match[0].replace(" ", "\0"), text)
+        pieces = []
+        for word in text.split(" "):
+            if len(word) <= room or "`" in word:
+                pieces.append(word)
+            else:
+                pieces += textwrap.wrap(
+                    word if self.verbose else shorten(word, room), room, break_on_hyphens=False
+                )
+        lines = textwrap.wrap(
+            " ".join(pieces), room, break_on_hyphens=False, break_long_words=False
+        )
+        return [line.replace("\0", " ") for line in lines]
 
     def add_whole(self, text: str, style: str = "") -> None:
         """A command or a table's row, which is never wrapped."""

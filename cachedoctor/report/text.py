@@ -6,11 +6,12 @@ from collections.abc import Callable, Hashable, Iterable
 from typing import TypeVar
 
 from cachedoctor import words
-from cachedoctor.commands.results import Report, RootSummary
+from cachedoctor.commands.results import Report
 from cachedoctor.host.paths import plain
 from cachedoctor.model.finding import Finding
+from cachedoctor.model.plan import Action
 from cachedoctor.model.rules import RULES, SEVERITIES
-from cachedoctor.repair.plan import Action
+from cachedoctor.model.walk import Foreign, RootSummary
 from cachedoctor.report.page import Page
 
 T = TypeVar("T")
@@ -48,24 +49,13 @@ def _is_empty(report: Report) -> bool:
 def verdict(report: Report) -> tuple[str, str]:
     """The first line, and its style."""
     problems = tally(report.findings)
-    style = next(
-        (s for s in SEVERITIES[:2] if any(f.severity == s for f in report.findings)), "good"
-    )
-    kernels = sum(root.kernels for root in report.roots)
-    scope = words.count(len(report.roots), "cache")
-    scope += f", {words.count(kernels, 'Triton kernel')}" if kernels else ""
-    clean = (
-        f"Healthy: {scope}." if report.all_rules else f"The chosen rules find nothing in {scope}."
-    )
-    if _is_empty(report):
-        clean = "Nothing to check: " + ("the cache is empty." if report.roots else "no cache yet.")
+    present = {finding.severity for finding in report.findings}
+    style = next((severity for severity in SEVERITIES[:2] if severity in present), "good")
     if report.command == "preflight":
-        return (
-            f"{'Not ready' if style == 'error' else 'Ready'}: {problems or 'no problems'}.",
-            style,
-        )
+        state = "Not ready" if style == "error" else "Ready"
+        return f"{state}: {problems or 'no problems'}.", style
     if report.actions is None:
-        return f"Found {problems} in {scope}." if problems else clean, style
+        return f"Found {problems} in {_scope(report)}." if problems else _all_clear(report), style
     counts = Counter(action.status for action in report.actions if action.action != "leave")
     if report.dry_run:
         head = f"Dry run: {words.count(counts['planned'], 'action')} planned, nothing written."
@@ -73,8 +63,34 @@ def verdict(report: Report) -> tuple[str, str]:
     head = ", ".join(f"{words.count(n, 'action')} {status}" for status, n in sorted(counts.items()))
     head = (head or ("Nothing to undo" if report.command == "undo" else "Nothing to do")) + "."
     if report.command in ("fix", "migrate"):
-        head += f" Left: {problems}." if problems else f" {clean}"
+        head += f" Left: {problems}." if problems else f" {_all_clear(report)}"
     return head, "error" if counts["failed"] else style
+
+
+def _scope(report: Report) -> str:
+    kernels = sum(root.kernels for root in report.roots)
+    caches = words.count(len(report.roots), "cache")
+    return f"{caches}, {words.count(kernels, 'Triton kernel')}" if kernels else caches
+
+
+def _all_clear(report: Report) -> str:
+    if _is_empty(report):
+        return "Nothing to check: " + ("the cache is empty." if report.roots else "no cache yet.")
+    if not report.all_rules:
+        return f"The chosen rules find nothing in {_scope(report)}."
+    return f"Healthy: {_scope(report)}."
+
+
+def describe_foreign(foreign: Foreign) -> str:
+    if not foreign.files:
+        return ""
+    amount = f"{words.count(foreign.files, 'foreign file')}, {words.size(foreign.bytes)}"
+    return f"{amount}: not known to be cache, and never changed (--debug says why)."
+
+
+def add_foreign(page: Page, foreign: Foreign) -> None:
+    if foreign.files:
+        page.add(describe_foreign(foreign), 2)
 
 
 def add_roots(page: Page, roots: list[RootSummary]) -> None:
@@ -117,20 +133,27 @@ def add_findings(page: Page, findings: list[Finding], roots: list[RootSummary]) 
 
 def _add_actions(page: Page, actions: list[Action], roots: list[RootSummary]) -> None:
     groups = grouped(
-        actions, lambda a: (a.status, a.action, a.rule, a.needs_hook, "once more" in a.message)
+        actions, lambda a: (a.status, a.action, a.rule, a.needs_hook, a.costs_a_compile)
     )
     for (status, action, rule, *_), group in groups.items():
         page.add()
         why = f", for {rule}" if rule else ""
         page.add(f"{status}: {_ACTIONS.get(action, action)}{why} ({len(group):,})", style="bold")
         if action != "copy" or status == "failed" or page.verbose:
-            add_examples(page, [(a.path, a.message) for a in group], roots)
+            add_examples(page, [row for each in group for row in _rows_of(each, page)], roots)
+
+
+def _rows_of(action: Action, page: Page) -> list[tuple[str, str]]:
+    """With --verbose, every file that goes is named."""
+    paths = action.files if page.verbose and action.files else [action.path]
+    return [(path, action.message) for path in paths]
 
 
 def write_report(page: Page, report: Report, next_command: str | None) -> None:
     line, style = verdict(report)
     page.add(line, style=style)
     add_roots(page, report.roots)
+    add_foreign(page, report.foreign)
     for note in report.notes:
         page.add(note, 2)
     if (

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from cachedoctor.checks.jit_globals import ALLOW, check_file
-from cachedoctor.kinds.triton.versions import release
+from cachedoctor.host.versions import release
 from tests.support.common import cli, cli_json, run
 
 HEAD = "import math, os, triton, triton.language as tl\n"

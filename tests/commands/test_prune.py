@@ -124,4 +124,4 @@ def test_it_works_on_a_full_disk_and_leaves_strangers_files(mount):
     run("sh", "-c", f"cat /dev/zero > {root}/notes.txt")
     done = cli("prune", root, "--max-size", "1K")
     assert (done.returncode, list(contents(root))) == (0, ["notes.txt"])
-    assert "limit is not met" in done.stdout
+    assert "1 foreign file" in done.stdout and "limit is not met" not in done.stdout

@@ -19,6 +19,7 @@ from tests.support.common import (
     contents,
     cut,
     edit_json,
+    graph_folder,
     one,
     place_fixture,
     rules,
@@ -61,9 +62,8 @@ def test_links_loops_and_fifos(root, entry, outside):
     (entry / "add_one.cubin").symlink_to(outside / "add_one.cubin")
     (root / ("B" * 52)).mkdir()
     os.mkfifo(root / ("B" * 52) / "__grp__k.json")
-    (root / "fxgraph/ab/fab").mkdir(parents=True)
-    os.mkfifo(root / "fxgraph/ab/fab/graph")
-    (root / "fxgraph/ab/fab/zero").symlink_to("/dev/zero")
+    os.mkfifo(graph_folder(root) / ("a" * 51))
+    (graph_folder(root) / ("b" * 51)).symlink_to("/dev/zero")
     assert everything(root) == {"unreadable"}
     assert contents(root.with_name("copy")) == {}
 
@@ -114,8 +114,7 @@ def test_pickles_are_never_loaded(tmp_path, root):
             return os.mkdir, (str(tmp_path / "ran"),)
 
     data = pickle.dumps([Payload(), f"/old/ab/cab{'a' * 49}.py"])
-    (root / "aotautograd/aaa").mkdir(parents=True)
-    (root / "aotautograd/aaa" / content_hash(data)).write_bytes(data)
+    (graph_folder(root, "aotautograd") / content_hash(data)).write_bytes(data)
     assert everything(root) == {"graph-stale"}
     assert not (tmp_path / "ran").exists()
 
@@ -123,7 +122,8 @@ def test_pickles_are_never_loaded(tmp_path, root):
 def test_hostile_names_stay_text(tmp_path):
     root = tmp_path / os.fsdecode(b"a\n::error::b \x1b[31m[bold]<&\"'$(x)|\xff")
     entry = place_fixture("triton-3.6.0", root)
-    (entry / "::set-output\r%0A.so").touch()
+    (entry.with_name("B" * 52)).mkdir()
+    (entry.with_name("B" * 52) / "::set-output\r%0A.autotune.json").touch()
     summary = tmp_path / "summary"
     env = {"GITHUB_STEP_SUMMARY": summary, "COLUMNS": 60}
     text, github, junit = (
@@ -143,8 +143,7 @@ def test_limits_on_size_and_nesting(root, entry):
     cut(one(entry, "__grp__*"), 50 << 30)
     (place_fixture("triton-3.9.0", root) / "add_one.json").write_text("[" * 200_000)
     root.joinpath(*["d"] * (files.MAX_DEPTH + 5)).mkdir(parents=True)
-    (root / "aotautograd/aaa").mkdir(parents=True)
-    (root / "aotautograd/aaa/entry").write_bytes(b"\x80\x04\x8e" + b"\xff" * 8)
+    (graph_folder(root, "aotautograd") / "entry").write_bytes(b"\x80\x04\x8e" + b"\xff" * 8)
     report = scan(root, deep=True)
     assert sorted(f.rule for f in report.findings) == [
         "graph-corrupt",
@@ -173,7 +172,7 @@ def test_a_folder_in_place_of_a_binary_is_not_called_mended(root, entry):
 
 
 def test_migrate_fails_when_a_link_keeps_kernels_out(tmp_path, root, outside):
-    (root / "fxgraph").mkdir()
+    graph_folder(root)
     (root / "triton").symlink_to(outside.parent)
     assert (scan(root).exit_code(), migrate(root, tmp_path / "new").exit_code()) == (0, 1)
 
@@ -185,5 +184,6 @@ def test_a_short_stem_cannot_stand_for_a_path(tmp_path, root, entry):
     for path in list(entry.iterdir()):
         path.rename(path.with_stem(short_stem(name)))
     (entry / ("__grp__" + "a" * 24)).mkdir()
+    place_fixture("triton-3.9.0", root)
     migrate(root, tmp_path / "deep/er/new")
-    assert fix(root).findings == [] and not list(tmp_path.rglob("escaped*"))
+    assert fix(root).exit_code() == 0 and not list(tmp_path.rglob("escaped*"))

@@ -8,7 +8,7 @@ from importlib import metadata
 import pytest
 
 from cachedoctor import fix, migrate
-from cachedoctor.kinds.triton.versions import release
+from cachedoctor.host.versions import release
 from tests.gpu.conftest import job, start, together
 from tests.support.common import CLI, cli, cli_json, cut, explained, one, rules, run
 

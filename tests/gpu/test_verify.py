@@ -66,15 +66,16 @@ def test_sizes_from_the_cubin_are_the_drivers(filled):
     """What drivers without cuFuncGetParamInfo rely on."""
     code = (
         "import sys\n"
-        "from cachedoctor.commands.verify import _collect, Pool, find_trees\n"
+        "from cachedoctor.commands.verify import Pool, Target, collect, find_trees, read_options\n"
         "from cachedoctor.launch.cuda import Cuda\n"
         "from cachedoctor.launch.worker import Runner\n"
         "cuda = Cuda(0)\n"
-        "jobs = [c.job for c in _collect(find_trees(sys.argv[1:]), False, Pool(1))[0]]\n"
-        "assert all(cuda.sizes(cuda.load(job)) == job.sizes for job in jobs)\n"
+        "found = collect(find_trees(sys.argv[1:]), read_options(Target(), None, deep=False), Pool(1))\n"
+        "specs = [c.spec for candidates in found.by_kind.values() for c in candidates]\n"
+        "assert all(cuda.sizes(cuda.load(spec)) == spec.sizes for spec in specs)\n"
         "has, runner = cuda.has, Runner(cuda, lambda stage: None)\n"
         "cuda.has = lambda name: name != 'FuncGetParamInfo' and has(name)\n"
-        "print({runner.run(j)['status'] for j in jobs if j.symbol[:4] not in ('wait', 'foll')})\n"
+        "print({runner.run(s)['status'] for s in specs if s.symbol[:4] not in ('wait', 'foll')})\n"
     )
     done = run(sys.executable, "-c", code, *(filled(n) for n in ("kernels", "shapes", "gpt2")))
     assert done.stdout == "{'launched'}\n", done.stderr

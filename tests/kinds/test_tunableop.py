@@ -5,7 +5,7 @@ import importlib.metadata
 import pytest
 
 from cachedoctor import CacheDoctorError, fix, scan, undo
-from cachedoctor.cache import tunableop
+from cachedoctor.kinds.tunableop import results as tunableop
 from tests.support.common import FIXTURES, rules
 
 REAL = (FIXTURES / "tunableop_results0.csv").read_bytes()

@@ -11,6 +11,7 @@ from tests.support.common import (
     cli,
     cli_json,
     edit_json,
+    graph_folder,
     one,
     place_fixture,
     rules,
@@ -133,12 +134,12 @@ def test_workers_agree_with_one_process(root, entry, monkeypatch):
 
 def test_aotinductors_cubins_are_no_half_written_entry(root):
     name = "c" + "a" * 51
-    for folder in (name, "fxgraph"):
-        (root / folder).mkdir()
+    (root / name).mkdir()
+    graph_folder(root)
     shutil.copy(one(FIXTURES / "caches/triton-3.6.0", "*.cubin"), root / name / f"{name}.cubin")
     age(root, 2)
     report = fix(root)
-    assert (report.actions, report.findings, report.roots[0].files) == ([], [], 1)
+    assert (report.actions, report.findings, report.roots[0].foreign_files) == ([], [], 1)
 
 
 def test_a_stray_manifest_does_not_hide_a_root(root, entry):

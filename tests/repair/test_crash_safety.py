@@ -27,6 +27,7 @@ from tests.support.common import (
     cut,
     edit_json,
     environment,
+    graph_folder,
     name_of,
     one,
     place_fixture,
@@ -88,10 +89,9 @@ class Mixed:
         cut(one(self.root, "cut.cubin"))
         one(self.root, "__grp__bare.json").unlink()
         (self.triton / "tmp.0f3a0f3a").mkdir()
-        (self.triton / "tmp.0f3a0f3a/half").write_text("half")
+        (self.triton / "tmp.0f3a0f3a/half.cubin").write_text("half")
         graph = pickle.dumps([f"/old/ab/cab{'a' * 49}.py"], protocol=4)
-        (self.root / "fxgraph/ab/fab").mkdir(parents=True)
-        (self.root / "fxgraph/ab/fab" / content_hash(graph)).write_bytes(graph)
+        (graph_folder(self.root) / content_hash(graph)).write_bytes(graph)
         age(self.root, 1)
         shutil.copytree(self.root, self.saved)
         self.before = snapshot(self.root)

@@ -125,6 +125,13 @@ def place_fixture(name, root):
     return entry
 
 
+def graph_folder(root, area="fxgraph"):
+    """A key folder in which Inductor would keep a graph."""
+    folder = Path(root, "fxgraph/aa/f" + "a" * 51 if area == "fxgraph" else f"{area}/{'a' * 52}")
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
 def unpack(name, folder):
     with tarfile.open(FIXTURES / "caches" / f"{name}.tar.xz") as archive:
         archive.extractall(folder, filter="data")

@@ -4,9 +4,11 @@ import re
 from typing import NamedTuple
 
 from cachedoctor.formats import pickles
+from cachedoctor.hook.cachedoctor_hook import split_path
 from cachedoctor.host import files, paths
 from cachedoctor.kinds.inductor import sources
-from cachedoctor.kinds.triton.entry import GPU_BINARIES
+from cachedoctor.kinds.triton.conventions import GPU_BINARIES
+from cachedoctor.kinds.triton.versions import V33, scheme_of_key
 
 _MODULE_BYTES = re.compile(rb"[/\\]([a-z2-7]{2})[/\\]c\1[a-z2-7]{49}\.py")
 _IN_ROOT = re.compile(r"([^\n]+?)[/\\]([a-z2-7]{2})[/\\](?:c\2[a-z2-7]{49}|[0-9a-f]{64})\.[\w.]+")
@@ -25,6 +27,13 @@ class Graph(NamedTuple):
     torch_hash: str | None
     device: str | None
     vector_bits: int | None
+    triton_keys: frozenset[str]
+    """The key directories that it bundles, among other strings that look like keys."""
+    binaries: frozenset[str]
+    """The names of the cubins that its C++ wrapper opens."""
+
+    def roots_other_than(self, root: str) -> set[str]:
+        return {old for old in self.roots if not paths.same_folder(old, root)}
 
 
 def name_problem(name: str, data: bytes) -> str | None:
@@ -45,30 +54,47 @@ def root_in(text: str) -> str | None:
 
 def describe(data: bytes) -> Graph:
     """Raises PickleError."""
-    roots, kernels = set(), set()
-    key: dict[str, re.Match[str]] = {}
-    bits = None
-    for text in pickles.texts(data):
-        if len(text) < 50:
-            pass
-        elif line := _KEY_LINE.match(text):
-            key[line[2]] = line
-        elif "async_compile." in text:
-            kernels.update(sources.triton_kernel_names(text))
-            kernels.update(name for name, _ in sources.cpp_kernels(text))
-            bits = bits or sources.vector_bits(text)
-        elif root := root_in(text):
-            roots.add(root)
-        if text.endswith(GPU_BINARIES) and text.rpartition(".")[0].isidentifier():
-            kernels.add(text.rpartition(".")[0])
+    texts = set(pickles.texts(data))
+    long_texts = [text for text in texts if len(text) >= 50]
+    key = {line[2]: line for line in filter(None, map(_KEY_LINE.match, long_texts))}
+    wrappers = sorted(text for text in long_texts if "async_compile" in text)
+    pinned = {split_path(path)[1] for text in long_texts for path in sources.pinned_files(text)}
     torch, device = key.get("torch_version"), key.get("system_info[device]")
-    name = device and re.search(r"'name': '([^']*)'", device[3])
+    device_name = re.search(r"'name': '([^']*)'", device[3]) if device else None
     return Graph(
-        frozenset(roots), frozenset(kernels), torch and torch[1], name[1] if name else None, bits
+        roots=frozenset(filter(None, map(root_in, long_texts))),
+        kernels=_kernel_names(texts, wrappers),
+        torch_hash=torch[1] if torch else None,
+        device=device_name[1] if device_name else None,
+        vector_bits=next(filter(None, map(sources.vector_bits, wrappers)), None),
+        triton_keys=frozenset(filter(_is_triton_key, texts)),
+        binaries=frozenset(name for name in pinned if name.endswith(GPU_BINARIES)),
     )
 
 
-def glance(path: str, size: int, root: str) -> bool:
+def _is_triton_key(text: str) -> bool:
+    """Inductor's own keys are base32 too, but in lower case."""
+    return scheme_of_key(text) is not None and not (len(text) == V33.key_length and text.islower())
+
+
+def _kernel_names(texts: set[str], wrappers: list[str]) -> frozenset[str]:
+    bundled = (text.rpartition(".")[0] for text in texts if text.endswith(GPU_BINARIES))
+    names = set(filter(str.isidentifier, bundled))
+    for wrapper in wrappers:
+        names.update(sources.triton_kernel_names(wrapper))
+        names.update(name for name, _ in sources.cpp_kernels(wrapper))
+    return frozenset(names)
+
+
+def read(path: str) -> Graph | None:
+    """None for a damaged or unreadable one, which `scan` reports."""
+    try:
+        return describe(files.read(path, files.MAX_BINARY))
+    except (OSError, ValueError):
+        return None
+
+
+def may_name_another_root(path: str, size: int, root: str) -> bool:
     """Check that a pickle is whole, and say whether it may name a root other than `root`.
 
     Reads the frame headers, then the end of the file back to the last path. Raises PickleError.
@@ -114,3 +140,11 @@ def relocate(data: bytes, old_roots: set[str], new_root: str) -> bytes:
         return text
 
     return pickles.rewrite(data, move)
+
+
+def relocated(path: str, old_roots: set[str], new_root: str) -> list[bytes]:
+    """The same for a file, as the content of a planned write."""
+    try:
+        return [relocate(files.read(path, files.MAX_BINARY), old_roots, new_root)]
+    except ValueError as error:
+        raise OSError(f"The file {error}") from error

@@ -28,7 +28,7 @@ def content_hash(data: bytes) -> str:
 
 
 def python_problem(name: str, data: bytes) -> str | None:
-    """What is wrong with a generated module, as the end of 'the file ...'."""
+    """What is wrong with a generated module, as a phrase such as 'is empty'."""
     if not data.strip(b"\0 \r\n"):
         return "is empty"
     text = data.replace(b"\r\n", b"\n") if b"\r" in data else data
@@ -40,7 +40,7 @@ def python_problem(name: str, data: bytes) -> str | None:
     patched = re.search(rb'#include "[^"\n]*[/\\]c[a-z2-7]{51}\.h"', text)
     if (wrapper or b"@triton_heuristics." in text) and not template and not patched:
         return "does not match the hash in its name"
-    return None if looks_finished(text, template) else "is cut short or damaged"
+    return None if looks_finished(text, is_template=template) else "is cut short or damaged"
 
 
 def cpp_problem(name: str, data: bytes) -> str | None:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 _MAX_PARSED = 4 << 20
 
 
-def looks_finished(text: bytes, is_template: bool) -> bool:
+def looks_finished(text: bytes, *, is_template: bool) -> bool:
     if len(text) > _MAX_PARSED:
         return True
     try:

@@ -4,19 +4,24 @@ import contextlib
 import os
 from collections.abc import Iterator
 
-from cachedoctor.cache.roots import Root
 from cachedoctor.host import paths
 from cachedoctor.host.limits import Limits
+from cachedoctor.kinds.triton.kind import Written
 from cachedoctor.kinds.triton.names import name_budget
-from cachedoctor.kinds.triton.versions import BY_KEY_LENGTH, V32, Scheme, scheme_of_key
+from cachedoctor.kinds.triton.versions import V32, Scheme, scheme_of_key
 from cachedoctor.model.finding import Finding, finding
+from cachedoctor.model.root import Root
 
 
 def check(
-    root: Root, roots: list[Root], wanted: dict[str, str], stems: set[str], limits: Limits
+    root: Root, wanted: dict[str, str], written: dict[Root, list[Written]], limits: Limits
 ) -> Iterator[Finding]:
-    """`wanted` maps kernel names to their source files. `stems` are the kernels with entries."""
-    scheme, folder = _writer(root, roots)
+    """`wanted` maps kernel names to their source files. `written` is from every Triton root."""
+    stems = {stem for entries in written.values() for _, each, _ in entries for stem in each}
+    own = {home: entries for home, entries in written.items() if home.top is root}
+    if any(is_extended for entries in own.values() for _, _, is_extended in entries):
+        limits = limits.extended()
+    scheme, folder = _last_writer(root, own or written)
     budget = name_budget(limits, folder, scheme)
     for name, source in sorted(wanted.items()):
         if budget is not None and limits.length(name) > budget and scheme.stem(name) not in stems:
@@ -24,16 +29,16 @@ def check(
             yield finding("write-will-fail", source, message)
 
 
-def _writer(root: Root, roots: list[Root]) -> tuple[Scheme, str]:
+def _last_writer(root: Root, written: dict[Root, list[Written]]) -> tuple[Scheme, str]:
     """The Triton that last used this cache, and a key directory of its, as jobs see it."""
-    for home in (root, *roots):
-        keys = [path for path in home.entries if scheme_of_key(os.path.basename(path))]
-        if keys:
-            mixed = len({len(os.path.basename(path)) for path in keys}) > 1
-            key = max(keys, key=_modified) if mixed else keys[-1]
-            return BY_KEY_LENGTH[len(os.path.basename(key))], home.job_place(key)
+    for home, entries in written.items():
+        keys = [path for path, _, _ in entries]
+        is_mixed = len({len(os.path.basename(path)) for path in keys}) > 1
+        key = max(keys, key=_modified) if is_mixed else keys[-1]
+        if scheme := scheme_of_key(os.path.basename(key)):
+            return scheme, home.job_view.apply(key)
     # With no evidence, assume the Triton that can write the most.
-    return V32, paths.join(root.job_path, "triton/0/" + "k" * 43)
+    return V32, paths.join(root.job_path, "triton/0/" + "k" * V32.key_length)
 
 
 def _modified(path: str) -> float:

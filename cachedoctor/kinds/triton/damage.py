@@ -1,70 +1,81 @@
 """Is a kernel whole, and does its manifest lead to it?"""
 
+import os
 from collections.abc import Iterator
 
 from cachedoctor import words
 from cachedoctor.formats.binaries import binary_problem
-from cachedoctor.hook.cachedoctor_hook import IR, key_for, key_matches, missing_field, split_path
-from cachedoctor.host import paths
+from cachedoctor.hook.cachedoctor_hook import IR, key_for, missing_field, split_path
+from cachedoctor.host import hook_settings, paths
 from cachedoctor.host.files import MAX_BINARY
-from cachedoctor.kinds.triton.entry import GPU_BINARIES, Entry, Kernel
+from cachedoctor.kinds.triton.conventions import GPU_BINARIES
+from cachedoctor.kinds.triton.entry import Entry, Kernel
+from cachedoctor.kinds.triton.fixes import DropIr, Quarantine, WriteManifest
 from cachedoctor.kinds.triton.layout import unlisted_binary
 from cachedoctor.kinds.triton.manifest import Manifest, manifest_name
-from cachedoctor.kinds.triton.versions import V2, scheme_of_key
-from cachedoctor.model.finding import Context, Finding, Fix, finding
+from cachedoctor.kinds.triton.unlisted import has_hash_of
+from cachedoctor.kinds.triton.versions import scheme_of_key
+from cachedoctor.model.finding import Finding, finding
+from cachedoctor.model.root import Root
 
 
-def check_files(entry: Entry, kernel: Kernel, deep: bool) -> Finding | None:
+def check_files(entry: Entry, kernel: Kernel, *, deep: bool) -> Finding | None:
     """The first fault that no rewriting of the manifest can mend."""
-    listing = entry.listing
+    return _check_metadata(entry, kernel, deep=deep) or _check_binary(entry, kernel, deep=deep)
 
-    def fatal(rule: str, name: str, message: str) -> Finding:
-        return finding(rule, listing.child(name), message, fix=Fix("quarantine", kernel.stem))
 
-    metadata = kernel.metadata_file
-    if metadata is None:
-        manifest = kernel.manifests[0]
-        message = f"The manifest {manifest.problem}, and the entry has no metadata."
-        return fatal("manifest-corrupt", manifest.file, message)
-    if metadata not in listing.files:
-        if owner := _borrowed_from(entry, kernel):
-            message = f"It lists the files of entry {owner}, which keeps them."
-            return fatal("name-collision", kernel.manifests[0].file, message)
-        return fatal("member-missing", metadata, "The metadata is missing.")
+def _fatal(entry: Entry, kernel: Kernel, rule: str, name: str, message: str) -> Finding:
+    return finding(rule, entry.listing.child(name), message, fix=Quarantine(kernel.stem))
+
+
+def _check_metadata(entry: Entry, kernel: Kernel, *, deep: bool) -> Finding | None:
+    file = kernel.metadata_file
+    if file is None or file not in entry.listing.files:
+        return _without_metadata(entry, kernel)
     if kernel.metadata_problem:
-        return fatal("metadata-corrupt", metadata, f"The metadata {kernel.metadata_problem}.")
+        message = f"The metadata {kernel.metadata_problem}."
+        return _fatal(entry, kernel, "metadata-corrupt", file, message)
     if deep and kernel.binary_suffix in GPU_BINARIES and (absent := missing_field(kernel.metadata)):
-        return fatal("metadata-corrupt", metadata, f"The metadata has no {absent!r}.")
-    if not kernel.binary_suffix or (entry.scheme is V2 and kernel.member(".hsaco_path")):
-        message = f"The {kernel.target[0]!r} back end of Triton {entry.version(kernel)} is unknown."
-        return finding("unknown-format", listing.child(metadata), message)
-    if entry.scheme not in (V2, None) and not _has_its_key(entry, kernel):
-        return fatal(
-            "key-mismatch", metadata, f"Its hash is that of key {_true_key(entry, kernel)}."
-        )
-    binary = kernel.binary_file or unlisted_binary(kernel)
-    if binary is None or binary not in listing.files:
-        name = binary or kernel.stem + kernel.binary_suffix
-        return fatal("member-missing", name, "The binary is missing.")
-    size = listing.files[binary].st_size
-    if problem := binary_problem(listing.child(binary), size, deep, kernel.name):
-        return fatal("binary-corrupt", binary, f"The binary {problem}.")
+        return _fatal(entry, kernel, "metadata-corrupt", file, f"The metadata has no {absent!r}.")
+    if not kernel.binary_suffix or (kernel.backend == "hip" and kernel.member(".hsaco_path")):
+        message = f"The {kernel.backend!r} back end of Triton {entry.version(kernel)} is unknown."
+        return finding("unknown-format", entry.listing.child(file), message)
+    names_a_key = entry.scheme.describes_itself and "hash" in kernel.metadata
+    if names_a_key and not has_hash_of(kernel.metadata, entry.key):
+        message = f"Its hash is that of key {_true_key(entry, kernel)}."
+        return _fatal(entry, kernel, "key-mismatch", file, message)
     return None
 
 
-def _has_its_key(entry: Entry, kernel: Kernel) -> bool:
-    try:
-        return "hash" not in kernel.metadata or key_matches(kernel.metadata["hash"], entry.key)
-    except (TypeError, ValueError):
-        return False
+def _without_metadata(entry: Entry, kernel: Kernel) -> Finding:
+    manifest = kernel.manifests[0]
+    if kernel.metadata_file is None:
+        message = f"The manifest {manifest.problem}, and the entry has no metadata."
+        return _fatal(entry, kernel, "manifest-corrupt", manifest.file, message)
+    if owner := _borrowed_from(entry, kernel):
+        message = f"It lists the files of entry {owner}, which keeps them."
+        return _fatal(entry, kernel, "name-collision", manifest.file, message)
+    return _fatal(entry, kernel, "member-missing", kernel.metadata_file, "The metadata is missing.")
+
+
+def _check_binary(entry: Entry, kernel: Kernel, *, deep: bool) -> Finding | None:
+    listing = entry.listing
+    binary = kernel.binary_file or unlisted_binary(kernel)
+    if binary is None or binary not in listing.files:
+        name = binary or kernel.stem + kernel.binary_suffix
+        return _fatal(entry, kernel, "member-missing", name, "The binary is missing.")
+    size = listing.files[binary].st_size
+    if problem := binary_problem(listing.child(binary), size, deep=deep, kernel=kernel.name):
+        return _fatal(entry, kernel, "binary-corrupt", binary, f"The binary {problem}.")
+    return None
 
 
 def _true_key(entry: Entry, kernel: Kernel) -> str:
     digest = kernel.metadata.get("hash")
-    if digest is None or entry.scheme is V2:
+    if digest is None or not entry.scheme.describes_itself:
         return entry.key
     try:
-        return key_for(digest, entry.key)
+        return str(key_for(digest, entry.key))
     except (TypeError, ValueError):
         return "(none)"
 
@@ -77,62 +88,57 @@ def proper_key(entry: Entry) -> str:
 
 def _borrowed_from(entry: Entry, kernel: Kernel) -> str | None:
     """The neighbouring entry whose files the manifest lists."""
-    manifest = kernel.manifest
-    home = split_path(entry.path)[0]
-    for folder in sorted(manifest.folders) if manifest else ():
-        parent, key = split_path(folder)
-        if (
-            key.lower() != entry.key.lower()
-            and scheme_of_key(key)
-            and paths.same_folder(parent, home)
-        ):
+    if kernel.manifest is None:
+        return None
+    home = os.path.dirname(entry.path)
+    for parent, key in map(split_path, sorted(kernel.manifest.folders)):
+        is_other_key = key.lower() != entry.key.lower() and scheme_of_key(key)
+        if is_other_key and paths.same_folder(parent, home):
             return key
     return None
 
 
-def check_manifest(
-    entry: Entry, kernel: Kernel, folder: str, context: Context
-) -> Iterator[Finding]:
-    """Faults of the manifest of a kernel whose files are sound."""
-    listing, stem = entry.listing, kernel.stem
+def check_manifest(root: Root, entry: Entry, kernel: Kernel, folder: str) -> Iterator[Finding]:
+    """Faults of the manifest of a kernel whose files are sound. Jobs see them in `folder`."""
+    listing, fix = entry.listing, WriteManifest(kernel.stem)
     for manifest in kernel.manifests:
-        if problem := manifest.problem or _shape_problem(entry, kernel, manifest, context):
-            message = f"The manifest {problem}."
-            yield finding(
-                "manifest-corrupt", listing.child(manifest.file), message, fix=Fix("manifest", stem)
-            )
+        if problem := manifest.problem or _shape_problem(entry, kernel, manifest):
+            path = listing.child(manifest.file)
+            yield finding("manifest-corrupt", path, f"The manifest {problem}.", fix=fix)
             return
     if not kernel.manifests:
-        path = listing.child(manifest_name(stem))
-        yield finding(
-            "manifest-missing", path, "Every other file is there.", fix=Fix("manifest", stem)
-        )
+        path = listing.child(manifest_name(kernel.stem))
+        yield finding("manifest-missing", path, "Every other file is there.", fix=fix)
         return
     manifest = kernel.manifests[0]
     path = listing.child(manifest.file)
-    if manifest.folders != {folder}:
-        yield from _check_folders(entry, kernel, folder, path)
+    if manifest.folders != {folder} and (stale := _check_folders(root, entry, kernel, folder)):
+        yield stale
     if missing := [name for name in kernel.members.values() if name not in listing.files]:
         message = f"It lists {words.count(len(missing), 'missing IR file')}, such as {missing[0]}."
-        yield finding(
-            "member-missing", path, message, fix=Fix("manifest", stem), severity="warning"
-        )
+        yield finding("member-missing", path, message, fix=fix, severity="warning")
     if kernel.needs_hook:
         yield finding("hook-required", path, "The manifest has its short name.")
 
 
-def check_ir(entry: Entry, kernel: Kernel, deep: bool) -> Iterator[Finding]:
+def check_ir(entry: Entry, kernel: Kernel, *, deep: bool) -> list[Finding]:
     """No job uses the IR, but Triton 3 decodes all of it on every hit."""
+    if entry.scheme.list_manifests:
+        return []
     listing = entry.listing
-    for name in dict.fromkeys(kernel.members.values()) if entry.scheme is not V2 else ():
+    found = []
+    for name in dict.fromkeys(kernel.members.values()):
         status = listing.files.get(name)
         if status is None or not (deep or status.st_size == 0) or not name.endswith(IR):
             continue
-        path, drop = listing.child(name), Fix("drop", name)
+        path, fix = listing.child(name), DropIr(kernel.stem, name)
         if status.st_size == 0:
-            yield finding("member-missing", path, "This IR is empty.", fix=drop, severity="warning")
+            found.append(
+                finding("member-missing", path, "This IR is empty.", fix=fix, severity="warning")
+            )
         elif not _is_text(listing.read(name, MAX_BINARY)):
-            yield finding("member-missing", path, "This IR is not text any more.", fix=drop)
+            found.append(finding("member-missing", path, "This IR is not text any more.", fix=fix))
+    return found
 
 
 def _is_text(data: bytes) -> bool:
@@ -144,38 +150,27 @@ def _is_text(data: bytes) -> bool:
     return True
 
 
-def _shape_problem(
-    entry: Entry, kernel: Kernel, manifest: Manifest, context: Context
-) -> str | None:
-    if manifest.is_list and entry.scheme not in (V2, None) and not context.remote_manager:
+def _shape_problem(entry: Entry, kernel: Kernel, manifest: Manifest) -> str | None:
+    is_odd_list = manifest.is_list and not entry.scheme.list_manifests
+    if is_odd_list and not hook_settings.remote_manager_is_on():
         return "is a list, which Triton 3 reads only under RemoteCacheManager"
     if manifest is kernel.manifests[0] and kernel.binary_file is None:
         return "lists no binary"
     return None
 
 
-def _check_folders(entry: Entry, kernel: Kernel, folder: str, path: str) -> Iterator[Finding]:
-    stem = kernel.stem
-    for named in sorted(kernel.manifests[0].folders):
-        if not named or (paths.is_absolute(named) and paths.same_folder(named, folder)):
-            continue
+def _check_folders(root: Root, entry: Entry, kernel: Kernel, folder: str) -> Finding | None:
+    manifest, fix = kernel.manifests[0], WriteManifest(kernel.stem)
+    path = entry.listing.child(manifest.file)
+    for named in sorted(filter(None, manifest.folders)):
         if not paths.is_absolute(named):
             message = "Its paths are relative, so it hits from one working directory only."
-            yield finding(
-                "manifest-stale", path, message, fix=Fix("manifest", stem), severity="warning"
-            )
-        elif owner := _borrowed_from(entry, kernel):
-            yield finding(
-                "name-collision",
-                path,
-                f"It lists the files of entry {owner}.",
-                fix=Fix("manifest", stem),
-            )
-        else:
-            yield finding(
-                "manifest-stale",
-                path,
-                f"Written under {split_path(named)[0]}.",
-                fix=Fix("manifest", stem),
-            )
-        return
+            return finding("manifest-stale", path, message, fix=fix, severity="warning")
+        if paths.same_folder(named, folder):
+            continue
+        if owner := _borrowed_from(entry, kernel):
+            return finding("name-collision", path, f"It lists the files of entry {owner}.", fix=fix)
+        message = f"Written under {split_path(named)[0]}."
+        old_root = root.top.old_place(entry.path, named)
+        return finding("manifest-stale", path, message, fix=fix, old_root=old_root)
+    return None

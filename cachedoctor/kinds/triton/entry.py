@@ -1,74 +1,37 @@
 """A Triton key directory, with its files sorted into kernels."""
 
 import os
-import re
-from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from cachedoctor.hook.cachedoctor_hook import (
-    AUTOTUNE,
     BINARY_SUFFIX,
     GROUP,
-    IR,
-    LIBRARIES,
     metadata_problem,
     short_stem,
 )
-from cachedoctor.host.files import MAX_JSON, Listing, list_folder, parse_json, respell
+from cachedoctor.host.files import MAX_JSON, Listing, parse_json, respell
 from cachedoctor.kinds.triton import manifest as manifests
-from cachedoctor.kinds.triton.manifest import (
-    Manifest,
-    is_manifest,
-    is_plain_name,
-    manifest_name,
-    suffix_of,
-)
-from cachedoctor.kinds.triton.versions import STEM_LIMIT, V2, Scheme, scheme_of_key
-
-GPU_BINARIES = (".cubin", ".hsaco")
-# In the order that Triton writes them.
-STAGES = (*IR, ".hsaco_path", *GPU_BINARIES, ".so", ".json")
-OWN_TEMPORARY = ".cachedoctor."
-_TEMPORARY = re.compile(
-    r"(.*\.)?tmp\.pid_[0-9]+_[0-9a-f-]+"
-    r"|tmp\.[0-9a-f]{8}([0-9a-f-]{28})?"
-    r"|\.[0-9]+\.[0-9]+\.tmp|model\.[0-9]+\.tmp|.+_CxxBuild"
-    r"|\.cachedoctor\.[0-9a-z]+",
-    re.S,
-)
+from cachedoctor.kinds.triton.manifest import Manifest, is_manifest, manifest_name
+from cachedoctor.kinds.triton.unlisted import Draft, gather_unlisted
+from cachedoctor.kinds.triton.versions import Scheme
 
 
-def is_temporary(name: str) -> bool:
-    """Whether Triton, torch, vLLM, the hook or a repair writes such a name on its way."""
-    return _TEMPORARY.fullmatch(name) is not None
-
-
-def loose_kind(name: str) -> str:
-    """What a file that belongs to no kernel is."""
-    if is_temporary(name):
-        return "temporary"
-    if name.endswith(AUTOTUNE):
-        return "autotune"
-    return "library" if name.endswith(LIBRARIES) else "other"
-
-
-@dataclass(slots=True, eq=False)
-class Kernel:
+class Kernel(NamedTuple):
     stem: str
     """The kernel's name as stock Triton puts it in file names."""
-    manifests: list[Manifest] = field(default_factory=list)
+    manifests: list[Manifest]
     """The stock one first, where there are twins."""
-    members: dict[str, str] = field(default_factory=dict)
+    members: dict[str, str]
     """Child key to file name: from the manifest, or from the files where none is sound."""
-    files: set[str] = field(default_factory=set)
+    files: set[str]
     """Every file that is present and belongs to it, twins and manifests included."""
-    metadata: dict[str, Any] = field(default_factory=dict)
-    metadata_problem: str | None = None
-    target: tuple[str, str] = ("cuda", "")
-    """Back end and architecture, such as ('cuda', 'sm_90')."""
-    binary_suffix: str = ""
+    metadata: dict[str, Any]
+    metadata_problem: str | None
+    backend: str
+    arch: str
+    binary_suffix: str
     """Empty for a back end that is not known."""
-    binary_file: str | None = None
+    binary_file: str | None
 
     @property
     def manifest(self) -> Manifest | None:
@@ -83,34 +46,38 @@ class Kernel:
         return str(self.metadata.get("name", self.stem))
 
     @property
+    def target(self) -> str:
+        return f"{self.backend}:{self.arch}" if self.arch else self.backend
+
+    @property
     def metadata_file(self) -> str | None:
         return self.members.get(self.stem + ".json")
+
+    @property
+    def is_compiled(self) -> bool:
+        """Whether it got as far as its metadata or its manifest."""
+        return bool(self.manifests or self.metadata_file)
 
     @property
     def needs_hook(self) -> bool:
         manifest = self.manifest
         return manifest is not None and manifest.file != manifest_name(self.stem)
 
-    def drop(self, name: str) -> None:
-        """For a planner: go on as if this file had never been there."""
-        self.members = {key: file for key, file in self.members.items() if file != name}
-        self.files.discard(name)
+    def without(self, names: set[str]) -> "Kernel":
+        members = {key: file for key, file in self.members.items() if file not in names}
+        return self._replace(members=members, files=self.files - names)
 
     def member(self, suffix: str) -> str | None:
-        for name in self.members.values():
-            if name.endswith(suffix):
-                return name
-        return None
+        return _member(self.members, suffix)
 
 
-@dataclass(frozen=True, slots=True)
-class Entry:
+class Entry(NamedTuple):
     listing: Listing
     key: str
-    scheme: Scheme | None
+    scheme: Scheme
     kernels: list[Kernel]
     loose: list[str]
-    """Files of no kernel: helper libraries, autotuning results, temporaries, strays."""
+    """The files of no kernel."""
 
     @property
     def path(self) -> str:
@@ -118,44 +85,47 @@ class Entry:
 
     @property
     def compiled(self) -> list[Kernel]:
-        """The kernels that got as far as their metadata or their manifest."""
-        return [kernel for kernel in self.kernels if kernel.manifests or kernel.metadata_file]
+        return [kernel for kernel in self.kernels if kernel.is_compiled]
 
     def version(self, kernel: Kernel) -> str:
         version = kernel.metadata.get("triton_version")
-        if isinstance(version, str):
-            return version
-        return self.scheme.versions if self.scheme else "unknown"
+        return version if isinstance(version, str) else self.scheme.versions
+
+    def position(self, kernel: Kernel) -> int:
+        return [other.stem for other in self.kernels].index(kernel.stem)
+
+    def own_files(self, kernel: Kernel) -> set[str]:
+        """The kernel's files that no other kernel in the folder lists."""
+        others = (other.files for other in self.kernels if other.stem != kernel.stem)
+        return kernel.files.difference(*others)
 
 
-def read_entry(path: str) -> Entry:
-    """Raises OSError if the folder, a manifest or a metadata file cannot be read."""
-    listing = list_folder(path)
-    key = path[path.rfind(os.sep) + 1 :]
-    scheme = scheme_of_key(key)
-    kernels: dict[str, Kernel] = {}
+def read_entry(listing: Listing, scheme: Scheme) -> Entry:
+    """Raises OSError if a manifest or a metadata file cannot be read."""
     found = [_read_manifest(listing, name) for name in list(listing.files) if is_manifest(name)]
     if len(found) > 1:
-        found.sort(
-            key=lambda manifest: (manifest.file != manifest_name(manifest.stem), manifest.file)
-        )
-    free = set(listing.files)
+        found.sort(key=lambda each: (each.file != manifest_name(each.stem), each.file))
+    drafts: dict[str, Draft] = {}
     for manifest in found:
         if manifest.problem is None:
-            kernel = kernels.setdefault(manifest.stem, Kernel(manifest.stem))
-            kernel.members = kernel.members or manifest.members
-            kernel.manifests.append(manifest)
-            kernel.files.add(manifest.file)
-            kernel.files.update(listing.files.keys() & manifest.members.values())
-            free -= kernel.files
-    if free:
-        free -= _gather_unlisted(listing, free, found, kernels)
-    for kernel in kernels.values():
-        _read_metadata(listing, kernel, scheme)
-        kernel.target = _target_of(kernel)
-        kernel.binary_suffix = BINARY_SUFFIX.get(kernel.target[0], "")
-        kernel.binary_file = kernel.member(kernel.binary_suffix) if kernel.binary_suffix else None
-    return Entry(listing, key, scheme, list(kernels.values()), sorted(free))
+            draft = drafts.setdefault(manifest.stem, Draft([], manifest.members, set()))
+            draft.manifests.append(manifest)
+            draft.files.add(manifest.file)
+            draft.files.update(listing.files.keys() & manifest.members.values())
+    key = listing.path[listing.path.rfind(os.sep) + 1 :]
+    if loose := _not_in(drafts, listing):
+        damaged = [manifest for manifest in found if manifest.problem]
+        gather_unlisted(listing, key, loose, damaged, drafts)
+        loose = _not_in(drafts, listing)
+    kernels = [_finish(listing, scheme, stem, draft) for stem, draft in drafts.items()]
+    return Entry(listing, key, scheme, kernels, loose)
+
+
+def _not_in(drafts: dict[str, Draft], listing: Listing) -> list[str]:
+    names = set(listing.files)
+    for draft in drafts.values():
+        names -= draft.files
+    return sorted(names)
 
 
 def _read_manifest(listing: Listing, name: str) -> Manifest:
@@ -164,99 +134,58 @@ def _read_manifest(listing: Listing, name: str) -> Manifest:
         return manifest
     for member in set(manifest.members.values()).difference(listing.files):
         respell(listing, member)
-    if name != manifest_name(manifest.stem):
-        for proper in map(manifest_name, (manifest.stem, short_stem(manifest.stem))):
-            if proper.lower() == name.lower() and (proper == name or respell(listing, proper)):
-                return manifest._replace(file=proper)
-        problem = "is not named after the kernel that it lists"
-        return Manifest(name, name[len(GROUP) : -len(".json")], {}, problem=problem)
-    return manifest
+    if name == manifest_name(manifest.stem):
+        return manifest
+    for proper in map(manifest_name, (manifest.stem, short_stem(manifest.stem))):
+        if proper.lower() == name.lower() and (proper == name or respell(listing, proper)):
+            return manifest._replace(file=proper)
+    problem = "is not named after the kernel that it lists"
+    return Manifest(name, name[len(GROUP) : -len(".json")], {}, problem=problem)
 
 
-def _gather_unlisted(
-    listing: Listing, free: set[str], found: list[Manifest], kernels: dict[str, Kernel]
-) -> set[str]:
-    """Give each stage file and damaged manifest that nothing lists to the kernel it names."""
-    groups: dict[str, dict[str, str]] = {}
-    for name in sorted(free):
-        stem, suffix = os.path.splitext(name)
-        if suffix in STAGES and not is_manifest(name) and not name.endswith(AUTOTUNE):
-            groups.setdefault(stem, {})[suffix] = name
-    damaged = [manifest for manifest in found if manifest.problem]
-    stems = {*kernels, *(manifest.stem for manifest in damaged)}
-    for stem, group in list(groups.items()):
-        names = _names_in_metadata(listing, group.get(".json"))
-        for name in names:
-            if name != stem and name.lower() == stem:
-                spelled = {suffix: name + suffix for suffix in group}
-                if all(respell(listing, file) for file in spelled.values()):
-                    free.difference_update(groups.pop(stem).values())
-                    groups[name] = spelled
-        stems.update(names)
-        # A helper library has a folder to itself, and a lone JSON file may be anyone's.
-        if not names and stem not in stems and set(group) <= {".json", *LIBRARIES}:
-            del groups[stem]
-    original = {short_stem(stem): stem for stem in stems}
-    taken = set()
-    for manifest in damaged:
-        stem = original.get(manifest.stem, manifest.stem)
-        kernel = kernels.setdefault(stem, Kernel(stem))
-        kernel.manifests.insert(len(kernel.manifests) if stem != manifest.stem else 0, manifest)
-        kernel.files.add(manifest.file)
-        taken.add(manifest.file)
-    # Stock names come last, so that they win over their short twins.
-    for stem in sorted(groups, key=lambda stem: stem not in original):
-        owner = original.get(stem, stem)
-        kernel = kernels.setdefault(owner, Kernel(owner))
-        kernel.files.update(groups[stem].values())
-        taken.update(groups[stem].values())
-        if kernel.manifest is None:
-            kernel.members.update({owner + suffix: name for suffix, name in groups[stem].items()})
-    for kernel in kernels.values():
-        if kernel.manifest is None:
-            order = sorted(kernel.members, key=lambda key: STAGES.index(suffix_of(key)))
-            kernel.members = {key: kernel.members[key] for key in order}
-    return taken
+def _finish(listing: Listing, scheme: Scheme, stem: str, draft: Draft) -> Kernel:
+    metadata, problem = _read_metadata(listing, draft.members.get(stem + ".json"), scheme)
+    backend, arch = _target_of(metadata, draft.files)
+    suffix = BINARY_SUFFIX.get(backend, "")
+    binary = _member(draft.members, suffix) if suffix else None
+    return Kernel(stem, *draft, metadata, problem, backend, arch, suffix, binary)
 
 
-def _names_in_metadata(listing: Listing, file: str | None) -> list[str]:
-    """The stems that Triton may have given to the kernel that a metadata file describes."""
-    try:
-        fields = parse_json(listing.read(file, MAX_JSON)) if file else None
-    except ValueError:
-        return []
-    if not isinstance(fields, dict) or "num_warps" not in fields:
-        return []
-    name = fields.get("name")
-    return [name, name[:STEM_LIMIT]] if isinstance(name, str) and is_plain_name(name) else []
+def _member(members: dict[str, str], suffix: str) -> str | None:
+    for name in members.values():
+        if name.endswith(suffix):
+            return name
+    return None
 
 
-def _read_metadata(listing: Listing, kernel: Kernel, scheme: Scheme | None) -> None:
-    file = kernel.metadata_file
+def _read_metadata(
+    listing: Listing, file: str | None, scheme: Scheme
+) -> tuple[dict[str, Any], str | None]:
+    """The fields, and what is wrong with them."""
     if file is None or file not in listing.files:
-        return
+        return {}, None
     try:
         fields = parse_json(listing.read(file, MAX_JSON))
     except ValueError as error:
-        kernel.metadata_problem = str(error)
-        return
-    kernel.metadata_problem = metadata_problem(fields)
-    if kernel.metadata_problem is None:
-        kernel.metadata = fields
-        target = fields.get("target")
-        if scheme not in (V2, None) and not (isinstance(target, dict) and "backend" in target):
-            kernel.metadata_problem = "names no target"
+        return {}, str(error)
+    if problem := metadata_problem(fields):
+        return {}, problem
+    target = fields.get("target")
+    if scheme.describes_itself and not (isinstance(target, dict) and "backend" in target):
+        return fields, "names no target"
+    return fields, None
 
 
-def _target_of(kernel: Kernel) -> tuple[str, str]:
-    target = kernel.metadata.get("target")
+def _target_of(metadata: dict[str, Any], files: set[str]) -> tuple[str, str]:
+    """Back end and architecture, such as ('cuda', 'sm_90')."""
+    target = metadata.get("target")
     if isinstance(target, dict):
         backend, arch = target.get("backend", "cuda"), target.get("arch", target.get("capability"))
     elif isinstance(target, list) and len(target) >= 2:
         backend, arch = target[:2]
     else:
-        hip = any(name.endswith((".hsaco", ".hsaco_path")) for name in kernel.files)
-        backend, arch = "hip" if hip else "cuda", kernel.metadata.get("arch")
+        is_hip = any(name.endswith((".hsaco", ".hsaco_path")) for name in files)
+        backend, arch = "hip" if is_hip else "cuda", metadata.get("arch")
     if backend == "cuda" and isinstance(arch, int):
         arch = f"sm_{arch}"
     return str(backend), arch if isinstance(arch, str) else ""

@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from cachedoctor.hook.cachedoctor_hook import GROUP, split_path
@@ -49,8 +50,7 @@ def parse(file: str, data: bytes) -> Manifest:
     members = {}
     folders = set()
     try:
-        pairs = ((name, name) for name in children) if is_list else children.items()  # type: ignore[union-attr]
-        for key, value in pairs:
+        for key, value in _pairs(children):
             folder, members[key] = split_path(value)
             folders.add(folder)
     except (AttributeError, TypeError):
@@ -61,6 +61,13 @@ def parse(file: str, data: bytes) -> Manifest:
             return Manifest(file, stem, {}, problem="lists no metadata")
         stem = stems[0]
     return Manifest(file, stem, members, frozenset(folders), is_list, document)
+
+
+def _pairs(children: Any) -> Iterable[tuple[str, str]]:
+    if isinstance(children, list):
+        return zip(children, children, strict=True)
+    pairs: Iterable[tuple[str, str]] = children.items()
+    return pairs
 
 
 def render(

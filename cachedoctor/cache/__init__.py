@@ -1,1 +1,0 @@
-"""A read-only model of Triton, Inductor, vLLM and TunableOp files."""

@@ -1,0 +1,213 @@
+"""Which artifacts `prune` removes, and which must stay."""
+
+import time
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from cachedoctor.commands.inventory import Held, Inventory, read_links
+from cachedoctor.commands.listing import matches
+from cachedoctor.commands.selectors import Selectors
+from cachedoctor.errors import CacheDoctorError
+from cachedoctor.host import activity
+from cachedoctor.host.interpreter import Interpreter
+from cachedoctor.host.parallel import Pool
+from cachedoctor.kinds.registry import KINDS
+from cachedoctor.model.artifact import WRITER_LIFETIME, Artifact, Links, Role
+from cachedoctor.model.root import Root
+
+Place = tuple[str, str]
+
+
+class Weight(NamedTuple):
+    size: int = 0
+    files: int = 0
+
+    def plus(self, other: "Weight", times: int = 1) -> "Weight":
+        return Weight(self.size + times * other.size, self.files + times * other.files)
+
+
+class Selection:
+    def __init__(self, inventory: Inventory, selectors: Selectors, pool: Pool) -> None:
+        self._inventory = inventory
+        self._selectors = selectors
+        self._pool = pool
+        self._now = time.time()
+        self._held: dict[Place, Held] = {}
+        self._stays: dict[Place, str] = {}
+        self._links: list[tuple[Held, Links]] = []
+        self._dependents: dict[str, list[Held]] = {}
+        self.removals: dict[Place, tuple[Held, str]] = {}
+        """What goes, and why."""
+        self._spared: set[Place] = set()
+        for root, artifacts in inventory.by_root.items():
+            self._sort_in(root, artifacts)
+        if selectors.removes_artifacts:
+            self._follow_links()
+
+    # What must stay.
+
+    def _sort_in(self, root: Root, artifacts: list[Artifact]) -> None:
+        job = None
+        if any(artifact.looked_up for artifact in artifacts):
+            job = root.top.kind.running_job(root.top.path, artifacts)
+        for artifact in artifacts:
+            why = self._why_stays(root, artifact)
+            if job and artifact.looked_up and not why:
+                in_use = f"a running job ({job}) uses this cache, and may be about to open them"
+                self._add(Held(root, artifact.only(artifact.looked_up)), in_use)
+                rest = [name for name in artifact.sizes if name not in artifact.looked_up]
+                if rest:
+                    self._add(Held(root, artifact.only(rest)._replace(looked_up=())), None)
+            else:
+                self._add(Held(root, artifact), why)
+
+    def _add(self, held: Held, why_stays: str | None) -> None:
+        self._held[held.artifact.place] = held
+        if why_stays:
+            self._stays[held.artifact.place] = why_stays
+
+    def _why_stays(self, root: Root, artifact: Artifact) -> str | None:
+        if artifact.kept_because:
+            return artifact.kept_because
+        if artifact.role is Role.UNFINISHED and self._now - artifact.time <= WRITER_LIFETIME:
+            return "they are unfinished and under an hour old, so a job may be writing them"
+        if artifact.lock and activity.is_locked(artifact.lock):
+            return "a job holds their build lock"
+        return next(filter(None, (kind.pin(root, artifact) for kind in KINDS)), None)
+
+    def _follow_links(self) -> None:
+        self._links = read_links(list(self._held.values()), self._pool)
+        for held, links in self._links:
+            for needed in links.needs | links.bundles:
+                self._dependents.setdefault(needed, []).append(held)
+        for place, held in self._held.items():
+            reasons = (self._stays.get(each.artifact.place) for each in self.dependents_of(held))
+            if why := next(filter(None, reasons), None):
+                self._stays.setdefault(place, why)
+
+    def dependents_of(self, held: Held) -> list[Held]:
+        """All that needs an artifact, directly or not. It has to go first."""
+        found = {held.artifact.place: held}
+        waiting = [held]
+        while waiting:
+            for dependent in self._dependents.get(waiting.pop().artifact.id, ()):
+                if dependent.artifact.place not in found:
+                    found[dependent.artifact.place] = dependent
+                    waiting.append(dependent)
+        return list(found.values())[1:]
+
+    # What goes.
+
+    def choose(self, interpreter: Interpreter) -> None:
+        if self._selectors.stale:
+            for artifact, why in self._stale(interpreter):
+                self._remove_parts_of(artifact, why)
+        if self._selectors.kernel:
+            self._choose_kernels(self._selectors.kernel)
+        if self._selectors.by_age:
+            self._choose_oldest()
+
+    def _remove(self, held: Held, why: str) -> None:
+        place = held.artifact.place
+        if place in self._stays:
+            self._spared.add(place)
+            return
+        self.removals.setdefault(place, (held, why))
+        for dependent in self.dependents_of(held):
+            reason = f"It needs {held.artifact.name or held.artifact.id}, which is removed."
+            self.removals.setdefault(dependent.artifact.place, (dependent, reason))
+
+    def _remove_parts_of(self, artifact: Artifact, why: str) -> None:
+        """A running job may have split an artifact into a part that stays and one that goes."""
+        for name in artifact.sizes:
+            if held := self._held.get((artifact.folder, name)):
+                self._remove(held, why)
+
+    def _stale(self, interpreter: Interpreter) -> Iterator[tuple[Artifact, str]]:
+        if interpreter.python.triton_version is None and interpreter.torch is None:
+            raise CacheDoctorError(
+                f"{interpreter.path} has neither torch nor Triton, so nothing can be called "
+                "stale. Name the job's interpreter with --python."
+            )
+        for root, artifacts in self._inventory.by_root.items():
+            fit = root.kind.judge_fit(artifacts, interpreter, self._pool)
+            for miss in fit.misses:
+                if miss.is_dead:
+                    yield miss.artifact, f"It is for {miss.made_for}."
+            for artifact, fault in fit.hazards:
+                yield artifact, fault.message
+
+    def _choose_kernels(self, patterns: list[str]) -> None:
+        # A graph would restore the kernel from the copy that it holds.
+        for held, links in self._links:
+            if any(matches(name, patterns) for name in links.kernel_names):
+                self._remove(held, "It holds a kernel that matches --kernel.")
+        for held in self._held.values():
+            artifact = held.artifact
+            is_named = artifact.name and artifact.role not in (Role.SHARED, Role.UNFINISHED)
+            if is_named and matches(artifact.name, patterns):
+                self._remove(held, "It matches --kernel.")
+
+    def _choose_oldest(self) -> None:
+        """Oldest first, until all the roots together meet the limits."""
+        rest = self._remaining()
+        kernels = (held.artifact.time for held in rest if held.artifact.role is Role.KERNEL)
+        youngest_kernel = max(kernels, default=0)
+        ages = {held.artifact.place: self._age(held, youngest_kernel) for held in rest}
+        weight = self._weight_to_limit(rest)
+        older_than = self._selectors.older_than
+        for held in sorted(rest, key=lambda held: ages[held.artifact.place]):
+            place = held.artifact.place
+            if older_than is not None and self._now - ages[place][0] > older_than:
+                self._remove(held, "It is older than --older-than.")
+            elif not self._selectors.is_over(*weight):
+                break
+            elif place not in self._stays:
+                self._remove(held, "It is among the oldest, and the cache is over the limit.")
+            if place in self.removals:
+                weight = weight.plus(self._weigh(held), -1)
+
+    def _age(self, held: Held, youngest_kernel: float) -> tuple[float, bool, int, str]:
+        """An artifact is as young as the youngest that needs it, and goes after that one."""
+        artifact, dependents = held.artifact, self.dependents_of(held)
+        is_shared = artifact.role is Role.SHARED
+        times = [artifact.time, *(each.artifact.time for each in dependents)]
+        if is_shared:
+            times.append(youngest_kernel)
+        return max(times), is_shared, len(dependents), artifact.path
+
+    def _weight_to_limit(self, rest: list[Held]) -> Weight:
+        """Where what must stay is over a limit by itself, emptying the rest would be in vain."""
+        whole = self._total(rest)
+        fixed = self._total([held for held in rest if held.artifact.place in self._stays])
+        return Weight(
+            whole.size - (fixed.size if self._selectors.is_over(fixed.size, 0) else 0),
+            whole.files - (fixed.files if self._selectors.is_over(0, fixed.files) else 0),
+        )
+
+    # What is left.
+
+    def _remaining(self) -> list[Held]:
+        return [held for place, held in self._held.items() if place not in self.removals]
+
+    def _weigh(self, held: Held) -> Weight:
+        spare = self._inventory.spare_files.get(held.artifact.folder, ())
+        sizes = [size for name, size in held.artifact.sizes.items() if name not in spare]
+        return Weight(sum(sizes), len(sizes))
+
+    def _total(self, held: list[Held]) -> Weight:
+        weights = list(map(self._weigh, held))
+        return Weight(sum(each.size for each in weights), sum(each.files for each in weights))
+
+    @property
+    def left(self) -> Weight:
+        return self._total(self._remaining())
+
+    def staying(self, *, everything: bool) -> dict[str, Weight]:
+        """By reason, what must stay: all of it, or what a selector named and that takes room."""
+        by_reason: dict[str, Weight] = {}
+        for place in self._stays if everything else self._spared:
+            weight, why = self._weigh(self._held[place]), self._stays[place]
+            if weight.size or (everything and weight.files):
+                by_reason[why] = by_reason.get(why, Weight()).plus(weight)
+        return dict(sorted(by_reason.items(), key=lambda item: (-item[1].size, item[0])))

@@ -1,0 +1,42 @@
+"""Finding what wrappers call a C++ kernel, whose own files call it just `kernel`."""
+
+import contextlib
+import os
+from collections.abc import Iterable
+
+from cachedoctor.host.files import read_text
+from cachedoctor.kinds.inductor import sources
+
+
+def source_of(library: str) -> str:
+    return os.path.splitext(library)[0] + ".cpp"
+
+
+def has_kernel(source: str) -> bool:
+    """False for an instruction-set probe."""
+    try:
+        return sources.cpp_signature(read_text(source)) is not None
+    except OSError:
+        return False
+
+
+class CppNames:
+    def __init__(self, wrappers: Iterable[str]) -> None:
+        self._names: dict[str, str] = {}
+        for path in wrappers:
+            with contextlib.suppress(OSError):
+                for name, code in sources.cpp_kernels(read_text(path)):
+                    self._names.setdefault(_hash_of_body(code), name)
+
+    def of(self, library: str) -> str:
+        fallback = os.path.basename(library).partition(".")[0]
+        try:
+            return self._names.get(_hash_of_body(read_text(source_of(library))), fallback)
+        except OSError:
+            return fallback
+
+
+def _hash_of_body(code: str) -> str:
+    code = code.replace("\r", "")
+    start = code.find('extern "C"')
+    return sources.content_hash(code[start:].partition("\n}")[0].encode())

@@ -1,0 +1,144 @@
+"""Inductor's cache as a `Kind`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from cachedoctor.host import files, paths
+from cachedoctor.host.files import Listing, Names
+from cachedoctor.host.interpreter import Interpreter
+from cachedoctor.host.parallel import Pool
+from cachedoctor.host.settings import Location
+from cachedoctor.kinds import shared_checks
+from cachedoctor.kinds.inductor import claims, cpp_names, roots, sources
+from cachedoctor.kinds.triton.kind import TRITON
+from cachedoctor.model.artifact import Artifact, Links, Role
+from cachedoctor.model.finding import Finding
+from cachedoctor.model.kind import Kind
+from cachedoctor.model.options import ScanOptions
+from cachedoctor.model.root import Claim, Contents, Evidence, PathMapping, Reach, Root, Site
+
+if TYPE_CHECKING:
+    from cachedoctor.launch.verdict import Candidate
+    from cachedoctor.model.copy_plan import CopyPlan
+    from cachedoctor.model.fit import Fit
+    from cachedoctor.model.plan import Content
+
+
+class Inductor(Kind):
+    name = "inductor"
+    guests = (TRITON.name,)
+    is_job_directory = True
+    compares_roots = True
+
+    def default_roots(self) -> list[Location]:
+        return roots.default_roots()
+
+    def find_root(self, folder: Names, site: Site) -> Evidence | None:
+        return roots.find_root(folder, site)
+
+    def reach(self, root: Root, parts: tuple[str, ...]) -> Reach:
+        return claims.reach(root, parts)
+
+    def claim(self, root: Root, listing: Listing) -> Claim:
+        return claims.claim(root, listing)
+
+    def label(self, artifact: Artifact, file: str) -> str:
+        return claims.label(artifact, file)
+
+    def kernel_names(self, artifacts: list[Artifact]) -> dict[str, str]:
+        kernels = [artifact.path for artifact in artifacts if artifact.role is Role.KERNEL]
+        if not kernels:
+            return {}
+        names = cpp_names.CppNames(a.path for a in artifacts if a.category == claims.MODULE)
+        return {path: names.of(path) for path in kernels}
+
+    def check(self, contents: Contents, options: ScanOptions) -> list[Finding]:
+        finished = (a for a in contents.artifacts if a.role is not Role.UNFINISHED)
+        names = [name for artifact in finished for name in artifact.sizes]
+        return [
+            *super().check(contents, options),
+            *shared_checks.check_names(
+                contents.listing, names, contents.job_folder, options.limits
+            ),
+        ]
+
+    def check_artifact(
+        self, contents: Contents, artifact: Artifact, options: ScanOptions
+    ) -> Iterable[Finding]:
+        from cachedoctor.kinds.inductor import checks
+
+        return checks.check_artifact(contents, artifact, options)
+
+    def facts(self, contents: Contents, options: ScanOptions) -> dict[str, str] | None:
+        """The Triton kernels that the folder's modules compile, each with its module."""
+        if contents.parsed is None or options.hook_on:
+            return None
+        return {
+            kernel: contents.listing.child(name)
+            for name, text in contents.parsed.texts.items()
+            for kernel in sources.triton_kernel_names(text.decode("utf-8", "replace"))
+        }
+
+    def check_across_roots(
+        self, facts: dict[Root, list[Any]], options: dict[Root, ScanOptions]
+    ) -> Iterator[Finding]:
+        from cachedoctor.kinds.inductor import unwritten
+
+        written = {root: each for root, each in facts.items() if root.kind is TRITON}
+        for root, folders in facts.items():
+            if root.kind is self:
+                wanted = {kernel: path for folder in folders for kernel, path in folder.items()}
+                yield from unwritten.check(root, wanted, written, options[root].limits)
+
+    def check_directory(self, path: str) -> Iterable[Finding]:
+        from cachedoctor.kinds.inductor import checks
+
+        return checks.check_directory(path)
+
+    def judge_fit(self, artifacts: list[Artifact], interpreter: Interpreter, pool: Pool) -> Fit:
+        from cachedoctor.kinds.inductor import fit
+
+        return fit.judge(artifacts, interpreter, pool)
+
+    def links(self, artifact: Artifact) -> Links | None:
+        from cachedoctor.kinds.inductor import graphs
+
+        graph = graphs.read(artifact.path) if artifact.role is Role.GRAPH else None
+        return Links(graph.binaries, graph.triton_keys, graph.kernels) if graph else None
+
+    def running_job(self, path: str, artifacts: Sequence[Artifact] = ()) -> str | None:
+        return roots.running_job(path, artifacts)
+
+    def rewrite(self, contents: Contents, name: str) -> tuple[str, Content]:
+        from cachedoctor.kinds.inductor import graphs
+
+        data = contents.listing.read(name, files.MAX_BINARY)
+        old_roots = graphs.describe(data).roots_other_than(contents.root.job_path)
+        new_root = paths.portable(contents.root.job_path)
+        new_name = graphs.new_name(name, graphs.relocate(data, old_roots, new_root))
+        return new_name, partial(
+            graphs.relocated, contents.listing.child(name), old_roots, new_root
+        )
+
+    def plan_copy(
+        self, contents: Contents, copy: PathMapping, options: ScanOptions, *, slim: bool
+    ) -> CopyPlan:
+        # Graphs are read whole and hashed: a damaged one must not be given a sound new name.
+        if any(artifact.role is Role.GRAPH for artifact in contents.artifacts):
+            options = options._replace(deep=True)
+        plan = super().plan_copy(contents, copy, options, slim=slim)
+        # Inductor names its files by their content, or may use either of two.
+        plan.files = [file._replace(is_interchangeable=True) for file in plan.files]
+        return plan
+
+    def launch_candidates(self, contents: Contents, options: ScanOptions) -> Iterator[Candidate]:
+        from cachedoctor.kinds.inductor import launching
+
+        kernels = (artifact for artifact in contents.artifacts if artifact.role is Role.KERNEL)
+        return map(launching.candidate, kernels)
+
+
+INDUCTOR = Inductor()

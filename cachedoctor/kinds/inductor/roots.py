@@ -1,0 +1,128 @@
+"""Where Inductor keeps its cache, and what shows a folder to be one."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from cachedoctor.host import files, paths
+from cachedoctor.host.files import Names
+from cachedoctor.host.settings import Location
+from cachedoctor.kinds.inductor import grammar
+from cachedoctor.kinds.inductor.grammar import AOT_GRAPHS, FX_GRAPHS, HEADERS, LOCKS
+from cachedoctor.model.artifact import Artifact
+from cachedoctor.model.root import Evidence, Site
+
+if TYPE_CHECKING:
+    from cachedoctor.host.activity import Process
+
+_VARIABLE = "TORCHINDUCTOR_CACHE_DIR"
+
+
+def _default_name(user: str) -> str:
+    return "torchinductor_" + re.sub(r'[\\/:*?"<>|]', "_", user)
+
+
+def _default_root() -> str:
+    import getpass
+    import tempfile
+
+    try:
+        user = getpass.getuser()
+    except (KeyError, ImportError, OSError):
+        user = f"uid_{os.getuid()}" if hasattr(os, "getuid") else "unknown_user"
+    try:
+        home = tempfile.gettempdir()
+    except FileNotFoundError:
+        # It tries to write in each candidate, and every disk is full.
+        home = os.environ.get("TMPDIR") or "/tmp"
+    return os.path.join(home, _default_name(user))
+
+
+def configured_root() -> Location:
+    # torch shortens `..` as text, unlike the system.
+    if value := os.environ.get(_VARIABLE, "").strip():
+        return Location(os.path.abspath(value), _VARIABLE)
+    return Location(_default_root(), "Inductor's default")
+
+
+def default_roots() -> list[Location]:
+    root = configured_root()
+    if root.path == _default_root():
+        return [root]
+    # Precompiled headers go to the default root whatever the variable says.
+    return [
+        root,
+        Location(os.path.join(_default_root(), HEADERS), "Inductor's precompiled headers"),
+    ]
+
+
+def _root_of(process: Process) -> str:
+    variables = process.environment
+    if value := variables.get(_VARIABLE):
+        return os.path.normpath(os.path.join(process.folder, value))
+    home = next(filter(None, map(variables.get, ("TMPDIR", "TEMP", "TMP"))), "/tmp")
+    user = next(filter(None, map(variables.get, ("LOGNAME", "USER", "LNAME", "USERNAME"))), "")
+    return os.path.join(process.folder, home, _default_name(user or _user_name(process.uid)))
+
+
+def _user_name(uid: int) -> str:
+    if sys.platform != "win32":
+        import pwd
+
+        with contextlib.suppress(KeyError):
+            return pwd.getpwuid(uid).pw_name
+    return f"uid_{uid}"
+
+
+def running_job(path: str, artifacts: Sequence[Artifact]) -> str | None:
+    from cachedoctor.host import activity
+
+    libraries = [artifact.path for artifact in artifacts if artifact.path.endswith(".so")]
+    return activity.job_using(path, "libtorch", _root_of, libraries)
+
+
+def find_root(folder: Names, site: Site) -> Evidence | None:
+    name = os.path.basename(folder.path)
+    if name == HEADERS:
+        return _find_headers_root(folder, site)
+    candidates = [n for n in folder.folders if n in grammar.FOLDERS or grammar.SHARD.fullmatch(n)]
+    for child in sorted(candidates, key=len, reverse=True):
+        if proof := _proof_in(folder.child(child), child):
+            return Evidence(f"{os.path.join(child, proof)} has a name that only Inductor gives")
+    if len(candidates) == len(folder.folders) and _is_named_as_a_root(folder.path):
+        return Evidence("it is named as one, and has no other folders", is_proof=False)
+    return None
+
+
+def _find_headers_root(folder: Names, site: Site) -> Evidence | None:
+    # Below a given path, the headers have made a root of the folder above.
+    if site.is_given and any(map(grammar.HEADER.fullmatch, folder.others)):
+        return Evidence("it holds precompiled headers")
+    return None
+
+
+def _is_named_as_a_root(path: str) -> bool:
+    name = os.path.basename(path)
+    if name.startswith("torchinductor_") or name == "inductor_cache":
+        return True
+    return bool(os.environ.get(_VARIABLE)) and paths.plain(path) == configured_root().path
+
+
+def _proof_in(path: str, name: str) -> str | None:
+    """A path below one of a root's folders that follows Inductor's whole grammar."""
+    patterns = {AOT_GRAPHS: grammar.AOT_KEY, LOCKS: grammar.LOCK, HEADERS: grammar.HEADER}
+    if name in patterns:
+        return next(filter(patterns[name].fullmatch, files.names_in(path)), None)
+    if name == FX_GRAPHS:
+        for shard in filter(grammar.SHARD.fullmatch, files.names_in(path)):
+            for key in files.names_in(os.path.join(path, shard)):
+                if grammar.is_fx_key(shard, key):
+                    return os.path.join(shard, key)
+    if grammar.SHARD.fullmatch(name):
+        return next((n for n in files.names_in(path) if grammar.split_generated(name, n)), None)
+    return None

@@ -1,0 +1,129 @@
+"""Which files of a key directory are Triton's."""
+
+import os
+
+from cachedoctor.hook.cachedoctor_hook import AUTOTUNE, IR, LIBRARIES
+from cachedoctor.host.files import Listing, is_remains_of
+from cachedoctor.kinds.triton import roots
+from cachedoctor.kinds.triton.conventions import WRITTEN, is_temporary_file, is_temporary_folder
+from cachedoctor.kinds.triton.entry import Entry, Kernel
+from cachedoctor.kinds.triton.manifest import is_manifest
+from cachedoctor.kinds.triton.versions import V2, V33, scheme_of_key
+from cachedoctor.model.artifact import (
+    Artifact,
+    Role,
+    measure,
+    single_file,
+    temporary_file,
+    temporary_folder,
+)
+from cachedoctor.model.root import Claim, Reach, Root, Shape
+
+AUTOTUNE_RESULTS, LIBRARY, PARTIAL = "autotune", "library", "partial"
+_NOT_IN_ENTRY = "no manifest lists it, and neither its name nor its content makes it a kernel's"
+_MAYBE_AN_OVERRIDE = "nothing proves that their folder is a cache, and not one of overrides"
+
+
+def reach(root: Root, parts: tuple[str, ...]) -> Reach:
+    if root.evidence.shape is Shape.ENTRY:
+        parts = (os.path.basename(root.path), *parts)
+    if not parts:
+        return Reach.FILES
+    below_key = parts[1:] if scheme_of_key(parts[0]) else parts
+    if not below_key:
+        return Reach.LEAF
+    is_temporary = len(below_key) == 1 and is_temporary_folder(below_key[0])
+    return Reach.LEAF if is_temporary and root.evidence.is_proof else Reach.NONE
+
+
+def claim(root: Root, listing: Listing) -> Claim:
+    is_top = listing.path == root.path and root.evidence.shape is Shape.FOLDER
+    if is_top:
+        return Claim([], why_not="Triton writes only in key directories")
+    entry = roots.read_key_directory(listing)
+    if entry is None:
+        return Claim(temporary_folder(listing, lambda name: name.endswith(WRITTEN)))
+    if not entry.compiled and any(roots.is_dump(entry, kernel) for kernel in entry.kernels):
+        return Claim([], why_not="a binary without metadata is what TRITON_KERNEL_DUMP writes")
+    if root.evidence.is_proof or not listing.files or roots.proof_of(entry):
+        artifacts = [_kernel_artifact(entry, kernel) for kernel in entry.kernels]
+        artifacts += filter(None, [_loose_artifact(entry, name) for name in entry.loose])
+        return Claim(artifacts, entry, _NOT_IN_ENTRY)
+    if entry.kernels and not entry.compiled:
+        partial = _kernel_artifact(entry, entry.kernels[0])
+        return Claim([partial._replace(kept_because=_MAYBE_AN_OVERRIDE)], entry, _NOT_IN_ENTRY)
+    return Claim([], why_not="nothing in its folder confirms the folder's name as a key")
+
+
+def _kernel_artifact(entry: Entry, kernel: Kernel) -> Artifact:
+    names = kernel.files if len(entry.kernels) == 1 else _first_listed(entry, kernel)
+    sizes, time = measure(entry.listing, names)
+    is_compiled = kernel.is_compiled
+    return Artifact(
+        id=entry.key,
+        category="kernel" if is_compiled else PARTIAL,
+        folder=entry.path,
+        sizes=sizes,
+        time=time,
+        evidence=(
+            "it belongs to a kernel that a manifest lists"
+            if kernel.manifests
+            else "it belongs to a kernel that its IR or its metadata names"
+        ),
+        role=Role.KERNEL if is_compiled else Role.UNFINISHED,
+        kept_because=None,
+        name=kernel.name,
+        target=kernel.target,
+        version=entry.version(kernel),
+        fills_folder=True,
+    )
+
+
+def _first_listed(entry: Entry, kernel: Kernel) -> set[str]:
+    """A file that two manifests list counts once."""
+    earlier = entry.kernels[: entry.position(kernel)]
+    return kernel.files.difference(*(other.files for other in earlier))
+
+
+def _loose_artifact(entry: Entry, name: str) -> Artifact | None:
+    listing = entry.listing
+    if is_temporary_file(name):
+        return temporary_file(listing, name)
+    # Triton gives each set of timings, and each library, a key of its own.
+    if name.endswith(AUTOTUNE) and entry.scheme is V33 and not entry.kernels:
+        evidence = "it has the name and the place of autotuning results"
+        artifact = single_file(listing, name, AUTOTUNE_RESULTS, evidence)
+    elif name.endswith(LIBRARIES) and _is_helper(entry, name):
+        evidence = "it has the name and the place of a helper library"
+        artifact = single_file(listing, name, LIBRARY, evidence, Role.SHARED)
+    else:
+        return None
+    return artifact._replace(
+        id=f"{entry.key}/{name}",
+        kept_because=None,
+        name=name.partition(".")[0],
+        version=entry.scheme.versions,
+        looked_up=(name,),
+    )
+
+
+def _is_helper(entry: Entry, name: str) -> bool:
+    if roots.is_helper_name(name):
+        return True
+    if entry.kernels:
+        return False
+    if entry.scheme is V2:
+        # It names a launcher after the kernel.
+        return b"__triton_launcher" in (entry.listing.head(name, 1 << 20) or b"")
+    # From 3.4 anyone can have Triton build a module, whose name then has Python's ABI tag.
+    is_tagged = entry.scheme is V33 and (".cpython-" in name or ".cp3" in name)
+    head = entry.listing.head(name, 4)
+    return is_tagged and (is_remains_of(head, b"\x7fELF") or is_remains_of(head, b"MZ"))
+
+
+def label(artifact: Artifact, file: str) -> str:
+    if artifact.role is not Role.KERNEL and artifact.category != PARTIAL:
+        return artifact.category
+    if file.endswith(".json"):
+        return "manifest" if is_manifest(file) else "metadata"
+    return "ir" if file.endswith(IR) else "binary"

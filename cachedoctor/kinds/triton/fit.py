@@ -1,0 +1,81 @@
+"""Can the job's Triton hit an entry, and what names can it write?"""
+
+import os
+import re
+
+from cachedoctor.host import paths
+from cachedoctor.host.interpreter import Interpreter
+from cachedoctor.host.limits import Limits
+from cachedoctor.host.versions import release
+from cachedoctor.kinds import libraries
+from cachedoctor.kinds.triton.claims import LIBRARY
+from cachedoctor.kinds.triton.names import name_budget
+from cachedoctor.kinds.triton.versions import STEM_LIMIT, same_triton, scheme_of_version
+from cachedoctor.model.artifact import Artifact, Role
+from cachedoctor.model.finding import Finding, finding
+from cachedoctor.model.fit import Fit, Miss, against
+
+
+def judge(artifacts: list[Artifact], interpreter: Interpreter) -> Fit:
+    fit = Fit([], [])
+    for artifact in artifacts:
+        if miss := _miss(artifact, interpreter):
+            fit.misses.append(miss)
+        elif artifact.category == LIBRARY and (fault := _check_library(artifact, interpreter)):
+            fit.hazards.append((artifact, fault))
+    return fit
+
+
+def _miss(artifact: Artifact, interpreter: Interpreter) -> Miss | None:
+    python = interpreter.python
+    triton = python.triton_version
+    if triton is None:
+        return Miss(artifact, "Triton, which is not installed")
+    if release(triton) and artifact.version and not same_triton(artifact.version, triton):
+        return Miss(artifact, f"Triton {artifact.version}, not {triton}", is_dead=True)
+    if artifact.category == LIBRARY and _abi_tag(artifact) not in ("", python.extension_suffix):
+        return Miss(artifact, f"another Python ({_abi_tag(artifact)})", is_dead=True)
+    backend, _, arch = artifact.target.partition(":")
+    if artifact.role is Role.KERNEL and backend != "cpu":
+        present = {gpu.arch for gpu in interpreter.gpus}
+        if arch not in present:
+            return Miss(artifact, f"{arch or backend}, {against(present)}")
+    return None
+
+
+def _check_library(artifact: Artifact, interpreter: Interpreter) -> Finding | None:
+    # From 3.4 Triton tags its helpers, and rebuilds one that fails to import.
+    heals = release(interpreter.python.triton_version) >= (3, 4)
+    is_loaded = heals == bool(_abi_tag(artifact))
+    why = libraries.why_unloadable(artifact.path, interpreter) if is_loaded else None
+    if why is None:
+        return None
+    return finding("library-foreign", artifact.path, why, severity="warning" if heals else None)
+
+
+def _abi_tag(artifact: Artifact) -> str:
+    """The end of a helper library's name, as in `.cpython-311-x86_64-linux-gnu.so`."""
+    match = re.search(r"\.(cpython-|cp3|pypy)[^.]*\.(so|pyd)$", artifact.path)
+    return match[0] if match else ""
+
+
+def check_name_budget(
+    path: str, job_path: str, limits: Limits, triton: str, *, hook_on: bool
+) -> Finding:
+    if hook_on:
+        return finding("name-budget", path, "The hook is on, so a kernel name of any length fits.")
+    # Recent triton-windows lifts the path limit itself.
+    if os.name == "nt" and release(triton) >= (3, 7):
+        limits = limits.extended()
+    scheme = scheme_of_version(triton)
+    is_own_root = os.environ.get("TRITON_CACHE_DIR") or ".triton" in job_path
+    key = "k" * scheme.key_length
+    folder = paths.join(job_path, key if is_own_root else f"triton/0/{key}")
+    budget = name_budget(limits, folder, scheme)
+    if budget is None:
+        why = f"Triton {triton} cuts names at {STEM_LIMIT} characters"
+        return finding("name-budget", path, f"{why}, so a kernel name of any length fits.")
+    message = f"Triton {triton} can write kernel names of up to {budget} characters here."
+    return finding(
+        "name-budget", path, message, severity="warning" if budget < STEM_LIMIT else None
+    )

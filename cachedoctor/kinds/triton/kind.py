@@ -1,0 +1,127 @@
+"""Triton's cache as a `Kind`. In a key directory, `Contents.parsed` is its `Entry`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from cachedoctor.host.files import Listing, Names
+from cachedoctor.host.interpreter import Interpreter
+from cachedoctor.host.parallel import Pool
+from cachedoctor.host.settings import Location
+from cachedoctor.kinds.triton import checks, claims, layout, roots
+from cachedoctor.kinds.triton.conventions import ENTRY
+from cachedoctor.model.artifact import Artifact
+from cachedoctor.model.finding import Finding
+from cachedoctor.model.kind import Kind, Removal
+from cachedoctor.model.options import ScanOptions
+from cachedoctor.model.root import Claim, Contents, Evidence, PathMapping, Reach, Root, Site
+
+if TYPE_CHECKING:
+    from cachedoctor.launch.verdict import Candidate
+    from cachedoctor.model.copy_plan import CopyPlan
+    from cachedoctor.model.fit import Fit
+    from cachedoctor.model.plan import Repair
+
+# A key directory's path, the stems of its kernels, and whether its paths have Windows' prefix.
+Written = tuple[str, list[str], bool]
+
+
+class Triton(Kind):
+    name = "triton"
+    conventions = ENTRY
+    is_job_directory = True
+    holds_gpu_kernels = True
+
+    def default_roots(self) -> list[Location]:
+        return [roots.configured_root()]
+
+    def find_root(self, folder: Names, site: Site) -> Evidence | None:
+        return roots.find_root(folder, site)
+
+    def reach(self, root: Root, parts: tuple[str, ...]) -> Reach:
+        return claims.reach(root, parts)
+
+    def claim(self, root: Root, listing: Listing) -> Claim:
+        return claims.claim(root, listing)
+
+    def label(self, artifact: Artifact, file: str) -> str:
+        return claims.label(artifact, file)
+
+    def prepare(self, root: Root, folders: list[str], options: ScanOptions) -> ScanOptions:
+        return options._replace(rivals=checks.rival_keys(folders, options.limits))
+
+    def check(self, contents: Contents, options: ScanOptions) -> list[Finding]:
+        if contents.parsed is None:
+            return super().check(contents, options)
+        return checks.check_entry(contents, contents.parsed, options)
+
+    def facts(self, contents: Contents, options: ScanOptions) -> Written | None:
+        entry = contents.parsed
+        if entry is None or not options.compares_roots:
+            return None
+        is_extended = options.limits.windows and any(map(layout.uses_extended_paths, entry.kernels))
+        return entry.path, [kernel.stem for kernel in entry.compiled], is_extended
+
+    def judge_fit(self, artifacts: list[Artifact], interpreter: Interpreter, pool: Pool) -> Fit:
+        from cachedoctor.kinds.triton import fit
+
+        return fit.judge(artifacts, interpreter)
+
+    def running_job(self, path: str, artifacts: Sequence[Artifact] = ()) -> str | None:
+        return roots.running_job(path, artifacts)
+
+    def plan_repairs(
+        self, contents: Contents, found: list[Finding], options: ScanOptions
+    ) -> list[Repair]:
+        from cachedoctor.kinds.triton import repairs
+
+        if contents.parsed is None:
+            return super().plan_repairs(contents, found, options)
+        return repairs.plan_repairs(contents, contents.parsed, found, options)
+
+    def spare_files(self, contents: Contents) -> list[str]:
+        from cachedoctor.kinds.triton import repairs
+
+        entry = contents.parsed
+        kernels = repairs.slimmable(entry) if entry else []
+        return [name for kernel in kernels for name in repairs.spare_files(entry, kernel)]
+
+    def plan_pruning(
+        self, contents: Contents, removals: list[Removal], *, slim: bool
+    ) -> list[Repair]:
+        from cachedoctor.kinds.triton import repairs
+
+        if contents.parsed is None:
+            return super().plan_pruning(contents, removals, slim=slim)
+        return repairs.plan_pruning(contents.parsed, removals, slim=slim)
+
+    def plan_copy(
+        self, contents: Contents, copy: PathMapping, options: ScanOptions, *, slim: bool
+    ) -> CopyPlan:
+        from cachedoctor.kinds.triton import copying
+
+        if contents.parsed is None:
+            return super().plan_copy(contents, copy, options, slim=slim)
+        return copying.plan_copy(contents, contents.parsed, copy, options, slim=slim)
+
+    def merge_kernels(self, plan: CopyPlan, other: str) -> None:
+        from cachedoctor.kinds.triton import copying
+
+        copying.merge_kernels(plan, other)
+
+    def launch_candidates(self, contents: Contents, options: ScanOptions) -> Iterator[Candidate]:
+        from cachedoctor.kinds.triton import launching
+
+        if contents.parsed is not None:
+            yield from launching.candidates(contents, contents.parsed, compare=options.deep)
+
+    def reload(
+        self, candidates: list[Candidate], interpreter: Interpreter, pool: Pool
+    ) -> tuple[list[Candidate], list[Finding]]:
+        from cachedoctor.kinds.triton import reload
+
+        return reload.reload_all(candidates, interpreter, pool)
+
+
+TRITON = Triton()

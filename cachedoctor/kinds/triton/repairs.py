@@ -1,0 +1,207 @@
+"""Planning what `fix` and `prune` do to a Triton entry."""
+
+from typing import NamedTuple
+
+from cachedoctor.hook.cachedoctor_hook import IR, short_name, split_path
+from cachedoctor.host import paths
+from cachedoctor.kinds.triton import checks, damage, layout
+from cachedoctor.kinds.triton import manifest as manifests
+from cachedoctor.kinds.triton.conventions import ENTRY
+from cachedoctor.kinds.triton.entry import Entry, Kernel
+from cachedoctor.kinds.triton.fixes import (
+    DropIr,
+    Quarantine,
+    QuarantineEntry,
+    Rename,
+    Shorten,
+    WriteManifest,
+)
+from cachedoctor.kinds.triton.layout import Layout, Setting
+from cachedoctor.model.file_plans import describe_removal
+from cachedoctor.model.finding import Finding, Remove
+from cachedoctor.model.kind import Removal
+from cachedoctor.model.options import ScanOptions
+from cachedoctor.model.plan import Action, Repair, repair_of_entry, write_like
+from cachedoctor.model.root import Contents
+
+
+class Mended(NamedTuple):
+    """A kernel as its findings' fixes leave it. `fix` and `migrate` both go by this."""
+
+    kernel: Kernel
+    layout: Layout
+    dropped: set[str]
+    shortened_for: Finding | None
+
+
+def mend(entry: Entry, kernel: Kernel, found: list[Finding], setting: Setting) -> Mended:
+    dropped = {fault.fix.file for fault in found if isinstance(fault.fix, DropIr)}
+    kernel = kernel.without(dropped)
+    for fault in found:
+        if isinstance(fault.fix, Shorten) and (
+            short := layout.short_layout(entry, kernel, setting)
+        ):
+            return Mended(kernel, short, dropped, fault)
+    return Mended(kernel, layout.current_layout(entry, kernel), dropped, None)
+
+
+def plan_repairs(
+    contents: Contents, entry: Entry, found: list[Finding], options: ScanOptions
+) -> list[Repair]:
+    repair = repair_of_entry(entry.listing, ENTRY)
+    kernels = {kernel.stem: kernel for kernel in entry.kernels}
+    rewrites: dict[str, list[Finding]] = {}
+    for fault in found:
+        match fault.fix:
+            case WriteManifest(stem) | Shorten(stem) | DropIr(stem):
+                rewrites.setdefault(stem, []).append(fault)
+            case Rename(name):
+                repair.links.append((name, short_name(name)))
+                repair.removals.append(name)
+                repair.actions.append(describe_renaming(fault.path, fault.rule))
+            case Remove(name):
+                _quarantine(repair, {name}, fault)
+            case Quarantine(stem):
+                kernel = kernels.pop(stem)
+                names = entry.own_files(kernel) - _in_progress(entry, kernel, options)
+                _quarantine(repair, names, fault)
+            case QuarantineEntry():
+                _quarantine(repair, entry.listing.files.keys() - contents.foreign, fault)
+    setting = checks.setting_of(contents, options)
+    for stem in sorted(rewrites.keys() & kernels.keys()):
+        _plan_rewrite(repair, entry, kernels[stem], rewrites[stem], setting)
+    return [repair] if repair.actions else []
+
+
+def _quarantine(repair: Repair, names: set[str], fault: Finding) -> None:
+    repair.removals += ENTRY.in_writing_order(names)
+    repair.actions.append(Action("quarantine", fault.path, fault.message, fault.rule))
+
+
+def _in_progress(entry: Entry, kernel: Kernel, options: ScanOptions) -> set[str]:
+    """IR that is newer than the manifest: a job missed on this entry and is compiling it now."""
+    if not kernel.manifests:
+        return set()
+    times = {name: entry.listing.files[name].st_mtime for name in kernel.files}
+    published = times[kernel.manifests[0].file] + 1
+    fresh = (name for name, time in times.items() if time > published and name.endswith(IR))
+    return {name for name in fresh if not options.is_abandoned(times[name])}
+
+
+def _plan_rewrite(
+    repair: Repair, entry: Entry, kernel: Kernel, found: list[Finding], setting: Setting
+) -> None:
+    mended = mend(entry, kernel, found, setting)
+    old_root = next((fault.old_root for fault in found if fault.old_root is not None), None)
+    repair.removals += sorted(mended.dropped)
+    unused = _move_to_layout(repair, entry, mended.kernel, mended.layout, setting.folder)
+    if mended.shortened_for:
+        repair.removals += unused
+        repair.actions.append(describe_shortening(entry.path, mended, old_root))
+        return
+    damaged = {manifest.file for manifest in kernel.manifests if manifest.problem}
+    repair.removals += [name for name in unused if name in damaged]
+    first = found[0]
+    message = {
+        "manifest-stale": f"{first.message} Point it at {split_path(setting.folder)[0]}.",
+        "member-missing": "Drop the missing or damaged IR from the manifest.",
+    }.get(first.rule, "List the files that lie beside it.")
+    repair.actions.append(
+        Action("write-manifest", first.path, message, first.rule, old_root=old_root)
+    )
+
+
+def describe_renaming(path: str, rule: str) -> Action:
+    message = "Only the hook finds it under its short name."
+    return Action("shorten", path, message, rule, needs_hook=True)
+
+
+def describe_shortening(path: str, mended: Mended, old_root: str | None = None) -> Action:
+    needs_hook = mended.layout.manifest != manifests.manifest_name(mended.kernel.stem)
+    message = "The hook is needed to find it." if needs_hook else "Stock Triton will find it."
+    if mended.layout.loses_static_launcher:
+        message += " Its binary is renamed, so Inductor will compile this kernel once more."
+    return Action(
+        "shorten",
+        path,
+        message,
+        mended.shortened_for.rule if mended.shortened_for else None,
+        needs_hook=needs_hook,
+        costs_a_compile=mended.layout.loses_static_launcher,
+        old_root=old_root,
+    )
+
+
+def manifest_for(entry: Entry, kernel: Kernel, members: dict[str, str], folder: str) -> bytes:
+    """A manifest in the shape that the entry's Triton reads."""
+    old = kernel.manifest
+    extra = old.extra if old else None
+    if entry.scheme.list_manifests:
+        return manifests.render(members, None, extra)
+    if old and not old.is_list and old.folders == {""}:
+        folder = ""
+    elif layout.uses_extended_paths(kernel):
+        folder = paths.extended(folder)
+    return manifests.render(members, folder, extra)
+
+
+def _move_to_layout(
+    repair: Repair, entry: Entry, kernel: Kernel, wanted: Layout, folder: str
+) -> list[str]:
+    """Add the links and the manifest of a layout, and return the files that it leaves unused."""
+    current = layout.present_members(entry, kernel)
+    for key, name in wanted.members.items():
+        if current[key] != name:
+            repair.links.append((current[key], name))
+    content = manifest_for(entry, kernel, wanted.members, paths.portable(folder))
+    metadata = current[kernel.stem + ".json"]
+    repair.writes.append(write_like(entry.listing, wanted.manifest, content, metadata))
+    used = {wanted.manifest, *wanted.members.values()}
+    return ENTRY.in_writing_order(entry.own_files(kernel) - used)
+
+
+def slimmable(entry: Entry) -> list[Kernel]:
+    """Sound kernels with IR. Mending is for `fix`, which can be undone."""
+    if entry.scheme.list_manifests or checks.check_obstacles(entry):
+        return []
+    return [
+        kernel
+        for kernel in entry.compiled
+        if kernel.manifest
+        and len(kernel.manifest.folders) == 1
+        and spare_files(entry, kernel)
+        and damage.check_files(entry, kernel, deep=False) is None
+    ]
+
+
+def spare_files(entry: Entry, kernel: Kernel) -> list[str]:
+    """The IR, with the files of a twin layout, whose manifest would list IR that is gone."""
+    thin = layout.current_layout(entry, kernel).without_ir()
+    unused = entry.own_files(kernel) - {thin.manifest, *thin.members.values()}
+    return ENTRY.in_writing_order(unused) if any(name.endswith(IR) for name in unused) else []
+
+
+def plan_pruning(entry: Entry, removals: list[Removal], *, slim: bool) -> list[Repair]:
+    repair = repair_of_entry(entry.listing, ENTRY)
+    for removal in removals:
+        repair.removals += ENTRY.in_writing_order(removal.artifact.sizes)
+        repair.actions.append(describe_removal(removal))
+    if slim:
+        for kernel in slimmable(entry):
+            if kernel.files.isdisjoint(repair.removals):
+                _plan_slimming(repair, entry, kernel)
+    return [repair] if repair.actions else []
+
+
+def _plan_slimming(repair: Repair, entry: Entry, kernel: Kernel) -> None:
+    assert kernel.manifest is not None
+    thin = layout.current_layout(entry, kernel).without_ir()
+    # The manifest goes on naming the folder that it names, which may be a container's.
+    folder = min(kernel.manifest.folders) or paths.portable(entry.path)
+    content = manifest_for(entry, kernel, thin.members, folder)
+    write = write_like(entry.listing, thin.manifest, content, thin.manifest)
+    repair.writes.append(write._replace(may_lack_room=True))
+    spare = spare_files(entry, kernel)
+    repair.removals += spare
+    removed = tuple(map(entry.listing.child, spare))
+    repair.actions.append(Action("slim", entry.path, "Drop its IR.", files=removed))

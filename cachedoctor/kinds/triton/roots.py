@@ -1,0 +1,153 @@
+"""Where Triton keeps its cache, and what shows a folder to be one."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+
+from cachedoctor.hook.cachedoctor_hook import AUTOTUNE, LIBRARIES, split_path
+from cachedoctor.host import files, paths
+from cachedoctor.host.files import Listing, Names
+from cachedoctor.host.settings import Location, from_variable
+from cachedoctor.kinds.triton.conventions import GPU_BINARIES, is_temporary_file
+from cachedoctor.kinds.triton.entry import Entry, Kernel, read_entry
+from cachedoctor.kinds.triton.unlisted import has_hash_of
+from cachedoctor.kinds.triton.versions import V33, scheme_of_key
+from cachedoctor.model.artifact import Artifact, Role
+from cachedoctor.model.root import Evidence, Shape, Site
+
+_HELPER = re.compile(r"(cuda_utils|hip_utils|__triton_\w+)(\.[\w-]+)?\.(so|pyd)")
+_WORKBENCH = re.compile(r"(.*[_.-])?(dump|override)s?")
+
+
+def configured_root(environment: Mapping[str, str] = os.environ, cwd: str = "") -> Location:
+    home = environment.get("HOME") if os.name != "nt" else None
+    default = os.path.join(home or os.path.expanduser("~"), ".triton", "cache")
+    return (
+        from_variable("TRITON_CACHE_DIR", environment=environment, cwd=cwd)
+        or from_variable("TRITON_HOME", ".triton", "cache", environment=environment, cwd=cwd)
+        or Location(default, "Triton's default")
+    )
+
+
+def running_job(path: str, artifacts: Sequence[Artifact]) -> str | None:
+    from cachedoctor.host import activity
+
+    return activity.job_using(
+        path,
+        "libtriton",
+        lambda process: configured_root(process.environment, process.folder).path,
+        [artifact.path for artifact in artifacts if artifact.role is Role.SHARED],
+    )
+
+
+def is_helper_name(name: str) -> bool:
+    """Whether a library is one that Triton builds for its own use."""
+    return name.endswith(LIBRARIES) and _HELPER.fullmatch(name) is not None
+
+
+def find_root(folder: Names, site: Site) -> Evidence | None:
+    """Many programs name folders after hashes, so look inside before calling them Triton's."""
+    if site.is_given and (reason := _proof_in(folder.path)):
+        return Evidence(reason, shape=Shape.ENTRY)
+    if _is_inductors_device_folder(folder.path, site):
+        return Evidence("it is where Inductor keeps Triton's entries")
+    keys = sorted(filter(scheme_of_key, folder.folders))
+    if not keys:
+        return None
+    if paths.same_folder(configured_root().path, folder.path):
+        return Evidence(f"it is this environment's Triton cache ({configured_root().found_by})")
+    if _is_set_for_dumps(folder.path):
+        return None
+    # People copy real entries into a folder of overrides, beside their own edits.
+    is_workbench = _WORKBENCH.fullmatch(os.path.basename(folder.path)) is not None
+    for key in keys:
+        if reason := _proof_in(folder.child(key)):
+            return Evidence(f"in {key}, {reason}", is_proof=not is_workbench)
+    if not is_workbench and any(_has_traces(folder.child(key), site) for key in keys):
+        return Evidence("a key directory is empty or unfinished", is_proof=False)
+    return None
+
+
+def _is_inductors_device_folder(path: str, site: Site) -> bool:
+    root = site.enclosing.top if site.enclosing else None
+    if root is None or not root.evidence.is_proof or "triton" not in root.kind.guests:
+        return False
+    parts = root.parts_of(path)
+    return len(parts) == 2 and parts[0] == "triton" and parts[1].isdigit()
+
+
+def _is_set_for_dumps(path: str) -> bool:
+    chosen = map(from_variable, ("TRITON_DUMP_DIR", "TRITON_OVERRIDE_DIR"))
+    return any(place and paths.same_folder(place.path, path) for place in chosen)
+
+
+def read_key_directory(listing: Listing) -> Entry | None:
+    scheme = scheme_of_key(listing.path[listing.path.rfind(os.sep) + 1 :])
+    return read_entry(listing, scheme) if scheme else None
+
+
+def _entry_at(path: str) -> Entry | None:
+    try:
+        is_key = scheme_of_key(os.path.basename(path))
+        return read_key_directory(files.list_folder(path)) if is_key else None
+    except OSError:
+        return None
+
+
+def _proof_in(path: str) -> str | None:
+    entry = _entry_at(path)
+    return proof_of(entry) if entry else None
+
+
+def proof_of(entry: Entry) -> str | None:
+    """What shows, from the entry alone, that Triton made this folder as a part of its cache."""
+    for kernel in entry.compiled:
+        if reason := _confirms_key(entry, kernel):
+            return reason
+    if entry.compiled:
+        return None
+    if any(map(is_helper_name, entry.loose)):
+        return "there is one of Triton's helper libraries"
+    if entry.scheme is V33 and any(name.endswith(AUTOTUNE) for name in entry.loose):
+        return "there are Triton's autotuning results"
+    if has_temporaries(entry):
+        return "there is a temporary of Triton's"
+    return None
+
+
+def _confirms_key(entry: Entry, kernel: Kernel) -> str | None:
+    if has_hash_of(kernel.metadata, entry.key):
+        return "the metadata holds the hash of the key"
+    folders = kernel.manifest.folders if kernel.manifest else frozenset()
+    named = {split_path(folder)[1].lower() for folder in folders if folder}
+    if entry.key.lower() in named:
+        return "the manifest names the key"
+    if not named and "hash" not in kernel.metadata:
+        return "there is a kernel, and nothing names another key"
+    # Nothing else names a folder so, whereas a copy for debugging may lie under any hex name.
+    if entry.scheme is V33 and entry.key.isupper():
+        return "there is a kernel, under a name that only Triton gives"
+    return None
+
+
+def has_temporaries(entry: Entry) -> bool:
+    in_files = any("tmp.pid_" in name and is_temporary_file(name) for name in entry.loose)
+    return in_files or any(name.startswith("tmp.pid_") for name in entry.listing.folders)
+
+
+def is_dump(entry: Entry, kernel: Kernel) -> bool:
+    """TRITON_KERNEL_DUMP writes every stage but `source`, and no metadata."""
+    if kernel.is_compiled or kernel.member(".source") or has_temporaries(entry):
+        return False
+    return any(name.endswith(GPU_BINARIES) for name in kernel.files)
+
+
+def _has_traces(path: str, site: Site) -> bool:
+    """Whether a key directory is as a lookup, `prune` or a failed compile leaves it."""
+    entry = _entry_at(path)
+    if entry is None:
+        return False
+    if entry.kernels:
+        return not entry.compiled and not is_dump(entry, entry.kernels[0])
+    is_empty = not (entry.listing.files or entry.listing.folders)
+    return is_empty and (site.is_given or "triton" in path)

@@ -1,0 +1,1 @@
+"""TunableOp's result files."""

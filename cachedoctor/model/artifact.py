@@ -1,0 +1,128 @@
+"""What a job hits or misses as a whole."""
+
+import os
+from collections.abc import Callable, Iterable
+from enum import Enum, auto
+from typing import NamedTuple
+
+from cachedoctor.host.files import Listing
+
+# Process ids mean nothing across nodes, so only age shows that a writer is dead.
+WRITER_LIFETIME = 3600
+
+
+class Role(Enum):
+    """What the commands need to know of an artifact, whatever its kind."""
+
+    KERNEL = auto()
+    GRAPH = auto()
+    SHARED = auto()
+    """Any kernel may need it, so it is as young as the youngest kernel."""
+    UNFINISHED = auto()
+    """A writer may still be at work on it. It is never copied."""
+    OTHER = auto()
+
+
+class Artifact(NamedTuple):
+    id: str
+    """It stays the same when the cache is moved."""
+    category: str
+    """The kind's own word for it, which reports show."""
+    folder: str
+    sizes: dict[str, int]
+    """Its files in `folder`, with their sizes. The first stands for it, and is removed first."""
+    time: float
+    """When the newest of them was written."""
+    evidence: str
+    """Why these files are known to be cache."""
+    role: Role = Role.OTHER
+    kept_because: str | None = "its kind does not allow removing it"
+    """None if `prune` may remove it."""
+    name: str = ""
+    """The kernel that it is, or that it times."""
+    target: str = ""
+    version: str = ""
+    fills_folder: bool = False
+    """Whether the folder, and no single file, stands for it in reports."""
+    may_be_needed: bool = False
+    """Whether another artifact may crash without it."""
+    lock: str | None = None
+    """The file that a job locks while it builds this."""
+    looked_up: tuple[str, ...] = ()
+    """Those of its files that a running job may have seen, and will open without looking again."""
+
+    @property
+    def size(self) -> int:
+        return sum(self.sizes.values())
+
+    @property
+    def path(self) -> str:
+        return self.folder if self.fills_folder else self.folder + os.sep + next(iter(self.sizes))
+
+    @property
+    def file_paths(self) -> list[str]:
+        return [os.path.join(self.folder, name) for name in self.sizes]
+
+    @property
+    def place(self) -> tuple[str, str]:
+        """Unlike the path, this differs for two kernels in one folder."""
+        return self.folder, max(self.sizes, default="")
+
+    def only(self, names: Iterable[str]) -> "Artifact":
+        return self._replace(sizes={name: self.sizes[name] for name in names})
+
+
+def measure(listing: Listing, names: Iterable[str]) -> tuple[dict[str, int], float]:
+    """The `sizes` and the `time` of an artifact that has these files."""
+    sizes = {}
+    newest = float("-inf")
+    for name in names:
+        status = listing.files[name]
+        sizes[name] = status.st_size
+        if status.st_mtime > newest:
+            newest = status.st_mtime
+    return sizes, newest
+
+
+def single_file(
+    listing: Listing, name: str, category: str, evidence: str, role: Role = Role.OTHER
+) -> Artifact:
+    """An artifact of one file, which is its id too. It is not removable."""
+    return Artifact(name, category, listing.path, *measure(listing, [name]), evidence, role)
+
+
+def temporary_file(listing: Listing, name: str) -> Artifact:
+    evidence = "it is named as a writer names its temporaries here"
+    artifact = single_file(listing, name, "temporary", evidence, Role.UNFINISHED)
+    return artifact._replace(kept_because=None)
+
+
+def temporary_folder(listing: Listing, is_written: Callable[[str], bool]) -> list[Artifact]:
+    """A writer's temporary folder with the files that the writer made, unless it is all foreign."""
+    names = sorted(filter(is_written, listing.files))
+    if not names and (listing.files or listing.folders or listing.links or listing.special):
+        return []
+    sizes, newest = measure(listing, names)
+    folder = Artifact(
+        id=os.path.basename(listing.path),
+        category="temporary",
+        folder=listing.path,
+        sizes=sizes,
+        time=max(newest, os.lstat(listing.path).st_mtime),
+        evidence="it lies in a writer's temporary folder",
+        role=Role.UNFINISHED,
+        kept_because=None,
+        fills_folder=True,
+    )
+    return [folder]
+
+
+class Links(NamedTuple):
+    """What an artifact's content says of other artifacts."""
+
+    needs: frozenset[str] = frozenset()
+    """The ids of those without which a job that loads it crashes."""
+    bundles: frozenset[str] = frozenset()
+    """The ids of those that it uses, and restores when they are missing."""
+    kernel_names: frozenset[str] = frozenset()
+    """The kernels of which it holds a copy."""

@@ -1,0 +1,44 @@
+"""The names that cachedoctor uses in a cache, and what it must know of the cache's readers."""
+
+import re
+from collections.abc import Iterable
+
+OWN_PREFIX = ".cachedoctor."
+# Where `migrate` builds its copies inside the destination.
+STAGE = OWN_PREFIX + "stage"
+# A file by which the user declares that all in its folder and below is theirs.
+KEEP_MARKER = ".cachedoctor-keep"
+_OWN_TEMPORARY = re.compile(r"\.cachedoctor\.[0-9a-f]+n[0-9]+")
+
+
+def own_temporary(repair: int, file: int) -> str:
+    return f"{OWN_PREFIX}{repair:x}n{file}"
+
+
+def is_own_temporary(name: str) -> bool:
+    return name.startswith(OWN_PREFIX) and _OWN_TEMPORARY.fullmatch(name) is not None
+
+
+class Conventions:
+    """How to change a folder under a running job. These are for files that stand alone."""
+
+    name = "files"
+    """What the undo journal calls them."""
+
+    def placeholder(self, name: str) -> bytes | None:
+        """Content that readers take for a miss, if the file leads them to others."""
+        return None
+
+    def in_writing_order(self, names: Iterable[str]) -> list[str]:
+        return sorted(names)
+
+    def is_temporary(self, name: str) -> bool:
+        """Whether a job writes such a name on its way."""
+        return False
+
+    def why_not_replace(self, path: str) -> str | None:
+        """Asked at the last moment before an existing file gets new content."""
+        return None
+
+
+PLAIN_FILES = Conventions()

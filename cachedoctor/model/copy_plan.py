@@ -1,0 +1,43 @@
+"""What one source folder becomes at the destination of a migration."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from cachedoctor.host.files import Listing
+from cachedoctor.model.finding import Finding
+from cachedoctor.model.plan import Action, Content
+
+
+class PlannedFile(NamedTuple):
+    name: str
+    source: str
+    """The file that it is copied from, or that gives its owner, mode and times."""
+    size: int
+    content: Content | None = None
+    kernel: str | None = None
+    """Files of one kernel are merged together or not at all, by their kind."""
+    is_interchangeable: bool = False
+    """Whether any other file of this name serves a job as well."""
+    is_foreign: bool = False
+
+
+def plain_copy(listing: Listing, name: str) -> PlannedFile:
+    return PlannedFile(name, name, listing.files[name].st_size)
+
+
+@dataclass(slots=True)
+class CopyPlan:
+    source: str
+    destination: str
+    is_atomic: bool = False
+    """Whether the folder appears whole or not at all. Without files it is not made."""
+    files: list[PlannedFile] = field(default_factory=list)
+    """In the order in which they may appear."""
+    actions: list[Action] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+
+    def leave(self, path: str, why: str, rule: str | None) -> None:
+        self.actions.append(Action("leave", path, why, rule))
+
+    def leave_for(self, fault: Finding) -> None:
+        self.leave(fault.path, fault.message, fault.rule)

@@ -1,0 +1,172 @@
+"""The first half of the one walk: from a path to its roots, and to every folder below it."""
+
+import logging
+import os
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from cachedoctor.errors import reason
+from cachedoctor.host import files, paths
+from cachedoctor.host.files import Names
+from cachedoctor.model.conventions import KEEP_MARKER, STAGE
+from cachedoctor.model.finding import Finding, finding
+from cachedoctor.model.kind import Kind
+from cachedoctor.model.root import Evidence, PathMapping, Reach, Root, Shape, Site
+
+log = logging.getLogger(__name__)
+
+
+class Folder(NamedTuple):
+    """One piece of work for `walk.visit`."""
+
+    path: str
+    """A folder, or a root that is one file."""
+    root: Root | None
+    """The root that claims its files, or else the one around it."""
+    reach: Reach
+    is_leaf: bool = False
+    """Whether its subfolders are still to be found."""
+    skipped: frozenset[str] = frozenset()
+    """Files in it that are roots of their own."""
+
+
+class Tree:
+    """Everything under one path that the user gave."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self.roots: list[Root] = []
+        self.folders: list[Folder] = []
+        self.problems: list[Finding] = []
+        self.identities: set[object] = set()
+        """Those of the folders that were walked through."""
+        self.is_empty = True
+
+    @property
+    def top(self) -> str:
+        """The folder that a copy takes the place of. One entry or one file goes inside the copy."""
+        for root in self.roots:
+            if root.path == self.path and root.evidence.shape is not Shape.FOLDER:
+                return os.path.dirname(self.path)
+        return self.path
+
+
+def too_deep(path: str) -> Finding:
+    return finding("unreadable", path, f"Nested over {files.MAX_DEPTH} folders deep.")
+
+
+class Discovery:
+    """Walks the paths of one command. What two of them lead to is seen once."""
+
+    def __init__(self, kinds: Sequence[Kind], *, for_copy: bool = False) -> None:
+        """With `for_copy`, each job path is that of a copy, as `Tree.top` places it."""
+        self._kinds = kinds
+        self._for_copy = for_copy
+        self._seen: set[object] = set()
+
+    def tree(self, path: str, job_path: str, found_by: str) -> Tree | None:
+        """None if the path has been seen. Raises OSError if it cannot be read.
+
+        A link is followed only as `path` itself.
+        """
+        is_file = os.path.isfile(path)
+        if is_file and os.path.islink(path):
+            path = os.path.realpath(path)
+        self._tree = Tree(path)
+        self._job_view = PathMapping(path, job_path)
+        self._found_by = found_by
+        if not self._is_new(path):
+            return None
+        if is_file:
+            self._tree.is_empty = False
+            # Fails if it cannot be read.
+            files.read_head(path, 1)
+            self._find_file_root(path, Site(is_given=True))
+        else:
+            self._visit(files.list_names(path), (), 0)
+        return self._tree
+
+    def _is_new(self, path: str) -> bool:
+        identity = files.identity(path)
+        if identity in self._seen:
+            log.debug("%s: passed over, as it has been seen under another name", path)
+            return False
+        self._seen.add(identity)
+        self._tree.identities.add(identity)
+        return True
+
+    def _add_root(self, path: str, kind: Kind, evidence: Evidence, site: Site) -> Root:
+        log.debug("%s: %s root, because %s", path, kind.name, evidence.reason)
+        job_path = self._job_view.apply(path)
+        if self._for_copy and site.is_given and evidence.shape is not Shape.FOLDER:
+            job_path = paths.join(job_path, os.path.basename(path))
+        around = site.enclosing.top if site.enclosing else None
+        host = around if around and kind.name in around.kind.guests else None
+        root = Root(path, kind, evidence, job_path, self._found_by, host)
+        self._tree.roots.append(root)
+        return root
+
+    def _find_file_root(self, path: str, site: Site) -> bool:
+        for kind in self._kinds:
+            if evidence := kind.find_file_root(path, site):
+                if site.is_given or self._is_new(path):
+                    root = self._add_root(path, kind, evidence._replace(shape=Shape.FILE), site)
+                    self._tree.folders.append(Folder(path, root, Reach.FILES))
+                return True
+        return False
+
+    def _visit(self, names: Names, around: tuple[Root, ...], depth: int) -> None:
+        """`around` are the roots that the folder lies in, the innermost first."""
+        if names.others:
+            self._tree.is_empty = False
+        if KEEP_MARKER in names.others:
+            log.debug("%s: all foreign, because it holds %s", names.path, KEEP_MARKER)
+            self._tree.folders.append(_unclaimed(names.path, around)._replace(is_leaf=True))
+            return
+        around = self._find_roots(names, around, is_given=depth == 0)
+        folder = _assign(names.path, around)
+        if folder.is_leaf:
+            self._tree.folders.append(folder)
+            return
+        site = Site(is_given=False, enclosing=folder.root)
+        prefix = names.child("")
+        own_roots = (n for n in sorted(names.others) if self._find_file_root(prefix + n, site))
+        self._tree.folders.append(folder._replace(skipped=frozenset(own_roots)))
+        for name in sorted(names.folders):
+            self._descend(prefix + name, around, depth + 1)
+
+    def _find_roots(
+        self, names: Names, around: tuple[Root, ...], *, is_given: bool
+    ) -> tuple[Root, ...]:
+        for kind in self._kinds:
+            site = Site(is_given, around[0] if around else None)
+            if evidence := kind.find_root(names, site):
+                around = (self._add_root(names.path, kind, evidence, site), *around)
+        return around
+
+    def _descend(self, path: str, around: tuple[Root, ...], depth: int) -> None:
+        folder = _assign(path, around)
+        if folder.is_leaf or path.endswith(os.sep + STAGE):
+            self._tree.folders.append(folder._replace(is_leaf=True))
+        elif depth > files.MAX_DEPTH:
+            self._tree.problems.append(too_deep(path))
+        elif self._is_new(path):
+            try:
+                self._visit(files.list_names(path), around, depth)
+            except FileNotFoundError:
+                pass
+            except OSError as error:
+                self._tree.problems.append(finding("unreadable", path, f"{reason(error)}."))
+
+
+def _unclaimed(path: str, around: tuple[Root, ...]) -> Folder:
+    return Folder(path, around[0] if around else None, Reach.NONE)
+
+
+def _assign(path: str, around: tuple[Root, ...]) -> Folder:
+    """The folder with the innermost root whose kind writes there."""
+    for root in around:
+        reach = root.kind.reach(root, root.parts_of(path))
+        if reach is not Reach.NONE:
+            return Folder(path, root, reach, reach is Reach.LEAF)
+    return _unclaimed(path, around)

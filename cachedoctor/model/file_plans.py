@@ -1,0 +1,123 @@
+"""Plans for files that stand alone, which serve every kind that does not bring its own."""
+
+import os
+
+from cachedoctor.host import paths
+from cachedoctor.model.artifact import Artifact, Role
+from cachedoctor.model.copy_plan import CopyPlan, PlannedFile, plain_copy
+from cachedoctor.model.finding import Finding, Remove, RemoveFolder, Rewrite
+from cachedoctor.model.kind import Removal
+from cachedoctor.model.options import ScanOptions
+from cachedoctor.model.plan import Action, Repair, repair_of_files, write_like
+from cachedoctor.model.root import Contents, PathMapping
+
+
+def _first_by_file(found: list[Finding]) -> dict[str, Finding]:
+    first: dict[str, Finding] = {}
+    for fault in found:
+        if isinstance(fault.fix, Remove | Rewrite):
+            first.setdefault(fault.fix.file, fault)
+    return first
+
+
+def plan_repairs(contents: Contents, found: list[Finding]) -> list[Repair]:
+    """One repair a file, since each is sound or damaged by itself."""
+    locks = {name: artifact.lock for artifact in contents.artifacts for name in artifact.sizes}
+    repairs = []
+    for name, fault in _first_by_file(found).items():
+        if isinstance(fault.fix, Rewrite):
+            repairs += _plan_rewrite(contents, name, fault)
+        else:
+            repairs.append(_plan_quarantine(contents, [name], fault))
+            repairs[-1].lock = locks.get(name)
+    for fault in found:
+        if isinstance(fault.fix, RemoveFolder):
+            repairs.append(_plan_quarantine(contents, list(fault.fix.files), fault))
+            repairs[-1].removes_folder = _holds_only(contents, fault.fix.files)
+    return repairs
+
+
+def _holds_only(contents: Contents, names: tuple[str, ...]) -> bool:
+    listing = contents.listing
+    others = listing.folders or listing.links or listing.special
+    return not others and len(listing.files) == len(names)
+
+
+def _plan_quarantine(contents: Contents, names: list[str], fault: Finding) -> Repair:
+    repair = repair_of_files(contents.listing, names)
+    repair.removals = names
+    repair.actions.append(Action("quarantine", fault.path, fault.message, fault.rule))
+    return repair
+
+
+def _describe_rewrite(contents: Contents, path: str, fault: Finding) -> Action:
+    message = f"Point it at {contents.root.job_path}" if fault.old_root else "Keep what is sound."
+    return Action("rewrite", path, message, fault.rule, old_root=fault.old_root)
+
+
+def _plan_rewrite(contents: Contents, name: str, fault: Finding) -> list[Repair]:
+    try:
+        new_name, content = contents.root.kind.rewrite(contents, name)
+    except (OSError, ValueError):
+        # It changed since it was judged. The scan after the repair reports what is left.
+        return []
+    repair = repair_of_files(contents.listing, [name, new_name])
+    repair.conventions = contents.root.kind.conventions
+    repair.writes.append(write_like(contents.listing, new_name, content, name))
+    if new_name != name:
+        repair.removals.append(name)
+    repair.actions.append(_describe_rewrite(contents, fault.path, fault))
+    return [repair]
+
+
+def describe_removal(removal: Removal) -> Action:
+    artifact = removal.artifact
+    return Action("remove", artifact.path, removal.why, files=tuple(artifact.file_paths))
+
+
+def plan_removal(contents: Contents, removal: Removal) -> Repair:
+    artifact = removal.artifact
+    repair = repair_of_files(contents.listing, artifact.sizes)
+    repair.removals = list(artifact.sizes)
+    repair.removes_folder = is_temporary_folder(artifact) and _holds_only(
+        contents, tuple(artifact.sizes)
+    )
+    repair.lock = artifact.lock
+    repair.actions.append(describe_removal(removal))
+    return repair
+
+
+def is_temporary_folder(artifact: Artifact) -> bool:
+    return artifact.role is Role.UNFINISHED and artifact.fills_folder
+
+
+def plan_copy(contents: Contents, copy: PathMapping, options: ScanOptions) -> CopyPlan:
+    """Sound files are copied, those that name the old root rewritten, and the rest left."""
+    listing = contents.listing
+    plan = CopyPlan(listing.path, copy.apply(listing.path))
+    found = contents.root.kind.check(contents, options)
+    plan.findings += [fault for fault in found if fault.rule == "unreadable"]
+    unread = {fault.path for fault in plan.findings}
+    faults = _first_by_file(found)
+    for artifact in contents.artifacts:
+        if artifact.role is Role.UNFINISHED:
+            plan.leave(artifact.path, "A temporary.", "temp-leftover")
+            plan.is_atomic = artifact.fills_folder
+            continue
+        for name in artifact.sizes:
+            if paths.plain(listing.child(name)) not in unread:
+                _plan_file(plan, contents, name, faults.get(name))
+    return plan
+
+
+def _plan_file(plan: CopyPlan, contents: Contents, name: str, fault: Finding | None) -> None:
+    if fault and isinstance(fault.fix, Remove):
+        plan.leave_for(fault)
+    elif fault and fault.old_root:
+        new_name, content = contents.root.kind.rewrite(contents, name)
+        size = contents.listing.files[name].st_size
+        plan.files.append(PlannedFile(new_name, name, size, content))
+        path = os.path.join(plan.destination, new_name)
+        plan.actions.append(_describe_rewrite(contents, path, fault))
+    else:
+        plan.files.append(plain_copy(contents.listing, name))

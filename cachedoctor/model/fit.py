@@ -1,0 +1,24 @@
+"""Whether the job's interpreter can use what a cache holds."""
+
+from typing import NamedTuple
+
+from cachedoctor.model.artifact import Artifact
+from cachedoctor.model.finding import Finding
+
+
+class Miss(NamedTuple):
+    artifact: Artifact
+    made_for: str
+    is_dead: bool = False
+    """Whether this interpreter can never hit it, on any host."""
+
+
+class Fit(NamedTuple):
+    misses: list[Miss]
+    hazards: list[tuple[Artifact, Finding]]
+    """What a job here would load, and be harmed by."""
+
+
+def against(present: set[str]) -> str:
+    """The GPUs that are here, as the end of a `made_for`."""
+    return f"not {' or '.join(sorted(present))}" if present else "and no GPU is visible"

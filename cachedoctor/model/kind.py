@@ -1,0 +1,188 @@
+"""The protocol behind which each kind of cache lives."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from cachedoctor.model.artifact import Artifact, Links, Role
+from cachedoctor.model.conventions import PLAIN_FILES, Conventions
+from cachedoctor.model.finding import Finding, leftover, unread_names, unreadable
+from cachedoctor.model.root import Claim, Contents, Evidence, PathMapping, Reach, Root, Site
+
+if TYPE_CHECKING:
+    from cachedoctor.host.files import Listing, Names
+    from cachedoctor.host.interpreter import Interpreter
+    from cachedoctor.host.parallel import Pool
+    from cachedoctor.host.settings import Location
+    from cachedoctor.launch.verdict import Candidate
+    from cachedoctor.model.copy_plan import CopyPlan
+    from cachedoctor.model.fit import Fit
+    from cachedoctor.model.options import ScanOptions
+    from cachedoctor.model.plan import Content, Repair
+
+
+class Removal(NamedTuple):
+    artifact: Artifact
+    why: str
+
+
+class Kind:
+    """One producer's format.
+
+    A new kind sets `name` and overrides `find_root`, `claim` and `check_artifact`. The rest has
+    defaults that suit files which stand alone. Methods that take a `Listing`, `Contents` or one
+    `Artifact` run in worker processes. Plans are imported on use, so that `scan` starts quickly.
+    """
+
+    name: str
+    guests: tuple[str, ...] = ()
+    """The kinds whose roots count as a part of this kind's when they lie inside it."""
+    conventions: Conventions = PLAIN_FILES
+    is_job_directory = False
+    """Whether every job writes in the root, so that `preflight` checks the directory."""
+    compares_roots = False
+    """Whether it has a `check_across_roots`."""
+    holds_gpu_kernels = False
+    """Whether its kernels count in a root's summary, and `verify` starts the driver early."""
+
+    # What is cache.
+
+    def default_roots(self) -> list[Location]:
+        """Where a job started in this environment keeps such a cache."""
+        return []
+
+    def find_root(self, folder: Names, site: Site) -> Evidence | None:
+        return None
+
+    def find_file_root(self, path: str, site: Site) -> Evidence | None:
+        """The same for a cache that is one file. It is asked of every file, so test names first."""
+        return None
+
+    def reach(self, root: Root, parts: tuple[str, ...]) -> Reach:
+        """Whether `claim` is to see the folder that `parts` lead to from the root."""
+        return Reach.NONE if parts else Reach.FILES
+
+    def claim(self, root: Root, listing: Listing) -> Claim:
+        """The artifacts in a folder. Every other file in it is foreign."""
+        raise NotImplementedError
+
+    def label(self, artifact: Artifact, file: str) -> str:
+        """The row of `list`'s totals in which a file counts."""
+        return artifact.category
+
+    def kernel_names(self, artifacts: list[Artifact]) -> dict[str, str]:
+        """Names, by path, for the kernels of a root whose own files do not tell them."""
+        return {}
+
+    # What is wrong with it.
+
+    def prepare(self, root: Root, folders: list[str], options: ScanOptions) -> ScanOptions:
+        """The options for checking each of a root's folders."""
+        return options
+
+    def check(self, contents: Contents, options: ScanOptions) -> list[Finding]:
+        found = list(unread_names(contents.listing))
+        for artifact in contents.artifacts:
+            try:
+                if artifact.role is not Role.UNFINISHED:
+                    found += self.check_artifact(contents, artifact, options)
+                elif fault := leftover(artifact, options.now):
+                    found.append(fault)
+            except FileNotFoundError:
+                continue
+            except OSError as error:
+                found.append(unreadable(artifact.path, error))
+        return found
+
+    def check_artifact(
+        self, contents: Contents, artifact: Artifact, options: ScanOptions
+    ) -> Iterable[Finding]:
+        return ()
+
+    def facts(self, contents: Contents, options: ScanOptions) -> Any:
+        """What `check_across_roots` needs to know of a folder that has been checked."""
+        return None
+
+    def check_across_roots(
+        self, facts: dict[Root, list[Any]], options: dict[Root, ScanOptions]
+    ) -> Iterable[Finding]:
+        """Faults that show only once every root, of every kind, has been read."""
+        return ()
+
+    def check_directory(self, path: str) -> Iterable[Finding]:
+        """What would keep a job from writing below a directory that it may use as a root."""
+        return ()
+
+    def judge_fit(self, artifacts: list[Artifact], interpreter: Interpreter, pool: Pool) -> Fit:
+        from cachedoctor.model.fit import Fit
+
+        return Fit([], [])
+
+    # What needs it.
+
+    def links(self, artifact: Artifact) -> Links | None:
+        return None
+
+    def pin(self, root: Root, artifact: Artifact) -> str | None:
+        """Why an artifact in a root of any kind must stay, for the sake of this kind."""
+        return None
+
+    def running_job(self, path: str, artifacts: Sequence[Artifact] = ()) -> str | None:
+        """A job that is using the root at `path` now, in words."""
+        return None
+
+    # How it is changed.
+
+    def plan_repairs(
+        self, contents: Contents, found: list[Finding], options: ScanOptions
+    ) -> list[Repair]:
+        from cachedoctor.model import file_plans
+
+        return file_plans.plan_repairs(contents, found)
+
+    def rewrite(self, contents: Contents, name: str) -> tuple[str, Content]:
+        """The new name and content of a file whose finding has a `Rewrite` fix."""
+        raise NotImplementedError
+
+    def spare_files(self, contents: Contents) -> list[str]:
+        """The files that `prune --slim` removes, because no job reads them."""
+        return []
+
+    def plan_pruning(
+        self, contents: Contents, removals: list[Removal], *, slim: bool
+    ) -> list[Repair]:
+        from cachedoctor.model import file_plans
+
+        return [file_plans.plan_removal(contents, removal) for removal in removals]
+
+    def plan_copy(
+        self, contents: Contents, copy: PathMapping, options: ScanOptions, *, slim: bool
+    ) -> CopyPlan:
+        """The copy of a folder's artifacts. The root's `job_path` is already the new one."""
+        from cachedoctor.model import file_plans
+
+        return file_plans.plan_copy(contents, copy, options)
+
+    def merge_kernels(self, plan: CopyPlan, other: str) -> None:
+        """Take out of a plan the kernels that the folder `other` has already."""
+
+    # How it is run.
+
+    def launch_candidates(self, contents: Contents, options: ScanOptions) -> Iterator[Candidate]:
+        """The kernels of a folder for `verify`. By default they get no further than `check`."""
+        from cachedoctor.launch.verdict import Candidate, Verdict
+
+        for artifact in contents.artifacts:
+            if artifact.role is Role.KERNEL:
+                verdict = Verdict(artifact.path, artifact.name, "checked", target=artifact.target)
+                found = self.check_artifact(contents, artifact, options._replace(deep=True))
+                for fault in (each for each in found if each.severity == "error"):
+                    verdict = verdict.ended("failed", f"{fault.rule}: {fault.message}")
+                yield Candidate(verdict)
+
+    def reload(
+        self, candidates: list[Candidate], interpreter: Interpreter, pool: Pool
+    ) -> tuple[list[Candidate], list[Finding]]:
+        """The same candidates, after the job's own compiler has tried to read them."""
+        return candidates, []

@@ -1,0 +1,239 @@
+"""The second half of the one walk: each file of each folder is claimed, or is foreign.
+
+Every command reads a cache through `visit`, so they all agree on what it holds.
+"""
+
+import logging
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Generic, NamedTuple, TypeVar
+
+from cachedoctor.host import files, paths
+from cachedoctor.host.files import Listing
+from cachedoctor.host.parallel import Pool
+from cachedoctor.model.artifact import Role, temporary_file
+from cachedoctor.model.conventions import KEEP_MARKER, is_own_temporary
+from cachedoctor.model.discovery import Folder, Tree, too_deep
+from cachedoctor.model.finding import Finding, unreadable
+from cachedoctor.model.root import Claim, Contents, Reach, Root, Shape
+
+T = TypeVar("T")
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class RootSummary:
+    path: str
+    kind: str
+    kernels: int = 0
+    """Triton entries."""
+    files: int = 0
+    """Those that are cache."""
+    bytes: int = 0
+    found_by: str = "argument"
+    foreign_files: int = 0
+    foreign_bytes: int = 0
+
+
+class Foreign(NamedTuple):
+    """The files that no kind claims, in the roots and around them."""
+
+    files: int = 0
+    bytes: int = 0
+
+
+class _Tally:
+    """The counts of one piece of work."""
+
+    __slots__ = ("bytes", "files", "foreign_bytes", "foreign_files", "kernels")
+
+    def __init__(self) -> None:
+        self.kernels = self.files = self.bytes = self.foreign_files = self.foreign_bytes = 0
+
+    def count(self, listing: Listing, contents: Contents | None) -> None:
+        foreign = contents.foreign if contents else list(listing.files)
+        foreign_bytes = sum([listing.files[name].st_size for name in foreign])
+        if contents and contents.root.kind.holds_gpu_kernels:
+            self.kernels += sum([artifact.role is Role.KERNEL for artifact in contents.artifacts])
+        self.files += len(listing.files) - len(foreign)
+        self.bytes += listing.size - foreign_bytes
+        self.foreign_files += len(foreign) + len(listing.links) + len(listing.special)
+        self.foreign_bytes += foreign_bytes
+
+    def packed(self) -> tuple[int, ...]:
+        """A tuple crosses from a worker several times faster than an object."""
+        return self.kernels, self.files, self.bytes, self.foreign_files, self.foreign_bytes
+
+
+def _add(summary: RootSummary, packed: tuple[int, ...]) -> None:
+    kernels, file_count, size, foreign_files, foreign_bytes = packed
+    summary.kernels += kernels
+    summary.files += file_count
+    summary.bytes += size
+    summary.foreign_files += foreign_files
+    summary.foreign_bytes += foreign_bytes
+
+
+class Visited(Generic[T]):
+    def __init__(self, trees: Sequence[Tree]) -> None:
+        self.results: list[tuple[Root | None, T]] = []
+        """What the work returned for each folder, unless that was nothing."""
+        self.problems = [problem for tree in trees for problem in tree.problems]
+        self.by_root = {
+            root: RootSummary(paths.plain(root.path), root.kind.name, found_by=root.found_by)
+            for root in reported_roots(trees)
+        }
+        self.outside = RootSummary("", "")
+
+    @property
+    def summaries(self) -> list[RootSummary]:
+        return list(self.by_root.values())
+
+    @property
+    def foreign(self) -> Foreign:
+        parts = [*self.summaries, self.outside]
+        return Foreign(sum(p.foreign_files for p in parts), sum(p.foreign_bytes for p in parts))
+
+
+def roots_of(trees: Iterable[Tree]) -> list[Root]:
+    return [root for tree in trees for root in tree.roots]
+
+
+def reported_roots(trees: Iterable[Tree]) -> list[Root]:
+    return [root for root in roots_of(trees) if root.host is None]
+
+
+def read(root: Root, path: str) -> Contents:
+    """A folder that a root's kind reaches, as it is now."""
+    is_file = root.evidence.shape is Shape.FILE
+    return _classify(root, files.list_file(root.path) if is_file else files.list_folder(path))
+
+
+def _classify(root: Root, listing: Listing) -> Contents:
+    if KEEP_MARKER in listing.files:
+        claim = Claim([], why_not=f"its folder holds {KEEP_MARKER}")
+    else:
+        claim = root.kind.claim(root, listing)
+    artifacts = claim.artifacts
+    unclaimed = set(listing.files)
+    for artifact in artifacts:
+        unclaimed.difference_update(artifact.sizes)
+    foreign = []
+    for name in sorted(unclaimed):
+        if is_own_temporary(name):
+            artifacts.append(temporary_file(listing, name))
+        else:
+            foreign.append(name)
+    contents = Contents(root, listing, artifacts, foreign, claim.parsed)
+    if log.isEnabledFor(logging.DEBUG):
+        _log_claim(contents, claim.why_not or f"{root.kind.name} writes no such name here")
+    return contents
+
+
+def _log_claim(contents: Contents, why_not: str) -> None:
+    kind = contents.root.kind.name
+    for artifact in contents.artifacts:
+        for path in artifact.file_paths:
+            log.debug("%s: %s %s, because %s", path, kind, artifact.category, artifact.evidence)
+    _log_foreign(contents.listing, contents.foreign, why_not)
+
+
+def _log_foreign(listing: Listing, names: Iterable[str], why: str) -> None:
+    for name in sorted(names):
+        log.debug("%s: foreign, because %s", listing.child(name), why)
+    for name in listing.links + listing.special:
+        log.debug("%s: foreign, because it is not a regular file", listing.child(name))
+
+
+class _FolderReader(Generic[T]):
+    """Reads folders in a worker, and returns only what is small."""
+
+    def __init__(
+        self, work: Callable[[Contents], T | None], on_foreign: Callable[[Listing], T | None] | None
+    ) -> None:
+        self._work = work
+        self._on_foreign = on_foreign
+
+    def __call__(self, folder: Folder) -> tuple[tuple[int, ...], list[T], list[Finding]]:
+        """The counts of a `RootSummary`, the results of the work, and what could not be read."""
+        tally = _Tally()
+        results: list[T] = []
+        problems: list[Finding] = []
+        waiting = [(folder, 0)]
+        while waiting:
+            folder, depth = waiting.pop()
+            if depth > files.MAX_DEPTH:
+                problems.append(too_deep(folder.path))
+                continue
+            listing, result = self._read_steadily(folder, tally, problems)
+            if result:
+                results.append(result)
+            if listing and listing.folders and folder.is_leaf:
+                waiting += [(below, depth + 1) for below in _subfolders(folder, listing)]
+        return tally.packed(), results, problems
+
+    def _read_steadily(
+        self, folder: Folder, tally: _Tally, problems: list[Finding]
+    ) -> tuple[Listing | None, T | None]:
+        # Files vanish all the time under running jobs. Look again at what is there now.
+        for _ in range(3):
+            listing = contents = result = None
+            try:
+                listing = _list(folder)
+                if folder.root is None or folder.reach is Reach.NONE:
+                    result = self._all_foreign(folder, listing)
+                else:
+                    contents = _classify(folder.root, listing)
+                    result = self._work(contents)
+            except (FileNotFoundError, NotADirectoryError):
+                continue
+            except OSError as error:
+                problems.append(unreadable(folder.path, error))
+            if listing:
+                tally.count(listing, contents)
+            return listing, result
+        return None, None
+
+    def _all_foreign(self, folder: Folder, listing: Listing) -> T | None:
+        if log.isEnabledFor(logging.DEBUG):
+            why = "no cache writes in its folder" if folder.root else "it is in no cache"
+            _log_foreign(listing, listing.files, why)
+        return self._on_foreign(listing) if self._on_foreign else None
+
+
+def _list(folder: Folder) -> Listing:
+    if folder.root and folder.root.evidence.shape is Shape.FILE:
+        return files.list_file(folder.path)
+    listing = files.list_folder(folder.path)
+    for name in folder.skipped:
+        listing.files.pop(name, None)
+    return listing
+
+
+def _subfolders(folder: Folder, listing: Listing) -> Iterator[Folder]:
+    root = folder.root
+    is_open = folder.reach is not Reach.NONE and KEEP_MARKER not in listing.files
+    for name in sorted(listing.folders, reverse=True):
+        path = listing.path + os.sep + name
+        reach = root.kind.reach(root, root.parts_of(path)) if root and is_open else Reach.NONE
+        yield Folder(path, root, reach, is_leaf=True)
+
+
+def visit(
+    trees: Sequence[Tree],
+    pool: Pool,
+    label: str,
+    work: Callable[[Contents], T | None],
+    on_foreign: Callable[[Listing], T | None] | None = None,
+) -> Visited[T]:
+    """Run `work` on each folder that a kind reaches, and `on_foreign` on each other folder."""
+    visited: Visited[T] = Visited(trees)
+    folders = [folder for tree in trees for folder in tree.folders]
+    answers = pool.map(label, _FolderReader(work, on_foreign), folders)
+    for folder, (counts, results, problems) in zip(folders, answers, strict=True):
+        summary = visited.by_root[folder.root.top] if folder.root else visited.outside
+        _add(summary, counts)
+        visited.results += [(folder.root, result) for result in results]
+        visited.problems += problems
+    return visited

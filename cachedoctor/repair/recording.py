@@ -1,0 +1,130 @@
+"""Writing a run of the undo journal."""
+
+import contextlib
+import hashlib
+import json
+import os
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from cachedoctor.errors import CacheDoctorError, reason
+from cachedoctor.host import files, paths, settings
+from cachedoctor.model.plan import Action, Repair, chunks_of
+from cachedoctor.repair import disk, journal
+from cachedoctor.repair.journal import CHANGES, HEADER, SAVED, Run, digest_of
+
+
+class Recording(NamedTuple):
+    run: Run
+    repairs: list[Repair]
+    """Those that can now be undone, and so may be made."""
+    refused: list[Action]
+
+
+def next_number() -> int:
+    """The time, but always after the last run, whatever the clock does."""
+    names = map(os.path.basename, journal.run_folders())
+    return max([time.time_ns(), *(int(name) + 1 for name in names if name.isdecimal())])
+
+
+def record(root: str, base: str, repairs: Sequence[Repair], number: int) -> Recording:
+    """Save durably all that is needed to reverse `repairs`, before any of them is made."""
+    folder = os.path.join(journal.journal_dir(paths.real(root)), f"{number:020d}")
+    saved, changes, header = (os.path.join(folder, name) for name in (SAVED, CHANGES, HEADER))
+    saver = _Saver(base)
+    try:
+        made = disk.make_folders(folder)
+        disk.create(saved, saver.chunks(repairs))
+        disk.create(changes, saver.lines)
+        counts = Counter(action.action for repair in saver.repairs for action in repair.actions)
+        run = Run(folder, paths.real(root), paths.real(base), time.time(), dict(counts), saver.size)
+        disk.create(header + ".new", [_header_of(run)])
+        disk.sync([saved, changes, header + ".new"])
+        disk.replace(header + ".new", header)
+        disk.sync([folder, *map(os.path.dirname, made)])
+    except OSError as error:
+        with contextlib.suppress(OSError):
+            disk.unlink(header)
+            disk.remove_tree(folder)
+        raise CacheDoctorError(
+            f"Cannot save the undo journal in {settings.state_folder()}: {reason(error)}. The "
+            "cache was not changed. Set CACHEDOCTOR_STATE_DIR to a writable folder with room, "
+            "or pass --no-undo."
+        ) from error
+    return Recording(run, saver.repairs, saver.refused)
+
+
+def _header_of(run: Run) -> bytes:
+    fields = {name: value for name, value in vars(run).items() if name != "folder"}
+    fields.update(root=paths.portable(run.root), base=paths.portable(run.base))
+    return json.dumps({"version": journal.VERSION, **fields}).encode()
+
+
+class _Saver:
+    """Lays saved contents end to end, so that one sync covers thousands of files."""
+
+    def __init__(self, base: str) -> None:
+        self._base = base
+        self.size = 0
+        self.lines: list[bytes] = []
+        self.repairs: list[Repair] = []
+        self.refused: list[Action] = []
+
+    def chunks(self, repairs: Sequence[Repair]) -> Iterator[bytes]:
+        """An error in here is from reading the cache. One from writing goes to the caller."""
+        for repair in repairs:
+            try:
+                yield from self._save_repair(repair)
+                self.repairs.append(repair)
+            except FileNotFoundError:
+                self.refused += repair.ended("skipped", "A job changed it meanwhile.")
+            except OSError as error:
+                why = (
+                    f"{error.filename or repair.folder} cannot be saved for `undo`: "
+                    f"{reason(error)}. Make it readable, and run `cachedoctor fix` again."
+                )
+                self.refused += repair.ended("skipped", why)
+
+    def _relative(self, path: str) -> str:
+        return paths.portable(path[len(self._base) :].strip(os.sep).replace(os.sep, "/"))
+
+    def _save_repair(self, repair: Repair) -> Iterator[bytes]:
+        before: dict[str, Any] = dict.fromkeys(repair.created + repair.removals)
+        after = dict(before)
+        for old, new in repair.links:
+            digest = digest_of(files.chunks(repair.path(old)))
+            after[new] = {"sha256": digest, "link": old}
+            if old in before:
+                before[old] = {"sha256": digest, "link": new}
+        for name in before:
+            if name in repair.seen and before[name] is None:
+                before[name] = {"like": files.attributes_of(os.lstat(repair.path(name)))}
+                yield from self._save(before[name], files.chunks(repair.path(name)))
+        for write in repair.writes:
+            after[write.name] = {"like": write.like}
+            if isinstance(write.content, bytes):
+                yield from self._save(after[write.name], [write.content])
+            else:
+                after[write.name]["sha256"] = digest_of(chunks_of(write.content))
+        like = files.attributes_of(os.stat(repair.folder)) if repair.removes_folder else None
+        change = {
+            "folder": self._relative(repair.folder),
+            "before": before,
+            "after": after,
+            "entry_names": repair.entry_names,
+            "removed_folder": like,
+            "conventions": repair.conventions.name,
+            # What only a running job can tell is not saved, so such a repair is planned afresh.
+            "resumable": not (repair.lock or repair.obstacle or repair.waits_for),
+        }
+        self.lines.append(json.dumps(change).encode() + b"\n")
+
+    def _save(self, state: dict[str, Any], chunks: Iterable[bytes]) -> Iterator[bytes]:
+        start, digest = self.size, hashlib.sha256()
+        for chunk in chunks:
+            digest.update(chunk)
+            self.size += len(chunk)
+            yield chunk
+        state.update(sha256=digest.hexdigest(), offset=start, size=self.size - start)
