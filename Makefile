@@ -4,12 +4,18 @@ VENV := .venv
 BIN := $(VENV)/bin
 TESTED := 3.1.0 3.6.0 3.9.0
 RELEASES := 3.0.0 3.1.0 3.2.0 3.3.0 3.3.1 3.4.0 3.5.0 3.5.1 3.6.0 3.7.0 3.7.1 3.8.0 3.9.0
+NO_COMPILER := not compiler and not gpu and not releases and not wine
+# The tests start the command line hundreds of times, which is slow without bytecode.
+unexport PYTHONDONTWRITEBYTECODE
 triton = $(addprefix .tools/triton-,$(1))
 
-.PHONY: demo test lint test-gpu test-releases test-windows test-oldest stress bench fixtures docs
+.PHONY: demo quick test lint test-gpu test-releases test-windows test-oldest stress bench fixtures docs
 
 demo: $(VENV)/.base $(call triton,3.1.0)
 	$(BIN)/python scripts/demo.py
+
+quick: lint
+	$(BIN)/python -m pytest -q -n 2 -m "$(NO_COMPILER)"
 
 test: lint $(VENV)/.torch $(call triton,$(TESTED))
 	$(BIN)/python -m pytest -n 2 --dist loadfile -m "not releases and not wine"
@@ -35,10 +41,11 @@ test-oldest:
 	rm -rf .tools/oldest
 	$(PYTHON) -m venv .tools/oldest
 	.tools/oldest/bin/pip install -q typer==0.16.0 rich==13.0.0 pytest hypothesis jsonschema msgpack pyyaml
-	.tools/oldest/bin/python -m pytest -m "not compiler and not gpu and not releases and not wine"
+	.tools/oldest/bin/python -m pytest -m "$(NO_COMPILER)"
 
-stress: $(VENV)/.base $(call triton,$(TESTED))
+stress: $(VENV)/.torch $(call triton,$(TESTED))
 	for version in $(TESTED); do $(BIN)/python scripts/stress.py $$version 1000 || exit; done
+	$(BIN)/python scripts/stress.py torch 100
 
 bench: $(VENV)/.base
 	$(BIN)/python scripts/bench.py

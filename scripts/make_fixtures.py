@@ -1,4 +1,4 @@
-"""Compile fixtures/caches/triton-* again with the real Triton releases in .tools."""
+"""Make fixtures/caches/triton-* and inductor-cpu again: `make_fixtures.py [triton] [cpu]`."""
 
 import os
 import shutil
@@ -44,9 +44,21 @@ else:
 """
 
 
-def main():
-    shutil.rmtree(HOME, ignore_errors=True)
-    HOME.mkdir()
+def cpu():
+    top = HOME / "inductor-cpu"
+    env = {**os.environ, "TMPDIR": str(top), "USER": "app"}
+    env.pop("TORCHINDUCTOR_CACHE_DIR", None)
+    top.mkdir()
+    script = PROJECT / "fixtures/workloads/export_model.py"
+    subprocess.run([sys.executable, script, top / "export"], env=env, check=True)
+    # Each of these has 150 MB.
+    for header in top.rglob("*.gch"):
+        header.unlink()
+    archive = PROJECT / "fixtures/caches/inductor-cpu.tar.xz"
+    subprocess.run(["tar", "-C", HOME, "-cJf", archive, top.name], check=True)
+
+
+def triton():
     (HOME / "triton_2.py").write_text(TRITON_2)
     for version, target, suffix in CACHES:
         name = f"triton-{version}{suffix}"
@@ -62,4 +74,7 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    shutil.rmtree(HOME, ignore_errors=True)
+    HOME.mkdir()
+    for part in sys.argv[1:] or ["triton", "cpu"]:
+        {"triton": triton, "cpu": cpu}[part]()

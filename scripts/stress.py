@@ -1,9 +1,12 @@
-"""Repair entries under real Triton readers and writers, and count the crashes.
+"""Repair and prune a cache under real jobs, and fail if any of them suffers.
 
-    python scripts/stress.py 3.6.0 1000
+    python scripts/stress.py 3.6.0 1000     that Triton, until 1,000 repairs are done
+    python scripts/stress.py torch 100      torch.compile on the CPU, until 100 removals are
 
-Two stock jobs and one under the hook look the same kernels up in a tight loop, and compile what
-they miss. Each round spoils entries in ways that a job survives, so any crash is the repair's.
+Under Triton, two stock jobs and one under the hook look the same kernels up in a tight loop, and
+compile what they miss. Each round spoils entries in ways that a job survives, so any crash is the
+repair's. Under torch, two jobs start, compile and end over and over, while `prune` tries to empty
+their cache and its precompiled headers.
 """
 
 import contextlib
@@ -19,10 +22,81 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
-from cachedoctor import fix
-from cachedoctor.commands.prune import Selectors, prune
+from cachedoctor import fix, prune
+from tests.support.busy_job import BusyJob
 from tests.support.common import name_of
 from tests.support.judge import Judge
+
+# Rounds in a row without a repair, after which none is going to happen.
+PATIENCE = {"Triton": 10, "torch": 100}
+
+
+class Stress:
+    """Readers in threads, and rounds of repairs until there have been enough."""
+
+    def __init__(self, name, wanted):
+        self.name, self.wanted = name, wanted
+        self.stop = threading.Event()
+        self.outcomes = []
+        self.repairs = Counter()
+        self.done = 0
+
+    def run(self, readers, repair):
+        self.outcomes = [Counter() for _ in readers]
+        threads = [
+            threading.Thread(target=self._read, args=pair)
+            for pair in zip(readers, self.outcomes, strict=True)
+        ]
+        for thread in threads:
+            thread.start()
+        try:
+            self._repair(repair)
+        finally:
+            self.stop.set()
+            for thread in threads:
+                thread.join()
+
+    def _read(self, reader, outcomes):
+        try:
+            for outcome in reader:
+                outcomes[outcome] += 1
+                if self.stop.is_set() or outcome == "DIED":
+                    break
+            reader.close()
+        except Exception as error:
+            print(f"A reader died: {error!r}", file=sys.stderr)
+            outcomes["DIED"] += 1
+        self.stop.set()
+
+    def _repair(self, repair):
+        turn = idle = 0
+        while not self.stop.is_set() and idle < PATIENCE[self.name.split()[0]]:
+            actions = repair(turn)
+            self.repairs.update(f"{action.action} {action.status}" for action in actions)
+            done = sum(action.status == "done" for action in actions)
+            self.done += done
+            turn, idle = turn + 1, 0 if done else idle + 1
+            has_read = all(tally.total() > 1 for tally in self.outcomes)
+            if self.done >= self.wanted and turn > 1 and has_read:
+                return
+
+    def verdict(self):
+        total = sum(self.outcomes, Counter())
+        crashes = total.total() - total["HIT"] - total["MISS"] - total["DIED"]
+        print(
+            f"{self.name}: {self.done} repairs, {self.repairs.total() - self.done} left to a job, "
+            f"{total['HIT']} hits, {total['MISS']} compiles, {crashes} crashes"
+        )
+        print(dict(sorted(self.repairs.items())))
+        failures = {
+            "a job crashed or got a wrong kernel": crashes,
+            "a reader died": total["DIED"],
+            "a reader read nothing": not all(self.outcomes),
+            f"only {self.done} of {self.wanted} repairs happened": self.done < max(self.wanted, 1),
+        }
+        for failure in filter(failures.get, failures):
+            print(f"FAILED: {failure}")
+        return int(any(failures.values()))
 
 
 def replace(path, text):
@@ -31,11 +105,11 @@ def replace(path, text):
     temporary.replace(path)
 
 
-def spoil(entry, elsewhere, random):
+def spoil(entry, elsewhere, generator):
     """Leave it copied from another root, or under the wrong key. Both still hit."""
     manifests = sorted(entry.glob("__grp__*"), key=lambda path: -len(path.name))
     children = json.loads(manifests[0].read_text())["child_paths"]
-    if random.random() < 0.5:
+    if generator.random() < 0.5:
         metadata = entry / Path(next(v for k, v in children.items() if k.endswith(".json"))).name
         replace(metadata, json.dumps({**json.loads(metadata.read_text()), "hash": "0" * 64}))
     else:
@@ -44,59 +118,75 @@ def spoil(entry, elsewhere, random):
         replace(manifests[0], json.dumps({"child_paths": moved}))
 
 
-def work(judge, root, names, stop, outcomes):
+def look_up(judge, root, names):
     generator = random.Random(judge.process.pid)
-    while not stop.is_set():
-        outcome = judge(root, generator.choice(names))
-        outcomes[outcome] += 1
+    while True:
+        yield judge(root, generator.choice(names))
         if judge.traceback:
             print(judge.traceback, file=sys.stderr)
 
 
-def main(version, wanted):
+def under_triton(version, wanted, folder):
     names = [name_of(60, f"k{n}") for n in range(min(50, max(10, wanted // 3)))]
-    judges = [Judge(version), Judge(version), Judge(version, hook=True)]
-    outcomes, repairs = [Counter() for _ in judges], Counter()
-    done = 0
-    generator, stop = random.Random(0), threading.Event()
-    with tempfile.TemporaryDirectory() as folder:
-        root = Path(folder) / "cache"
-        os.environ.update(CACHEDOCTOR_STATE_DIR=f"{folder}/state", CACHEDOCTOR_PAUSE="2")
+    root, generator = folder / "cache", random.Random(0)
+
+    def repair(turn):
+        for entry in sorted(root.iterdir()):
+            # An entry that a job is writing may be in any state.
+            with contextlib.suppress(OSError, LookupError, ValueError):
+                spoil(entry, folder, generator)
+        actions = fix(root, max_name=64 if turn % 2 else None).actions
+        if turn % 4 == 1:
+            actions += prune(root, max_files=len(names) * 4, kernel="k1*", slim=True).actions
+        return actions
+
+    stress = Stress(f"Triton {version}", wanted)
+    with contextlib.ExitStack() as stack:
+        judges = [Judge(version), Judge(version), Judge(version, hook=True)]
+        for judge in judges:
+            stack.callback(judge.close)
         judges[0].fill(root, *names)
-        threads = [
-            threading.Thread(target=work, args=(judge, root, names, stop, tally))
-            for judge, tally in zip(judges, outcomes, strict=True)
-        ]
-        for thread in threads:
-            thread.start()
-        try:
-            for turn in range(wanted):
-                for entry in sorted(root.iterdir()):
-                    # An entry that a job is writing may be in any state.
-                    with contextlib.suppress(OSError, LookupError, ValueError):
-                        spoil(entry, folder, generator)
-                actions = fix(root, max_name=64 if turn % 2 else None).actions
-                if turn % 4 == 1:
-                    selectors = Selectors(None, None, len(names) * 4, ["k1*"], False, slim=True)
-                    actions += prune(root, selectors).actions
-                repairs.update(f"{action.action} {action.status}" for action in actions)
-                done += sum(action.status == "done" for action in actions)
-                if done >= wanted and turn:
-                    break
-        finally:
-            stop.set()
-            for thread, judge in zip(threads, judges, strict=True):
-                thread.join()
-                judge.close()
-    total = sum(outcomes, Counter())
-    crashes = total.total() - total["HIT"] - total["MISS"]
-    print(
-        f"Triton {version}: {done} repairs, {repairs.total() - done} left to a writer, "
-        f"{total['HIT']} hits, "
-        f"{total['MISS']} compiles, {crashes} crashes"
-    )
-    print(dict(sorted(repairs.items())))
-    return int(crashes > 0)
+        print("The cache is filled.", flush=True)
+        stress.run([look_up(judge, root, names) for judge in judges], repair)
+    return stress.verdict()
+
+
+def come_and_go(seed, stop, env):
+    """One job after another, with gaps in which `prune` may remove their sources as well."""
+    generator = random.Random(seed)
+    while True:
+        with BusyJob(**env) as job:
+            for _ in range(generator.randint(2, 8)):
+                outcome = job.compile(generator.randrange(3))
+                if outcome not in ("HIT", "MISS"):
+                    print(job.log, file=sys.stderr)
+                yield outcome
+                stop.wait(generator.uniform(0, 4))
+        stop.wait(generator.uniform(0, 20))
+
+
+def under_torch(wanted, folder):
+    # With no variable for the root, the headers lie in it too.
+    home = folder / "tmp"
+    home.mkdir()
+    env = {"TMPDIR": home, "TORCHINDUCTOR_CACHE_DIR": None}
+    selectors = [{"kernel": "cpp_*"}, {"older_than": 20}, {"kernel": "cpp_*"}, {"max_size": 0}]
+    stress = Stress("torch", wanted)
+
+    def repair(turn):
+        stress.stop.wait(1)
+        return prune(home / "torchinductor_*", missing_ok=True, **selectors[turn % 4]).actions
+
+    stress.run([come_and_go(seed, stress.stop, env) for seed in (1, 2)], repair)
+    return stress.verdict()
+
+
+def main(compiler, wanted):
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ.update(CACHEDOCTOR_STATE_DIR=f"{folder}/state", CACHEDOCTOR_PAUSE="2")
+        if compiler == "torch":
+            return under_torch(wanted, Path(folder))
+        return under_triton(compiler, wanted, Path(folder))
 
 
 if __name__ == "__main__":

@@ -1,19 +1,25 @@
-"""Every kind of cache. Where two could claim a folder, the later one does."""
+"""Every kind of cache."""
 
-from cachedoctor.kinds.inductor.kind import INDUCTOR
-from cachedoctor.kinds.triton.kind import TRITON
-from cachedoctor.kinds.tunableop.kind import TUNABLEOP
-from cachedoctor.kinds.vllm.kind import VLLM
+from importlib import import_module
+
+from cachedoctor.kinds.triton import kind as triton
 from cachedoctor.model.conventions import PLAIN_FILES, Conventions
 from cachedoctor.model.kind import Kind
 
-KINDS: list[Kind] = [INDUCTOR, TRITON, VLLM, TUNABLEOP]
+# Each of these modules has a `KIND`. A kind comes before those that are its guests.
+_MODULES = [
+    "inductor.kind",
+    "triton.kind",
+    "vllm.kind",
+    "tunableop.kind",
+]
+KINDS: list[Kind] = [import_module(f"cachedoctor.kinds.{name}").KIND for name in _MODULES]
 # What an empty folder is reported as.
-DEFAULT_KIND = TRITON
+DEFAULT_KIND = triton.KIND
 
 
 def conventions_named(name: str | None) -> Conventions:
     """Those that a journal names. The first release named none, and followed Triton's."""
     if name is None:
-        return TRITON.conventions
+        return triton.KIND.conventions
     return next((kind.conventions for kind in KINDS if kind.conventions.name == name), PLAIN_FILES)

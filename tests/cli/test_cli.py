@@ -184,3 +184,39 @@ def test_a_scan_imports_neither_torch_nor_triton(root, entry):
         line.rpartition("|")[2].strip().partition(".")[0] for line in done.stderr.splitlines()
     }
     assert "cachedoctor" in imported and not imported & {"torch", "triton"}
+
+
+@pytest.mark.parametrize(
+    ("line", "status", "message"),
+    [
+        ('scan "$0" >&-', 0, ""),
+        ('scan "$0" 2>&-', 0, ""),
+        ('scan "$0" <&- >&- 2>&-', 0, ""),
+        ('scan "$0/gone" 2>&-', 2, ""),
+        ('scan "$0/gone" 2>/dev/full', 2, ""),
+        ('scan "$0" >/dev/full', 2, "No space left on device"),
+        ("--help >/dev/full", 2, "No space left on device"),
+        ("env >&-", 0, ""),
+        ("explain - <&-", 2, "Standard input is closed"),
+    ],
+)
+def test_closed_and_full_streams(root, entry, line, status, message):
+    done = run("bash", "-c", f'"$@" {line}', root, *CLI)
+    assert (done.returncode, done.stderr.count("\n")) == (status, bool(message)), done.stderr
+    assert message in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("error", "words"),
+    [("KeyError('x')", "Internal error (KeyError"), ("MemoryError", "Out of memory")],
+)
+def test_an_unexpected_exception(root, entry, error, words):
+    code = (
+        "from cachedoctor.kinds.triton.kind import Triton\n"
+        f"def broken(*arguments): raise {error}\n"
+        "Triton.check = broken\n"
+        "from cachedoctor.cli.main import main; main()"
+    )
+    assert_one_message(run(sys.executable, "-c", code, "scan", root), words)
+    done = run(sys.executable, "-c", code, "scan", root, "--debug")
+    assert done.returncode == 2 and "Traceback" in done.stderr and "in broken" in done.stderr

@@ -4,6 +4,8 @@ import ast
 import os
 import pprint
 import shutil
+import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -13,6 +15,7 @@ from cachedoctor.kinds.inductor import graphs
 from cachedoctor.kinds.inductor.sources import content_hash
 from tests.support.common import (
     FIXTURES,
+    UNPRIVILEGED,
     cli,
     cli_json,
     contents,
@@ -22,6 +25,7 @@ from tests.support.common import (
     one,
     place_fixture,
     rules,
+    run,
     snapshot,
     unpack,
 )
@@ -224,3 +228,46 @@ def test_an_unknown_back_end_is_copied_with_its_manifest_rewritten(tmp_path, roo
     assert rules(migrate(root, tmp_path / "new", slim=True)) == {"unknown-format"}
     assert len(contents(tmp_path / "new")) == 8
     assert str(root) not in one(tmp_path / "new", "__grp__*").read_text()
+
+
+def as_user(*command):
+    return run("setpriv", "--reuid", 1234, "--regid", 5000, "--clear-groups", *command)
+
+
+@pytest.fixture
+def public():
+    """A folder that another user can reach, with a cache that is theirs."""
+    if os.geteuid() != 0:
+        pytest.skip("only root can give files away")
+    with tempfile.TemporaryDirectory() as folder:
+        os.chmod(folder, 0o755)
+        place_fixture("triton-3.6.0", Path(folder, "theirs"))
+        run("chown", "-R", "1234:5000", Path(folder, "theirs"), check=True)
+        yield Path(folder)
+
+
+def test_root_copies_a_users_cache(public):
+    new = public / "made/for/them"
+    assert cli("migrate", public / "theirs", new, umask=0o077).returncode == 0
+    assert as_user("mkdir", new / "NEXT").returncode == 0
+    assert as_user("cat", *new.glob("*/*.json")).returncode == 0
+
+
+def test_root_merges_into_a_users_cache(public, root):
+    place_fixture("triton-3.9.0", root)
+    migrate(root, public / "theirs")
+    assert {path.stat().st_uid for path in (public / "theirs").rglob("*")} == {1234}
+
+
+def test_a_destination_that_stays_roots_is_pointed_out(public):
+    (public / "new").mkdir(mode=0o755)
+    (finding,) = migrate(public / "theirs", public / "new").findings
+    assert finding.rule == "dir-unwritable" and f"`chown 1234 {public}/new`" in finding.message
+
+
+def test_the_copy_of_a_read_only_cache_is_writable(tmp_path, cpu_job):
+    run("chmod", "-R", "a-w", cpu_job.root, check=True)
+    done = cli("migrate", cpu_job.root, tmp_path / "copy", prefix=UNPRIVILEGED)
+    run("chmod", "-R", "u+w", cpu_job.root, check=True)
+    assert done.returncode == 0
+    assert cpu_job.report(tmp_path / "copy", prefix=UNPRIVILEGED) == WARM

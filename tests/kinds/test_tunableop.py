@@ -5,6 +5,7 @@ import importlib.metadata
 import pytest
 
 from cachedoctor import CacheDoctorError, fix, scan, undo
+from cachedoctor.host import activity
 from cachedoctor.kinds.tunableop import results as tunableop
 from tests.support.common import FIXTURES, rules
 
@@ -94,3 +95,53 @@ def test_complex_rows_and_other_peoples_tables_are_kept(tmp_path, csv):
     (tmp_path / "train.log").write_bytes(b"starting\n" + REAL)
     with pytest.raises(CacheDoctorError, match="holds no"):
         fix(tmp_path / "train.log")
+
+
+TABLE = (
+    b"op,shape,solution,ms,baseline_ms,notes\n"
+    b"GemmTunableOp_Half_TN,tn_64_64_32,Gemm_Hipblaslt_1234,0.016,0.031,ship this\n"
+    b"GemmTunableOp_Half_TN,tn_64_64_32,Gemm_Rocblas_21,0.019,0.031,second try\n"
+    b"TOTAL,,,0.035,0.062,\n"
+)
+
+
+@pytest.mark.parametrize(
+    ("name", "data"),
+    [
+        ("tunableop_results_comparison.csv", TABLE),
+        ("tunableop_results_comparison.csv", REAL + TABLE),
+        ("tunableop_results_run2.csv", TABLE + REAL),
+        ("tunableop_results0.csv", TABLE),
+        ("tunableop_results0.csv", TABLE.partition(b"\n")[2]),
+    ],
+)
+def test_a_table_that_is_not_torchs(tmp_path, name, data):
+    (tmp_path / name).write_bytes(data)
+    assert fix(tmp_path, missing_ok=True, **ROWS_ONLY).actions == []
+    assert (tmp_path / name).read_bytes() == data
+
+
+@pytest.mark.parametrize("has_leases", [True, False])
+def test_a_file_that_a_job_holds_open(csv, monkeypatch, has_leases):
+    def unsupported(*_):
+        raise OSError("no leases here")
+
+    if not has_leases:
+        monkeypatch.setattr(activity, "_refuses_lease", unsupported)
+    later = b"GemmTunableOp_Half_TN,tn_4096_4096_4096,Gemm_Hipblaslt_7,0.5\n"
+    csv.write_bytes(REAL + REAL.splitlines(True)[1])
+    with csv.open("ab") as job:
+        assert [action.status for action in fix(csv, **ROWS_ONLY).actions] == ["skipped"]
+        job.write(later)
+    with csv.open("rb"):
+        assert fix(csv, **ROWS_ONLY).findings == []
+    with csv.open("ab"):
+        assert [action.status for action in undo(csv).actions] == ["skipped"]
+    assert csv.read_bytes() == REAL + later
+
+
+def test_rows_keep_their_bytes(csv):
+    row = b"GemmTunableOp_Half_NN,nn_1_2_\xe9,Default,0.1,BLAS_PARAMS: { function: matmul, M: 1 }\n"
+    csv.write_bytes(REAL + row + row)
+    fix(csv, **ROWS_ONLY)
+    assert csv.read_bytes() == REAL + row

@@ -8,7 +8,6 @@ import os
 import pickle
 import shutil
 import subprocess
-import sys
 import time
 
 import pytest
@@ -19,7 +18,6 @@ from cachedoctor.kinds.inductor.sources import content_hash
 from cachedoctor.repair import disk, journal
 from tests.support.common import (
     CLI,
-    PROJECT,
     age,
     cli,
     cli_json,
@@ -190,10 +188,47 @@ def test_migrate_killed_at_every_operation(tmp_path, root, judges):
     assert at > 16
 
 
-def test_readers_and_writers_survive_repairs(triton_site, version):
-    triton_site(version)
-    done = run(sys.executable, PROJECT / "scripts/stress.py", version, 30)
-    assert done.returncode == 0 and " 0 crashes" in done.stdout, done.stdout + done.stderr
+def test_the_order_of_syncs(root, entry, state, monkeypatch):
+    """What docs/safety.md promises for a power loss."""
+    calls = []
+
+    def watch(name):
+        operation = getattr(disk, name)
+
+        def watched(*arguments):
+            calls.append((name, *arguments))
+            return operation(*arguments)
+
+        monkeypatch.setattr(disk, name, watched)
+
+    for name in ("create", "link", "replace", "unlink", "sync"):
+        watch(name)
+    stem = "k" * 60
+    for path in list(entry.iterdir()):
+        data = (
+            path.read_bytes().replace(b"add_one", stem.encode())
+            if path.suffix == ".json"
+            else path.read_bytes()
+        )
+        path.unlink()
+        path.with_name(path.name.replace("add_one", stem)).write_bytes(data)
+    assert [action.action for action in fix(root, max_name=50, jobs=1).actions] == ["shorten"]
+
+    def when(name, place):
+        return [
+            n for n, call in enumerate(calls) if call[0] == name and str(place) in str(call[1:3])
+        ]
+
+    def synced(start, end):
+        return {path for call in calls[start:end] if call[0] == "sync" for path in call[1]}
+
+    (published,) = when("replace", state)
+    staged, swaps = when("create", entry) + when("link", entry), when("replace", entry)
+    removals = [n for n in when("unlink", entry) if stem in calls[n][1]]
+    assert {calls[n][1] for n in when("create", state)[:3]} <= synced(0, published)
+    assert os.path.dirname(calls[published][2]) in synced(published, min(staged))
+    assert {calls[n][1] for n in swaps} <= synced(max(staged), min(swaps))
+    assert len(removals) == 8 and str(entry) in synced(max(swaps), min(removals))
 
 
 @pytest.mark.parametrize("held", ["root", "entry"])

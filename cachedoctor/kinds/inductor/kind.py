@@ -13,7 +13,7 @@ from cachedoctor.host.parallel import Pool
 from cachedoctor.host.settings import Location
 from cachedoctor.kinds import shared_checks
 from cachedoctor.kinds.inductor import claims, cpp_names, roots, sources
-from cachedoctor.kinds.triton.kind import TRITON
+from cachedoctor.kinds.triton import kind as triton
 from cachedoctor.model.artifact import Artifact, Links, Role
 from cachedoctor.model.finding import Finding
 from cachedoctor.model.kind import Kind
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 class Inductor(Kind):
     name = "inductor"
-    guests = (TRITON.name,)
+    guests = (triton.KIND.name,)
     is_job_directory = True
     compares_roots = True
 
@@ -87,7 +87,7 @@ class Inductor(Kind):
     ) -> Iterator[Finding]:
         from cachedoctor.kinds.inductor import unwritten
 
-        written = {root: each for root, each in facts.items() if root.kind is TRITON}
+        written = {root: each for root, each in facts.items() if root.kind is triton.KIND}
         for root, folders in facts.items():
             if root.kind is self:
                 wanted = {kernel: path for folder in folders for kernel, path in folder.items()}
@@ -141,4 +141,4 @@ class Inductor(Kind):
         return map(launching.candidate, kernels)
 
 
-INDUCTOR = Inductor()
+KIND = Inductor()

@@ -11,7 +11,7 @@ from cachedoctor.hook.cachedoctor_hook import (
 )
 from cachedoctor.host.files import MAX_JSON, Listing, parse_json, respell
 from cachedoctor.kinds.triton import manifest as manifests
-from cachedoctor.kinds.triton.manifest import Manifest, is_manifest, manifest_name
+from cachedoctor.kinds.triton.manifest import MISNAMED, Manifest, is_manifest, manifest_name
 from cachedoctor.kinds.triton.unlisted import Draft, gather_unlisted
 from cachedoctor.kinds.triton.versions import Scheme
 
@@ -139,8 +139,7 @@ def _read_manifest(listing: Listing, name: str) -> Manifest:
     for proper in map(manifest_name, (manifest.stem, short_stem(manifest.stem))):
         if proper.lower() == name.lower() and (proper == name or respell(listing, proper)):
             return manifest._replace(file=proper)
-    problem = "is not named after the kernel that it lists"
-    return Manifest(name, name[len(GROUP) : -len(".json")], {}, problem=problem)
+    return Manifest(name, name[len(GROUP) : -len(".json")], {}, problem=MISNAMED)
 
 
 def _finish(listing: Listing, scheme: Scheme, stem: str, draft: Draft) -> Kernel:

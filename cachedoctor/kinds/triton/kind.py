@@ -124,4 +124,4 @@ class Triton(Kind):
         return reload.reload_all(candidates, interpreter, pool)
 
 
-TRITON = Triton()
+KIND = Triton()

@@ -11,6 +11,7 @@ from cachedoctor.host.files import parse_json
 
 # Every Triton version reads this manifest as a clean miss.
 BLANK = b"{}"
+MISNAMED = "is not named after the kernel that it lists"
 
 
 class Manifest(NamedTuple):

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from cachedoctor.hook.cachedoctor_hook import AUTOTUNE, key_matches, short_stem
 from cachedoctor.host.files import MAX_JSON, Listing, is_remains_of, parse_json, respell
 from cachedoctor.kinds.triton.conventions import GPU_BINARIES, STAGES
-from cachedoctor.kinds.triton.manifest import BLANK, Manifest, is_manifest, is_plain_name
+from cachedoctor.kinds.triton.manifest import BLANK, MISNAMED, Manifest, is_manifest, is_plain_name
 from cachedoctor.kinds.triton.versions import STEM_LIMIT
 
 _FIRST_STAGES = (".source", ".ttir")
@@ -117,7 +117,8 @@ def _find_kernel(
             return group.owner or group.stem
     for manifest in damaged:
         head = listing.head(manifest.file, 64)
-        if head == BLANK or is_remains_of(head, b'{"child_paths"'):
+        is_cut = manifest.problem != MISNAMED and is_remains_of(head, b'{"child_paths"')
+        if is_cut or head == BLANK:
             return manifest.stem
     return None
 
@@ -127,10 +128,11 @@ def _is_tritons(listing: Listing, key: str, group: _Group, *, has_manifest: bool
     has_metadata = _is_named_after(group.stem, group.metadata.get("name", ""))
     if (has_metadata and has_hash_of(group.metadata, key)) or _has_its_ir(listing, group):
         return True
+    if group.metadata and not has_metadata:
+        return False
     binaries = (group.by_suffix[suffix] for suffix in GPU_BINARIES if suffix in group.by_suffix)
     has_binary = any(listing.head(name, 4) == b"\x7fELF" for name in binaries)
-    has_remains = not group.metadata and _has_cut_metadata(listing, group)
-    return sum([has_manifest, has_binary, has_metadata or has_remains]) >= 2
+    return sum([has_manifest, has_binary, has_metadata or _has_cut_metadata(listing, group)]) >= 2
 
 
 def _is_named_after(stem: str, name: str) -> bool:

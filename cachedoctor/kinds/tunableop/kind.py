@@ -110,4 +110,4 @@ def _evidence_in(path: str, *, has_exact_name: bool, site: Site) -> Evidence | N
     return None
 
 
-TUNABLEOP = TunableOp()
+KIND = TunableOp()

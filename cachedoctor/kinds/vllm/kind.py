@@ -140,4 +140,4 @@ def _mentions(path: str, folder: str) -> bool:
     return False
 
 
-VLLM = Vllm()
+KIND = Vllm()
