@@ -15,7 +15,7 @@ demo: $(VENV)/.base $(call triton,3.1.0)
 	$(BIN)/python scripts/demo.py
 
 quick: lint
-	$(BIN)/python -m pytest -q -n 2 -m "$(NO_COMPILER)"
+	$(BIN)/python -m pytest -q -n 3 -m "$(NO_COMPILER)"
 
 test: lint $(VENV)/.torch $(call triton,$(TESTED))
 	$(BIN)/python -m pytest -n 2 --dist loadfile -m "not releases and not wine"

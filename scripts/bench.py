@@ -1,12 +1,14 @@
 """Time cachedoctor beside `du` and `cp`, on caches built from real entries.
 
     python scripts/bench.py [scan] [large] [inductor] [slow] [copy] [start] [explain] [verify]
+    python scripts/bench.py release     `scan` beside the last release's, in turns
 
 Each figure is the median wall time of whole processes on a warm page cache. `slow` needs root
 and libfuse3. `verify` needs an sm_90 GPU, and runs only when it is named.
 """
 
 import base64
+import contextlib
 import hashlib
 import json
 import os
@@ -19,9 +21,11 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
+from cachedoctor.kinds.inductor.sources import content_hash
 from tests.support import mounts
-from tests.support.common import CLI, FIXTURES, environment, unpack
+from tests.support.common import CLI, FIXTURES, PROJECT, environment, unpack
 
+RELEASE = "47399ea"
 # Runs a command from a small process, so that our own memory does not count as its peak.
 MEASURE = """
 import os, sys, time
@@ -94,6 +98,28 @@ class Bench:
         show("scan, 10,000 kernels", measure(*CLI, "scan", root), du, "du -s")
         show("scan --jobs 1", measure(*CLI, "scan", root, "-j1"), du, "du -s")
 
+    def release(self):
+        old = self.home / "release"
+        old.mkdir()
+        archive = subprocess.check_output(["git", "-C", PROJECT, "archive", RELEASE, "cachedoctor"])
+        subprocess.run(["tar", "-x", "-C", old], input=archive, check=True)
+        for number in range(100):
+            shutil.copytree(self.losses, self.home / f"many/{number}", copy_function=os.link)
+        quiet = ["--select", "binary-corrupt", "--fail-on", "never"]
+        for work, arguments, runs in (
+            ("20 kernels", [self.cache(20)], 41),
+            ("one Inductor cache", [self.losses, "--for-root", "/tmp/torchinductor_losses"], 41),
+            ("100 moved Inductor caches", [self.home / "many", *quiet], 7),
+            ("10,000 kernels", [self.cache(10_000)], 21),
+        ):
+            samples = {PROJECT: [], old: []}
+            for _ in range(runs):
+                for package, own in samples.items():
+                    with contextlib.chdir(package):
+                        own.append(measure(*CLI, "scan", *arguments, runs=1))
+            ours, theirs = (sorted(own)[runs // 2] for own in samples.values())
+            show(f"scan, {work}", ours, theirs, RELEASE)
+
     def large(self):
         small = measure(*CLI, "scan", self.cache(10_000))
         root = self.cache(100_000, link=True)
@@ -104,7 +130,8 @@ class Bench:
         root = self.home / "graphs"
         for number in range(250):
             for index, graph in enumerate(self.losses.glob("fxgraph/*/*/*")):
-                folder = root / f"fxgraph/a{'abcd'[number % 4]}/f{number}-{index}"
+                key = "f" + content_hash(b"%d-%d" % (number, index))
+                folder = root / "fxgraph" / key[1:3] / key
                 folder.mkdir(parents=True)
                 shutil.copy(graph, folder)
         command = [*CLI, "scan", root, "--for-root", "/tmp/torchinductor_losses"]

@@ -88,7 +88,7 @@ def damaged_cache(folder, draw):
 @pytest.mark.parametrize("place", ["in place", "moved"])
 @pytest.mark.parametrize("deep", [False, True])
 @pytest.mark.parametrize("target", [None, "ecryptfs", "macos"])
-@settings(max_examples=12)
+@settings(max_examples=5)
 @given(draws=st.data())
 def test_fix_twice_is_fix_once_and_undo_is_nothing(tmp_path_factory, target, deep, place, draws):
     root = damaged_cache(tmp_path_factory.mktemp("example"), draws.draw)

@@ -6,6 +6,7 @@ import os
 import sys
 from typing import NoReturn
 
+from cachedoctor import debug
 from cachedoctor.report.safe import inert, printable
 
 
@@ -37,15 +38,10 @@ def start_debug_log() -> None:
     logger.setLevel(logging.DEBUG)
 
 
-def _is_debugging() -> bool:
-    logging = sys.modules.get("logging")
-    return logging is not None and bool(logging.getLogger("cachedoctor").handlers)
-
-
 def leave(status: int, message: str = "") -> NoReturn:
     """End the program after an exception, with one line on standard error."""
     with contextlib.suppress(OSError):
-        if message and _is_debugging():
+        if message and debug.is_on():
             import traceback
 
             for line in traceback.format_exc().splitlines():

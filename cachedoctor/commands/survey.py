@@ -1,15 +1,19 @@
 """One pass over the caches that judges and, for `fix`, plans."""
 
-from typing import Any, NamedTuple
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from cachedoctor.host.parallel import Pool
 from cachedoctor.model import walk
 from cachedoctor.model.discovery import Tree
 from cachedoctor.model.finding import Finding, in_order
 from cachedoctor.model.options import ScanOptions
-from cachedoctor.model.plan import Repair, sparing_foreign_files
 from cachedoctor.model.root import Contents, Reach, Root
 from cachedoctor.model.walk import Foreign, RootSummary
+
+if TYPE_CHECKING:
+    from cachedoctor.model.plan import Repair
 
 
 class Survey(NamedTuple):
@@ -44,8 +48,7 @@ def survey(trees: list[Tree], options: ScanOptions, pool: Pool, *, plan: bool = 
         if not found:
             return ([], facts, [], {}) if facts else None
         found = options.chosen(found)
-        planned = kind.plan_repairs(contents, found, own) if plan and found else []
-        repairs = sparing_foreign_files(contents, planned)
+        repairs = _plan_repairs(contents, found, own) if plan and found else []
         return found, facts, repairs, _needed_files(contents, repairs)
 
     visited = walk.visit(trees, pool, "Scanning", judge)
@@ -65,6 +68,14 @@ def survey(trees: list[Tree], options: ScanOptions, pool: Pool, *, plan: bool = 
         findings += kind.check_across_roots(facts_by_root, by_root)
     findings = in_order(options.chosen(findings))
     return Survey(visited.summaries, visited.foreign, findings, repairs, needed)
+
+
+def _plan_repairs(contents: Contents, found: list[Finding], options: ScanOptions) -> list[Repair]:
+    from cachedoctor.model.plan import sparing_foreign_files
+
+    return sparing_foreign_files(
+        contents, contents.root.kind.plan_repairs(contents, found, options)
+    )
 
 
 def _needed_files(contents: Contents, repairs: list[Repair]) -> dict[str, str]:

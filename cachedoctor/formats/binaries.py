@@ -5,24 +5,27 @@ import struct
 from cachedoctor.formats.elf import Elf, ElfError
 from cachedoctor.hook.cachedoctor_hook import elf_problem
 from cachedoctor.host import files
+from cachedoctor.host.files import Listing
 
 _MACH_O = (b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")
 _PAGE = 4096
 _HEADER_SEARCH = 8 << 20
 
 
-def binary_problem(path: str, size: int, *, deep: bool, kernel: str | None = None) -> str | None:
+def binary_problem(
+    listing: Listing, name: str, *, deep: bool, kernel: str | None = None
+) -> str | None:
     """What is wrong with a binary or a library, in words such as 'is cut short'."""
-    head = files.read_head(path, 64)
+    head, size = listing.read_head(name, 64), listing.files[name].st_size
     if head[:2] == b"MZ":
-        return _portable_executable_problem(files.read_head(path, _PAGE), size)
+        return _portable_executable_problem(listing.read_head(name, _PAGE), size)
     if head[:4] in _MACH_O:
         return None
     problem = elf_problem(head, size)
     if problem or not deep:
         return problem
     try:
-        symbols = Elf(files.read(path, files.MAX_BINARY, size)).symbols()
+        symbols = Elf(listing.read(name, files.MAX_BINARY)).symbols()
     except ElfError as error:
         return str(error)
     if kernel is not None and kernel not in symbols:

@@ -93,9 +93,11 @@ def metadata_problem(fields: object) -> str | None:
     if not isinstance(fields, dict) or not isinstance(fields.get("name"), str):
         return "does not name a kernel"
     # Triton makes a namedtuple of the fields.
-    for name in fields:
-        if name[:1] == "_":
-            return f"has the field {name[:40]!r}, which Triton refuses"
+    # A scan asks for every entry, and one search is far quicker than a loop.
+    if ",_" in "," + ",".join(fields):
+        for name in fields:
+            if name.startswith("_"):
+                return f"has the field {name[:40]!r}, which Triton refuses"
     return None
 
 

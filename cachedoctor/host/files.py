@@ -23,7 +23,7 @@ for _name in ("O_NOFOLLOW", "O_NONBLOCK", "O_BINARY", "O_NOCTTY"):
     _FLAGS |= getattr(os, _name, 0)
 _NO_ATIME = getattr(os, "O_NOATIME", 0)
 _JUNCTION = 0xA0000003
-_decode = json.JSONDecoder().decode
+_decode = json.JSONDecoder().raw_decode
 
 
 class Stamp(NamedTuple):
@@ -73,14 +73,14 @@ def is_writable(path: str) -> bool:
     return os.access(path, os.W_OK | (os.X_OK if os.path.isdir(path) else 0))
 
 
-def _open(path: str, flags: int) -> int:
+def _open(path: str, flags: int, folder: int | None = None) -> int:
     try:
-        return os.open(path, flags | _NO_ATIME)
+        return os.open(path, flags | _NO_ATIME, dir_fd=folder)
     except PermissionError as error:
         # Only the owner and root may ask for that.
         if error.errno != errno.EPERM:
             raise
-        return os.open(path, flags)
+        return os.open(path, flags, dir_fd=folder)
 
 
 class Names(NamedTuple):
@@ -119,14 +119,27 @@ def names_in(path: str) -> list[str]:
     return names.folders + names.others
 
 
-class Listing(NamedTuple):
-    """What a folder holds, with the status of each regular file."""
+class Listing:
+    """What a folder holds, with the status of each regular file.
 
-    path: str
-    files: dict[str, os.stat_result]
-    folders: list[str]
-    links: list[str]
-    special: list[str]
+    Until it is closed it holds the folder open, so that the kernel does not walk the whole path
+    for each file.
+    """
+
+    __slots__ = ("_descriptor", "files", "folders", "links", "path", "special")
+
+    def __init__(self, path: str, descriptor: int | None = None) -> None:
+        self.path = path
+        self.files: dict[str, os.stat_result] = {}
+        self.folders: list[str] = []
+        self.links: list[str] = []
+        self.special: list[str] = []
+        self._descriptor = descriptor
+
+    def close(self) -> None:
+        if self._descriptor is not None:
+            os.close(self._descriptor)
+            self._descriptor = None
 
     def child(self, name: str) -> str:
         return self.path + os.sep + name
@@ -135,36 +148,53 @@ class Listing(NamedTuple):
     def size(self) -> int:
         return sum([status.st_size for status in self.files.values()])
 
+    def read_head(self, name: str, length: int) -> bytes:
+        if self._descriptor is None:
+            return read_head(self.child(name), length)
+        try:
+            return read_head(name, length, self._descriptor)
+        except OSError as error:
+            error.filename = self.child(name)
+            raise
+
     def head(self, name: str, length: int) -> bytes | None:
         """The first bytes of a file, or None if it cannot be read."""
         try:
-            return read_head(self.child(name), length)
+            return self.read_head(name, length)
         except OSError:
             return None
 
     def read(self, name: str, limit: int) -> bytes:
-        return read(self.child(name), limit, self.files[name].st_size)
+        """A whole file. While its listed size is still right, that saves system calls."""
+        size = self.files[name].st_size
+        if size <= limit and len(data := self.read_head(name, size + 1)) == size:
+            return data
+        return read(self.child(name), limit)
+
+
+def open_folder(path: str) -> Listing:
+    """What a folder holds, without following links. Files that vanish meanwhile are left out."""
+    descriptor = None if os.name == "nt" else _open(path, os.O_RDONLY | os.O_DIRECTORY)
+    listing = Listing(path, descriptor)
+    try:
+        _fill(listing, descriptor)
+    except BaseException:
+        listing.close()
+        raise
+    return listing
 
 
 def list_folder(path: str) -> Listing:
-    """What a folder holds, without following links. Files that vanish meanwhile are left out."""
-    listing = Listing(path, {}, [], [], [])
-    if os.name == "nt":
-        _fill(listing, None)
-        return listing
-    # Relative to an open folder, the kernel does not walk the whole path for each file.
-    folder = _open(path, os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        _fill(listing, folder)
-    finally:
-        os.close(folder)
+    """The same, with nothing to close."""
+    listing = open_folder(path)
+    listing.close()
     return listing
 
 
 def list_file(path: str) -> Listing:
     """A listing of a file's folder that holds that file alone."""
     folder, name = os.path.split(path)
-    listing = Listing(folder, {}, [], [], [])
+    listing = Listing(folder)
     _sort_in(listing, name, os.lstat(path))
     return listing
 
@@ -229,8 +259,8 @@ def chunks(path: str) -> Iterator[bytes]:
             yield chunk
 
 
-def read_head(path: str, length: int) -> bytes:
-    descriptor = _open(path, _FLAGS)
+def read_head(path: str, length: int, folder: int | None = None) -> bytes:
+    descriptor = _open(path, _FLAGS, folder)
     try:
         return os.read(descriptor, length)
     finally:
@@ -254,13 +284,7 @@ def check_size(path: str, size: int, limit: int) -> None:
         raise OSError(errno.EFBIG, message, path)
 
 
-def read(path: str, limit: int, size: int | None = None) -> bytes:
-    """A whole file. `size`, from a listing, saves system calls while it is still right."""
-    if size is not None:
-        check_size(path, size, limit)
-        data = read_head(path, size + 1)
-        if len(data) == size:
-            return data
+def read(path: str, limit: int) -> bytes:
     with opened(path) as file:
         size = os.fstat(file.fileno()).st_size
         check_size(path, size, limit)
@@ -270,7 +294,11 @@ def read(path: str, limit: int, size: int | None = None) -> bytes:
 def parse_json(data: bytes) -> Any:
     """Parse as Triton and torch do. A ValueError says what is wrong, as in 'is empty'."""
     try:
-        return _decode(data.decode())
+        text = data.decode().strip(" \t\n\r")
+        document, end = _decode(text)
+        if end < len(text):
+            raise ValueError("extra data")
+        return document
     except RecursionError:
         raise ValueError("is nested too deeply") from None
     except ValueError:

@@ -45,7 +45,8 @@ class Limits:
         return self.max_path - self.length(folder) - 1
 
     def fits(self, folder: str, name: str) -> bool:
-        return self.length(name) <= min(self.max_name, self.room(folder))
+        length = self.length(name)
+        return length <= self.max_name and self.length(folder) + length < self.max_path
 
     def fold(self, name: str) -> str:
         """The same string for all names that the file system treats as one."""

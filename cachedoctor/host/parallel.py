@@ -48,11 +48,14 @@ class Pool:
             yield result
 
     def _spread(self, work: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
+        if self.jobs == 1:
+            yield from map(work, items)
+            return
         # Work alone until the rest looks long enough, and see whether the time goes to waiting.
         wall = busy = 0.0
         for done, item in enumerate(items):
             rest = len(items) - done
-            if self.jobs != 1 and done >= _SAMPLE and wall / done * rest > _WORTH_SPREADING:
+            if done >= _SAMPLE and wall / done * rest > _WORTH_SPREADING:
                 if wall > 2 * busy or not _can_fork():
                     yield from _in_threads(work, items[done:], self.jobs or _THREADS)
                     return

@@ -22,7 +22,7 @@ def check_timings(listing: Listing, name: str) -> Finding | None:
 
 
 def check_binary(rule: str, listing: Listing, name: str, options: ScanOptions) -> Finding | None:
-    problem = binary_problem(listing.child(name), listing.files[name].st_size, deep=options.deep)
+    problem = binary_problem(listing, name, deep=options.deep)
     return damaged(rule, listing, name, problem) if problem else None
 
 

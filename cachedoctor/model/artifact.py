@@ -1,5 +1,6 @@
 """What a job hits or misses as a whole."""
 
+import math
 import os
 from collections.abc import Callable, Iterable
 from enum import Enum, auto
@@ -75,12 +76,13 @@ class Artifact(NamedTuple):
 def measure(listing: Listing, names: Iterable[str]) -> tuple[dict[str, int], float]:
     """The `sizes` and the `time` of an artifact that has these files."""
     sizes = {}
-    newest = float("-inf")
+    newest = -math.inf
+    statuses = listing.files
     for name in names:
-        status = listing.files[name]
+        status = statuses[name]
         sizes[name] = status.st_size
-        if status.st_mtime > newest:
-            newest = status.st_mtime
+        if (mtime := status.st_mtime) > newest:
+            newest = mtime
     return sizes, newest
 
 

@@ -1,10 +1,10 @@
 """The first half of the one walk: from a path to its roots, and to every folder below it."""
 
-import logging
 import os
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from cachedoctor import debug
 from cachedoctor.errors import reason
 from cachedoctor.host import files, paths
 from cachedoctor.host.files import Names
@@ -12,8 +12,6 @@ from cachedoctor.model.conventions import KEEP_MARKER, STAGE
 from cachedoctor.model.finding import Finding, finding
 from cachedoctor.model.kind import Kind
 from cachedoctor.model.root import Evidence, PathMapping, Reach, Root, Shape, Site
-
-log = logging.getLogger(__name__)
 
 
 class Folder(NamedTuple):
@@ -89,14 +87,14 @@ class Discovery:
     def _is_new(self, path: str) -> bool:
         identity = files.identity(path)
         if identity in self._seen:
-            log.debug("%s: passed over, as it has been seen under another name", path)
+            debug.log("%s: passed over, as it has been seen under another name", path)
             return False
         self._seen.add(identity)
         self._tree.identities.add(identity)
         return True
 
     def _add_root(self, path: str, kind: Kind, evidence: Evidence, site: Site) -> Root:
-        log.debug("%s: %s root, because %s", path, kind.name, evidence.reason)
+        debug.log("%s: %s root, because %s", path, kind.name, evidence.reason)
         job_path = self._job_view.apply(path)
         if self._for_copy and site.is_given and evidence.shape is not Shape.FOLDER:
             job_path = paths.join(job_path, os.path.basename(path))
@@ -120,7 +118,7 @@ class Discovery:
         if names.others:
             self._tree.is_empty = False
         if KEEP_MARKER in names.others:
-            log.debug("%s: all foreign, because it holds %s", names.path, KEEP_MARKER)
+            debug.log("%s: all foreign, because it holds %s", names.path, KEEP_MARKER)
             self._tree.folders.append(_unclaimed(names.path, around)._replace(is_leaf=True))
             return
         around = self._find_roots(names, around, is_given=depth == 0)
@@ -146,7 +144,9 @@ class Discovery:
 
     def _descend(self, path: str, around: tuple[Root, ...], depth: int) -> None:
         folder = _assign(path, around)
-        if folder.is_leaf or path.endswith(os.sep + STAGE):
+        if folder.is_leaf:
+            self._tree.folders.append(folder)
+        elif path.endswith(os.sep + STAGE):
             self._tree.folders.append(folder._replace(is_leaf=True))
         elif depth > files.MAX_DEPTH:
             self._tree.problems.append(too_deep(path))

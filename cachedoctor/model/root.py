@@ -64,12 +64,9 @@ class Root:
         self.found_by = found_by
         self.host = host
         """The root that it is a part of, as Inductor's holds Triton's."""
-        self.job_view = PathMapping(path, job_path)
-
-    @property
-    def top(self) -> Root:
+        self.top: Root = host or self
         """The root that reports, locks and journals name."""
-        return self.host or self
+        self.job_view = PathMapping(path, job_path)
 
     @property
     def folder(self) -> str:
@@ -85,7 +82,7 @@ class Root:
 
     def parts_of(self, path: str) -> tuple[str, ...]:
         """The names that lead from the root to a path in it."""
-        relative = self.job_view.relative(path)
+        relative = path[len(self.path) :].lstrip(os.sep)
         return tuple(relative.split(os.sep)) if relative else ()
 
 

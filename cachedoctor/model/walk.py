@@ -3,23 +3,22 @@
 Every command reads a cache through `visit`, so they all agree on what it holds.
 """
 
-import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
+from cachedoctor import debug
 from cachedoctor.host import files, paths
 from cachedoctor.host.files import Listing
 from cachedoctor.host.parallel import Pool
-from cachedoctor.model.artifact import Role, temporary_file
+from cachedoctor.model.artifact import Artifact, Role, temporary_file
 from cachedoctor.model.conventions import KEEP_MARKER, is_own_temporary
 from cachedoctor.model.discovery import Folder, Tree, too_deep
 from cachedoctor.model.finding import Finding, unreadable
 from cachedoctor.model.root import Claim, Contents, Reach, Root, Shape
 
 T = TypeVar("T")
-log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -43,31 +42,31 @@ class Foreign(NamedTuple):
     bytes: int = 0
 
 
-class _Tally:
-    """The counts of one piece of work."""
-
-    __slots__ = ("bytes", "files", "foreign_bytes", "foreign_files", "kernels")
-
-    def __init__(self) -> None:
-        self.kernels = self.files = self.bytes = self.foreign_files = self.foreign_bytes = 0
-
-    def count(self, listing: Listing, contents: Contents | None) -> None:
-        foreign = contents.foreign if contents else list(listing.files)
-        foreign_bytes = sum([listing.files[name].st_size for name in foreign])
-        if contents and contents.root.kind.holds_gpu_kernels:
-            self.kernels += sum([artifact.role is Role.KERNEL for artifact in contents.artifacts])
-        self.files += len(listing.files) - len(foreign)
-        self.bytes += listing.size - foreign_bytes
-        self.foreign_files += len(foreign) + len(listing.links) + len(listing.special)
-        self.foreign_bytes += foreign_bytes
-
-    def packed(self) -> tuple[int, ...]:
-        """A tuple crosses from a worker several times faster than an object."""
-        return self.kernels, self.files, self.bytes, self.foreign_files, self.foreign_bytes
+# Kernels, files, bytes, foreign files and foreign bytes. Plain tuples cross fastest from a worker.
+_Counts = tuple[int, int, int, int, int]
+_NOTHING: _Counts = (0, 0, 0, 0, 0)
+# The counts of one folder, the result of the work, and why the folder could not be read.
+_Answer = tuple[_Counts, T | None, Finding | None]
 
 
-def _add(summary: RootSummary, packed: tuple[int, ...]) -> None:
-    kernels, file_count, size, foreign_files, foreign_bytes = packed
+def _count(listing: Listing, contents: Contents | None) -> _Counts:
+    others = len(listing.links) + len(listing.special)
+    if contents is None:
+        return 0, 0, 0, len(listing.files) + others, listing.size
+    kernels = size = foreign_size = 0
+    for artifact in contents.artifacts:
+        kernels += artifact.role is Role.KERNEL
+        size += sum(artifact.sizes.values())
+    for name in contents.foreign:
+        foreign_size += listing.files[name].st_size
+    if not contents.root.kind.holds_gpu_kernels:
+        kernels = 0
+    foreign = len(contents.foreign)
+    return kernels, len(listing.files) - foreign, size, foreign + others, foreign_size
+
+
+def _add(summary: RootSummary, counts: _Counts) -> None:
+    kernels, file_count, size, foreign_files, foreign_bytes = counts
     summary.kernels += kernels
     summary.files += file_count
     summary.bytes += size
@@ -116,34 +115,37 @@ def _classify(root: Root, listing: Listing) -> Contents:
     else:
         claim = root.kind.claim(root, listing)
     artifacts = claim.artifacts
-    unclaimed = set(listing.files)
-    for artifact in artifacts:
-        unclaimed.difference_update(artifact.sizes)
     foreign = []
-    for name in sorted(unclaimed):
+    for name in _unclaimed(listing, artifacts):
         if is_own_temporary(name):
             artifacts.append(temporary_file(listing, name))
         else:
             foreign.append(name)
     contents = Contents(root, listing, artifacts, foreign, claim.parsed)
-    if log.isEnabledFor(logging.DEBUG):
+    if debug.is_on():
         _log_claim(contents, claim.why_not or f"{root.kind.name} writes no such name here")
     return contents
+
+
+def _unclaimed(listing: Listing, artifacts: list[Artifact]) -> list[str]:
+    if len(artifacts) == 1 and len(artifacts[0].sizes) == len(listing.files):
+        return []
+    return sorted(set(listing.files).difference(*[artifact.sizes for artifact in artifacts]))
 
 
 def _log_claim(contents: Contents, why_not: str) -> None:
     kind = contents.root.kind.name
     for artifact in contents.artifacts:
         for path in artifact.file_paths:
-            log.debug("%s: %s %s, because %s", path, kind, artifact.category, artifact.evidence)
+            debug.log("%s: %s %s, because %s", path, kind, artifact.category, artifact.evidence)
     _log_foreign(contents.listing, contents.foreign, why_not)
 
 
 def _log_foreign(listing: Listing, names: Iterable[str], why: str) -> None:
     for name in sorted(names):
-        log.debug("%s: foreign, because %s", listing.child(name), why)
+        debug.log("%s: foreign, because %s", listing.child(name), why)
     for name in listing.links + listing.special:
-        log.debug("%s: foreign, because it is not a regular file", listing.child(name))
+        debug.log("%s: foreign, because it is not a regular file", listing.child(name))
 
 
 class _FolderReader(Generic[T]):
@@ -155,30 +157,21 @@ class _FolderReader(Generic[T]):
         self._work = work
         self._on_foreign = on_foreign
 
-    def __call__(self, folder: Folder) -> tuple[tuple[int, ...], list[T], list[Finding]]:
-        """The counts of a `RootSummary`, the results of the work, and what could not be read."""
-        tally = _Tally()
-        results: list[T] = []
-        problems: list[Finding] = []
-        waiting = [(folder, 0)]
-        while waiting:
-            folder, depth = waiting.pop()
-            if depth > files.MAX_DEPTH:
-                problems.append(too_deep(folder.path))
-                continue
-            listing, result = self._read_steadily(folder, tally, problems)
-            if result:
-                results.append(result)
-            if listing and listing.folders and folder.is_leaf:
-                waiting += [(below, depth + 1) for below in _subfolders(folder, listing)]
-        return tally.packed(), results, problems
+    def __call__(self, folder: Folder, depth: int = 0) -> list[_Answer[T]]:
+        """An answer for the folder, and below a leaf one for each subfolder."""
+        if depth > files.MAX_DEPTH:
+            return [(_NOTHING, None, too_deep(folder.path))]
+        listing, answer = self._read(folder)
+        answers = [answer]
+        if listing and listing.folders and folder.is_leaf:
+            for below in _subfolders(folder, listing):
+                answers += self(below, depth + 1)
+        return answers
 
-    def _read_steadily(
-        self, folder: Folder, tally: _Tally, problems: list[Finding]
-    ) -> tuple[Listing | None, T | None]:
+    def _read(self, folder: Folder) -> tuple[Listing | None, _Answer[T]]:
         # Files vanish all the time under running jobs. Look again at what is there now.
         for _ in range(3):
-            listing = contents = result = None
+            listing = contents = result = problem = None
             try:
                 listing = _list(folder)
                 if folder.root is None or folder.reach is Reach.NONE:
@@ -189,14 +182,15 @@ class _FolderReader(Generic[T]):
             except (FileNotFoundError, NotADirectoryError):
                 continue
             except OSError as error:
-                problems.append(unreadable(folder.path, error))
-            if listing:
-                tally.count(listing, contents)
-            return listing, result
-        return None, None
+                problem = unreadable(folder.path, error)
+            finally:
+                if listing:
+                    listing.close()
+            return listing, (_count(listing, contents) if listing else _NOTHING, result, problem)
+        return None, (_NOTHING, None, None)
 
     def _all_foreign(self, folder: Folder, listing: Listing) -> T | None:
-        if log.isEnabledFor(logging.DEBUG):
+        if debug.is_on():
             why = "no cache writes in its folder" if folder.root else "it is in no cache"
             _log_foreign(listing, listing.files, why)
         return self._on_foreign(listing) if self._on_foreign else None
@@ -205,7 +199,7 @@ class _FolderReader(Generic[T]):
 def _list(folder: Folder) -> Listing:
     if folder.root and folder.root.evidence.shape is Shape.FILE:
         return files.list_file(folder.path)
-    listing = files.list_folder(folder.path)
+    listing = files.open_folder(folder.path)
     for name in folder.skipped:
         listing.files.pop(name, None)
     return listing
@@ -214,7 +208,7 @@ def _list(folder: Folder) -> Listing:
 def _subfolders(folder: Folder, listing: Listing) -> Iterator[Folder]:
     root = folder.root
     is_open = folder.reach is not Reach.NONE and KEEP_MARKER not in listing.files
-    for name in sorted(listing.folders, reverse=True):
+    for name in sorted(listing.folders):
         path = listing.path + os.sep + name
         reach = root.kind.reach(root, root.parts_of(path)) if root and is_open else Reach.NONE
         yield Folder(path, root, reach, is_leaf=True)
@@ -231,9 +225,12 @@ def visit(
     visited: Visited[T] = Visited(trees)
     folders = [folder for tree in trees for folder in tree.folders]
     answers = pool.map(label, _FolderReader(work, on_foreign), folders)
-    for folder, (counts, results, problems) in zip(folders, answers, strict=True):
+    for folder, own in zip(folders, answers, strict=True):
         summary = visited.by_root[folder.root.top] if folder.root else visited.outside
-        _add(summary, counts)
-        visited.results += [(folder.root, result) for result in results]
-        visited.problems += problems
+        for counts, result, problem in own:
+            _add(summary, counts)
+            if result:
+                visited.results.append((folder.root, result))
+            if problem:
+                visited.problems.append(problem)
     return visited

@@ -1,18 +1,22 @@
 """The text report of `scan`, `fix`, `undo`, `migrate`, `preflight` and `prune`."""
 
+from __future__ import annotations
+
 import os
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from cachedoctor import words
 from cachedoctor.commands.results import Report
 from cachedoctor.host.paths import plain
 from cachedoctor.model.finding import Finding
-from cachedoctor.model.plan import Action
 from cachedoctor.model.rules import RULES, SEVERITIES
 from cachedoctor.model.walk import Foreign, RootSummary
 from cachedoctor.report.page import Page
+
+if TYPE_CHECKING:
+    from cachedoctor.model.plan import Action
 
 T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)

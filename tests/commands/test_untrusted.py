@@ -4,6 +4,7 @@ import os
 import pickle
 import re
 import shutil
+import sys
 from xml.etree import ElementTree
 
 import pytest
@@ -38,19 +39,33 @@ def outside(tmp_path):
     assert snapshot(entry.parent) == before
 
 
+EVERYTHING = """
+import sys
+from cachedoctor import fix, list_kernels, migrate, prune, undo, verify
+from cachedoctor.report import kernels, page, text
+
+root = sys.argv[1]
+kernels.write_kernel_list(page.Page(), list_kernels(root))
+kernels.write_verification(page.Page(), verify(root, no_launch=True), None)
+for report in (
+    migrate(root, root + "/../copy"),
+    fix(root, deep=True, max_name=60),
+    undo(root),
+    prune(root, slim=True, kernel="none"),
+    prune(root, max_size=0),
+):
+    shown = page.Page()
+    text.write_report(shown, report, None)
+    shown.show()
+    assert report.exit_code() in (0, 1)
+"""
+
+
 def everything(root):
-    """Run every command, and return the rules that `scan` reported."""
+    """Run every command, in a process that may hang, and return the rules that `scan` reported."""
     found = rules(cli_json("scan", root, "--deep", timeout=60))
-    for command in (
-        ["list", root],
-        ["verify", root, "--no-launch"],
-        ["migrate", root, root.with_name("copy")],
-        ["fix", root, "--deep", "--max-name", 60],
-        ["undo", root],
-        ["prune", root, "--slim", "--kernel", "none"],
-        ["prune", root, "--max-size", 0],
-    ):
-        assert cli(*command, timeout=60).returncode in (0, 1)
+    done = run(sys.executable, "-c", EVERYTHING, root, timeout=60)
+    assert done.returncode == 0, done.stderr
     return found
 
 
@@ -156,9 +171,9 @@ def test_limits_on_size_and_nesting(root, entry):
 def test_files_that_vanish_during_a_scan_are_normal(root, entry, monkeypatch):
     read = files.read_head
 
-    def after_removal(path, length):
+    def after_removal(*arguments):
         shutil.rmtree(entry, ignore_errors=True)
-        return read(path, length)
+        return read(*arguments)
 
     monkeypatch.setattr(files, "read_head", after_removal)
     assert scan(root).findings == []

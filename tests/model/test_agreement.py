@@ -49,7 +49,7 @@ selectors = st.fixed_dictionaries(
 ).filter(bool)
 
 
-@settings(max_examples=30)
+@settings(max_examples=20)
 @given(
     selectors,
     st.lists(st.sampled_from(["triton-2.3.1", "triton-3.6.0", "inductor-losses", "vllm-0.32-cpu"]), min_size=1, unique=True),

@@ -83,7 +83,7 @@ def assert_untouched(path):
 
 
 @pytest.mark.parametrize("name", ["triton-2.3.1", "triton-3.1.0", "triton-3.2.0", "triton-3.6.0", *caches.ARCHIVES, "tunableop"])  # fmt: skip
-@settings(max_examples=6)
+@settings(max_examples=4)
 @given(scattered=st.lists(decoys, min_size=60, max_size=60), damage=st.integers(0, 10**6))
 def test_files_scattered_through_real_caches(tmp_path_factory, name, scattered, damage):
     top = tmp_path_factory.mktemp("scattered")

@@ -15,6 +15,7 @@ PROJECT = Path(__file__).resolve().parents[2]
 FIXTURES = PROJECT / "fixtures"
 WORKLOADS = FIXTURES / "workloads"
 FIXTURE_HOME = "/tmp/cachedoctor-fixtures"
+SCHEMA = json.loads((PROJECT / "cachedoctor/report/schema.json").read_text())
 CLI = [sys.executable, "-m", "cachedoctor"]
 LOGGED_NAME = (
     "triton_per_fused__log_softmax__to_copy_abs_add_binary_cross_entropy_with_logits_div_gt_hypot_"
@@ -62,8 +63,7 @@ def validated(document):
     except ImportError:
         # `make test-gpu` installs nothing.
         return document
-    schema = json.loads((PROJECT / "cachedoctor/report/schema.json").read_text())
-    jsonschema.Draft202012Validator(schema).validate(document)
+    jsonschema.Draft202012Validator(SCHEMA).validate(document)
     return document
 
 

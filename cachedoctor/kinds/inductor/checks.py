@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from cachedoctor.formats import binaries
 from cachedoctor.formats.pickles import PickleError, TooManyOpcodes
 from cachedoctor.hook.cachedoctor_hook import split_path
-from cachedoctor.host import activity, files, paths
+from cachedoctor.host import files, paths
 from cachedoctor.host.files import Listing
 from cachedoctor.kinds import shared_checks
 from cachedoctor.kinds.inductor import claims, grammar, graphs, sources
@@ -20,7 +20,11 @@ def check_artifact(contents: Contents, artifact: Artifact, options: ScanOptions)
     faults = (_check_file(contents, artifact, name, options) for name in artifact.sizes)
     found = list(filter(None, faults))
     # Compilers write libraries and headers in place.
-    return [] if found and activity.is_locked(artifact.lock) else found
+    if found and artifact.lock:
+        from cachedoctor.host import activity
+
+        return [] if activity.is_locked(artifact.lock) else found
+    return found
 
 
 def _check_file(
@@ -60,7 +64,7 @@ def _check_module(contents: Contents, name: str) -> Finding | None:
     data = contents.parsed.read(name)
     if problem := sources.python_problem(name, data):
         return damaged("source-corrupt", contents.listing, name, problem)
-    for pinned in sources.pinned_files(data.decode("utf-8", "replace")):
+    for pinned in sources.pinned_files(contents.parsed.texts[name]):
         old_root = split_path(split_path(pinned)[0])[0]
         if not paths.same_folder(old_root, contents.root.job_path):
             message = f"Its C++ opens {pinned} by that path, which cannot be rewritten."

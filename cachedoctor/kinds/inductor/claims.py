@@ -35,15 +35,16 @@ _REMEMBERED = "a running job remembers a header's path, and fails at its next co
 
 
 class Modules:
-    """The generated modules of one folder, each read at most once."""
+    """The generated modules of one folder, as far as they have been read."""
 
     def __init__(self, listing: Listing) -> None:
         self._listing = listing
-        self.texts: dict[str, bytes] = {}
+        self.texts: dict[str, str] = {}
 
     def read(self, name: str) -> bytes:
-        self.texts[name] = self._listing.read(name, files.MAX_TEXT)
-        return self.texts[name]
+        data = self._listing.read(name, files.MAX_TEXT)
+        self.texts[name] = data.decode("utf-8", "replace")
+        return data
 
 
 def _below_cache_folder(root: Root, parts: tuple[str, ...]) -> tuple[str, ...]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from cachedoctor.host import files, paths
@@ -55,6 +56,11 @@ class Inductor(Kind):
         names = cpp_names.CppNames(a.path for a in artifacts if a.category == claims.MODULE)
         return {path: names.of(path) for path in kernels}
 
+    def prepare(self, root: Root, folders: list[str], options: ScanOptions) -> ScanOptions:
+        # Once, and before the pool times the first folders to see whether workers would pay.
+        import_module("cachedoctor.kinds.inductor.checks")
+        return options
+
     def check(self, contents: Contents, options: ScanOptions) -> list[Finding]:
         finished = (a for a in contents.artifacts if a.role is not Role.UNFINISHED)
         names = [name for artifact in finished for name in artifact.sizes]
@@ -79,7 +85,7 @@ class Inductor(Kind):
         return {
             kernel: contents.listing.child(name)
             for name, text in contents.parsed.texts.items()
-            for kernel in sources.triton_kernel_names(text.decode("utf-8", "replace"))
+            for kernel in sources.triton_kernel_names(text)
         }
 
     def check_across_roots(
@@ -138,7 +144,7 @@ class Inductor(Kind):
         from cachedoctor.kinds.inductor import launching
 
         kernels = (artifact for artifact in contents.artifacts if artifact.role is Role.KERNEL)
-        return map(launching.candidate, kernels)
+        return (launching.candidate(contents.listing, kernel) for kernel in kernels)
 
 
 KIND = Inductor()

@@ -4,7 +4,7 @@ import contextlib
 import os
 
 from cachedoctor.formats.binaries import binary_problem
-from cachedoctor.host.files import read_text
+from cachedoctor.host.files import Listing, read_text
 from cachedoctor.kinds.inductor import cpp_names, sources
 from cachedoctor.launch import signatures
 from cachedoctor.launch.spec import LaunchSpec
@@ -12,10 +12,10 @@ from cachedoctor.launch.verdict import Candidate, Verdict
 from cachedoctor.model.artifact import Artifact
 
 
-def candidate(kernel: Artifact) -> Candidate:
+def candidate(listing: Listing, kernel: Artifact) -> Candidate:
     path = kernel.path
     verdict = Verdict(path, kernel.name, "checked", target="cpu")
-    if problem := binary_problem(path, kernel.sizes[os.path.basename(path)], deep=True):
+    if problem := binary_problem(listing, os.path.basename(path), deep=True):
         return Candidate(verdict.ended("failed", f"library-corrupt: The file {problem}."))
     signature = None
     with contextlib.suppress(OSError):

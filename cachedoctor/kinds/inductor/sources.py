@@ -5,8 +5,6 @@ import hashlib
 import re
 from collections.abc import Iterator
 
-from cachedoctor.kinds.inductor.templates import looks_finished
-
 _TRITON_KERNEL = re.compile(r"async_compile\.triton\(\s*'(\w+)'")
 _TRITON_DEFINITION = re.compile(r"^@triton\.jit\r?\ndef (\w+)\(", re.M)
 _CPP_KERNEL = re.compile(r"^(\w+) = async_compile\.cpp\w*\((?:\[[^\]\n]*\], )?r?'''", re.M)
@@ -40,6 +38,8 @@ def python_problem(name: str, data: bytes) -> str | None:
     patched = re.search(rb'#include "[^"\n]*[/\\]c[a-z2-7]{51}\.h"', text)
     if (wrapper or b"@triton_heuristics." in text) and not template and not patched:
         return "does not match the hash in its name"
+    from cachedoctor.kinds.inductor.templates import looks_finished
+
     return None if looks_finished(text, is_template=template) else "is cut short or damaged"
 
 

@@ -19,6 +19,8 @@ from cachedoctor.model.finding import Finding, finding, leftover, unread_names
 from cachedoctor.model.options import ScanOptions
 from cachedoctor.model.root import Contents
 
+_IS_UTF_8 = sys.getfilesystemencoding() == "utf-8"
+
 
 def setting_of(contents: Contents, options: ScanOptions) -> Setting:
     return Setting(contents.job_folder, options.limits, contents.root.host is not None)
@@ -51,22 +53,17 @@ def check_entry(contents: Contents, entry: Entry, options: ScanOptions) -> list[
 def check_obstacles(entry: Entry) -> list[Finding]:
     """What keeps an entry from being judged at all."""
     listing = entry.listing
-    found = []
-    if listing.links or listing.special:
-        found += [fault for fault in unread_names(listing) if fault.path.endswith(WRITTEN)]
+    if _IS_UTF_8 and not (listing.links or listing.special or listing.folders):
+        return []
+    found = [fault for fault in unread_names(listing) if fault.path.endswith(WRITTEN)]
     for name in sorted(listing.folders):
         if name.endswith(STAGES):
             found.append(finding("unreadable", listing.child(name), "A folder, not a file."))
-    if not _can_spell(entry):
+    is_ascii = all(name.isascii() for kernel in entry.kernels for name in kernel.files)
+    if not (_IS_UTF_8 or is_ascii):
         message = "Its names are not ASCII, and this locale is not UTF-8. Set PYTHONUTF8=1."
         found.append(finding("unreadable", entry.path, message, severity="warning"))
     return found
-
-
-def _can_spell(entry: Entry) -> bool:
-    if sys.getfilesystemencoding() == "utf-8":
-        return True
-    return all(name.isascii() for kernel in entry.kernels for name in kernel.files)
 
 
 def check_kernel(

@@ -43,11 +43,12 @@ def claim(root: Root, listing: Listing) -> Claim:
     entry = roots.read_key_directory(listing)
     if entry is None:
         return Claim(temporary_folder(listing, lambda name: name.endswith(WRITTEN)))
-    if not entry.compiled and any(roots.is_dump(entry, kernel) for kernel in entry.kernels):
+    if entry.kernels and roots.is_dump(entry, entry.kernels[0]):
         return Claim([], why_not="a binary without metadata is what TRITON_KERNEL_DUMP writes")
     if root.evidence.is_proof or not listing.files or roots.proof_of(entry):
         artifacts = [_kernel_artifact(entry, kernel) for kernel in entry.kernels]
-        artifacts += filter(None, [_loose_artifact(entry, name) for name in entry.loose])
+        if entry.loose:
+            artifacts += filter(None, [_loose_artifact(entry, name) for name in entry.loose])
         return Claim(artifacts, entry, _NOT_IN_ENTRY)
     if entry.kernels and not entry.compiled:
         partial = _kernel_artifact(entry, entry.kernels[0])
@@ -58,19 +59,20 @@ def claim(root: Root, listing: Listing) -> Claim:
 def _kernel_artifact(entry: Entry, kernel: Kernel) -> Artifact:
     names = kernel.files if len(entry.kernels) == 1 else _first_listed(entry, kernel)
     sizes, time = measure(entry.listing, names)
-    is_compiled = kernel.is_compiled
+    if kernel.manifests:
+        category, role, evidence = "kernel", Role.KERNEL, "a manifest names its kernel"
+    elif kernel.is_compiled:
+        category, role, evidence = "kernel", Role.KERNEL, "metadata or IR names its kernel"
+    else:
+        category, role, evidence = PARTIAL, Role.UNFINISHED, "Triton's IR names its kernel"
     return Artifact(
-        id=entry.key,
-        category="kernel" if is_compiled else PARTIAL,
-        folder=entry.path,
-        sizes=sizes,
-        time=time,
-        evidence=(
-            "it belongs to a kernel that a manifest lists"
-            if kernel.manifests
-            else "it belongs to a kernel that its IR or its metadata names"
-        ),
-        role=Role.KERNEL if is_compiled else Role.UNFINISHED,
+        entry.key,
+        category,
+        entry.listing.path,
+        sizes,
+        time,
+        evidence,
+        role,
         kept_because=None,
         name=kernel.name,
         target=kernel.target,

@@ -64,8 +64,7 @@ def _check_binary(entry: Entry, kernel: Kernel, *, deep: bool) -> Finding | None
     if binary is None or binary not in listing.files:
         name = binary or kernel.stem + kernel.binary_suffix
         return _fatal(entry, kernel, "member-missing", name, "The binary is missing.")
-    size = listing.files[binary].st_size
-    if problem := binary_problem(listing.child(binary), size, deep=deep, kernel=kernel.name):
+    if problem := binary_problem(listing, binary, deep=deep, kernel=kernel.name):
         return _fatal(entry, kernel, "binary-corrupt", binary, f"The binary {problem}.")
     return None
 
@@ -114,7 +113,8 @@ def check_manifest(root: Root, entry: Entry, kernel: Kernel, folder: str) -> Ite
     path = listing.child(manifest.file)
     if manifest.folders != {folder} and (stale := _check_folders(root, entry, kernel, folder)):
         yield stale
-    if missing := [name for name in kernel.members.values() if name not in listing.files]:
+    if not kernel.files.issuperset(kernel.members.values()):
+        missing = [name for name in kernel.members.values() if name not in kernel.files]
         message = f"It lists {words.count(len(missing), 'missing IR file')}, such as {missing[0]}."
         yield finding("member-missing", path, message, fix=fix, severity="warning")
     if kernel.needs_hook:
@@ -123,16 +123,16 @@ def check_manifest(root: Root, entry: Entry, kernel: Kernel, folder: str) -> Ite
 
 def check_ir(entry: Entry, kernel: Kernel, *, deep: bool) -> list[Finding]:
     """No job uses the IR, but Triton 3 decodes all of it on every hit."""
-    if entry.scheme.list_manifests:
+    listing, statuses = entry.listing, entry.listing.files
+    suspects = [name for name in kernel.files if deep or not statuses[name].st_size]
+    if not suspects or entry.scheme.list_manifests:
         return []
-    listing = entry.listing
     found = []
-    for name in dict.fromkeys(kernel.members.values()):
-        status = listing.files.get(name)
-        if status is None or not (deep or status.st_size == 0) or not name.endswith(IR):
+    for name in sorted(suspects):
+        if not name.endswith(IR) or name not in kernel.members.values():
             continue
         path, fix = listing.child(name), DropIr(kernel.stem, name)
-        if status.st_size == 0:
+        if listing.files[name].st_size == 0:
             found.append(
                 finding("member-missing", path, "This IR is empty.", fix=fix, severity="warning")
             )

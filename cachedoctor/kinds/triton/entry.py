@@ -102,23 +102,38 @@ class Entry(NamedTuple):
 
 def read_entry(listing: Listing, scheme: Scheme) -> Entry:
     """Raises OSError if a manifest or a metadata file cannot be read."""
-    found = [_read_manifest(listing, name) for name in list(listing.files) if is_manifest(name)]
+    # Reading a manifest may respell names in the listing.
+    names = [name for name in listing.files if GROUP in name and is_manifest(name)]
+    found = [_read_manifest(listing, name) for name in names]
     if len(found) > 1:
         found.sort(key=lambda each: (each.file != manifest_name(each.stem), each.file))
     drafts: dict[str, Draft] = {}
     for manifest in found:
-        if manifest.problem is None:
-            draft = drafts.setdefault(manifest.stem, Draft([], manifest.members, set()))
-            draft.manifests.append(manifest)
-            draft.files.add(manifest.file)
-            draft.files.update(listing.files.keys() & manifest.members.values())
+        if manifest.problem is not None:
+            continue
+        present = _present_files(listing, manifest)
+        if twin := drafts.get(manifest.stem):
+            twin.manifests.append(manifest)
+            twin.files.update(present)
+        else:
+            drafts[manifest.stem] = Draft([manifest], manifest.members, present)
     key = listing.path[listing.path.rfind(os.sep) + 1 :]
-    if loose := _not_in(drafts, listing):
+    loose: list[str] = []
+    is_all_listed = len(found) == len(drafts) == 1 and len(present) == len(listing.files)
+    if not is_all_listed:
         damaged = [manifest for manifest in found if manifest.problem]
-        gather_unlisted(listing, key, loose, damaged, drafts)
+        gather_unlisted(listing, key, _not_in(drafts, listing), damaged, drafts)
         loose = _not_in(drafts, listing)
     kernels = [_finish(listing, scheme, stem, draft) for stem, draft in drafts.items()]
     return Entry(listing, key, scheme, kernels, loose)
+
+
+def _present_files(listing: Listing, manifest: Manifest) -> set[str]:
+    names = {manifest.file, *manifest.members.values()}
+    for name in names.difference(listing.files):
+        if not respell(listing, name):
+            names.remove(name)
+    return names
 
 
 def _not_in(drafts: dict[str, Draft], listing: Listing) -> list[str]:
@@ -132,8 +147,6 @@ def _read_manifest(listing: Listing, name: str) -> Manifest:
     manifest = manifests.parse(name, listing.read(name, MAX_JSON))
     if manifest.problem:
         return manifest
-    for member in set(manifest.members.values()).difference(listing.files):
-        respell(listing, member)
     if name == manifest_name(manifest.stem):
         return manifest
     for proper in map(manifest_name, (manifest.stem, short_stem(manifest.stem))):

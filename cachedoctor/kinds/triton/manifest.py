@@ -2,7 +2,6 @@
 
 import json
 import os
-from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from cachedoctor.hook.cachedoctor_hook import GROUP, split_path
@@ -48,12 +47,8 @@ def parse(file: str, data: bytes) -> Manifest:
         return Manifest(file, stem, {}, problem=str(error))
     children = document.pop("child_paths", None) if isinstance(document, dict) else None
     is_list = isinstance(children, list)
-    members = {}
-    folders = set()
     try:
-        for key, value in _pairs(children):
-            folder, members[key] = split_path(value)
-            folders.add(folder)
+        members, folders = _read_children(children)
     except (AttributeError, TypeError):
         return Manifest(file, stem, {}, problem="has no shape that Triton reads")
     if stem + ".json" not in members:
@@ -61,14 +56,28 @@ def parse(file: str, data: bytes) -> Manifest:
         if not stems or not is_plain_name(stems[0]):
             return Manifest(file, stem, {}, problem="lists no metadata")
         stem = stems[0]
-    return Manifest(file, stem, members, frozenset(folders), is_list, document)
+    return Manifest(file, stem, members, folders, is_list, document)
 
 
-def _pairs(children: Any) -> Iterable[tuple[str, str]]:
+def _read_children(children: Any) -> tuple[dict[str, str], frozenset[str]]:
     if isinstance(children, list):
-        return zip(children, children, strict=True)
-    pairs: Iterable[tuple[str, str]] = children.items()
-    return pairs
+        children = dict(zip(children, children, strict=True))
+    if (folder := _common_folder(children)) is not None:
+        return {key: key for key in children}, frozenset([folder])
+    places = {key: split_path(value) for key, value in children.items()}
+    members = {key: name for key, (_, name) in places.items()}
+    return members, frozenset(folder for folder, _ in places.values())
+
+
+def _common_folder(children: dict[str, str]) -> str | None:
+    """A quick way for the usual manifest, each of whose values is its key in one folder."""
+    values = list(children.values())
+    keys = "".join(children)
+    if not values or "/" in keys or "\\" in keys:
+        return None
+    folder = values[0].rpartition("/")[0]
+    prefix = folder + "/"
+    return folder if folder and values == [prefix + key for key in children] else None
 
 
 def render(

@@ -47,18 +47,22 @@ def check_unfinished(entry: Entry, kernel: Kernel, setting: Setting) -> Finding 
 
 def check_kernel(entry: Entry, kernel: Kernel, setting: Setting) -> Iterator[Finding]:
     """Faults in the names of a sound kernel, at rest."""
-    own = setting.for_kernel(kernel)
     is_ascii = "".join(kernel.files).isascii()
-    longest = max(kernel.files, key=len if is_ascii else own.limits.length)
-    if not own.fits(longest) and (over := excess(own.limits, own.folder, longest)):
-        fix = _shortening(entry, kernel, setting)
-        message = f"The {over.words}." + ("" if fix else " The short layout cannot mend it.")
-        yield finding(over.rule, entry.listing.child(longest), message, fix=fix)
+    longest = max(kernel.files, key=len if is_ascii else setting.limits.length)
+    if not setting.fits(longest):
+        yield from _check_length(entry, kernel, setting, longest)
     if setting.limits.folds:
         yield from _check_clash(entry, kernel, setting)
     if len(kernel.stem) == STEM_LIMIT < len(kernel.name):
         message = f"The kernel's name has {len(kernel.name)} characters."
         yield finding("name-truncated", entry.listing.child(kernel.binary_file or ""), message)
+
+
+def _check_length(entry: Entry, kernel: Kernel, setting: Setting, name: str) -> Iterator[Finding]:
+    if over := excess(setting.for_kernel(kernel).limits, setting.folder, name):
+        fix = _shortening(entry, kernel, setting)
+        message = f"The {over.words}." + ("" if fix else " The short layout cannot mend it.")
+        yield finding(over.rule, entry.listing.child(name), message, fix=fix)
 
 
 def _check_clash(entry: Entry, kernel: Kernel, setting: Setting) -> Iterator[Finding]:

@@ -51,8 +51,7 @@ def find_root(folder: Names, site: Site) -> Evidence | None:
         return Evidence(reason, shape=Shape.ENTRY)
     if _is_inductors_device_folder(folder.path, site):
         return Evidence("it is where Inductor keeps Triton's entries")
-    keys = sorted(filter(scheme_of_key, folder.folders))
-    if not keys:
+    if not any(map(scheme_of_key, folder.folders)):
         return None
     if paths.same_folder(configured_root().path, folder.path):
         return Evidence(f"it is this environment's Triton cache ({configured_root().found_by})")
@@ -60,10 +59,11 @@ def find_root(folder: Names, site: Site) -> Evidence | None:
         return None
     # People copy real entries into a folder of overrides, beside their own edits.
     is_workbench = _WORKBENCH.fullmatch(os.path.basename(folder.path)) is not None
-    for key in keys:
+    candidates = sorted(folder.folders)
+    for key in candidates:
         if reason := _proof_in(folder.child(key)):
             return Evidence(f"in {key}, {reason}", is_proof=not is_workbench)
-    if not is_workbench and any(_has_traces(folder.child(key), site) for key in keys):
+    if not is_workbench and any(_has_traces(folder.child(key), site) for key in candidates):
         return Evidence("a key directory is empty or unfinished", is_proof=False)
     return None
 
