@@ -1,6 +1,5 @@
 """Just enough of ELF: cubins, AMD code objects and shared libraries."""
 
-import hashlib
 import struct
 from typing import NamedTuple
 
@@ -86,6 +85,8 @@ class Elf:
 
     def code_digest(self) -> str:
         """A hash of the code, equal for two builds that differ only in their debug paths."""
+        import hashlib
+
         digest = hashlib.sha256()
         for section in self.sections:
             if section.flags & _EXECUTABLE or section.name.startswith(".nv.constant3"):

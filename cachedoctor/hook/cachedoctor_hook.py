@@ -11,7 +11,6 @@ from __future__ import annotations
 import base64
 import contextlib
 import errno
-import hashlib
 import json
 import os
 import re
@@ -37,6 +36,8 @@ _DAMAGED = (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionE
 
 def short_stem(stem: str) -> str:
     """The stem of a kernel's files in the short layout, version 1."""
+    import hashlib
+
     digest = hashlib.sha256(stem.encode("utf-8", "surrogatepass")).hexdigest()
     return f"{stem[:24]}-{digest[:8]}"
 

@@ -4,7 +4,6 @@ import json
 import os
 import shutil
 import sys
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -20,8 +19,7 @@ class Gpu(NamedTuple):
     arch: str
 
 
-@dataclass(frozen=True)
-class Python:
+class Python(NamedTuple):
     version: str
     machine: str
     extension_suffix: str
@@ -36,8 +34,7 @@ class Python:
     """torch's own requirement, such as `triton==3.6.0`."""
 
 
-@dataclass(frozen=True)
-class Torch:
+class Torch(NamedTuple):
     version: str
     key_hash: str | None
     """What graphs pickled by this build hold beside `torch_version`."""

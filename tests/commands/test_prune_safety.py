@@ -39,11 +39,11 @@ def lock_of(library):
 
 
 def test_what_a_killed_writer_left_counts_and_goes(root, entry):
-    (entry / "tmp.pid_7_0f").mkdir()
-    (entry / "tmp.pid_7_0f/add_one.cubin").write_bytes(bytes(2 << 20))
+    (entry / "tmp.pid_7_old").mkdir()
+    (entry / "tmp.pid_7_old/add_one.cubin").write_bytes(bytes(2 << 20))
     assert "may be writing them" in " ".join(prune(root, max_size="1M").notes)
     assert len(contents(root)) == 9, "the kernel would have gone in vain"
-    age(entry / "tmp.pid_7_0f", 60)
+    age(entry / "tmp.pid_7_old", 60)
     assert prune(root, max_size="1M").roots[0].files == len(os.listdir(entry)) == 8
 
 

@@ -59,6 +59,7 @@ class Inductor(Kind):
     def prepare(self, root: Root, folders: list[str], options: ScanOptions) -> ScanOptions:
         # Once, and before the pool times the first folders to see whether workers would pay.
         import_module("cachedoctor.kinds.inductor.checks")
+        import_module("hashlib")
         return options
 
     def check(self, contents: Contents, options: ScanOptions) -> list[Finding]:

@@ -1,7 +1,6 @@
 """Inductor's generated Python and C++ source."""
 
 import base64
-import hashlib
 import re
 from collections.abc import Iterator
 
@@ -22,6 +21,8 @@ _BITS = {"float": 32, "int32_t": 32, "double": 64, "int64_t": 64}
 
 def content_hash(data: bytes) -> str:
     """The hash that Inductor puts in the names of its files."""
+    import hashlib
+
     return base64.b32encode(hashlib.sha256(data).digest())[:51].decode().lower()
 
 

@@ -12,7 +12,7 @@ GPU_BINARIES = (".cubin", ".hsaco")
 STAGES = (*IR, ".hsaco_path", *GPU_BINARIES, ".so", ".json")
 # What Triton puts in a key directory: a stage, or a helper library on Windows.
 WRITTEN = (*STAGES, ".pyd")
-_PID = r"tmp\.pid_[0-9]+_[0-9a-f-]+"
+_PID = r"tmp\.pid_[0-9]+_[0-9a-z-]+"
 # The second is the hook's, triton-windows' and that of Inductor's bundler.
 _TEMPORARY_FOLDER = re.compile(_PID + r"|tmp\.[0-9a-f]{8}([0-9a-f-]{28})?")
 _TEMPORARY_FILE = re.compile(rf"(.+)\.{_PID}|tmp\.[0-9a-f]{{8}}", re.S)
