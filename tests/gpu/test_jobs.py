@@ -2,15 +2,18 @@
 
 import json
 import shutil
+import subprocess
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 from importlib import metadata
 
 import pytest
 
-from cachedoctor import fix, migrate
+from cachedoctor import fix, migrate, prune, scan
 from cachedoctor.host.versions import release
 from tests.gpu.conftest import job, start, together
-from tests.support.common import CLI, cli, cli_json, cut, explained, one, rules, run
+from tests.support.common import CLI, cli, cli_json, cut, environment, explained, one, rules, run
 
 pytestmark = pytest.mark.gpu
 
@@ -167,3 +170,49 @@ def test_tunableop_files_are_judged_as_torch_judges_them(tmp_path):
         return refused, left, run(sys.executable, "-c", read, path, timeout=60).returncode
 
     assert together(check, forms) == [(0, 0, 0)] * 2 + [(1, 0, 0)] * 2 + [(1, 0, 1)]
+
+
+def test_jobs_start_and_compile_while_their_cache_is_pruned(filled, warm, tmp_path, monkeypatch):
+    monkeypatch.setenv("CACHEDOCTOR_PAUSE", "2")
+    root = copy_of(filled, "resnet", tmp_path / "cache")
+    removed = 0
+    with ThreadPoolExecutor(4) as pool:
+        jobs = [
+            pool.submit(lambda n=n: (time.sleep(3 * n), job("resnet", root))[1]) for n in range(4)
+        ]
+        while not all(each.done() for each in jobs):
+            time.sleep(4)
+            removed += sum(action.status == "done" for action in prune(root, max_size=0).actions)
+    assert removed > 20 and all(each.result()["digest"] for each in jobs)
+    assert job("resnet", root)["digest"]
+
+
+def test_a_cpp_wrapper_outlives_the_loss_of_its_cubin(tmp_path):
+    code = "import torch; print(torch.compile(lambda x: x * 2 + 1)(torch.ones(8, device='cuda')).sum().item())"
+    env = {"TORCHINDUCTOR_CPP_WRAPPER": 1, "TORCHINDUCTOR_CACHE_DIR": tmp_path}
+    assert run(sys.executable, "-c", code, env=env).stdout == "24.0\n"
+    assert scan(tmp_path).foreign.files == 0
+    cut(one(tmp_path, "??/c*.cubin"))
+    assert fix(tmp_path).findings == []
+    done = run(sys.executable, "-c", code, env=env)
+    assert done.stdout == "24.0\n", done.stderr[-2000:]
+
+
+def test_a_tunableop_file_that_torch_holds_open(tmp_path):
+    tune = (
+        "import torch\n"
+        "for size in (32, 48):\n"
+        "    torch.ones(64, size, device='cuda') @ torch.ones(size, 64, device='cuda')\n"
+        "    print(flush=True); input()"
+    )
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "cwd": tmp_path}
+    env = environment(PYTORCH_TUNABLEOP_ENABLED=1)
+    with subprocess.Popen([sys.executable, "-c", tune], env=env, **pipes) as tuning:
+        tuning.stdout.readline()
+        results = one(tmp_path, "*.csv")
+        with results.open("a") as file:
+            file.write("half a row\n")
+        actions = fix(results, select="tunableop-corrupt").actions
+        tuning.communicate(b"\n\n")
+    assert [action.status for action in actions] == ["skipped"]
+    assert fix(results).findings == [] and "_64_64_48" in results.read_text()

@@ -48,7 +48,11 @@ def test_healthy_caches_launch(every_cache, deep):
 
 
 def test_fresh_caches_raise_no_alarm(every_cache):
-    assert rules(scan(every_cache, deep=True)) <= {"name-truncated"}
+    report = scan(every_cache, deep=True)
+    assert rules(report) <= {"name-truncated"}
+    assert report.foreign.files == 0, cli("scan", *every_cache, "--debug").stderr.split("foreign")[
+        0
+    ][-300:]
 
 
 def test_entries_with_no_ir_launch(filled, tmp_path):
