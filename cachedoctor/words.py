@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import sys
 
 
 def count(number: int, noun: str, plural: str = "") -> str:
@@ -22,13 +23,21 @@ def quote(word: str) -> str:
     if os.name == "nt":
         plain = re.fullmatch(r"[\w\\/:.~=-]+", word)
         return word if plain else "'" + word.replace("'", "''") + "'"
-    if word.isprintable():
+    if word.isprintable() and _can_be_shown(word):
         return shlex.quote(word)
     spelled = (
         chr(byte) if 32 <= byte < 127 and byte not in b"'\\" else f"\\x{byte:02x}"
         for byte in _as_bytes(word)
     )
     return "$'" + "".join(spelled) + "'"
+
+
+def _can_be_shown(word: str) -> bool:
+    try:
+        word.encode(getattr(sys.stdout, "encoding", None) or "utf-8")
+    except UnicodeError:
+        return False
+    return True
 
 
 def _as_bytes(word: str) -> bytes:

@@ -170,7 +170,7 @@ def under_torch(wanted, folder):
     home = folder / "tmp"
     home.mkdir()
     env = {"TMPDIR": home, "TORCHINDUCTOR_CACHE_DIR": None}
-    selectors = [{"kernel": "cpp_*"}, {"older_than": 20}, {"kernel": "cpp_*"}, {"max_size": 0}]
+    selectors = [{"kernel": "cpp_*"}, {"older_than": "20s"}, {"kernel": "cpp_*"}, {"max_size": 0}]
     stress = Stress("torch", wanted)
 
     def repair(turn):

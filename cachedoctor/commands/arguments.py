@@ -9,6 +9,7 @@ from cachedoctor.host.interpreter import Interpreter
 from cachedoctor.host.limits import Target
 from cachedoctor.host.settings import Location
 from cachedoctor.kinds.registry import DEFAULT_KIND, KINDS
+from cachedoctor.model.conventions import marker_over
 from cachedoctor.model.discovery import Discovery, Tree
 from cachedoctor.model.finding import unreadable
 from cachedoctor.model.options import ScanOptions, scan_options
@@ -23,9 +24,9 @@ def as_list(given: Paths) -> list[str]:
     """One string stands for a list of one."""
     if given is None:
         return []
-    if isinstance(given, str | os.PathLike):
-        return [os.fspath(given)]
-    return [os.fspath(each) for each in given]
+    if isinstance(given, str | bytes | os.PathLike):
+        return [os.fsdecode(given)]
+    return [os.fsdecode(each) for each in given]
 
 
 def values_of(option: str, given: Paths) -> list[str]:
@@ -100,8 +101,12 @@ def find_trees(
     for_root: StrPath | None = None,
     missing_ok: bool = False,
     copied_to: str | None = None,
+    to_change: bool = False,
 ) -> list[Tree]:
-    """`copied_to` is where jobs will see the copy that all these paths are merged into."""
+    """`copied_to` is where jobs will see the copy that all these paths are merged into.
+
+    A cache below a folder that is marked to keep can be looked at, but is not there `to_change`.
+    """
     named = as_list(given)
     if named:
         places = [Location(path, "argument") for path in expand(named, missing_ok=missing_ok)]
@@ -111,22 +116,27 @@ def find_trees(
     places = _outermost(places)
     if for_root is not None and len(places) > 1:
         raise CacheDoctorError("--for-root says where one root will be. Give exactly one PATH.")
-    discovery = Discovery(KINDS, for_copy=copied_to is not None)
+    discovery = Discovery(KINDS, for_copy=copied_to is not None, to_change=to_change)
     trees = []
     for place in places:
         tree = _discover(discovery, place, chosen_job_path or place.path, is_alone=len(places) == 1)
         if tree and (tree.roots or tree.problems):
             trees.append(tree)
         elif tree and named and not missing_ok:
-            raise CacheDoctorError(
-                f"{place.path} holds no Triton, Inductor, vLLM or TunableOp cache, and was left "
-                "alone. Run `cachedoctor scan` with no PATH to see the caches that this "
-                "environment uses."
-            )
+            raise CacheDoctorError(_why_no_cache(place.path))
     if not (trees or named or missing_ok):
         looked = ", ".join(place.path for place in default_roots())
         raise CacheDoctorError(f"No cache in {looked}. Give its PATH, or pass --missing-ok.")
     return trees
+
+
+def _why_no_cache(path: str) -> str:
+    if marker := marker_over(path):
+        return f"{path} was left alone because of {marker}. Remove that file to work on it."
+    return (
+        f"{path} holds no Triton, Inductor, vLLM or TunableOp cache, and was left alone. Run "
+        "`cachedoctor scan` with no PATH to see the caches that this environment uses."
+    )
 
 
 def _discover(

@@ -49,7 +49,7 @@ def fix(
     """Repair what `scan` finds. The report's findings are those that are left."""
     limits, pool = Target(target, max_name, max_path), Pool(jobs, progress)
     options = read_options(limits, python, deep=deep, select=select, ignore=ignore)
-    trees = find_trees(paths, for_root=for_root, missing_ok=missing_ok)
+    trees = find_trees(paths, for_root=for_root, missing_ok=missing_ok, to_change=True)
     roots = walk.reported_roots(trees)
     resumed: list[Action] = []
     notes: list[str] = []
@@ -65,7 +65,9 @@ def fix(
             if not no_undo:
                 resumed, notes = _finish_interrupted(roots, pool)
             result = _plan(trees, options, pool)
-            actions = _carry_out(result.repairs, pool, no_undo=no_undo)
+            actions, can_undo = _carry_out(result.repairs, pool, no_undo=no_undo)
+            if not (can_undo or resumed):
+                journal.note_empty_fix()
             if actions:
                 result = survey(trees, options, pool)
     return Report(
@@ -133,7 +135,8 @@ def _finish_interrupted(roots: list[Root], pool: Pool) -> tuple[list[Action], li
 
 def _carry_out(
     plans: dict[Root, list[Repair]], pool: Pool, *, no_undo: bool
-) -> dict[Root, list[Action]]:
+) -> tuple[dict[Root, list[Action]], bool]:
+    """The actions of each root, and whether any of them can be undone."""
     # This raises if nothing at all can be written.
     split_writable([repair for repairs in plans.values() for repair in repairs], must_have_one=True)
     allowed: dict[Root, list[Repair]] = {}
@@ -147,7 +150,7 @@ def _carry_out(
         actions[root] = actions_of(own) + actions[root]
         if root in runs:
             _close(runs[root], actions[root], has_changed=any(each.has_changed for each in own))
-    return actions
+    return actions, any(run.exists for run in runs.values())
 
 
 def _record(

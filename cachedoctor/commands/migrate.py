@@ -24,10 +24,10 @@ from cachedoctor.host.limits import Limits, Target
 from cachedoctor.host.parallel import Pool, Progress
 from cachedoctor.kinds.registry import DEFAULT_KIND
 from cachedoctor.model import walk
-from cachedoctor.model.conventions import STAGE
+from cachedoctor.model.conventions import STAGE, marker_over
 from cachedoctor.model.copy_plan import CopyPlan, plain_copy
 from cachedoctor.model.discovery import Tree
-from cachedoctor.model.finding import Finding, finding, in_order, unread_names, unreadable
+from cachedoctor.model.finding import Finding, finding, in_order, unreadable
 from cachedoctor.model.options import ScanOptions
 from cachedoctor.model.plan import Action
 from cachedoctor.model.root import Contents, PathMapping, Root
@@ -90,6 +90,8 @@ def _check_apart(trees: list[Tree], destination: str) -> None:
         )
     if os.pardir in destination.split(os.sep):
         raise CacheDoctorError(f"{destination} leads through a folder that does not exist.")
+    if marker := marker_over(destination):
+        raise CacheDoctorError(f"{marker} keeps {destination} as it is. Choose another DEST.")
     own = files.identity(destination)
     around = {own, *identities_above(destination)}
     for tree in trees:
@@ -140,7 +142,7 @@ def _plan(
     _merge(planned, options.limits)
     plans = [plan for _, plan in planned]
     deliver.check_room(destination, plans)
-    found += dict.fromkeys(fault for plan in plans for fault in plan.findings)
+    found += [fault for plan in plans for fault in plan.findings]
     # What could not be read is missing from the copy.
     return plans, [replace(f, severity="error") if f.rule == "unreadable" else f for f in found]
 
@@ -166,7 +168,10 @@ class _Planner:
 
 
 def _add_foreign(plan: CopyPlan, listing: Listing, names: list[str]) -> None:
-    plan.findings += unread_names(listing)
+    odd = {paths.plain(listing.child(name)) for name in listing.links + listing.special}
+    plan.findings = [fault for fault in plan.findings if fault.path not in odd]
+    message = "Not copied: it is a link or a special file. `cp -a` copies it as it is."
+    plan.findings += [finding("unreadable", path, message) for path in odd]
     readable = []
     for name in names:
         try:

@@ -1,6 +1,7 @@
 """Free space for good."""
 
 from collections.abc import Iterator
+from datetime import timedelta
 from functools import partial
 
 from cachedoctor import words
@@ -26,7 +27,7 @@ _AGE_NOTE = "Age is the time of compiling: a hit leaves no trace, so an old kern
 def prune(
     paths: Paths = None,
     *,
-    older_than: str | float | None = None,
+    older_than: str | timedelta | None = None,
     max_size: str | int | None = None,
     max_files: int | None = None,
     kernel: Words = (),
@@ -38,7 +39,7 @@ def prune(
     jobs: int | None = None,
     progress: Progress | None = None,
 ) -> Report:
-    """Remove what each selector names. Ages are seconds or as in '30d', sizes bytes or '5G'."""
+    """Remove what each selector names. Write an age as '30d', and a size as '5G'."""
     selectors = Selectors(
         older_than=None if older_than is None else parse_age(older_than),
         max_size=None if max_size is None else parse_size(max_size),
@@ -50,7 +51,7 @@ def prune(
     pool, interpreter, given = Pool(jobs, progress), Interpreter(python), as_list(paths)
     if paths is not None and not given:
         raise CacheDoctorError("The list of paths is empty. Pass None for the default caches.")
-    trees = find_trees(given, missing_ok=missing_ok)
+    trees = find_trees(given, missing_ok=missing_ok, to_change=True)
     folders = [] if dry_run else [root.folder for root in walk.reported_roots(trees)]
     with locked(folders, pool), as_error("Run `cachedoctor prune` again."):
         before = take_inventory(trees, pool, slim=slim)
@@ -158,6 +159,11 @@ def _describe_rest(
     is_over = selectors.is_over(*left)
     if is_over:
         yield f"The limit is not met: {_amount(left)} of cache are left."
+        if selection.is_limit_out_of_reach:
+            yield (
+                "What must stay is over it already. Removing all the rest would be in vain, so "
+                "the rest was held to the limit by itself."
+            )
         unfinished = sum(action.status in ("skipped", "failed") for action in actions)
         if unfinished:
             yield f"{words.count(unfinished, 'removal')} could not be made, for the reasons below."

@@ -38,6 +38,8 @@ class Selection:
         self._dependents: dict[str, list[Held]] = {}
         self.removals: dict[Place, tuple[Held, str]] = {}
         """What goes, and why."""
+        self.is_limit_out_of_reach = False
+        """Whether what must stay is over a limit by itself."""
         self._spared: set[Place] = set()
         for root, artifacts in inventory.by_root.items():
             self._sort_in(root, artifacts)
@@ -180,6 +182,7 @@ class Selection:
         """Where what must stay is over a limit by itself, emptying the rest would be in vain."""
         whole = self._total(rest)
         fixed = self._total([held for held in rest if held.artifact.place in self._stays])
+        self.is_limit_out_of_reach = self._selectors.is_over(*fixed)
         return Weight(
             whole.size - (fixed.size if self._selectors.is_over(fixed.size, 0) else 0),
             whole.files - (fixed.files if self._selectors.is_over(0, fixed.files) else 0),

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from datetime import timedelta
 
 from cachedoctor import words
 from cachedoctor.errors import CacheDoctorError, required
@@ -16,17 +17,21 @@ _UNITS = {
 }
 
 
-def parse_age(age: str | float) -> float:
-    """Seconds. A number is seconds already."""
-    text = required("--older-than", age).strip() if isinstance(age, str) else f"{age:f}s"
+def parse_age(age: str | timedelta) -> float:
+    """Seconds. A bare number is refused, since it may mean days."""
+    text = (
+        f"{age.total_seconds():f}s"
+        if isinstance(age, timedelta)
+        else required("--older-than", str(age)).strip()
+    )
     if match := re.fullmatch(_NUMBER + "([smhdw])", text):
         return float(match[1]) * _UNITS[match[2]][0]
     raise CacheDoctorError(f"--older-than {age!r} is no age. Write 30d, 12h, 45m or 2w.")
 
 
 def parse_size(size: str | int) -> int:
-    """Bytes. A number is bytes already."""
-    text = required("--max-size", size).strip() if isinstance(size, str) else f"{size}B"
+    """Bytes. A small bare number is refused, since it may mean gigabytes."""
+    text = required("--max-size", str(size)).strip()
     if re.fullmatch(r"[1-9][0-9]{0,2}(\.[0-9]+)?|0\.[0-9]+", text):
         raise CacheDoctorError(f"--max-size {text} needs a unit: {text}G, or {text}B for bytes.")
     if match := re.fullmatch(_NUMBER + "([KMGT]?)(I?B)?", text.upper()):

@@ -23,6 +23,10 @@ from cachedoctor.repair.lock import locked
 from cachedoctor.repair.replay import Replay
 
 Runs = list[Run | UnusableRun]
+_EMPTY_FIX = (
+    "The last fix changed nothing, or kept no journal. To reverse the one before it, run "
+    "`cachedoctor undo` again."
+)
 
 
 @dataclass(frozen=True)
@@ -78,6 +82,8 @@ def undo(
         if given:
             return _undo_under(expand(given, missing_ok=missing_ok), pool)
         for runs in journal.by_fix(journal.all_runs()):
+            if journal.take_empty_fix(runs[0]):
+                return Report("undo", [], actions=[], notes=[_EMPTY_FIX])
             with locked(_bases_of(runs), pool):
                 plan = _plan(runs, allow_nested=True)
                 if plan.replays or plan.unusable:

@@ -1,7 +1,10 @@
 """The names that cachedoctor uses in a cache, and what it must know of the cache's readers."""
 
+import os
 import re
 from collections.abc import Iterable
+
+from cachedoctor.host import paths
 
 OWN_PREFIX = ".cachedoctor."
 # Where `migrate` builds its copies inside the destination.
@@ -9,6 +12,13 @@ STAGE = OWN_PREFIX + "stage"
 # A file by which the user declares that all in its folder and below is theirs.
 KEEP_MARKER = ".cachedoctor-keep"
 _OWN_TEMPORARY = re.compile(r"\.cachedoctor\.[0-9a-f]+n[0-9]+")
+
+
+def marker_over(path: str) -> str | None:
+    """The marker that keeps a path, in it or in any folder above it."""
+    real = os.path.realpath(path)
+    markers = (os.path.join(folder, KEEP_MARKER) for folder in (real, *paths.ancestors(real)))
+    return next(filter(os.path.lexists, markers), None)
 
 
 def own_temporary(repair: int, file: int) -> str:

@@ -8,7 +8,7 @@ from cachedoctor import debug
 from cachedoctor.errors import reason
 from cachedoctor.host import files, paths
 from cachedoctor.host.files import Names
-from cachedoctor.model.conventions import KEEP_MARKER, STAGE
+from cachedoctor.model.conventions import KEEP_MARKER, STAGE, marker_over
 from cachedoctor.model.finding import Finding, finding
 from cachedoctor.model.kind import Kind
 from cachedoctor.model.root import Evidence, PathMapping, Reach, Root, Shape, Site
@@ -56,10 +56,13 @@ def too_deep(path: str) -> Finding:
 class Discovery:
     """Walks the paths of one command. What two of them lead to is seen once."""
 
-    def __init__(self, kinds: Sequence[Kind], *, for_copy: bool = False) -> None:
+    def __init__(
+        self, kinds: Sequence[Kind], *, for_copy: bool = False, to_change: bool = False
+    ) -> None:
         """With `for_copy`, each job path is that of a copy, as `Tree.top` places it."""
         self._kinds = kinds
         self._for_copy = for_copy
+        self._to_change = to_change
         self._seen: set[object] = set()
 
     def tree(self, path: str, job_path: str, found_by: str) -> Tree | None:
@@ -75,7 +78,10 @@ class Discovery:
         self._found_by = found_by
         if not self._is_new(path):
             return None
-        if is_file:
+        if self._to_change and (marker := marker_over(path)):
+            debug.log("%s: left alone, because of %s", path, marker)
+            self._tree.is_empty = False
+        elif is_file:
             self._tree.is_empty = False
             # Fails if it cannot be read.
             files.read_head(path, 1)

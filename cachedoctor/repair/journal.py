@@ -36,6 +36,7 @@ class Run:
     saved_bytes: int
     shares_number: bool = True
     """Whether the other runs of its `fix` have its number. In the first release they did not."""
+    change_count: int | None = None
 
     @property
     def saved(self) -> str:
@@ -65,7 +66,11 @@ class Run:
 
     def changes(self) -> list[Change]:
         with open(os.path.join(self.folder, CHANGES), "rb") as file:
-            return [json.loads(line) for line in file]
+            changes = [json.loads(line) for line in file]
+        # Cut at the end of a line, it still parses.
+        if len(changes) != self.change_count and (self.change_count is not None or not changes):
+            raise ValueError("changes are missing")
+        return changes
 
     def mark_finished(self) -> None:
         self._mark(_FINISHED)
@@ -143,6 +148,7 @@ def _load(folder: str) -> Run | UnusableRun | None:
             time=float(header["time"]),
             actions={name: int(count) for name, count in header["actions"].items()},
             saved_bytes=int(header["saved_bytes"]),
+            change_count=header.get("change_count"),
             shares_number=bool(header.get("shares_number")),
         )
     except (FileNotFoundError, NotADirectoryError):
@@ -188,6 +194,30 @@ def _is_same_fix(earlier: Run | UnusableRun, later: Run | UnusableRun) -> bool:
     # A fix records all its runs before it finishes any.
     finished = earlier.finished_at
     return later.finished_at is None if finished is None else later.time <= finished
+
+
+def _empty_fix_file() -> str:
+    return os.path.join(settings.state_folder(), "empty-fix")
+
+
+def note_empty_fix() -> None:
+    """The last `fix` has no run, and a plain `undo` must not take an earlier one for it."""
+    with contextlib.suppress(OSError):
+        if numbers := [os.path.basename(folder) for folder in run_folders()]:
+            disk.unlink(_empty_fix_file())
+            disk.create(_empty_fix_file(), [os.fsencode(max(numbers))])
+
+
+def take_empty_fix(newest: Run | UnusableRun) -> bool:
+    """Whether such a `fix` came after this run. It is told only once."""
+    try:
+        with open(_empty_fix_file(), "rb") as file:
+            is_later = os.fsdecode(file.read()) >= number_of(newest)
+    except FileNotFoundError:
+        return False
+    if is_later:
+        disk.unlink(_empty_fix_file())
+    return is_later
 
 
 def trim(root: str) -> None:

@@ -39,7 +39,15 @@ def record(root: str, base: str, repairs: Sequence[Repair], number: int) -> Reco
         disk.create(saved, saver.chunks(repairs))
         disk.create(changes, saver.lines)
         counts = Counter(action.action for repair in saver.repairs for action in repair.actions)
-        run = Run(folder, paths.real(root), paths.real(base), time.time(), dict(counts), saver.size)
+        run = Run(
+            folder,
+            paths.real(root),
+            paths.real(base),
+            time.time(),
+            dict(counts),
+            saver.size,
+            change_count=len(saver.lines),
+        )
         disk.create(header + ".new", [_header_of(run)])
         disk.sync([saved, changes, header + ".new"])
         disk.replace(header + ".new", header)

@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple
 from cachedoctor.errors import reason
 from cachedoctor.host import files, paths
 from cachedoctor.host.files import Attributes, Listing
-from cachedoctor.model.conventions import Conventions
+from cachedoctor.model.conventions import Conventions, marker_over
 from cachedoctor.model.plan import Action, Repair, Write, repair_of_entry, repair_of_files
 from cachedoctor.repair import disk, journal
 from cachedoctor.repair.journal import Change, Run, UnusableRun, digest_of
@@ -71,8 +71,9 @@ def _add_change(
     try:
         is_revived = _ensure_folder(change, folder, side)
         repair = _plan_folder(run, change, folder, side, conventions)
-    except _ChangedSince:
-        replay.left.append(action.ended("skipped", "It has changed since, and was left alone."))
+    except _ChangedSince as change_since:
+        why = str(change_since) or "It has changed since, and was left alone."
+        replay.left.append(action.ended("skipped", why))
         return
     except OSError as error:
         if error.filename == run.saved:
@@ -88,10 +89,12 @@ def _ensure_folder(change: Change, folder: str, side: Side) -> bool:
     """Whether a folder that the run removed had to be made again."""
     if os.path.normcase(paths.real(folder)) != os.path.normcase(paths.plain(folder)):
         raise _ChangedSince
+    if marker := marker_over(folder):
+        raise _ChangedSince(f"It is kept as it is by {marker}.")
     if os.path.isdir(folder):
         return False
     if not change["removed_folder"] or not os.path.isdir(os.path.dirname(folder)):
-        raise _ChangedSince
+        raise _ChangedSince("It has been moved or removed since.")
     if side == "before":
         disk.make_folder(folder, Attributes(*change["removed_folder"]))
     return side == "before"

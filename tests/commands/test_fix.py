@@ -115,3 +115,17 @@ def test_the_job_and_cachedoctor_in_different_locales(tmp_path, triton_site, lat
         assert scan([moved, copy]).findings == []
         undo(moved)
         assert contents(moved) == before
+
+
+def test_the_line_works_where_the_terminal_cannot_show_the_path(tmp_path, root, entry):
+    before = contents(root)
+    moved = root.rename(tmp_path / "caf\xe9\u65e5")
+    output = cli("fix", moved, env={"PYTHONIOENCODING": "ascii"}).stdout
+    assert paste(re.findall("`(cachedoctor undo .*?)`", output)[0]).returncode == 0
+    assert contents(moved) == before
+
+
+def test_relative_manifests_are_repointed_with_a_way_back(root, entry):
+    manifest = one(entry, "__grp__*")
+    manifest.write_text(manifest.read_text().replace(str(root), "cache"))
+    assert fix(root).notes[-1].endswith(f"`cachedoctor undo {root}`")

@@ -6,10 +6,11 @@ import pprint
 import shutil
 import subprocess
 import sys
+from datetime import timedelta
 
 import pytest
 
-from cachedoctor import prune, scan
+from cachedoctor import CacheDoctorError, prune, scan
 from cachedoctor.commands.selection import Selection
 from cachedoctor.repair import apply
 from tests.support import caches
@@ -194,3 +195,16 @@ def test_a_kernel_that_was_compiled_again_since_it_was_chosen(root, monkeypatch)
 
     monkeypatch.setattr(Selection, "choose", then_compile)
     assert prune(root, older_than="30d").actions == [] and scan(root).findings == []
+
+
+def test_a_limit_that_is_out_of_reach(tmp_path):
+    caches.place("vllm-0.32-cpu", tmp_path)
+    report = prune(tmp_path, max_size="1400K")
+    assert report.actions == [] and "What must stay is over it already" in " ".join(report.notes)
+
+
+@pytest.mark.parametrize("selector", [{"older_than": 30}, {"max_size": 5}])
+def test_the_api_does_not_guess_a_unit(root, entry, selector):
+    with pytest.raises(CacheDoctorError, match=r"no age|needs a unit"):
+        prune(root, **selector)
+    assert prune(root, older_than=timedelta(days=9999)).limits["older_than"] == 9999 * 86400

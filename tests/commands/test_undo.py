@@ -22,7 +22,9 @@ def restored(*roots):
 def as_the_first_release_wrote_them(state):
     """It numbered each root's run by itself, and named no conventions."""
     for header in list(state.rglob("header.json")):
-        edit_json(header, lambda fields: fields.pop("shares_number"))
+        edit_json(
+            header, lambda fields: [fields.pop(new) for new in ("shares_number", "change_count")]
+        )
         changes = header.with_name("changes.jsonl")
         old = ("folder", "before", "after", "entry_names", "removed_folder")
         lines = [json.loads(line) for line in changes.read_text().splitlines()]
@@ -116,3 +118,27 @@ def test_the_work_grows_in_step_with_the_roots(tmp_path):
         return calls
 
     assert calls_for(160) < 4.5 * calls_for(40)
+
+
+@pytest.mark.parametrize("last", ["no journal", "nothing to do"])
+def test_a_last_fix_that_left_nothing_to_undo(tmp_path, last):
+    earlier = damaged(tmp_path / "earlier")
+    fix(earlier)
+    fix(
+        damaged(tmp_path / "later") if last == "no journal" else earlier,
+        no_undo=last == "no journal",
+    )
+    report = undo()
+    assert (report.actions, restored(earlier)) == ([], [False]) and "again" in report.notes[0]
+    undo()
+    assert restored(earlier) == [True]
+
+
+@pytest.mark.parametrize("lines", [0, 1])
+def test_a_journal_that_is_cut_at_the_end_of_a_line(root, state, lines):
+    cut(place_fixture("triton-3.9.0", damaged(root)) / "add_one.cubin")
+    fix(root)
+    changes = one(state, "changes.jsonl")
+    changes.write_text("".join(changes.read_text().splitlines(True)[:lines]))
+    done = cli("undo")
+    assert (done.returncode, restored(root)) == (2, [False]) and "is damaged" in done.stderr

@@ -112,6 +112,7 @@ TABLE = (
         ("tunableop_results_comparison.csv", REAL + TABLE),
         ("tunableop_results_run2.csv", TABLE + REAL),
         ("tunableop_results0.csv", TABLE),
+        ("tunableop_results1.csv", b"Validator,Stake,Country\nalice,10,FR\n"),
         ("tunableop_results0.csv", TABLE.partition(b"\n")[2]),
     ],
 )

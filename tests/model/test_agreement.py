@@ -41,7 +41,7 @@ selectors = st.fixed_dictionaries(
     {},
     optional={
         "older_than": st.sampled_from(["1d", "30d"]),
-        "max_size": st.integers(0, 6 << 20),
+        "max_size": st.integers(0, 6 << 20).map("{}B".format),
         "max_files": st.integers(0, 150),
         "kernel": st.sampled_from(["add_one", "*softmax*", "none"]),
         "slim": st.just(True),
@@ -70,9 +70,9 @@ def test_any_mix_of_selectors(tmp_path_factory, chosen, names, random):
     for each in (plan, report):
         assert {file for action in each.actions for file in action.files} == removed
     left = [top / file for file in contents(top) if file != "weights.bin"]
-    is_within = size_of(left) <= chosen.get("max_size", 1e99) and len(left) <= chosen.get(
-        "max_files", 1e99
-    )
+    is_within = size_of(left) <= int(chosen.get("max_size", "9999999999B")[:-1]) and len(
+        left
+    ) <= chosen.get("max_files", 1e99)
     notes = " ".join(report.notes)
     assert is_within == ("The limit is not met" not in notes)
     assert is_within or "Kept " in notes

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cachedoctor import CacheDoctorError, fix, list_kernels, migrate, prune, scan, verify
+from cachedoctor import CacheDoctorError, fix, list_kernels, migrate, prune, scan, undo, verify
 from tests.support import caches
 from tests.support.common import (
     FIXTURES,
@@ -66,7 +66,7 @@ def do_the_worst(path):
     before = snapshot(path)
     for command, options in (
         (fix, {"deep": True, "no_undo": True, "target": "macos", "max_name": 80, "ignore": "tunableop-mismatch"}),
-        (prune, {"older_than": 0, "max_size": 0, "max_files": 0, "kernel": "*", "slim": True}),
+        (prune, {"older_than": "0d", "max_size": 0, "max_files": 0, "kernel": "*", "slim": True}),
     ):  # fmt: skip
         report = command(path, missing_ok=True, **options)
         assert {action.status for action in report.actions} <= {"done"}
@@ -193,7 +193,8 @@ def test_a_real_triton_dump(tmp_path, root, triton_site, version, place):
     env |= {"TRITON_KERNEL_DUMP": 1}
     run(sys.executable, WORKLOADS / "compile_once.py", "cuda:90", "k", env=env, check=True)
     dump = one(tmp_path / ".triton/dump", "*.cubin").parent
-    home = root if place == "inside" else tmp_path / "my_ir"
+    # Only from Triton 3.2 can TRITON_DUMP_DIR put a dump inside the cache.
+    home = root if place == "inside" and version != "3.1.0" else tmp_path / "my_ir"
     dump = shutil.move(dump, home / dump.name)
     theirs = contents(dump)
     do_the_worst(tmp_path)
@@ -208,6 +209,38 @@ def test_overrides(tmp_path, name):
     assert_untouched(tmp_path)
 
 
+@pytest.mark.parametrize("name", [".triton/override", "my_edits"])
+@pytest.mark.parametrize("has_manifest", [True, False])
+def test_an_override_that_was_copied_from_the_cache(tmp_path, name, has_manifest):
+    folder = shutil.copytree(next(REAL.iterdir()), tmp_path / name / ("A" * 52))
+    if not has_manifest:
+        one(folder, "__grp__*").unlink()
+    assert_untouched(tmp_path)
+    assert_untouched(folder)
+
+
+@pytest.mark.parametrize("has_manifest", [True, False])
+def test_files_named_after_the_kernel_that_its_back_end_never_writes(root, judges, has_manifest):
+    entry = one(judges().fill(root, "k"), "k.cubin").parent
+    theirs = {f"k.{suffix}" for suffix in ("asm", "so", "hsaco", "amdgcn")}
+    for name in theirs:
+        shutil.copy(entry / "k.cubin", entry / name)
+    if not has_manifest:
+        one(entry, "__grp__*").unlink()
+    assert fix(root).findings == [] and judges()(root, "k") == "HIT"
+    do_the_worst(root)
+    assert contents(entry).keys() == theirs
+
+
+def test_cpp_that_was_taken_out_of_a_wrapper(tmp_path):
+    root = unpack("inductor-flex", tmp_path)
+    theirs = min(root.glob("??/*.py")).with_suffix(".cpp")
+    theirs.write_text("void kernel() {}")
+    assert scan(root).foreign.files == 1
+    prune(root, max_files=0)
+    assert theirs.exists()
+
+
 def test_this_repositorys_checkout(tmp_path):
     tools = shutil.ignore_patterns(".*_cache", ".venv", ".tools", ".hypothesis", "__pycache__")
     checkout = shutil.copytree(PROJECT, tmp_path / "checkout", ignore=tools, symlinks=True)
@@ -220,6 +253,20 @@ def test_a_folder_that_is_marked_to_keep(tmp_path, root, entry, marked):
     cut(entry / "add_one.cubin")
     ({"root": root, "entry": entry}[marked] / ".cachedoctor-keep").touch()
     assert_untouched(tmp_path)
+
+
+def test_a_marker_above_the_given_path(tmp_path, root, entry):
+    cut(entry / "add_one.cubin")
+    fix(root)
+    other = place_fixture("triton-3.9.0", root)
+    (tmp_path / ".cachedoctor-keep").touch()
+    assert scan(root).roots[0].kernels == 1
+    for path in (root, other):
+        assert_untouched(path)
+    assert ".cachedoctor-keep" in cli("prune", root, "--slim").stderr
+    assert [action.status for action in undo(root).actions] == ["skipped"]
+    with pytest.raises(CacheDoctorError, match="keeps"):
+        migrate(root, tmp_path / "copy")
 
 
 def test_every_report_counts_them(tmp_path, root, entry, bare_python):

@@ -31,7 +31,7 @@ GRAPH, MODULE, AUTOTUNE, BINARY = "graph", "python", "autotune", "binary"
 CPP_KERNEL, LIBRARY, CPP, HEADER = "cpp-kernel", "library", "cpp", "header"
 
 _EXACT = "it has the name and the place that Inductor gives"
-_REMEMBERED = "a running job remembers a header's path, and fails at its next compile without it"
+_REMEMBERED = "any job that has used a header would fail at its next compile without it"
 
 
 class Modules:
@@ -160,7 +160,9 @@ def _generated(root: Root, listing: Listing, shard: str) -> Iterator[Artifact]:
         elif suffix or (grammar.BEST_CONFIG.fullmatch(name) and root.evidence.is_proof):
             yield _looked_up(listing, name, AUTOTUNE)
     for key, suffixes in builds.items():
-        yield _build(root, listing, key, suffixes)
+        # A module's key is the hash of that module, so C++ under it was taken out by hand.
+        if key + ".py" not in listing.files:
+            yield _build(root, listing, key, suffixes)
 
 
 def _build(root: Root, listing: Listing, key: str, suffixes: set[str]) -> Artifact:

@@ -44,7 +44,7 @@ def check_entry(contents: Contents, entry: Entry, options: ScanOptions) -> list[
             found += _check_partial(contents, entry, kernel, setting, options)
     if entry.loose:
         found += check_loose(contents, setting, options)
-    if contents.foreign and not contents.artifacts:
+    if contents.foreign and not contents.artifacts and not roots.is_inductors_name(entry):
         message = f"It holds {contents.foreign[0]} and no kernel."
         found.append(finding("unknown-format", listing.path, message))
     return found

@@ -43,7 +43,8 @@ def claim(root: Root, listing: Listing) -> Claim:
     entry = roots.read_key_directory(listing)
     if entry is None:
         return Claim(temporary_folder(listing, lambda name: name.endswith(WRITTEN)))
-    if entry.kernels and roots.is_dump(entry, entry.kernels[0]):
+    may_be_dump = entry.scheme.dumps_anywhere or not root.evidence.is_proof
+    if may_be_dump and entry.kernels and roots.is_dump(entry, entry.kernels[0]):
         return Claim([], why_not="a binary without metadata is what TRITON_KERNEL_DUMP writes")
     if root.evidence.is_proof or not listing.files or roots.proof_of(entry):
         artifacts = [_kernel_artifact(entry, kernel) for kernel in entry.kernels]

@@ -165,7 +165,9 @@ def _check_folders(root: Root, entry: Entry, kernel: Kernel, folder: str) -> Fin
     for named in sorted(filter(None, manifest.folders)):
         if not paths.is_absolute(named):
             message = "Its paths are relative, so it hits from one working directory only."
-            return finding("manifest-stale", path, message, fix=fix, severity="warning")
+            return finding(
+                "manifest-stale", path, message, fix=fix, severity="warning", old_root=""
+            )
         if paths.same_folder(named, folder):
             continue
         if owner := _borrowed_from(entry, kernel):

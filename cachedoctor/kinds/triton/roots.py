@@ -16,6 +16,7 @@ from cachedoctor.model.artifact import Artifact, Role
 from cachedoctor.model.root import Evidence, Shape, Site
 
 _HELPER = re.compile(r"(cuda_utils|hip_utils|__triton_\w+)(\.[\w-]+)?\.(so|pyd)")
+_DEFAULT_WORKBENCHES = tuple(os.path.join("", ".triton", name) for name in ("dump", "override"))
 _WORKBENCH = re.compile(r"(.*[_.-])?(dump|override)s?")
 
 
@@ -48,6 +49,8 @@ def is_helper_name(name: str) -> bool:
 def find_root(folder: Names, site: Site) -> Evidence | None:
     """Many programs name folders after hashes, so look inside before calling them Triton's."""
     if site.is_given and (reason := _proof_in(folder.path)):
+        if _is_set_for_dumps(os.path.dirname(folder.path)):
+            return None
         return Evidence(reason, shape=Shape.ENTRY)
     if _is_inductors_device_folder(folder.path, site):
         return Evidence("it is where Inductor keeps Triton's entries")
@@ -77,6 +80,8 @@ def _is_inductors_device_folder(path: str, site: Site) -> bool:
 
 
 def _is_set_for_dumps(path: str) -> bool:
+    if path.endswith(_DEFAULT_WORKBENCHES):
+        return True
     chosen = map(from_variable, ("TRITON_DUMP_DIR", "TRITON_OVERRIDE_DIR"))
     return any(place and paths.same_folder(place.path, path) for place in chosen)
 
@@ -124,10 +129,12 @@ def _confirms_key(entry: Entry, kernel: Kernel) -> str | None:
         return "the manifest names the key"
     if not named and "hash" not in kernel.metadata:
         return "there is a kernel, and nothing names another key"
-    # Nothing else names a folder so, whereas a copy for debugging may lie under any hex name.
-    if entry.scheme is V33 and entry.key.isupper():
-        return "there is a kernel, under a name that only Triton gives"
     return None
+
+
+def is_inductors_name(entry: Entry) -> bool:
+    """AOTInductor's folders read as keys on a mount that lists names in lower case."""
+    return entry.scheme is V33 and entry.key.islower() and not entry.kernels
 
 
 def has_temporaries(entry: Entry) -> bool:
@@ -149,5 +156,5 @@ def _has_traces(path: str, site: Site) -> bool:
         return False
     if entry.kernels:
         return not entry.compiled and not is_dump(entry, entry.kernels[0])
-    is_empty = not (entry.listing.files or entry.listing.folders)
+    is_empty = not (entry.listing.files or entry.listing.folders or is_inductors_name(entry))
     return is_empty and (site.is_given or "triton" in path)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from cachedoctor.hook.cachedoctor_hook import AUTOTUNE, key_matches, short_stem
 from cachedoctor.host.files import MAX_JSON, Listing, is_remains_of, parse_json, respell
-from cachedoctor.kinds.triton.conventions import GPU_BINARIES, STAGES
+from cachedoctor.kinds.triton.conventions import GPU_BINARIES, STAGES, stages_of
 from cachedoctor.kinds.triton.manifest import BLANK, MISNAMED, Manifest, is_manifest, is_plain_name
 from cachedoctor.kinds.triton.versions import STEM_LIMIT
 
@@ -63,7 +63,8 @@ def gather_unlisted(
         # Stock names come last, so that they win over their short twins.
         by_suffix: dict[str, str] = {}
         for group in filter(None, map(groups.get, (short, stem))):
-            names = _own_names(listing, group, has_manifest=bool(draft.manifests))
+            metadata = group.metadata or _metadata_in(listing, draft.members.get(stem + ".json"))
+            names = _own_names(listing, group, metadata, has_manifest=bool(draft.manifests))
             by_suffix.update(names)
             draft.files.update(names.values())
         if not is_listed:
@@ -84,8 +85,10 @@ def _stage_groups(listing: Listing, names: list[str]) -> dict[str, _Group]:
 
 
 def _metadata_in(listing: Listing, file: str | None) -> dict[str, Any]:
+    if file is None or file not in listing.files:
+        return {}
     try:
-        fields = parse_json(listing.read(file, MAX_JSON)) if file else None
+        fields = parse_json(listing.read(file, MAX_JSON))
     except (OSError, ValueError):
         return {}
     if not isinstance(fields, dict) or "num_warps" not in fields:
@@ -163,7 +166,13 @@ def _has_cut_metadata(listing: Listing, group: _Group) -> bool:
     return file is not None and is_remains_of(listing.head(file, 64), b'{"hash": "')
 
 
-def _own_names(listing: Listing, group: _Group, *, has_manifest: bool) -> dict[str, str]:
-    if has_manifest or group.metadata or _has_cut_metadata(listing, group):
-        return group.by_suffix
-    return {suffix: name for suffix, name in group.by_suffix.items() if suffix != ".json"}
+def _own_names(
+    listing: Listing, group: _Group, metadata: dict[str, Any], *, has_manifest: bool
+) -> dict[str, str]:
+    """A disassembly that someone saved as `kernel.asm` is no stage of a CUDA kernel."""
+    target = metadata.get("target")
+    backend = target.get("backend") if isinstance(target, dict) else None
+    stages = set(stages_of(backend if isinstance(backend, str) else None, group.by_suffix))
+    if not (has_manifest or group.metadata or _has_cut_metadata(listing, group)):
+        stages.remove(".json")
+    return {suffix: name for suffix, name in group.by_suffix.items() if suffix in stages}

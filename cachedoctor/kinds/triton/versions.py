@@ -27,6 +27,8 @@ class Scheme(NamedTuple):
     """Whether a manifest lists bare names, so that no file can be renamed or left out."""
     describes_itself: bool = True
     """Whether the metadata holds the key's hash and the target."""
+    dumps_anywhere: bool = True
+    """Whether TRITON_DUMP_DIR can put its dumps in any folder, a cache included."""
 
     def stem(self, kernel_name: str) -> str:
         return kernel_name[:STEM_LIMIT] if self.truncates else kernel_name
@@ -42,6 +44,7 @@ V2 = Scheme(
     truncates=False,
     list_manifests=True,
     describes_itself=False,
+    dumps_anywhere=False,
 )
 V30 = Scheme(
     "3.0-3.1",
@@ -50,6 +53,7 @@ V30 = Scheme(
     re.compile("[0-9a-fA-F]{64}"),
     temporary_name=46 + _PID_DIGITS,
     truncates=False,
+    dumps_anywhere=False,
 )
 V32 = Scheme("3.2", (3, 2), 43, re.compile("[A-Za-z0-9_-]{43}"))
 V33 = Scheme("3.3+", (3, 3), 52, re.compile("[A-Za-z2-7]{52}"))

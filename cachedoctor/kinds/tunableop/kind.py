@@ -103,7 +103,8 @@ def _evidence_in(path: str, *, has_exact_name: bool, site: Site) -> Evidence | N
     is_named = has_exact_name or (site.is_given and head.starts_as_torch_does)
     # torch ends every name with the device's number.
     is_numbered = re.search(r"[0-9]\.csv$", path) and head.starts_as_torch_does
-    if head.validators and (is_named or is_numbered):
+    has_validators = any(key.endswith("_VERSION") for key in head.validators)
+    if has_validators and (is_named or is_numbered):
         return Evidence("it has TunableOp's validators")
     if is_named:
         return Evidence("it is named or begins as TunableOp's files are", is_proof=False)

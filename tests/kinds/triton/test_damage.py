@@ -235,3 +235,12 @@ def test_tritons_own_helpers_and_timings(root, entry, triton_site):
     assert rules(scan(root)) == {"library-corrupt", "autotune-corrupt"}
     assert fix(root).findings == []
     assert run(sys.executable, "-c", code, env=env).returncode == 0
+
+
+def test_a_compile_that_stopped_after_its_binary(root, judges, version):
+    judges(version).fill(root, "victim", "bystander")
+    entry = one(root, "victim.cubin").parent
+    remove(MANIFEST, "victim.json")(entry)
+    age(root, 1)
+    assert rules(scan(root)) == {"entry-partial"}
+    assert fix(root).findings == [] and os.listdir(entry) == []
