@@ -72,7 +72,8 @@ def flags(**values: object) -> list[str]:
     typed = []
     for name, value in values.items():
         flag = "--" + name.replace("_", "-")
-        for each in value if isinstance(value, list) else [value]:
+        repeats = value if isinstance(value, list) else [value]
+        for each in repeats:
             if each is True:
                 typed.append(flag)
             elif each is not None and each is not False:

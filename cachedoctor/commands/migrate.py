@@ -19,7 +19,7 @@ from cachedoctor.commands.results import SLIM_NOTE, Report
 from cachedoctor.commands.survey import survey
 from cachedoctor.errors import CacheDoctorError, as_error
 from cachedoctor.host import files, paths
-from cachedoctor.host.files import Listing
+from cachedoctor.host.folders import Listing, list_names
 from cachedoctor.host.limits import Limits, Target
 from cachedoctor.host.parallel import Pool, Progress
 from cachedoctor.kinds.registry import DEFAULT_KIND
@@ -80,7 +80,15 @@ def migrate(
     if not dry_run:
         result = survey(find_trees(shown, for_root=for_root, missing_ok=True), options, pool)
         summaries, foreign, found = result.summaries, result.foreign, found + result.findings
-    return Report("migrate", summaries, in_order(found), actions, dry_run, notes, foreign=foreign)
+    return Report(
+        "migrate",
+        summaries,
+        in_order(found),
+        actions,
+        dry_run=dry_run,
+        notes=notes,
+        foreign=foreign,
+    )
 
 
 def _check_apart(trees: list[Tree], destination: str) -> None:
@@ -206,7 +214,7 @@ def _merge(planned: list[tuple[Root | None, CopyPlan]], limits: Limits) -> None:
 def _holders(destination: str, rivals: list[CopyPlan]) -> Iterator[tuple[str, dict[str, str]]]:
     """Each folder that has a prior claim to a destination, with the paths behind its names."""
     if os.path.isdir(destination):
-        there = files.list_names(destination)
+        there = list_names(destination)
         yield destination, {name: there.child(name) for name in there.folders + there.others}
     for rival in rivals:
         yield rival.source, {f.name: os.path.join(rival.source, f.source) for f in rival.files}

@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 
 from cachedoctor.commands.arguments import StrPath, as_list
 from cachedoctor.errors import CacheDoctorError, as_error
-from cachedoctor.host import files
+from cachedoctor.host.folders import list_folder, names_in
 from cachedoctor.host.hook_settings import hook_variables, with_python_path
 from cachedoctor.host.interpreter import SCRIPTS
 from cachedoctor.host.limits import Target
@@ -141,14 +141,14 @@ def _describe(events: list[tuple[str, ...]]) -> list[str]:
 
 
 def _modules_in(root: str) -> Iterator[str]:
-    for shard in filter(grammar.SHARD.fullmatch, files.names_in(root)):
-        names = files.names_in(os.path.join(root, shard))
+    for shard in filter(grammar.SHARD.fullmatch, names_in(root)):
+        names = names_in(os.path.join(root, shard))
         yield from (os.path.join(root, shard, name) for name in names if name.endswith(".py"))
 
 
 def _triton_name(manifest: str) -> str:
     with contextlib.suppress(OSError):
-        entry = read_key_directory(files.list_folder(os.path.dirname(manifest)))
+        entry = read_key_directory(list_folder(os.path.dirname(manifest)))
         if entry and entry.compiled:
             return entry.compiled[0].name
     return os.path.basename(manifest).removeprefix("__grp__").removesuffix(".json")

@@ -209,7 +209,8 @@ class Selection:
     def staying(self, *, everything: bool) -> dict[str, Weight]:
         """By reason, what must stay: all of it, or what a selector named and that takes room."""
         by_reason: dict[str, Weight] = {}
-        for place in self._stays if everything else self._spared:
+        places = set(self._stays) if everything else self._spared
+        for place in places:
             weight, why = self._weigh(self._held[place]), self._stays[place]
             if weight.size or (everything and weight.files):
                 by_reason[why] = by_reason.get(why, Weight()).plus(weight)

@@ -5,7 +5,7 @@ import struct
 from cachedoctor.formats.elf import Elf, ElfError
 from cachedoctor.hook.cachedoctor_hook import elf_problem
 from cachedoctor.host import files
-from cachedoctor.host.files import Listing
+from cachedoctor.host.folders import Listing
 
 _MACH_O = (b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")
 _PAGE = 4096

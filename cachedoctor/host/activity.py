@@ -10,6 +10,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from cachedoctor.host import files, mounts, paths
+from cachedoctor.host.folders import names_in
 
 
 class Process(NamedTuple):
@@ -61,7 +62,7 @@ def _compiling_processes(_interval: int) -> list[Process]:
 
 
 def _process_ids() -> list[int]:
-    return sorted(int(name) for name in files.names_in("/proc") if name.isdigit())
+    return sorted(int(name) for name in names_in("/proc") if name.isdigit())
 
 
 def _read_proc(pid: int, name: str) -> str:
@@ -111,7 +112,7 @@ def _refuses_lease(path: str, lease: int) -> bool:
 
 
 def _is_open_for_writing(pid: int, real_path: str) -> bool:
-    for name in files.names_in(f"/proc/{pid}/fd"):
+    for name in names_in(f"/proc/{pid}/fd"):
         link = f"/proc/{pid}/fd/{name}"
         with contextlib.suppress(OSError):
             # The link's own mode tells how the file was opened.

@@ -8,7 +8,7 @@ import unicodedata
 from dataclasses import dataclass, replace
 
 from cachedoctor.errors import CacheDoctorError
-from cachedoctor.host import files
+from cachedoctor.host.folders import names_in
 
 WINDOWS_MAX_PATH = 259
 _EXTENDED_MAX_PATH = 32_000
@@ -129,7 +129,7 @@ def _accepts(folder: str, name: str) -> bool:
 
 
 def _ignores_case(folder: str) -> bool:
-    names = files.names_in(folder)
+    names = names_in(folder)
     name = next((name for name in names if name.isascii() and name != name.swapcase()), None)
     if name is None:
         parent = os.path.dirname(folder)

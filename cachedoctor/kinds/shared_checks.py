@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from cachedoctor.formats.binaries import binary_problem
 from cachedoctor.host import files
-from cachedoctor.host.files import Listing
+from cachedoctor.host.folders import Listing
 from cachedoctor.host.limits import Limits
 from cachedoctor.model.finding import Finding, Remove, damaged, finding
 from cachedoctor.model.options import ScanOptions

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from enum import Enum, auto
 from typing import NamedTuple
 
-from cachedoctor.host.files import Listing
+from cachedoctor.host.folders import Listing
 
 # Process ids mean nothing across nodes, so only age shows that a writer is dead.
 WRITER_LIFETIME = 3600

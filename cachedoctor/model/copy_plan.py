@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from cachedoctor.host.files import Listing
+from cachedoctor.host.folders import Listing
 from cachedoctor.model.finding import Finding
 from cachedoctor.model.plan import Action, Content
 

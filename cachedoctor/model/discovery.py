@@ -7,7 +7,7 @@ from typing import NamedTuple
 from cachedoctor import debug
 from cachedoctor.errors import reason
 from cachedoctor.host import files, paths
-from cachedoctor.host.files import Names
+from cachedoctor.host.folders import Names, list_names
 from cachedoctor.model.conventions import KEEP_MARKER, STAGE, marker_over
 from cachedoctor.model.finding import Finding, finding
 from cachedoctor.model.kind import Kind
@@ -87,7 +87,7 @@ class Discovery:
             files.read_head(path, 1)
             self._find_file_root(path, Site(is_given=True))
         else:
-            self._visit(files.list_names(path), (), 0)
+            self._visit(list_names(path), (), 0)
         return self._tree
 
     def _is_new(self, path: str) -> bool:
@@ -158,7 +158,7 @@ class Discovery:
             self._tree.problems.append(too_deep(path))
         elif self._is_new(path):
             try:
-                self._visit(files.list_names(path), around, depth)
+                self._visit(list_names(path), around, depth)
             except FileNotFoundError:
                 pass
             except OSError as error:

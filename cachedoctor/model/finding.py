@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from cachedoctor.errors import reason
 from cachedoctor.host import paths
-from cachedoctor.host.files import Listing
+from cachedoctor.host.folders import Listing
 from cachedoctor.model.artifact import WRITER_LIFETIME, Artifact
 from cachedoctor.model.conventions import is_own_temporary
 from cachedoctor.model.rules import RULES, SEVERITIES, Severity

@@ -11,7 +11,7 @@ from cachedoctor.model.finding import Finding, leftover, unread_names, unreadabl
 from cachedoctor.model.root import Claim, Contents, Evidence, PathMapping, Reach, Root, Site
 
 if TYPE_CHECKING:
-    from cachedoctor.host.files import Listing, Names
+    from cachedoctor.host.folders import Listing, Names
     from cachedoctor.host.interpreter import Interpreter
     from cachedoctor.host.parallel import Pool
     from cachedoctor.host.settings import Location

@@ -8,7 +8,8 @@ from functools import partial
 from typing import Literal, NamedTuple
 
 from cachedoctor.host import paths
-from cachedoctor.host.files import Attributes, Listing, Stamp, attributes_of, stamp_of
+from cachedoctor.host.files import Attributes, Stamp, attributes_of, stamp_of
+from cachedoctor.host.folders import Listing
 from cachedoctor.model.conventions import PLAIN_FILES, Conventions, is_own_temporary
 from cachedoctor.model.root import Contents
 

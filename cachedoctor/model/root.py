@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from cachedoctor.hook.cachedoctor_hook import split_path
 from cachedoctor.host import paths
-from cachedoctor.host.files import Listing
+from cachedoctor.host.folders import Listing
 from cachedoctor.model.artifact import Artifact
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 from cachedoctor import debug
 from cachedoctor.host import files, paths
-from cachedoctor.host.files import Listing
+from cachedoctor.host.folders import Listing, list_file, list_folder, open_folder
 from cachedoctor.host.parallel import Pool
 from cachedoctor.model.artifact import Artifact, Role, temporary_file
 from cachedoctor.model.conventions import KEEP_MARKER, is_own_temporary
@@ -106,7 +106,7 @@ def reported_roots(trees: Iterable[Tree]) -> list[Root]:
 def read(root: Root, path: str) -> Contents:
     """A folder that a root's kind reaches, as it is now."""
     is_file = root.evidence.shape is Shape.FILE
-    return _classify(root, files.list_file(root.path) if is_file else files.list_folder(path))
+    return _classify(root, list_file(root.path) if is_file else list_folder(path))
 
 
 def _classify(root: Root, listing: Listing) -> Contents:
@@ -198,8 +198,8 @@ class _FolderReader(Generic[T]):
 
 def _list(folder: Folder) -> Listing:
     if folder.root and folder.root.evidence.shape is Shape.FILE:
-        return files.list_file(folder.path)
-    listing = files.open_folder(folder.path)
+        return list_file(folder.path)
+    listing = open_folder(folder.path)
     for name in folder.skipped:
         listing.files.pop(name, None)
     return listing

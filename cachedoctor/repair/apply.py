@@ -14,6 +14,7 @@ from typing import NamedTuple
 from cachedoctor.errors import CacheDoctorError, reason
 from cachedoctor.host import activity, files
 from cachedoctor.host.files import Stamp, attributes_of, current_stamp
+from cachedoctor.host.folders import list_folder, names_in
 from cachedoctor.host.parallel import Pool
 from cachedoctor.model.conventions import is_own_temporary, own_temporary
 from cachedoctor.model.plan import Action, Repair, Status, Write, chunks_of
@@ -76,7 +77,7 @@ def apply(repairs: Sequence[Repair], pool: Pool) -> list[Outcome]:
     states = [_State() for _ in repairs]
     for folder in {repair.folder for repair in repairs if repair.entry_names is None}:
         with contextlib.suppress(OSError):
-            _sweep(folder, files.names_in(folder))
+            _sweep(folder, names_in(folder))
     waiting = set(range(len(repairs)))
     while ready := [index for index in sorted(waiting) if not _still_needed_by(repairs[index])]:
         _apply_round(repairs, states, ready, pause, pool)
@@ -236,14 +237,14 @@ def _remove(index: int, repair: Repair, state: _State) -> None:
             disk.unlink(repair.path(name))
             state.has_changed = True
     if repair.removes_folder:
-        if files.names_in(repair.folder):
+        if names_in(repair.folder):
             raise _LeftAlone(_BUSY)
         disk.remove_folder(repair.folder)
         state.has_changed = True
 
 
 def _check_entry_unchanged(repair: Repair, expected: dict[str, Stamp | None]) -> None:
-    listing = files.list_folder(repair.folder)
+    listing = list_folder(repair.folder)
     known = {name.lower() for name in (*(repair.entry_names or ()), *repair.created)}
     # NFS and FUSE keep a replaced file under a hidden name while a reader has it open.
     names = (name for name in (*listing.files, *listing.folders) if not name.startswith("."))

@@ -205,7 +205,8 @@ def sync(paths: Sequence[str], within: str | None = None) -> None:
             _sync_with(os.fsync, path)
         return
     devices = set()
-    for path in [within] if within else paths:
+    samples = [within] if within else paths
+    for path in samples:
         with contextlib.suppress(FileNotFoundError, PermissionError):
             device = os.lstat(path).st_dev
             if device not in devices and _sync_with(_sync_file_system, path):

@@ -14,7 +14,8 @@ from cachedoctor.host.parallel import Pool
 
 _PATIENCE = 600
 # An artifact lies up to three folders below its root, and each of the four can be given as a root.
-_LEVELS = 3
+# Windows has no shared locks.
+_LEVELS = 0 if os.name == "nt" else 3
 # Each lock is an open file. Beyond this, as for `fix cache/*`, the parents are locked instead.
 _MAX_LOCKS = 32
 
@@ -26,7 +27,7 @@ def locked(folders: Iterable[str], pool: Pool) -> Iterator[None]:
     while len(own) > _MAX_LOCKS:
         own = {os.path.dirname(folder) for folder in own}
     wanted = set(own)
-    for _ in range(_LEVELS if os.name != "nt" else 0):
+    for _ in range(_LEVELS):
         wanted |= {os.path.dirname(folder) for folder in wanted}
     # Two mounts can show one folder, and a second lock on it would wait for our own first.
     by_identity = {repr(files.identity(folder)): folder for folder in sorted(wanted)}

@@ -10,7 +10,8 @@ from typing import Any, Literal, NamedTuple
 
 from cachedoctor.errors import reason
 from cachedoctor.host import files, paths
-from cachedoctor.host.files import Attributes, Listing
+from cachedoctor.host.files import Attributes
+from cachedoctor.host.folders import Listing, list_folder, respell
 from cachedoctor.model.conventions import Conventions, marker_over
 from cachedoctor.model.plan import Action, Repair, Write, repair_of_entry, repair_of_files
 from cachedoctor.repair import disk, journal
@@ -106,7 +107,7 @@ def _plan_folder(
     if not os.path.isdir(folder):
         return Repair(folder, {})
     goal: dict[str, Any] = change[side]
-    listing = files.list_folder(folder)
+    listing = list_folder(folder)
     present = {name: _digest(listing, name) for name in goal}
     _check_unchanged(change, listing, present, conventions)
     is_entry = change["entry_names"] is not None
@@ -140,7 +141,7 @@ def _add_file(repair: Repair, run: Run, listing: Listing, name: str, state: Any)
 def _digest(listing: Listing, name: str) -> str | None:
     if name in listing.links or name in listing.special or name in listing.folders:
         raise _ChangedSince
-    if name not in listing.files and not files.respell(listing, name):
+    if name not in listing.files and not respell(listing, name):
         return None
     return digest_of(files.chunks(listing.child(name)))
 

@@ -7,7 +7,7 @@ from cachedoctor.formats import binaries
 from cachedoctor.formats.pickles import PickleError, TooManyOpcodes
 from cachedoctor.hook.cachedoctor_hook import split_path
 from cachedoctor.host import files, paths
-from cachedoctor.host.files import Listing
+from cachedoctor.host.folders import Listing, names_in
 from cachedoctor.kinds import shared_checks
 from cachedoctor.kinds.inductor import claims, grammar, graphs, sources
 from cachedoctor.model.artifact import Artifact
@@ -108,4 +108,4 @@ def check_directory(root: str) -> Iterator[Finding]:
 
 
 def _children(folder: str) -> list[str]:
-    return [os.path.join(folder, name) for name in sorted(files.names_in(folder))]
+    return [os.path.join(folder, name) for name in sorted(names_in(folder))]

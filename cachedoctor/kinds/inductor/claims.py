@@ -5,7 +5,8 @@ import time
 from collections.abc import Iterator
 
 from cachedoctor.host import files
-from cachedoctor.host.files import Listing, is_remains_of
+from cachedoctor.host.files import is_remains_of
+from cachedoctor.host.folders import Listing
 from cachedoctor.kinds.inductor import cpp_names, grammar
 from cachedoctor.kinds.inductor.grammar import (
     AOT_GRAPHS,

@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from cachedoctor.host import files, paths
-from cachedoctor.host.files import Listing, Names
+from cachedoctor.host.folders import Listing, Names
 from cachedoctor.host.interpreter import Interpreter
 from cachedoctor.host.parallel import Pool
 from cachedoctor.host.settings import Location
@@ -113,6 +113,8 @@ class Inductor(Kind):
     def links(self, artifact: Artifact) -> Links | None:
         from cachedoctor.kinds.inductor import graphs
 
+        if artifact.category == claims.MODULE:
+            return _links_of_module(artifact.path)
         graph = graphs.read(artifact.path) if artifact.role is Role.GRAPH else None
         return Links(graph.binaries, graph.triton_keys, graph.kernels) if graph else None
 
@@ -146,6 +148,16 @@ class Inductor(Kind):
 
         kernels = (artifact for artifact in contents.artifacts if artifact.role is Role.KERNEL)
         return (launching.candidate(contents.listing, kernel) for kernel in kernels)
+
+
+def _links_of_module(path: str) -> Links | None:
+    """A C++ wrapper names its kernels' cubins by path, so it goes with those kernels."""
+    try:
+        text = files.read_text(path)
+    except OSError:
+        return None
+    names = sources.triton_kernel_names(text) if sources.pinned_files(text) else []
+    return Links(kernel_names=frozenset(names)) if names else None
 
 
 KIND = Inductor()

@@ -4,7 +4,8 @@ import contextlib
 import os
 
 from cachedoctor.formats.binaries import binary_problem
-from cachedoctor.host.files import Listing, read_text
+from cachedoctor.host.files import read_text
+from cachedoctor.host.folders import Listing
 from cachedoctor.kinds.inductor import cpp_names, sources
 from cachedoctor.launch import signatures
 from cachedoctor.launch.spec import LaunchSpec

@@ -9,8 +9,8 @@ import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from cachedoctor.host import files, paths
-from cachedoctor.host.files import Names
+from cachedoctor.host import paths
+from cachedoctor.host.folders import Names, names_in
 from cachedoctor.host.settings import Location
 from cachedoctor.kinds.inductor import grammar
 from cachedoctor.kinds.inductor.grammar import AOT_GRAPHS, FX_GRAPHS, HEADERS, LOCKS
@@ -117,12 +117,12 @@ def _proof_in(path: str, name: str) -> str | None:
     """A path below one of a root's folders that follows Inductor's whole grammar."""
     patterns = {AOT_GRAPHS: grammar.AOT_KEY, LOCKS: grammar.LOCK, HEADERS: grammar.HEADER}
     if name in patterns:
-        return next(filter(patterns[name].fullmatch, files.names_in(path)), None)
+        return next(filter(patterns[name].fullmatch, names_in(path)), None)
     if name == FX_GRAPHS:
-        for shard in filter(grammar.SHARD.fullmatch, files.names_in(path)):
-            for key in files.names_in(os.path.join(path, shard)):
+        for shard in filter(grammar.SHARD.fullmatch, names_in(path)):
+            for key in names_in(os.path.join(path, shard)):
                 if grammar.is_fx_key(shard, key):
                     return os.path.join(shard, key)
     if grammar.SHARD.fullmatch(name):
-        return next((n for n in files.names_in(path) if grammar.split_generated(name, n)), None)
+        return next((n for n in names_in(path) if grammar.split_generated(name, n)), None)
     return None

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 
 from cachedoctor import words
-from cachedoctor.host import files
+from cachedoctor.host.folders import list_folder
 from cachedoctor.host.limits import Limits
 from cachedoctor.kinds import shared_checks
 from cachedoctor.kinds.triton import claims, damage, names, roots
@@ -139,7 +139,7 @@ def rival_keys(folders: list[str], limits: Limits) -> dict[str, str]:
 def _rank(path: str) -> int:
     """Lowest for the folder that is most worth keeping: the one whose hash spells its name."""
     with contextlib.suppress(OSError):
-        entry = roots.read_key_directory(files.list_folder(path))
+        entry = roots.read_key_directory(list_folder(path))
         if entry and entry.compiled:
             return int(damage.proper_key(entry) != entry.key)
         if entry and entry.listing.files:

@@ -3,7 +3,8 @@
 import os
 
 from cachedoctor.hook.cachedoctor_hook import AUTOTUNE, IR, LIBRARIES
-from cachedoctor.host.files import Listing, is_remains_of
+from cachedoctor.host.files import is_remains_of
+from cachedoctor.host.folders import Listing
 from cachedoctor.kinds.triton import roots
 from cachedoctor.kinds.triton.conventions import WRITTEN, is_temporary_file, is_temporary_folder
 from cachedoctor.kinds.triton.entry import Entry, Kernel

@@ -6,6 +6,7 @@ import hashlib
 from cachedoctor.formats.elf import Elf
 from cachedoctor.hook.cachedoctor_hook import short_name
 from cachedoctor.host import files, paths
+from cachedoctor.host.folders import list_folder
 from cachedoctor.kinds.triton import checks, damage, repairs, roots
 from cachedoctor.kinds.triton.conventions import ENTRY
 from cachedoctor.kinds.triton.entry import Entry, Kernel
@@ -95,8 +96,8 @@ def _add_kernel(
 def merge_kernels(plan: CopyPlan, other: str) -> None:
     """A sound kernel at `other` stays. A damaged one there is replaced."""
     brought = {file.kernel for file in plan.files if file.kernel}
-    theirs = roots.read_key_directory(files.list_folder(other)) if brought else None
-    ours = roots.read_key_directory(files.list_folder(plan.source)) if theirs else None
+    theirs = roots.read_key_directory(list_folder(other)) if brought else None
+    ours = roots.read_key_directory(list_folder(plan.source)) if theirs else None
     if theirs is None or ours is None:
         return
     held = {_identity(theirs, kernel) for kernel in theirs.compiled if _is_sound(theirs, kernel)}

@@ -9,7 +9,8 @@ from cachedoctor.hook.cachedoctor_hook import (
     metadata_problem,
     short_stem,
 )
-from cachedoctor.host.files import MAX_JSON, Listing, parse_json, respell
+from cachedoctor.host.files import MAX_JSON, parse_json
+from cachedoctor.host.folders import Listing, respell
 from cachedoctor.kinds.triton import manifest as manifests
 from cachedoctor.kinds.triton.manifest import MISNAMED, Manifest, is_manifest, manifest_name
 from cachedoctor.kinds.triton.unlisted import Draft, gather_unlisted

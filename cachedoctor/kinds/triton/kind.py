@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from cachedoctor.host.files import Listing, Names
+from cachedoctor.host.folders import Listing, Names
 from cachedoctor.host.interpreter import Interpreter
 from cachedoctor.host.parallel import Pool
 from cachedoctor.host.settings import Location

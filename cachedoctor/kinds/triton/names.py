@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from cachedoctor.hook.cachedoctor_hook import AUTOTUNE, short_name
-from cachedoctor.host.files import Listing
+from cachedoctor.host.folders import Listing
 from cachedoctor.host.limits import Limits
 from cachedoctor.kinds import shared_checks
 from cachedoctor.kinds.shared_checks import excess

@@ -5,8 +5,8 @@ import re
 from collections.abc import Mapping, Sequence
 
 from cachedoctor.hook.cachedoctor_hook import AUTOTUNE, LIBRARIES, split_path
-from cachedoctor.host import files, paths
-from cachedoctor.host.files import Listing, Names
+from cachedoctor.host import paths
+from cachedoctor.host.folders import Listing, Names, list_folder
 from cachedoctor.host.settings import Location, from_variable
 from cachedoctor.kinds.triton.conventions import GPU_BINARIES, is_temporary_file
 from cachedoctor.kinds.triton.entry import Entry, Kernel, read_entry
@@ -94,7 +94,7 @@ def read_key_directory(listing: Listing) -> Entry | None:
 def _entry_at(path: str) -> Entry | None:
     try:
         is_key = scheme_of_key(os.path.basename(path))
-        return read_key_directory(files.list_folder(path)) if is_key else None
+        return read_key_directory(list_folder(path)) if is_key else None
     except OSError:
         return None
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from cachedoctor.host import files, paths
-from cachedoctor.host.files import Listing
+from cachedoctor.host.folders import Listing
 from cachedoctor.host.settings import Location, from_variable
 from cachedoctor.model.artifact import Artifact, single_file
 from cachedoctor.model.conventions import Conventions

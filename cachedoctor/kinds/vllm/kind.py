@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from cachedoctor.hook.cachedoctor_hook import split_path
 from cachedoctor.host import files, paths
-from cachedoctor.host.files import Listing, Names
+from cachedoctor.host.folders import Listing, Names, names_in
 from cachedoctor.host.settings import Location, from_variable
 from cachedoctor.kinds.vllm import handles
 from cachedoctor.kinds.vllm.handles import HANDLES
@@ -127,7 +127,7 @@ def _has_handles_for(root: str) -> bool:
         return os.path.lexists(os.path.join(parent, HANDLES))
     if name != handles.INDUCTOR_FOLDER:
         return False
-    beside = ["", *files.names_in(parent)]
+    beside = ["", *names_in(parent)]
     return any(os.path.lexists(os.path.join(parent, folder, HANDLES)) for folder in beside)
 
 

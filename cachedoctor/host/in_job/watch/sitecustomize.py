@@ -38,7 +38,8 @@ def _watch(event: str, arguments: tuple[Any, ...]) -> None:
                 _record("graph", path)
         elif event == "subprocess.Popen":
             command = arguments[1]
-            for word in command.split() if isinstance(command, str) else map(os.fsdecode, command):
+            words = command.split() if isinstance(command, str) else map(os.fsdecode, command)
+            for word in words:
                 if _CPP_SOURCE.search(word):
                     _record("cpp", word)
     except (OSError, TypeError):
