@@ -91,7 +91,10 @@ def _plan(trees: list[Tree], options: ScanOptions, pool: Pool) -> Survey:
 
 def _add_dependents(result: Survey, trees: list[Tree], options: ScanOptions, pool: Pool) -> None:
     """Whatever would crash without a file that is to be quarantined goes before it."""
+    going = set(result.needed.values())
     for (root, artifact), links in read_links(take_inventory(trees, pool).held, pool):
+        if links.needs.isdisjoint(going):
+            continue
         repairs = result.repairs.get(root.top, [])
         causes = [
             repair

@@ -2,9 +2,12 @@
 
 from typing import NamedTuple
 
+from cachedoctor.host import paths
+from cachedoctor.host.folders import Listing
 from cachedoctor.host.parallel import Pool
 from cachedoctor.model import walk
 from cachedoctor.model.artifact import Artifact, Links, Role
+from cachedoctor.model.conventions import is_marked
 from cachedoctor.model.discovery import Tree
 from cachedoctor.model.finding import Finding
 from cachedoctor.model.root import Contents, Root
@@ -25,27 +28,47 @@ class Inventory(NamedTuple):
     summaries: list[RootSummary]
     foreign: Foreign
     problems: list[Finding]
+    hidden: list[str]
+    """Where there may be artifacts that are not listed: what is marked to keep, or unreadable."""
 
     @property
     def held(self) -> list[Held]:
         return [Held(root, each) for root, artifacts in self.by_root.items() for each in artifacts]
 
 
-def take_inventory(trees: list[Tree], pool: Pool, *, slim: bool = False) -> Inventory:
-    def read(contents: Contents) -> tuple[list[Artifact], list[str]] | None:
-        spare = contents.root.kind.spare_files(contents) if slim else []
-        return (contents.artifacts, spare) if contents.artifacts else None
+class _Folder(NamedTuple):
+    path: str
+    artifacts: list[Artifact]
+    spare_files: list[str]
+    is_marked: bool = False
 
-    visited = walk.visit(trees, pool, "Reading", read)
+
+def take_inventory(trees: list[Tree], pool: Pool, *, slim: bool = False) -> Inventory:
+    def read(contents: Contents) -> _Folder | None:
+        if not contents.artifacts:
+            return _if_marked(contents.listing)
+        spare = contents.root.kind.spare_files(contents) if slim else []
+        return _Folder(contents.listing.path, contents.artifacts, spare)
+
+    visited = walk.visit(trees, pool, "Reading", read, _if_marked)
     by_root: dict[Root, list[Artifact]] = {root: [] for root in walk.roots_of(trees)}
-    spare_files = {}
-    for root, (artifacts, spare) in visited.results:
-        assert root is not None
-        by_root[root] += artifacts
-        if spare:
-            spare_files[artifacts[0].folder] = spare
-    named = {root: _with_names(root, artifacts) for root, artifacts in by_root.items()}
-    return Inventory(named, spare_files, visited.summaries, visited.foreign, visited.problems)
+    for root, folder in visited.results:
+        if root:
+            by_root[root] += folder.artifacts
+    folders = [folder for _, folder in visited.results]
+    marked = [paths.plain(folder.path) for folder in folders if folder.is_marked]
+    return Inventory(
+        by_root={root: _with_names(root, artifacts) for root, artifacts in by_root.items()},
+        spare_files={folder.path: folder.spare_files for folder in folders if folder.spare_files},
+        summaries=visited.summaries,
+        foreign=visited.foreign,
+        problems=visited.problems,
+        hidden=marked + [problem.path for problem in visited.problems],
+    )
+
+
+def _if_marked(listing: Listing) -> _Folder | None:
+    return _Folder(listing.path, [], [], is_marked=True) if is_marked(listing) else None
 
 
 def _with_names(root: Root, artifacts: list[Artifact]) -> list[Artifact]:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cache
 
 from cachedoctor import words
 from cachedoctor.commands.arguments import (
@@ -149,6 +150,7 @@ def _plan(
     planned.sort(key=lambda each: not each[1].is_atomic)
     _merge(planned, options.limits)
     plans = [plan for _, plan in planned]
+    _spare_marked_folders(plans)
     deliver.check_room(destination, plans)
     found += [fault for plan in plans for fault in plan.findings]
     # What could not be read is missing from the copy.
@@ -209,6 +211,18 @@ def _merge(planned: list[tuple[Root | None, CopyPlan]], limits: Limits) -> None:
             plan.findings.append(unreadable(plan.destination, error))
         if plan.files:
             rivals.append(plan)
+
+
+def _spare_marked_folders(plans: list[CopyPlan]) -> None:
+    # Most destinations are new, and share their parent.
+    find_marker = cache(marker_over)
+    for plan in plans:
+        folder = plan.destination
+        if marker := find_marker(folder if os.path.isdir(folder) else os.path.dirname(folder)):
+            if plan.files:
+                message = f"Not copied: {paths.plain(marker)} keeps its place in DEST as it is."
+                plan.findings.append(finding("name-collision", plan.source, message))
+            plan.files, plan.actions, plan.is_atomic = [], [], True
 
 
 def _holders(destination: str, rivals: list[CopyPlan]) -> Iterator[tuple[str, dict[str, str]]]:

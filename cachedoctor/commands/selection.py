@@ -8,7 +8,7 @@ from cachedoctor.commands.inventory import Held, Inventory, read_links
 from cachedoctor.commands.listing import matches
 from cachedoctor.commands.selectors import Selectors
 from cachedoctor.errors import CacheDoctorError
-from cachedoctor.host import activity
+from cachedoctor.host import activity, paths
 from cachedoctor.host.interpreter import Interpreter
 from cachedoctor.host.parallel import Pool
 from cachedoctor.kinds.registry import KINDS
@@ -26,6 +26,18 @@ class Weight(NamedTuple):
         return Weight(self.size + times * other.size, self.files + times * other.files)
 
 
+def _running_jobs(inventory: Inventory) -> dict[Root, str | None]:
+    """By reported root. A library that a job has loaded from any part of it shows that job."""
+    by_top: dict[Root, list[Artifact]] = {}
+    for root, artifacts in inventory.by_root.items():
+        by_top.setdefault(root.top, []).extend(artifacts)
+    return {
+        top: top.kind.running_job(top.path, artifacts)
+        for top, artifacts in by_top.items()
+        if any(artifact.looked_up for artifact in artifacts)
+    }
+
+
 class Selection:
     def __init__(self, inventory: Inventory, selectors: Selectors, pool: Pool) -> None:
         self._inventory = inventory
@@ -41,17 +53,15 @@ class Selection:
         self.is_limit_out_of_reach = False
         """Whether what must stay is over a limit by itself."""
         self._spared: set[Place] = set()
+        jobs = _running_jobs(inventory)
         for root, artifacts in inventory.by_root.items():
-            self._sort_in(root, artifacts)
+            self._sort_in(root, artifacts, jobs.get(root.top))
         if selectors.removes_artifacts:
             self._follow_links()
 
     # What must stay.
 
-    def _sort_in(self, root: Root, artifacts: list[Artifact]) -> None:
-        job = None
-        if any(artifact.looked_up for artifact in artifacts):
-            job = root.top.kind.running_job(root.top.path, artifacts)
+    def _sort_in(self, root: Root, artifacts: list[Artifact], job: str | None) -> None:
         for artifact in artifacts:
             why = self._why_stays(root, artifact)
             if job and artifact.looked_up and not why:
@@ -85,6 +95,22 @@ class Selection:
         for place, held in self._held.items():
             reasons = (self._stays.get(each.artifact.place) for each in self.dependents_of(held))
             if why := next(filter(None, reasons), None):
+                self._stays.setdefault(place, why)
+        self._keep_for_unknown_needs()
+
+    def _keep_for_unknown_needs(self) -> None:
+        unread = [
+            paths.plain(held.artifact.path) for held, links in self._links if links.is_unknown
+        ]
+        hidden = self._inventory.hidden + unread
+        partly_hidden = {
+            root
+            for root in self._inventory.by_root
+            if any(paths.is_within(path, paths.plain(root.path)) for path in hidden)
+        }
+        why = "a graph that is marked to keep or cannot be read may open them"
+        for place, (root, artifact) in self._held.items():
+            if artifact.may_be_needed and root in partly_hidden:
                 self._stays.setdefault(place, why)
 
     def dependents_of(self, held: Held) -> list[Held]:

@@ -6,7 +6,6 @@ import signal
 import sys
 import time
 from collections.abc import Callable, Iterator
-from functools import lru_cache
 from typing import NamedTuple
 
 from cachedoctor.host import files, mounts, paths
@@ -35,8 +34,7 @@ def job_using(
     loaded one of the cache's own libraries, which shows even from another container.
     """
     real_root = os.path.realpath(root)
-    # A plan asks once for each file. Importing torch or Triton takes far longer than this interval.
-    for process in _compiling_processes(int(time.monotonic() * 4)):
+    for process in _RECENT.processes():
         if not process.has_loaded(library):
             continue
         has_mapped = any(paths.is_within(path, real_root) for path in process.mapped_files)
@@ -45,8 +43,27 @@ def job_using(
     return "another process" if _is_any_loaded(root, libraries_in_root) else None
 
 
-@lru_cache(maxsize=1)
-def _compiling_processes(_interval: int) -> list[Process]:
+class _RecentProcesses:
+    """A plan asks once for each file, so an answer is used again for a moment."""
+
+    # Importing torch or Triton takes far longer.
+    _SECONDS = 0.25
+
+    def __init__(self) -> None:
+        self._found: list[Process] = []
+        self._expiry = 0.0
+
+    def processes(self) -> list[Process]:
+        if time.monotonic() >= self._expiry:
+            self._found = _compiling_processes()
+            self._expiry = time.monotonic() + self._SECONDS
+        return self._found
+
+
+_RECENT = _RecentProcesses()
+
+
+def _compiling_processes() -> list[Process]:
     found = []
     for pid in _process_ids():
         with contextlib.suppress(OSError):

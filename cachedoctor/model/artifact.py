@@ -128,3 +128,5 @@ class Links(NamedTuple):
     """The ids of those that it uses, and restores when they are missing."""
     kernel_names: frozenset[str] = frozenset()
     """The kernels of which it holds a copy."""
+    is_unknown: bool = False
+    """Whether it could not be read, and so may need anything."""

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable
 
 from cachedoctor.host import paths
+from cachedoctor.host.folders import Listing
 
 OWN_PREFIX = ".cachedoctor."
 # Where `migrate` builds its copies inside the destination.
@@ -19,6 +20,10 @@ def marker_over(path: str) -> str | None:
     real = os.path.realpath(path)
     markers = (os.path.join(folder, KEEP_MARKER) for folder in (real, *paths.ancestors(real)))
     return next(filter(os.path.lexists, markers), None)
+
+
+def is_marked(listing: Listing) -> bool:
+    return KEEP_MARKER in listing.files or KEEP_MARKER in listing.links + listing.special
 
 
 def own_temporary(repair: int, file: int) -> str:

@@ -50,7 +50,7 @@ _CACHE = [
     Rule(
         "name-collision",
         "error",
-        "Two names are one on the target, two entries claim one file, or a key has two kernels.",
+        "Two names are one on the target, or two entries, kernels or files claim one place.",
         "`cachedoctor fix` gives them distinct names where it can, and otherwise keeps one.",
     ),
     Rule(

@@ -13,7 +13,7 @@ from cachedoctor.host import files, paths
 from cachedoctor.host.folders import Listing, list_file, list_folder, open_folder
 from cachedoctor.host.parallel import Pool
 from cachedoctor.model.artifact import Artifact, Role, temporary_file
-from cachedoctor.model.conventions import KEEP_MARKER, is_own_temporary
+from cachedoctor.model.conventions import KEEP_MARKER, is_marked, is_own_temporary
 from cachedoctor.model.discovery import Folder, Tree, too_deep
 from cachedoctor.model.finding import Finding, unreadable
 from cachedoctor.model.root import Claim, Contents, Reach, Root, Shape
@@ -110,7 +110,7 @@ def read(root: Root, path: str) -> Contents:
 
 
 def _classify(root: Root, listing: Listing) -> Contents:
-    if KEEP_MARKER in listing.files:
+    if is_marked(listing):
         claim = Claim([], why_not=f"its folder holds {KEEP_MARKER}")
     else:
         claim = root.kind.claim(root, listing)
@@ -207,7 +207,7 @@ def _list(folder: Folder) -> Listing:
 
 def _subfolders(folder: Folder, listing: Listing) -> Iterator[Folder]:
     root = folder.root
-    is_open = folder.reach is not Reach.NONE and KEEP_MARKER not in listing.files
+    is_open = folder.reach is not Reach.NONE and not is_marked(listing)
     for name in sorted(listing.folders):
         path = listing.path + os.sep + name
         reach = root.kind.reach(root, root.parts_of(path)) if root and is_open else Reach.NONE

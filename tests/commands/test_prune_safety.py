@@ -7,11 +7,13 @@ import shutil
 import subprocess
 import sys
 from datetime import timedelta
+from types import SimpleNamespace
 
 import pytest
 
 from cachedoctor import CacheDoctorError, prune, scan
 from cachedoctor.commands.selection import Selection
+from cachedoctor.host import activity
 from cachedoctor.repair import apply
 from tests.support import caches
 from tests.support.busy_job import BusyJob
@@ -117,9 +119,14 @@ def test_a_source_that_is_about_to_be_built(cpu_cache):
     assert list(cpu_cache.glob("??/*.cpp")) == [source]
 
 
-def test_a_job_that_is_known_only_by_a_library_that_it_has_loaded(cpu_cache):
+@pytest.mark.parametrize("library", ["Inductor's", "Triton's"])
+def test_a_job_that_is_known_only_by_a_library_that_it_has_loaded(cpu_cache, library):
     """As one in another container is."""
     probe = min(path for path in cpu_cache.rglob("*.so") if path.name.count(".") == 1)
+    if library == "Triton's":
+        folder = cpu_cache / "triton/0" / ("A" * 52)
+        folder.mkdir(parents=True)
+        probe = shutil.copy2(probe, folder / "cuda_utils.cpython-311-x86_64-linux-gnu.so")
     code = "import mmap, sys; f = open(sys.argv[1], 'rb'); m = mmap.mmap(f.fileno(), 0, prot=1); print(flush=True); input()"
     sources = set(cpu_cache.glob("??/*.py")) | set(cpu_cache.glob("??/*.cpp"))
     with subprocess.Popen(
@@ -170,6 +177,37 @@ def test_a_cubin_stays_while_the_graph_that_opens_it_does(tmp_path):
     assert cubin.exists()
     prune(root, older_than="30d")
     assert not cubin.exists() and not graph.exists()
+
+
+@pytest.mark.parametrize("hidden", ["fxgraph", "fxgraph/*/*"])
+def test_a_cubin_stays_for_a_graph_that_is_marked_to_keep(tmp_path, hidden):
+    root = unpack("inductor-cpp-wrapper", tmp_path)
+    cubin = one(root, "??/c*.cubin")
+    (one(root, hidden) / ".cachedoctor-keep").touch()
+    assert "marked to keep or cannot be read" in " ".join(prune(root, max_files=0).notes)
+    assert cubin.exists()
+
+
+@pytest.mark.parametrize("hidden", ["fxgraph", "fxgraph/*/*", "fxgraph/*/*/*"])
+def test_a_cubin_stays_for_a_graph_that_cannot_be_read(tmp_path, hidden):
+    root = unpack("inductor-cpp-wrapper", tmp_path)
+    age(root, 40)
+    cubin, unreadable = one(root, "??/c*.cubin"), one(root, hidden)
+    unreadable.touch()
+    unreadable.chmod(0)
+    report = cli_json("prune", root, "--older-than", "30d", prefix=UNPRIVILEGED)
+    unreadable.chmod(0o755)
+    assert report["actions"] and cubin.exists()
+
+
+def test_a_slow_look_at_the_processes_is_not_repeated_for_each_file(monkeypatch, tmp_path):
+    looks = []
+    monkeypatch.setattr(activity, "_RECENT", activity._RecentProcesses())
+    monkeypatch.setattr(activity, "_process_ids", lambda: looks.append(1) or [])
+    # Each look takes a second.
+    monkeypatch.setattr(activity, "time", SimpleNamespace(monotonic=lambda: len(looks)))
+    assert len(prune(unpack("inductor-cpu", tmp_path), older_than="0s", jobs=1).actions) > 5
+    assert looks == [1]
 
 
 @pytest.mark.parametrize("given", ["model", "artifact"])

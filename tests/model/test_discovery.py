@@ -146,3 +146,13 @@ def test_a_stray_manifest_does_not_hide_a_root(root, entry):
     (root / "__grp__stray.json").write_text("{}")
     (entry / "add_one.cubin").write_bytes(b"")
     assert rules(scan(root)) == {"binary-corrupt"}
+
+
+def test_an_entry_that_proves_nothing_is_judged_by_the_cache_around_it(root, entry):
+    unfinished = place_fixture("triton-3.9.0", root)
+    for file in [*unfinished.glob("*.json"), *unfinished.glob("*.cubin")]:
+        file.unlink()
+    age(root, 1)
+    place_fixture("triton-3.5.1", root).rename(root / ("B" * 52))
+    found = rules(scan(sorted(root.iterdir())))
+    assert found == rules(scan(root)) and {"entry-partial", "key-mismatch"} <= set(found)

@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import sys
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -23,6 +24,7 @@ from tests.support.common import (
     cut,
     one,
     place_fixture,
+    rules,
     run,
     snapshot,
     unpack,
@@ -248,11 +250,27 @@ def test_this_repositorys_checkout(tmp_path):
     assert_untouched(checkout)
 
 
+@pytest.mark.parametrize("make", [Path.touch, lambda marker: marker.symlink_to(".")])
 @pytest.mark.parametrize("marked", ["root", "entry"])
-def test_a_folder_that_is_marked_to_keep(tmp_path, root, entry, marked):
+def test_a_folder_that_is_marked_to_keep(tmp_path, root, entry, marked, make):
     cut(entry / "add_one.cubin")
-    ({"root": root, "entry": entry}[marked] / ".cachedoctor-keep").touch()
+    make({"root": root, "entry": entry}[marked] / ".cachedoctor-keep")
     assert_untouched(tmp_path)
+
+
+@pytest.mark.parametrize("obstacle", ["marker", "link"])
+def test_migrate_replaces_nothing_foreign_in_its_destination(tmp_path, root, entry, obstacle):
+    theirs = place_fixture("triton-3.6.0", tmp_path / "copy")
+    if obstacle == "marker":
+        cut(theirs / "add_one.cubin")
+        (theirs / ".cachedoctor-keep").touch()
+        (entry / "notes").mkdir()
+    else:
+        (theirs / "add_one.cubin").symlink_to((theirs / "add_one.cubin").rename(tmp_path / "bin"))
+    before = snapshot(theirs)
+    report = migrate(root, theirs.parent)
+    assert snapshot(theirs) == before and not (theirs / "notes").exists()
+    assert "name-collision" in rules(report, "error")
 
 
 def test_a_marker_above_the_given_path(tmp_path, root, entry):

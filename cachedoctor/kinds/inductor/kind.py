@@ -115,8 +115,15 @@ class Inductor(Kind):
 
         if artifact.category == claims.MODULE:
             return _links_of_module(artifact.path)
-        graph = graphs.read(artifact.path) if artifact.role is Role.GRAPH else None
-        return Links(graph.binaries, graph.triton_keys, graph.kernels) if graph else None
+        if artifact.role is not Role.GRAPH:
+            return None
+        try:
+            graph = graphs.describe(files.read(artifact.path, files.MAX_BINARY))
+        except (FileNotFoundError, ValueError):
+            return None
+        except OSError:
+            return Links(is_unknown=True)
+        return Links(graph.binaries, graph.triton_keys, graph.kernels)
 
     def running_job(self, path: str, artifacts: Sequence[Artifact] = ()) -> str | None:
         return roots.running_job(path, artifacts)

@@ -101,14 +101,23 @@ def merge_kernels(plan: CopyPlan, other: str) -> None:
     if theirs is None or ours is None:
         return
     held = {_identity(theirs, kernel) for kernel in theirs.compiled if _is_sound(theirs, kernel)}
-    if not held:
+    if held:
+        for kernel in ours.compiled:
+            if kernel.stem in brought and _identity(ours, kernel) not in held:
+                message = f"One key, two kernels. The one from {other} is kept."
+                plan.findings.append(finding("name-collision", plan.source, message))
+    elif taken := _other_names(theirs).intersection(f.name for f in plan.files if f.kernel):
+        message = f"Not copied: {theirs.listing.child(min(taken))} is in the way, and is not cache."
+        plan.findings.append(finding("name-collision", plan.source, message))
+    else:
         return
-    for kernel in ours.compiled:
-        if kernel.stem in brought and _identity(ours, kernel) not in held:
-            message = f"One key, two kernels. The one from {other} is kept."
-            plan.findings.append(finding("name-collision", plan.source, message))
     plan.files = [file for file in plan.files if file.kernel is None]
     plan.actions = [action for action in plan.actions if action.action == "leave"]
+
+
+def _other_names(entry: Entry) -> set[str]:
+    listing = entry.listing
+    return {*entry.loose, *listing.folders, *listing.links, *listing.special}
 
 
 def _is_sound(entry: Entry, kernel: Kernel) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from cachedoctor.hook.cachedoctor_hook import AUTOTUNE, LIBRARIES, split_path
 from cachedoctor.host import paths
-from cachedoctor.host.folders import Listing, Names, list_folder
+from cachedoctor.host.folders import Listing, Names, list_folder, list_names
 from cachedoctor.host.settings import Location, from_variable
 from cachedoctor.kinds.triton.conventions import GPU_BINARIES, is_temporary_file
 from cachedoctor.kinds.triton.entry import Entry, Kernel, read_entry
@@ -48,10 +48,24 @@ def is_helper_name(name: str) -> bool:
 
 def find_root(folder: Names, site: Site) -> Evidence | None:
     """Many programs name folders after hashes, so look inside before calling them Triton's."""
-    if site.is_given and (reason := _proof_in(folder.path)):
-        if _is_set_for_dumps(os.path.dirname(folder.path)):
-            return None
-        return Evidence(reason, shape=Shape.ENTRY)
+    if not (site.is_given and scheme_of_key(os.path.basename(folder.path))):
+        return _as_root(folder, site)
+    parent = os.path.dirname(folder.path)
+    if reason := _proof_in(folder.path):
+        return None if _is_set_for_dumps(parent) else Evidence(reason, shape=Shape.ENTRY)
+    return _as_root(folder, site) or _as_entry_of(parent)
+
+
+def _as_entry_of(parent: str) -> Evidence | None:
+    """A key directory that proves nothing by itself is judged by the folder around it."""
+    try:
+        around = _as_root(list_names(parent), Site(is_given=False))
+    except OSError:
+        return None
+    return around and Evidence(f"its parent is one: {around.reason}", around.is_proof, Shape.ENTRY)
+
+
+def _as_root(folder: Names, site: Site) -> Evidence | None:
     if _is_inductors_device_folder(folder.path, site):
         return Evidence("it is where Inductor keeps Triton's entries")
     if not any(map(scheme_of_key, folder.folders)):
