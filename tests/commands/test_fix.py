@@ -105,8 +105,10 @@ def test_the_job_and_cachedoctor_in_different_locales(tmp_path, triton_site, lat
 
     root, moved, copy = (tmp_path / "jos\xe9" / name for name in ("cache", "moved", "copy"))
     assert compile_in(root) == "MISS\n"
-    assert doctor_json("fix", root)["actions"] == []
-    assert doctor_json("prune", root, "--slim")["exit"] == 0
+    # Triton decodes its variable as UTF-8, and then encodes the path in the job's locale.
+    made = one(tmp_path, "jos*/cache")
+    assert doctor_json("fix", made)["actions"] == []
+    assert {each["status"] for each in doctor_json("prune", made, "--slim")["actions"]} == {"done"}
     assert compile_in(root) == "HIT\n"
     if doctor != "utf-8":
         before = contents(root.rename(moved))
