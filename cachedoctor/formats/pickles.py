@@ -7,6 +7,12 @@ from typing import BinaryIO
 
 _FRAME, _STOP, _PROTO = 0x95, 0x2E, 0x80
 _SHORT_TEXT, _TEXT, _LONG_TEXT = 0x8C, 0x58, 0x8D
+_SHORT_BYTES, _BYTES, _LONG_BYTES = 0x43, 0x42, 0x8E
+_TEXTS = (_SHORT_TEXT, _TEXT, _LONG_TEXT)
+_BYTE_STRINGS = (_SHORT_BYTES, _BYTES, _LONG_BYTES)
+PROTOCOLS = (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
+# vLLM's `model` nests four deep.
+_MAX_NESTING = 8
 _COUNT_WIDTH = {
     pickletools.TAKEN_FROM_ARGUMENT1: 1,
     pickletools.TAKEN_FROM_ARGUMENT4: 4,
@@ -81,29 +87,54 @@ def _expect_stop(stream: BinaryIO, offset: int) -> None:
         raise PickleError("is cut short")
 
 
-def texts(data: bytes) -> Iterator[str]:
-    """The text strings of a pickle. Byte strings are passed over."""
+def check_whole(stream: BinaryIO, size: int) -> None:
+    """Raises PickleError for a pickle that is cut short. It reads little but frame headers."""
+    for _ in walk(stream, size, skip_frames=True):
+        pass
+
+
+def _holds_pickle(data: bytes, start: int, end: int, depth: int) -> bool:
+    """Whether a byte string is exactly one pickle, as against a binary or a tensor."""
+    if depth >= _MAX_NESTING or not data.startswith(PROTOCOLS, start, end):
+        return False
+    stream = io.BytesIO(data[start:end])
+    try:
+        ends = [each[3] for each in walk(stream, end - start, skip_frames=True)]
+    except PickleError:
+        return False
+    return ends[-1] == end - start
+
+
+def texts(data: bytes, depth: int = 0) -> Iterator[str]:
+    """The text strings of a pickle, and of the pickles that its byte strings hold."""
     for code, _, payload, end in walk(io.BytesIO(data), len(data)):
-        if code in (_SHORT_TEXT, _TEXT, _LONG_TEXT):
+        if code in _TEXTS:
             yield _decode(data[payload:end])
+        elif code in _BYTE_STRINGS and _holds_pickle(data, payload, end, depth):
+            yield from texts(data[payload:end], depth + 1)
 
 
-def rewrite(data: bytes, change: Callable[[str], str]) -> bytes:
-    """The same pickle with `change` applied to each text string, and its frames resized."""
+def rewrite(data: bytes, change: Callable[[str], str], depth: int = 0) -> bytes:
+    """The same pickle with `change` applied to each of its `texts`, and its lengths corrected."""
     result = bytearray()
     copied = frame_end = frame_length_at = 0
     for code, start, payload, end in walk(io.BytesIO(data), len(data)):
+        encoded = None
         if code == _FRAME:
             result += data[copied:end]
             copied, frame_length_at = end, len(result) - 8
             frame_end = end + int.from_bytes(data[payload:end], "little")
             if frame_end > len(data):
                 raise PickleError("is cut short")
-        elif code in (_SHORT_TEXT, _TEXT, _LONG_TEXT):
+        elif code in _TEXTS:
             old = _decode(data[payload:end])
-            if (new := change(old)) == old:
-                continue
-            encoded = _encode(new, code)
+            if (new := change(old)) != old:
+                encoded = _encode(new.encode("utf-8", "surrogatepass"), code, _SHORT_TEXT, _TEXT)
+        elif code in _BYTE_STRINGS and _holds_pickle(data, payload, end, depth):
+            nested = data[payload:end]
+            if (rewritten := rewrite(nested, change, depth + 1)) != nested:
+                encoded = _encode(rewritten, code, _SHORT_BYTES, _BYTES)
+        if encoded is not None:
             result += data[copied:start] + encoded
             copied = end
             if start < frame_end:
@@ -126,8 +157,8 @@ def _decode(raw: bytes) -> str:
         raise PickleError("holds a damaged string") from None
 
 
-def _encode(text: str, code: int) -> bytes:
-    raw = text.encode("utf-8", "surrogatepass")
-    if code == _SHORT_TEXT and len(raw) < 256:
-        return bytes([_SHORT_TEXT, len(raw)]) + raw
-    return bytes([_TEXT]) + len(raw).to_bytes(4, "little") + raw
+def _encode(raw: bytes, code: int, short: int, long: int) -> bytes:
+    """`raw` as the argument of an opcode. The short form is kept while it fits."""
+    if code == short and len(raw) < 256:
+        return bytes([short, len(raw)]) + raw
+    return bytes([long]) + len(raw).to_bytes(4, "little") + raw
