@@ -5,9 +5,8 @@ import os
 
 from cachedoctor import words
 from cachedoctor.commands.arguments import Paths, StrPath, Words, find_trees, read_options
-from cachedoctor.commands.inventory import read_links, take_inventory
 from cachedoctor.commands.results import Report
-from cachedoctor.commands.survey import Survey, survey
+from cachedoctor.commands.survey import survey
 from cachedoctor.errors import CacheDoctorError, as_error
 from cachedoctor.host import settings
 from cachedoctor.host.limits import Target
@@ -15,9 +14,6 @@ from cachedoctor.host.parallel import Pool, Progress
 from cachedoctor.host.paths import is_within, plain, real
 from cachedoctor.kinds.registry import conventions_named
 from cachedoctor.model import walk
-from cachedoctor.model.discovery import Tree
-from cachedoctor.model.finding import Remove, finding
-from cachedoctor.model.options import ScanOptions
 from cachedoctor.model.plan import Action, Repair
 from cachedoctor.model.root import Root
 from cachedoctor.repair import journal, recording, replay
@@ -54,7 +50,7 @@ def fix(
     resumed: list[Action] = []
     notes: list[str] = []
     if dry_run:
-        result = _plan(trees, options, pool)
+        result = survey(trees, options, pool, plan=True)
         actions = {
             root: [action for repair in repairs for action in repair.actions]
             for root, repairs in result.repairs.items()
@@ -64,7 +60,7 @@ def fix(
         with locked([root.folder for root in roots], pool), as_error(_ADVICE):
             if not no_undo:
                 resumed, notes = _finish_interrupted(roots, pool)
-            result = _plan(trees, options, pool)
+            result = survey(trees, options, pool, plan=True)
             actions, can_undo = _carry_out(result.repairs, pool, no_undo=no_undo)
             if not (can_undo or resumed):
                 journal.note_empty_fix()
@@ -80,43 +76,6 @@ def fix(
         all_rules=options.has_all_rules,
         foreign=result.foreign,
     )
-
-
-def _plan(trees: list[Tree], options: ScanOptions, pool: Pool) -> Survey:
-    result = survey(trees, options, pool, plan=True)
-    if result.needed:
-        _add_dependents(result, trees, options, pool)
-    return result
-
-
-def _add_dependents(result: Survey, trees: list[Tree], options: ScanOptions, pool: Pool) -> None:
-    """Whatever would crash without a file that is to be quarantined goes before it."""
-    going = set(result.needed.values())
-    for (root, artifact), links in read_links(take_inventory(trees, pool).held, pool):
-        if links.needs.isdisjoint(going):
-            continue
-        repairs = result.repairs.get(root.top, [])
-        causes = [
-            repair
-            for repair in repairs
-            if any(result.needed.get(repair.path(name)) in links.needs for name in repair.removals)
-        ]
-        if not causes:
-            continue
-        cause = causes[0].actions[0]
-        message = f"It needs {os.path.basename(cause.path)}, so the job will compile it again."
-        found = [
-            finding(cause.rule or "", path, message, fix=Remove(name))
-            for name, path in zip(artifact.sizes, artifact.file_paths, strict=True)
-        ]
-        repairs[:] = [repair for repair in repairs if not _changes(repair, artifact.file_paths)]
-        repairs += root.kind.plan_repairs(walk.read(root, artifact.folder), found, options)
-        for repair in causes:
-            repair.waits_for += artifact.file_paths
-
-
-def _changes(repair: Repair, paths: list[str]) -> bool:
-    return any(repair.path(name) in paths for name in repair.removals + repair.created)
 
 
 def _finish_interrupted(roots: list[Root], pool: Pool) -> tuple[list[Action], list[str]]:

@@ -22,8 +22,6 @@ class Survey(NamedTuple):
     findings: list[Finding]
     repairs: dict[Root, list[Repair]]
     """By the root that reports name."""
-    needed: dict[str, str]
-    """The files that the repairs remove and that other artifacts may need, with their ids."""
 
 
 def options_by_root(trees: list[Tree], options: ScanOptions) -> dict[Root, ScanOptions]:
@@ -41,25 +39,23 @@ def options_by_root(trees: list[Tree], options: ScanOptions) -> dict[Root, ScanO
 def survey(trees: list[Tree], options: ScanOptions, pool: Pool, *, plan: bool = False) -> Survey:
     by_root = options_by_root(trees, options)
 
-    def judge(contents: Contents) -> tuple[list[Finding], Any, list[Repair], dict[str, str]] | None:
+    def judge(contents: Contents) -> tuple[list[Finding], Any, list[Repair]] | None:
         kind, own = contents.root.kind, by_root[contents.root]
         found = kind.check(contents, own)
         facts = kind.facts(contents, own)
         if not found:
-            return ([], facts, [], {}) if facts else None
+            return ([], facts, []) if facts else None
         found = options.chosen(found)
         repairs = _plan_repairs(contents, found, own) if plan and found else []
-        return found, facts, repairs, _needed_files(contents, repairs)
+        return found, facts, repairs
 
     visited = walk.visit(trees, pool, "Scanning", judge)
     findings = visited.problems
     repairs: dict[Root, list[Repair]] = {}
-    needed: dict[str, str] = {}
     facts_by_root: dict[Root, list[Any]] = {}
-    for root, (found, facts, planned, ids) in visited.results:
+    for root, (found, facts, planned) in visited.results:
         assert root is not None
         findings += found
-        needed.update(ids)
         if planned:
             repairs.setdefault(root.top, []).extend(planned)
         if facts:
@@ -67,7 +63,7 @@ def survey(trees: list[Tree], options: ScanOptions, pool: Pool, *, plan: bool = 
     for kind in dict.fromkeys(root.kind for root in facts_by_root):
         findings += kind.check_across_roots(facts_by_root, by_root)
     findings = in_order(options.chosen(findings))
-    return Survey(visited.summaries, visited.foreign, findings, repairs, needed)
+    return Survey(visited.summaries, visited.foreign, findings, repairs)
 
 
 def _plan_repairs(contents: Contents, found: list[Finding], options: ScanOptions) -> list[Repair]:
@@ -76,13 +72,3 @@ def _plan_repairs(contents: Contents, found: list[Finding], options: ScanOptions
     return sparing_foreign_files(
         contents, contents.root.kind.plan_repairs(contents, found, options)
     )
-
-
-def _needed_files(contents: Contents, repairs: list[Repair]) -> dict[str, str]:
-    removed = {name for repair in repairs for name in repair.removals}
-    return {
-        contents.listing.child(name): artifact.id
-        for artifact in contents.artifacts
-        if artifact.may_be_needed
-        for name in removed.intersection(artifact.sizes)
-    }

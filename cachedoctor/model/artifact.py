@@ -21,6 +21,7 @@ class Role(Enum):
     """Any kernel may need it, so it is as young as the youngest kernel."""
     UNFINISHED = auto()
     """A writer may still be at work on it. It is never copied."""
+    LOCK = auto()
     OTHER = auto()
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from cachedoctor.host.folders import Listing
 from cachedoctor.model.finding import Finding
-from cachedoctor.model.plan import Action, Content
+from cachedoctor.model.plan import Action, Content, action_for
 
 
 class PlannedFile(NamedTuple):
@@ -40,4 +40,4 @@ class CopyPlan:
         self.actions.append(Action("leave", path, why, rule))
 
     def leave_for(self, fault: Finding) -> None:
-        self.leave(fault.path, fault.message, fault.rule)
+        self.actions.append(action_for("leave", fault))

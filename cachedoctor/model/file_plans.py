@@ -1,6 +1,7 @@
 """Plans for files that stand alone, which serve every kind that does not bring its own."""
 
 import os
+from dataclasses import replace
 
 from cachedoctor.host import paths
 from cachedoctor.model.artifact import Artifact, Role
@@ -8,7 +9,7 @@ from cachedoctor.model.copy_plan import CopyPlan, PlannedFile, plain_copy
 from cachedoctor.model.finding import Finding, Remove, RemoveFolder, Rewrite
 from cachedoctor.model.kind import Removal
 from cachedoctor.model.options import ScanOptions
-from cachedoctor.model.plan import Action, Repair, repair_of_files, write_like
+from cachedoctor.model.plan import Action, Repair, action_for, repair_of_files, write_like
 from cachedoctor.model.root import Contents, PathMapping
 
 
@@ -46,13 +47,15 @@ def _holds_only(contents: Contents, names: tuple[str, ...]) -> bool:
 def _plan_quarantine(contents: Contents, names: list[str], fault: Finding) -> Repair:
     repair = repair_of_files(contents.listing, names)
     repair.removals = names
-    repair.actions.append(Action("quarantine", fault.path, fault.message, fault.rule))
+    repair.actions.append(action_for("quarantine", fault))
     return repair
 
 
 def _describe_rewrite(contents: Contents, path: str, fault: Finding) -> Action:
     message = f"Point it at {contents.root.job_path}" if fault.old_root else "Keep what is sound."
-    return Action("rewrite", path, message, fault.rule, old_root=fault.old_root)
+    if fault.costs_a_compile:
+        message = fault.message
+    return replace(action_for("rewrite", fault), path=path, message=message)
 
 
 def _plan_rewrite(contents: Contents, name: str, fault: Finding) -> list[Repair]:

@@ -17,6 +17,8 @@ class Remove(NamedTuple):
     """The fix of a file that a job writes again."""
 
     file: str
+    costs_a_compile: bool = False
+    """Whether the file is sound, and only cannot be used where it is."""
 
 
 class RemoveFolder(NamedTuple):
@@ -29,6 +31,7 @@ class Rewrite(NamedTuple):
     """The fix of a file to which its kind can give better content."""
 
     file: str
+    costs_a_compile: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,6 +49,10 @@ class Finding:
     @property
     def fixable(self) -> bool:
         return self.fix is not None
+
+    @property
+    def costs_a_compile(self) -> bool:
+        return isinstance(self.fix, Remove | Rewrite) and self.fix.costs_a_compile
 
     def to_json(self) -> dict[str, object]:
         return {

@@ -100,6 +100,13 @@ class Kind:
     ) -> Iterable[Finding]:
         return ()
 
+    def new_place(self, root: Root, named: str) -> str:
+        """Where jobs now have the Inductor root that a graph in `root` names.
+
+        It is asked of the kind of the root that reports name.
+        """
+        return root.job_path
+
     def facts(self, contents: Contents, options: ScanOptions) -> Any:
         """What `check_across_roots` needs to know of a folder that has been checked."""
         return None

@@ -11,6 +11,7 @@ from cachedoctor.host import paths
 from cachedoctor.host.files import Attributes, Stamp, attributes_of, stamp_of
 from cachedoctor.host.folders import Listing
 from cachedoctor.model.conventions import PLAIN_FILES, Conventions, is_own_temporary
+from cachedoctor.model.finding import Finding
 from cachedoctor.model.root import Contents
 
 Status = Literal["planned", "done", "skipped", "failed"]
@@ -31,7 +32,7 @@ class Action:
     status: Status = "planned"
     needs_hook: bool = False
     costs_a_compile: bool = False
-    """Whether a sound kernel will compile once more because of it."""
+    """Whether a sound kernel or graph will compile once more because of it."""
     files: tuple[str, ...] = ()
     """The files that `prune` removes with it."""
     old_root: str | None = None
@@ -51,8 +52,21 @@ class Action:
             "rule": self.rule,
             "status": self.status,
             "needs_hook": self.needs_hook,
+            "costs_a_compile": self.costs_a_compile,
             "files": [paths.plain(path) for path in self.files],
         }
+
+
+def action_for(action: str, fault: Finding) -> Action:
+    """An action that has a finding as its reason."""
+    return Action(
+        action,
+        fault.path,
+        fault.message,
+        fault.rule,
+        costs_a_compile=fault.costs_a_compile,
+        old_root=fault.old_root,
+    )
 
 
 class Write(NamedTuple):

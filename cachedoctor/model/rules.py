@@ -82,9 +82,9 @@ _CACHE = [
     Rule(
         "member-missing",
         "error",
-        "A file that the manifest lists is not beside it, or is IR that cannot be read.",
+        "A file that a manifest or a C++ wrapper names is missing, or is IR that cannot be read.",
         "`cachedoctor fix` drops such IR from the manifest, and quarantines an entry "
-        "that lacks its binary or metadata.",
+        "that lacks its binary or metadata, or the wrapper's graph.",
     ),
     Rule("metadata-corrupt", "error", "Triton cannot read an entry's metadata.", _RECOMPILED),
     Rule(
@@ -108,19 +108,38 @@ _CACHE = [
         "graph-stale",
         "warning",
         "A graph names another root, where a job will read and write.",
-        "`cachedoctor fix` rewrites pickled graphs. A path inside generated C++ cannot be "
-        "rewritten: keep the cache at that path, or `cachedoctor prune --kernel NAME`.",
+        "`cachedoctor fix` rewrites it. A path inside generated C++ cannot be rewritten, so such a "
+        "file is quarantined and compiles again. If jobs see this cache at the old path, pass "
+        "that path as --for-root.",
+    ),
+    Rule(
+        "artifact-corrupt",
+        "error",
+        "A vLLM artifact or `model` file, or a Mega-Cache blob, is cut short or altered.",
+        "`cachedoctor fix` quarantines it with what needs it, and the job compiles again.",
+    ),
+    Rule(
+        "handle-dangling",
+        "error",
+        "vLLM's handle file names an artifact that is missing or unusable, so vLLM cannot start.",
+        "`cachedoctor fix` quarantines the handle file, and vLLM compiles that model again.",
     ),
     Rule(
         "handle-stale",
-        "warning",
-        "vLLM's handle file names another folder.",
+        "error",
+        "vLLM's handle file names another folder, which vLLM before 0.32 opens.",
         "`cachedoctor fix` rewrites it.",
+    ),
+    Rule(
+        "lock-stale",
+        "error",
+        "A killed build of a torch extension left a lock, on which every later job waits.",
+        "`cachedoctor fix` quarantines the lock. Then restart the jobs that were waiting.",
     ),
     Rule(
         "library-foreign",
         "error",
-        "A job here would load a library built for another processor, Python or C library.",
+        "A job here cannot link a library: it needs another processor, Python, library or symbol.",
         _STALE,
     ),
     Rule(

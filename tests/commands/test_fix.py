@@ -19,7 +19,6 @@ from tests.support.common import (
     place_fixture,
     rules,
     run,
-    snapshot,
     unpack,
 )
 
@@ -60,21 +59,6 @@ def test_an_unreadable_file_stops_no_other_repair(tmp_path, root, entry):
     assert (done["status"], contents(other)) == ("done", {})
     assert skipped["status"] == "skipped" and f"{entry}/add_one.ttir" in skipped["message"]
     assert len(contents(entry)) == 8
-
-
-def test_a_damaged_cubin_takes_the_graph_that_opens_it(tmp_path):
-    root = unpack("inductor-cpp-wrapper", tmp_path)
-    cubin, graph = one(root, "??/c*.cubin"), one(root, "fxgraph/*/*/*")
-    cut(cubin)
-    before = snapshot(root)
-    report = fix(root, select="binary-corrupt")
-    assert {(a.path, a.status) for a in report.actions} == {
-        (str(cubin), "done"),
-        (str(graph), "done"),
-    }
-    assert not cubin.exists() and not graph.exists()
-    undo(root)
-    assert snapshot(root) == before
 
 
 @pytest.fixture(scope="module")

@@ -12,7 +12,6 @@ import pytest
 from cachedoctor import CacheDoctorError, fix, migrate, scan
 from cachedoctor.formats import pickles
 from cachedoctor.kinds.inductor import graphs
-from cachedoctor.kinds.inductor.sources import content_hash
 from tests.support.common import (
     FIXTURES,
     UNPRIVILEGED,
@@ -152,16 +151,6 @@ def test_a_damaged_graph_is_not_given_a_sound_name(tmp_path):
     graph.write_bytes(graph.read_bytes().replace(b"xnumel = 16", b"xnumel = 61"))
     assert "graph-corrupt" in {a.rule for a in migrate(root, tmp_path / "new").actions}
     assert not list((tmp_path / "new").glob("fxgraph/6z/*/*"))
-
-
-def test_a_cpp_wrappers_cubin_paths_are_reported(tmp_path, root):
-    text = f'def call(): """loadKernel("{root}/ab/cab{"a" * 49}.cubin", "k")"""'
-    name = "c" + content_hash(text.encode()) + ".py"
-    (root / name[1:3]).mkdir()
-    (root / name[1:3] / name).write_text(text)
-    assert scan(root).findings == []
-    (finding,) = migrate(root, tmp_path / "new").findings
-    assert (finding.rule, finding.fixable) == ("graph-stale", False)
 
 
 def vllm_tree(top, layout):

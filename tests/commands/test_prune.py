@@ -125,10 +125,3 @@ def test_it_works_on_a_full_disk_and_leaves_strangers_files(mount):
     done = cli("prune", root, "--max-size", "1K")
     assert (done.returncode, list(contents(root))) == (0, ["notes.txt"])
     assert "1 foreign file" in done.stdout and "limit is not met" not in done.stdout
-
-
-def test_the_cure_for_a_moved_cpp_wrapper(tmp_path):
-    root = unpack("inductor-cpp-wrapper", tmp_path)
-    assert [f.rule for f in fix(root).findings] == ["graph-stale"]
-    cli("prune", root, "--kernel", "triton_*")
-    assert scan(root).findings == [] and not list(root.glob("fxgraph/*/*/*"))

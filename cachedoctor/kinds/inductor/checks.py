@@ -4,14 +4,12 @@ import os
 from collections.abc import Iterator
 
 from cachedoctor.formats import binaries
-from cachedoctor.formats.pickles import PickleError, TooManyOpcodes
-from cachedoctor.hook.cachedoctor_hook import split_path
-from cachedoctor.host import files, paths
+from cachedoctor.host import files
 from cachedoctor.host.folders import Listing, names_in
 from cachedoctor.kinds import shared_checks
-from cachedoctor.kinds.inductor import claims, grammar, graphs, sources
+from cachedoctor.kinds.inductor import claims, cpp_syntax, grammar, graph_checks, sources
 from cachedoctor.model.artifact import Artifact
-from cachedoctor.model.finding import Finding, Rewrite, damaged, finding
+from cachedoctor.model.finding import Finding, Remove, damaged, finding
 from cachedoctor.model.options import ScanOptions
 from cachedoctor.model.root import Contents
 
@@ -32,7 +30,10 @@ def _check_file(
 ) -> Finding | None:
     listing = contents.listing
     if artifact.category == claims.GRAPH:
-        return _check_graph(contents, name, deep=options.deep)
+        return graph_checks.check_graph(contents.root, listing, name, deep=options.deep)
+    if artifact.category in (claims.PRECOMPILE, claims.PROFILE):
+        root, rule = contents.root, "graph-corrupt"
+        return graph_checks.check_sealed(root, listing, name, deep=options.deep, rule=rule)
     if artifact.category == claims.MODULE:
         return _check_module(contents, name)
     if artifact.category == claims.HEADER:
@@ -49,7 +50,7 @@ def _check_file(
 
 
 def _check_cpp(rule: str, listing: Listing, name: str) -> Finding | None:
-    problem = sources.cpp_problem(name, listing.read(name, files.MAX_TEXT))
+    problem = cpp_syntax.problem_of(name, listing.read(name, files.MAX_TEXT))
     return damaged(rule, listing, name, problem) if problem else None
 
 
@@ -61,36 +62,19 @@ def _check_header(listing: Listing, name: str) -> Finding | None:
 
 
 def _check_module(contents: Contents, name: str) -> Finding | None:
-    data = contents.parsed.read(name)
+    data, root = contents.parsed.read(name), contents.root
     if problem := sources.python_problem(name, data):
         return damaged("source-corrupt", contents.listing, name, problem)
-    for pinned in sources.pinned_files(contents.parsed.texts[name]):
-        old_root = split_path(split_path(pinned)[0])[0]
-        if not paths.same_folder(old_root, contents.root.job_path):
-            message = f"Its C++ opens {pinned} by that path, which cannot be rewritten."
-            return finding("graph-stale", contents.listing.child(name), message, severity="error")
-    return None
-
-
-def _check_graph(contents: Contents, name: str, *, deep: bool) -> Finding | None:
-    listing, job_root = contents.listing, contents.root.job_path
-    path, size = listing.child(name), listing.files[name].st_size
-    files.check_size(path, size, files.MAX_BINARY)
-    try:
-        if not (deep or graphs.may_name_another_root(path, size, job_root)):
-            return None
-        data = listing.read(name, files.MAX_BINARY)
-        old_roots = graphs.describe(data).roots_other_than(job_root)
-    except TooManyOpcodes as error:
-        return finding("unreadable", path, f"The file {error}.")
-    except PickleError as error:
-        return damaged("graph-corrupt", listing, name, str(error))
-    if problem := graphs.name_problem(name, data):
-        return damaged("graph-corrupt", listing, name, problem)
-    if not old_roots:
+    old_roots = list(sources.readings_of(sources.header_root(data) or b""))
+    if not old_roots[0] or not all(graph_checks.moves_for(root, [old]) for old in old_roots):
         return None
-    old = min(old_roots)
-    return finding("graph-stale", path, f"Written under {old}.", fix=Rewrite(name), old_root=old)
+    # torch writes it again from the graph, with the path mended.
+    message = (
+        f"It includes a header from {old_roots[0]}. Without it the graph still hits, and its C++ "
+        "kernels are built once more."
+    )
+    fix = Remove(name, costs_a_compile=True)
+    return finding("graph-stale", contents.listing.child(name), message, fix=fix)
 
 
 def check_directory(root: str) -> Iterator[Finding]:

@@ -10,12 +10,14 @@ from cachedoctor.host.folders import Listing
 from cachedoctor.kinds.inductor import cpp_names, grammar
 from cachedoctor.kinds.inductor.grammar import (
     AOT_GRAPHS,
+    DYNAMO,
     FX_GRAPHS,
     GRAPH_FOLDERS,
     HEADERS,
     LOCKS,
     TIMINGS,
 )
+from cachedoctor.kinds.triton.conventions import GPU_BINARIES
 from cachedoctor.model.artifact import (
     WRITER_LIFETIME,
     Artifact,
@@ -30,6 +32,7 @@ from cachedoctor.model.root import Claim, Reach, Root
 # The categories of artifacts.
 GRAPH, MODULE, AUTOTUNE, BINARY = "graph", "python", "autotune", "binary"
 CPP_KERNEL, LIBRARY, CPP, HEADER = "cpp-kernel", "library", "cpp", "header"
+PRECOMPILE, PROFILE = "precompile", "pgo"
 
 _EXACT = "it has the name and the place that Inductor gives"
 _REMEMBERED = "any job that has used a header would fail at its next compile without it"
@@ -74,6 +77,8 @@ def _is_leaf(first: str, rest: list[str]) -> bool:
         return False
     if first == AOT_GRAPHS:
         return grammar.AOT_KEY.fullmatch(rest[0]) is not None
+    if first == DYNAMO:
+        return grammar.SHA_256.fullmatch(rest[0]) is not None
     if first == HEADERS and rest[0] == LOCKS:
         return True
     builds_here = first == HEADERS or first == rest[0][1:3]
@@ -90,6 +95,8 @@ def claim(root: Root, listing: Listing) -> Claim:
         return Claim(temporary_folder(listing, grammar.is_build_product))
     if parts and parts[0] in GRAPH_FOLDERS and reach(root, parts) is Reach.LEAF:
         artifacts = list(_graphs(listing, parts))
+    elif parts[:1] == (DYNAMO,):
+        artifacts = list(_dynamo_files(root, listing, parts))
     elif parts == (HEADERS,):
         artifacts = list(_headers(listing))
     elif parts == (TIMINGS,):
@@ -106,7 +113,8 @@ def claim(root: Root, listing: Listing) -> Claim:
 
 def _lock(listing: Listing, name: str) -> Artifact:
     why = "two jobs could build at once if a lock went"
-    return single_file(listing, name, "lock", _EXACT)._replace(kept_because=why)
+    lock = single_file(listing, name, "lock", _EXACT, Role.LOCK)
+    return lock._replace(kept_because=why)
 
 
 def _removable(listing: Listing, name: str, category: str, role: Role = Role.OTHER) -> Artifact:
@@ -125,6 +133,25 @@ def _graphs(listing: Listing, parts: tuple[str, ...]) -> Iterator[Artifact]:
             yield _removable(listing, name, GRAPH, Role.GRAPH)._replace(id=parts[-1])
 
 
+def _dynamo_files(root: Root, listing: Listing, parts: tuple[str, ...]) -> Iterator[Artifact]:
+    """A precompiled function, or what PGO has learnt of a job's shapes."""
+    for name in sorted(listing.files):
+        is_entry = len(parts) == 2 and name == "entry"
+        is_profile = len(parts) == 1 and grammar.PROFILE.fullmatch(name)
+        if not (is_entry or is_profile):
+            continue
+        if not (root.evidence.is_proof or b"torch._dynamo" in (listing.head(name, 256) or b"")):
+            continue
+        if is_entry:
+            yield _removable(listing, name, PRECOMPILE, Role.GRAPH)._replace(id=parts[-1])
+        elif name.endswith(".lock"):
+            yield _lock(listing, name)
+        elif name.endswith(".tmp"):
+            yield temporary_file(listing, name)
+        else:
+            yield _looked_up(listing, name, PROFILE)
+
+
 def _headers(listing: Listing) -> Iterator[Artifact]:
     for name in sorted(listing.files):
         if match := grammar.HEADER.fullmatch(name):
@@ -137,7 +164,7 @@ def _headers(listing: Listing) -> Iterator[Artifact]:
 
 def _gemm_timings(root: Root, listing: Listing) -> Iterator[Artifact]:
     """Model weights are named by such hashes too, and lie in folders called `cache`."""
-    for name in filter(grammar.SYSTEM_HASH.fullmatch, sorted(listing.files)):
+    for name in filter(grammar.SHA_256.fullmatch, sorted(listing.files)):
         head = listing.head(name, 64)
         packed = head and b"".join(head.split())
         is_blank = not (head or b"").strip(b"\0")
@@ -156,7 +183,7 @@ def _generated(root: Root, listing: Listing, shard: str) -> Iterator[Artifact]:
             yield _looked_up(listing, name, MODULE)
         elif suffix == ".h":
             yield _removable(listing, name, CPP, Role.SHARED)._replace(kept_because=_REMEMBERED)
-        elif suffix in (".cubin", ".hsaco"):
+        elif suffix in GPU_BINARIES:
             yield _looked_up(listing, name, BINARY)._replace(may_be_needed=True)
         elif suffix or (grammar.BEST_CONFIG.fullmatch(name) and root.evidence.is_proof):
             yield _looked_up(listing, name, AUTOTUNE)

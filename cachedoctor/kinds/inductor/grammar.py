@@ -2,10 +2,13 @@
 
 import re
 
+from cachedoctor.kinds.triton.conventions import GPU_BINARIES
+
 FX_GRAPHS, AOT_GRAPHS = "fxgraph", "aotautograd"
 GRAPH_FOLDERS = (FX_GRAPHS, AOT_GRAPHS)
 HEADERS, LOCKS, TIMINGS, TRITON = "precompiled_headers", "locks", "cache", "triton"
-FOLDERS = frozenset([*GRAPH_FOLDERS, HEADERS, LOCKS, TIMINGS, TRITON])
+DYNAMO = "dynamo"
+FOLDERS = frozenset([*GRAPH_FOLDERS, DYNAMO, HEADERS, LOCKS, TIMINGS, TRITON])
 
 _HASH = "[a-z2-7]{51}"
 SHARD = re.compile("[a-z2-7]{2}")
@@ -13,7 +16,9 @@ GRAPH_FILE = re.compile(_HASH)
 AOT_KEY = re.compile("a" + _HASH)
 LOCK = re.compile(rf"c{_HASH}\.lock")
 HEADER = re.compile(rf"(c{_HASH})\.h(\.gch|\.pch)?")
-SYSTEM_HASH = re.compile("[0-9a-f]{64}")
+SHA_256 = re.compile("[0-9a-f]{64}")
+# The job's id, its rank and a tag.
+PROFILE = re.compile(r"code_state_.+_(None|[0-9]+)_.*\.pkl(\.lock|\.tmp)?", re.S)
 # From torch 2.7 its name hashes the kernel's, and so does not tell its shard.
 BEST_CONFIG = re.compile(r"[0-9a-f]{64}\.best_config")
 TEMPORARY_FILE = re.compile(r"\.[0-9]+\.[0-9]+\.tmp")
@@ -25,7 +30,7 @@ LIBRARY_SUFFIXES = tuple(part + end for part in (".main", "") for end in (".so",
 SOURCE_SUFFIXES = (".main.cpp", ".cpp", ".optimized.cpp")
 # What one C++ build leaves. The file that stands for it comes first, and its source last.
 BUILD_SUFFIXES = (*LIBRARY_SUFFIXES, ".so.load_ok", ".main.o", ".optimized.o", *SOURCE_SUFFIXES)
-OTHER_SUFFIXES = (".py", ".h", ".cubin", ".hsaco", ".best_config", ".kernel_perf")
+OTHER_SUFFIXES = (".py", ".h", *GPU_BINARIES, ".best_config", ".kernel_perf")
 _SUFFIXES = frozenset(BUILD_SUFFIXES + OTHER_SUFFIXES)
 
 

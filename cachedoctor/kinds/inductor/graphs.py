@@ -1,16 +1,22 @@
-"""Inductor's pickled graphs under `fxgraph` and `aotautograd`."""
+"""What Inductor's pickled graphs hold, in a root or in a sealed file."""
 
+import contextlib
 import re
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from cachedoctor.formats import pickles
+from cachedoctor.formats import pickles, sealed
 from cachedoctor.hook.cachedoctor_hook import split_path
 from cachedoctor.host import files, paths
 from cachedoctor.kinds.inductor import sources
 from cachedoctor.kinds.triton.conventions import GPU_BINARIES
 from cachedoctor.kinds.triton.versions import V33, scheme_of_key
+from cachedoctor.model.artifact import Links
 
 _MODULE_BYTES = re.compile(rb"[/\\]([a-z2-7]{2})[/\\]c\1[a-z2-7]{49}\.py")
+_MODULE_LENGTH = len("/xx/.py") + 52
+# A whole string is followed by an opcode, a mention in source by more text.
+_MODULE_END = re.compile(rb"\.py(?=[^\"\n\r' :])")
 _IN_ROOT = re.compile(r"([^\n]+?)[/\\]([a-z2-7]{2})[/\\](?:c\2[a-z2-7]{49}|[0-9a-f]{64})\.[\w.]+")
 _KEY_LINE = re.compile(r"\[([a-z2-7]{51})\] (torch_version|system_info\[device\]): (.*)", re.S)
 _HASHED_NAME = re.compile("[a-z2-7]{51}")
@@ -18,6 +24,8 @@ _MAX_PATH = 4096
 _WINDOW = 64 << 10
 # Static autotuners, which hold the paths, are pickled after the key's lines and the bundle.
 _BEFORE_THE_PATHS = (b"[REPLACE]", b"] inductor_config[")
+# A graph's source is pickled first, and that of a C++ wrapper begins with one of these.
+_WRAPPER_STARTS = (b"Compile-time auto-tuning block", b"CppWrapperCodeCache")
 
 
 class Graph(NamedTuple):
@@ -30,10 +38,14 @@ class Graph(NamedTuple):
     triton_keys: frozenset[str]
     """The key directories that it bundles, among other strings that look like keys."""
     binaries: frozenset[str]
-    """The names of the cubins that its C++ wrapper opens."""
+    """The paths of the cubins that its C++ wrapper opens."""
 
-    def roots_other_than(self, root: str) -> set[str]:
-        return {old for old in self.roots if not paths.same_folder(old, root)}
+
+class Hints(NamedTuple):
+    """What a search of a file's bytes shows, far sooner than `describe`."""
+
+    roots: set[str]
+    may_open_binaries: bool
 
 
 def name_problem(name: str, data: bytes) -> str | None:
@@ -42,9 +54,9 @@ def name_problem(name: str, data: bytes) -> str | None:
     return None
 
 
-def new_name(name: str, data: bytes) -> str:
-    """The file name of a rewritten pickle. Older torch calls some of them `entry`."""
-    return sources.content_hash(data) if _HASHED_NAME.fullmatch(name) else name
+def new_name(name: str, content: Callable[[], list[bytes]]) -> str:
+    """The name of a rewritten file. Only a hash changes, and not a name such as `entry`."""
+    return sources.content_hash(b"".join(content())) if _HASHED_NAME.fullmatch(name) else name
 
 
 def root_in(text: str) -> str | None:
@@ -52,13 +64,12 @@ def root_in(text: str) -> str | None:
     return match[1] if match else None
 
 
-def describe(data: bytes) -> Graph:
-    """Raises PickleError."""
-    texts = set(pickles.texts(data))
+def describe(*pickled: bytes) -> Graph:
+    """One graph, or several taken together. Raises PickleError."""
+    texts = {text for data in pickled for text in pickles.texts(data)}
     long_texts = [text for text in texts if len(text) >= 50]
     key = {line[2]: line for line in filter(None, map(_KEY_LINE.match, long_texts))}
     wrappers = sorted(text for text in long_texts if "async_compile" in text)
-    pinned = {split_path(path)[1] for text in long_texts for path in sources.pinned_files(text)}
     torch, device = key.get("torch_version"), key.get("system_info[device]")
     device_name = re.search(r"'name': '([^']*)'", device[3]) if device else None
     return Graph(
@@ -68,7 +79,7 @@ def describe(data: bytes) -> Graph:
         device=device_name[1] if device_name else None,
         vector_bits=next(filter(None, map(sources.vector_bits, wrappers)), None),
         triton_keys=frozenset(filter(_is_triton_key, texts)),
-        binaries=frozenset(name for name in pinned if name.endswith(GPU_BINARIES)),
+        binaries=frozenset(path for text in long_texts for path in sources.opened_binaries(text)),
     )
 
 
@@ -89,62 +100,79 @@ def _kernel_names(texts: set[str], wrappers: list[str]) -> frozenset[str]:
 def read(path: str) -> Graph | None:
     """None for a damaged or unreadable one, which `scan` reports."""
     try:
-        return describe(files.read(path, files.MAX_BINARY))
+        return _read(path)
     except (OSError, ValueError):
         return None
 
 
-def may_name_another_root(path: str, size: int, root: str) -> bool:
-    """Check that a pickle is whole, and say whether it may name a root other than `root`.
+def _read(path: str) -> Graph:
+    return describe(*sealed.parse(files.read(path, files.MAX_BINARY)).pickles)
+
+
+def links_of(path: str) -> Links | None:
+    try:
+        graph = _read(path)
+    except (FileNotFoundError, ValueError):
+        return None
+    except OSError:
+        return Links(is_unknown=True)
+    binaries = frozenset(split_path(binary)[1] for binary in graph.binaries)
+    return Links(binaries, graph.triton_keys, graph.kernels)
+
+
+def hints_of_graph(path: str, size: int) -> Hints:
+    """Check that a graph's pickle is whole, and take hints from its two ends.
 
     Reads the frame headers, then the end of the file back to the last path. Raises PickleError.
     """
-    own = root.encode("utf-8", "surrogatepass")
     with files.opened(path) as file:
-        for _ in pickles.walk(file, size, skip_frames=True):
-            pass
+        pickles.check_whole(file, size)
+        file.seek(0)
+        head = file.read(_WINDOW)
+        is_wrapper = any(start in head for start in _WRAPPER_STARTS)
         for end in range(size, 0, -_WINDOW):
             start = max(0, end - _WINDOW - _MAX_PATH)
             file.seek(start)
             window = file.read(end - start)
-            found = [
-                window[: match.start()]
-                for match in _MODULE_BYTES.finditer(window)
-                # A whole string is followed by an opcode, a mention in source by more text.
-                if window[match.end() : match.end() + 1] not in b"\"\n\r' :"
-                and (start == 0 or match.start() >= _MAX_PATH // 2)
-            ]
-            if found:
-                return not all(_is_whole_string(before, own) for before in found)
-            if any(marker in window for marker in _BEFORE_THE_PATHS):
-                break
-    return False
+            roots = _roots_in(window)
+            if roots or any(marker in window for marker in _BEFORE_THE_PATHS):
+                return Hints(roots, is_wrapper)
+    return Hints(set(), is_wrapper)
 
 
-def _is_whole_string(before: bytes, root: bytes) -> bool:
-    length = len(root) + len("/xx/.py") + 52
-    count = length.to_bytes(4, "little")
-    return before.endswith((count + root, count[:1] + root))
+def hints_of(data: bytes) -> Hints:
+    """The hints in a whole file of any form."""
+    return Hints(_roots_in(data), b'loadKernel("' in data)
 
 
-def relocate(data: bytes, old_roots: set[str], new_root: str) -> bytes:
-    """Move every text string that starts with one of `old_roots` to `new_root`."""
+def _roots_in(data: bytes) -> set[str]:
+    """The roots of the pickled strings that are the path of a generated module."""
+    ends = (match.end() for match in _MODULE_END.finditer(data, _MODULE_LENGTH))
+    modules = (end for end in ends if _MODULE_BYTES.fullmatch(data, end - _MODULE_LENGTH, end))
+    return set(filter(None, (root_in(_string_ending_at(data, end)) for end in modules)))
+
+
+def _string_ending_at(data: bytes, end: int) -> str:
+    """Looks back for the opcode and the length that a pickled string begins with."""
+    for length in range(_MODULE_LENGTH, min(end, _MAX_PATH)):
+        count, start = length.to_bytes(4, "little"), end - length
+        is_short = length < 256 and data.endswith(b"\x8c" + count[:1], 0, start)
+        if is_short or data.endswith(b"X" + count, 0, start):
+            with contextlib.suppress(UnicodeError):
+                return data[start:end].decode("utf-8", "surrogatepass")
+    return ""
+
+
+def relocate(data: bytes, moves: Mapping[str, str]) -> bytes:
+    """Move every text string that starts with one of the old roots to its new one."""
 
     def move(text: str) -> str:
         named = root_in(text)
-        for old in sorted(old_roots, key=len, reverse=True):
+        for old in sorted(moves, key=len, reverse=True):
             rest = text[len(old) :]
-            if text.startswith(old) and rest[:1] in ("", "/", "\\") and named != new_root:
+            if text.startswith(old) and rest[:1] in ("", "/", "\\") and named != moves[old]:
                 below = rest[1:].replace("\\", "/") if paths.is_windows(old) else rest[1:]
-                return paths.join(new_root, below)
+                return paths.join(moves[old], below)
         return text
 
     return pickles.rewrite(data, move)
-
-
-def relocated(path: str, old_roots: set[str], new_root: str) -> list[bytes]:
-    """The same for a file, as the content of a planned write."""
-    try:
-        return [relocate(files.read(path, files.MAX_BINARY), old_roots, new_root)]
-    except ValueError as error:
-        raise OSError(f"The file {error}") from error

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from cachedoctor.host import files, paths
+from cachedoctor.host import files
 from cachedoctor.host.folders import Listing, Names
 from cachedoctor.host.interpreter import Interpreter
 from cachedoctor.host.parallel import Pool
@@ -115,29 +114,15 @@ class Inductor(Kind):
 
         if artifact.category == claims.MODULE:
             return _links_of_module(artifact.path)
-        if artifact.role is not Role.GRAPH:
-            return None
-        try:
-            graph = graphs.describe(files.read(artifact.path, files.MAX_BINARY))
-        except (FileNotFoundError, ValueError):
-            return None
-        except OSError:
-            return Links(is_unknown=True)
-        return Links(graph.binaries, graph.triton_keys, graph.kernels)
+        return graphs.links_of(artifact.path) if artifact.role is Role.GRAPH else None
 
     def running_job(self, path: str, artifacts: Sequence[Artifact] = ()) -> str | None:
         return roots.running_job(path, artifacts)
 
     def rewrite(self, contents: Contents, name: str) -> tuple[str, Content]:
-        from cachedoctor.kinds.inductor import graphs
+        from cachedoctor.kinds.inductor import graph_checks
 
-        data = contents.listing.read(name, files.MAX_BINARY)
-        old_roots = graphs.describe(data).roots_other_than(contents.root.job_path)
-        new_root = paths.portable(contents.root.job_path)
-        new_name = graphs.new_name(name, graphs.relocate(data, old_roots, new_root))
-        return new_name, partial(
-            graphs.relocated, contents.listing.child(name), old_roots, new_root
-        )
+        return graph_checks.rewrite(contents.root, contents.listing, name)
 
     def plan_copy(
         self, contents: Contents, copy: PathMapping, options: ScanOptions, *, slim: bool
@@ -163,7 +148,7 @@ def _links_of_module(path: str) -> Links | None:
         text = files.read_text(path)
     except OSError:
         return None
-    names = sources.triton_kernel_names(text) if sources.pinned_files(text) else []
+    names = sources.triton_kernel_names(text) if sources.opened_binaries(text) else []
     return Links(kernel_names=frozenset(names)) if names else None
 
 

@@ -1,16 +1,21 @@
 """Inductor's generated Python and C++ source."""
 
 import base64
+import contextlib
 import re
 from collections.abc import Iterator
 
 _TRITON_KERNEL = re.compile(r"async_compile\.triton\(\s*'(\w+)'")
 _TRITON_DEFINITION = re.compile(r"^@triton\.jit\r?\ndef (\w+)\(", re.M)
 _CPP_KERNEL = re.compile(r"^(\w+) = async_compile\.cpp\w*\((?:\[[^\]\n]*\], )?r?'''", re.M)
-_PINNED_FILE = re.compile(
-    r'(?:loadKernel\(|#include )"([^"\n]+[/\\]c[a-z2-7]{51}\.(?:cubin|hsaco|h))"'
+_OPENED_BINARY = re.compile(r'loadKernel\("([^"\n]+[/\\]c[a-z2-7]{51}\.\w+)"')
+_INCLUDED_HEADER = re.compile(rb'#include "([^"\n]+)[/\\][a-z2-7]{2}[/\\]c[a-z2-7]{51}\.h"')
+# torch hashes a module's text as UTF-8, and writes it in the locale's encoding.
+_LOCALE_ENCODINGS = (
+    *(f"cp{number}" for number in (*range(1250, 1259), 874, 932, 936, 949, 950)),
+    *(f"iso8859-{number}" for number in (*range(1, 12), *range(13, 17))),
+    *("koi8-r", "koi8-u", "euc-jp", "euc-kr", "gb18030", "big5hkscs"),
 )
-_CPP_NOISE = re.compile(rb'//[^\n]*|"(?:[^"\\\n]|\\.){0,4096}"|\'[{}]\'')
 _CPP_SIGNATURE = re.compile(r'extern "C"\s+(?:\S+\s+)??void\s+((?!_)\w+)\(([^()]*)\)\s*\{')
 _VECTOR_CODE = re.compile(
     r"\+=(?:static_cast<\w+>\()?([0-9]{1,4})L*\)"
@@ -26,34 +31,30 @@ def content_hash(data: bytes) -> str:
     return base64.b32encode(hashlib.sha256(data).digest())[:51].decode().lower()
 
 
+def readings_of(data: bytes) -> Iterator[str]:
+    """The texts that a job may have written as these bytes, the likeliest first."""
+    for encoding in ("ascii",) if data.isascii() else ("utf-8", *_LOCALE_ENCODINGS):
+        with contextlib.suppress(UnicodeError):
+            yield data.decode(encoding)
+
+
 def python_problem(name: str, data: bytes) -> str | None:
     """What is wrong with a generated module, as a phrase such as 'is empty'."""
     if not data.strip(b"\0 \r\n"):
         return "is empty"
-    text = data.replace(b"\r\n", b"\n") if b"\r" in data else data
-    if name[1:52] == content_hash(text.strip()) or name[1:52] == content_hash(text):
-        return None
-    wrapper = b"def call(" in text or text.startswith(b"# AOT ID")
-    template = not wrapper and b"triton_heuristics.template" in text
-    # A template's name is salted, and torch 2.5 to 2.7 patch the include of a moved wrapper.
-    patched = re.search(rb'#include "[^"\n]*[/\\]c[a-z2-7]{51}\.h"', text)
-    if (wrapper or b"@triton_heuristics." in text) and not template and not patched:
+    data = data.replace(b"\r\n", b"\n") if b"\r" in data else data
+    for text in readings_of(data):
+        if any(content_hash(each.encode()) == name[1:52] for each in (text.strip(), text)):
+            return None
+    wrapper = b"def call(" in data or data.startswith(b"# AOT ID")
+    template = not wrapper and b"triton_heuristics.template" in data
+    # A template's name is salted, and torch 2.4 to 2.7 patch the include of a moved wrapper.
+    if (wrapper or b"@triton_heuristics." in data) and not template and not header_root(data):
         return "does not match the hash in its name"
     from cachedoctor.kinds.inductor.templates import looks_finished
 
+    text = next(readings_of(data))
     return None if looks_finished(text, is_template=template) else "is cut short or damaged"
-
-
-def cpp_problem(name: str, data: bytes) -> str | None:
-    """The names of C++ files are salted, so only their shape can be judged."""
-    if not data.strip(b"\0 \r\n"):
-        return "is empty"
-    if b"\0" in data:
-        return "holds zero bytes"
-    code = _CPP_NOISE.sub(b"", data)
-    unclosed = name.endswith(".cpp") and code.count(b"{") > code.count(b"}")
-    unbound = name.endswith(".main.cpp") and not (b"PyInit_" in code and code.rstrip()[-1:] == b"}")
-    return "is cut short" if unclosed or unbound else None
 
 
 def triton_kernel_names(text: str) -> list[str]:
@@ -79,9 +80,15 @@ def cpp_signature(text: str) -> tuple[str, list[str]] | None:
     return match[1], [part.strip() for part in match[2].split(",") if part.strip()]
 
 
-def pinned_files(text: str) -> list[str]:
-    """Cache files that generated C++ names by absolute path."""
-    return _PINNED_FILE.findall(text) if 'Kernel("' in text or '#include "' in text else []
+def opened_binaries(text: str) -> list[str]:
+    """The cubins that a C++ wrapper opens by absolute path."""
+    return _OPENED_BINARY.findall(text)
+
+
+def header_root(data: bytes) -> bytes | None:
+    """The root from which C++ of torch 2.4 to 2.7 includes its header by absolute path."""
+    match = _INCLUDED_HEADER.search(data)
+    return match[1] if match else None
 
 
 def vector_bits(text: str) -> int | None:

@@ -8,14 +8,14 @@ from collections.abc import Iterator
 _MAX_PARSED = 4 << 20
 
 
-def looks_finished(text: bytes, *, is_template: bool) -> bool:
+def looks_finished(text: str, *, is_template: bool) -> bool:
     if len(text) > _MAX_PARSED:
         return True
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             tree = ast.parse(text)
-        return _has_all_its_parts(tree) if is_template else b"def " in text
+        return _has_all_its_parts(tree) if is_template else "def " in text
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return False
 

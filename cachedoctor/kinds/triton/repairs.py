@@ -21,7 +21,7 @@ from cachedoctor.model.file_plans import describe_removal
 from cachedoctor.model.finding import Finding, Remove
 from cachedoctor.model.kind import Removal
 from cachedoctor.model.options import ScanOptions
-from cachedoctor.model.plan import Action, Repair, repair_of_entry, write_like
+from cachedoctor.model.plan import Action, Repair, action_for, repair_of_entry, write_like
 from cachedoctor.model.root import Contents
 
 
@@ -75,7 +75,7 @@ def plan_repairs(
 
 def _quarantine(repair: Repair, names: set[str], fault: Finding) -> None:
     repair.removals += ENTRY.in_writing_order(names)
-    repair.actions.append(Action("quarantine", fault.path, fault.message, fault.rule))
+    repair.actions.append(action_for("quarantine", fault))
 
 
 def _in_progress(entry: Entry, kernel: Kernel, options: ScanOptions) -> set[str]:

@@ -38,13 +38,24 @@ def test_a_rewritten_pickle_differs_in_those_strings_alone(protocol, roots, draw
     old, new = roots[:2]
     value = [draws.draw(GRAPHS[old]), module_path(old)]
     data = pickle.dumps(value, protocol=protocol)
-    rewritten = graphs.relocate(data, {old}, new)
+    rewritten = graphs.relocate(data, {old: new})
     # Protocol 2 writes bytes as text, and so moves them too.
     if protocol > 2:
         assert pickle.loads(rewritten) == moved(value, old, new)
     assert opcodes(rewritten) == moved(opcodes(data), old, new)
-    assert graphs.describe(rewritten).roots == {new}
+    assert graphs.describe(rewritten).roots == graphs.hints_of(rewritten).roots == {new}
     assert list(pickles.walk(io.BytesIO(rewritten), len(rewritten), skip_frames=True))
+
+
+@pytest.mark.parametrize("new", ROOTS[1:])
+@pytest.mark.parametrize("padding", [0, 70_000])
+def test_nested_pickles_are_rewritten_and_other_bytes_are_not(new, padding):
+    two = pickle.dumps(module_path("/old")) * 2
+    inner = pickle.dumps([module_path("/old"), b"x" * padding])
+    data = pickle.dumps({"entry": pickle.dumps(inner), "two": two})
+    outer = pickle.loads(graphs.relocate(data, {"/old": new}))
+    assert pickle.loads(pickle.loads(outer["entry"])) == [module_path(new), b"x" * padding]
+    assert outer["two"] == two
 
 
 @settings(max_examples=700)
@@ -52,4 +63,4 @@ def test_a_rewritten_pickle_differs_in_those_strings_alone(protocol, roots, draw
 def test_a_damaged_pickle_is_read_or_refused(data):
     with contextlib.suppress(pickles.PickleError):
         graphs.describe(data)
-        graphs.relocate(data, {"/old"}, "/new")
+        graphs.relocate(data, {"/old": "/new"})

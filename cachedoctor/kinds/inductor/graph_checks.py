@@ -1,0 +1,148 @@
+"""Whether pickled graphs are whole and can be used where they are, and how they are moved."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from functools import partial
+from typing import TYPE_CHECKING
+
+from cachedoctor.formats import sealed
+from cachedoctor.formats.binaries import binary_problem
+from cachedoctor.formats.pickles import PickleError, TooManyOpcodes
+from cachedoctor.hook.cachedoctor_hook import split_path
+from cachedoctor.host import files, paths
+from cachedoctor.host.folders import Listing, list_file
+from cachedoctor.kinds.inductor import graphs
+from cachedoctor.kinds.inductor.graphs import Graph, Hints
+from cachedoctor.model.finding import Finding, Remove, Rewrite, damaged, finding
+from cachedoctor.model.root import Root
+
+if TYPE_CHECKING:
+    from cachedoctor.model.plan import Content
+
+
+def moves_for(root: Root, named: Iterable[str]) -> dict[str, str]:
+    """Those of the named roots that jobs now have elsewhere, each with its new place."""
+    places = {old: root.top.kind.new_place(root, old) for old in named}
+    return {
+        old: paths.portable(new) for old, new in places.items() if not paths.same_folder(old, new)
+    }
+
+
+def check_graph(root: Root, listing: Listing, name: str, *, deep: bool) -> Finding | None:
+    """For a file under `fxgraph` or `aotautograd`."""
+    path, size = listing.child(name), listing.files[name].st_size
+    files.check_size(path, size, files.MAX_BINARY)
+    try:
+        if not (deep or _is_suspect(root, graphs.hints_of_graph(path, size))):
+            return None
+        data = listing.read(name, files.MAX_BINARY)
+        graph = graphs.describe(data)
+    except PickleError as error:
+        return _not_read("graph-corrupt", listing, name, error)
+    if problem := graphs.name_problem(name, data):
+        return damaged("graph-corrupt", listing, name, problem)
+    return _check_place(root, listing, name, graph, deep=deep)
+
+
+def check_sealed(
+    root: Root, listing: Listing, name: str, *, deep: bool, rule: str = "artifact-corrupt"
+) -> Finding | None:
+    """For a file that holds whole graphs, in any of torch's sealed forms."""
+    data = listing.read(name, files.MAX_BINARY)
+    try:
+        file = sealed.parse(data)
+        if not (deep or _is_suspect(root, graphs.hints_of(data))):
+            return None
+        graph = graphs.describe(*file.pickles)
+    except ValueError as error:
+        return _not_read(rule, listing, name, error)
+    can_drop = file.form == sealed.MEGA_CACHE
+    return _check_place(root, listing, name, graph, deep=deep, can_drop_graphs=can_drop)
+
+
+def _is_suspect(root: Root, hints: Hints) -> bool:
+    return hints.may_open_binaries or bool(moves_for(root, hints.roots))
+
+
+def _not_read(rule: str, listing: Listing, name: str, error: ValueError) -> Finding:
+    if isinstance(error, TooManyOpcodes):
+        return finding("unreadable", listing.child(name), f"The file {error}.")
+    if isinstance(error, sealed.UnknownLayout):
+        return finding("unknown-format", listing.child(name), f"The file {error}.")
+    return damaged(rule, listing, name, str(error))
+
+
+def _check_place(
+    root: Root,
+    listing: Listing,
+    name: str,
+    graph: Graph,
+    *,
+    deep: bool,
+    can_drop_graphs: bool = False,
+) -> Finding | None:
+    path = listing.child(name)
+    if lost := _moves_of_binaries(root, graph):
+        message = (
+            f"Its C++ wrapper opens kernels under {min(lost)}, by a path that cannot be "
+            f"rewritten. The graph{_of_kernels(graph)} has to compile again."
+        )
+        fix = (Rewrite if can_drop_graphs else Remove)(name, costs_a_compile=True)
+        return finding("graph-stale", path, message, fix=fix, severity="error", old_root=min(lost))
+    for binary in sorted(graph.binaries):
+        if fault := _check_binary(root, binary, deep=deep):
+            rule, problem = fault
+            message = f"It opens {split_path(binary)[1]}, which {problem}."
+            return finding(rule, path, message, fix=Remove(name))
+    if moves := moves_for(root, graph.roots):
+        old = min(moves)
+        message = f"Written under {old}."
+        return finding("graph-stale", path, message, fix=Rewrite(name), old_root=old)
+    return None
+
+
+def _of_kernels(graph: Graph) -> str:
+    if not graph.kernels:
+        return ""
+    more = f" and {len(graph.kernels) - 1} more" if len(graph.kernels) > 1 else ""
+    return f" of {min(graph.kernels)}{more}"
+
+
+def _moves_of_binaries(root: Root, graph: Graph) -> dict[str, str]:
+    return moves_for(root, filter(None, map(graphs.root_in, graph.binaries)))
+
+
+def _check_binary(root: Root, binary: str, *, deep: bool) -> tuple[str, str] | None:
+    """The rule and the problem of a cubin in this root that a C++ wrapper opens."""
+    named = graphs.root_in(binary)
+    if not (named and paths.same_folder(named, root.job_path) and os.path.isdir(root.path)):
+        return None
+    name = split_path(binary)[1]
+    try:
+        listing = list_file(os.path.join(root.path, name[1:3], name))
+    except (FileNotFoundError, NotADirectoryError):
+        return "member-missing", "is missing"
+    problem = binary_problem(listing, name, deep=deep) if listing.files else None
+    return ("binary-corrupt", problem) if problem else None
+
+
+def rewrite(root: Root, listing: Listing, name: str) -> tuple[str, Content]:
+    """The new name and content of a graph or a sealed file that has been found stale."""
+    content = partial(_relocated, root, listing.child(name))
+    return graphs.new_name(name, content), content
+
+
+def _relocated(root: Root, path: str) -> list[bytes]:
+    def relocate(pickled: bytes) -> bytes | None:
+        graph = graphs.describe(pickled)
+        if file.form == sealed.MEGA_CACHE and _moves_of_binaries(root, graph):
+            return None
+        return graphs.relocate(pickled, moves_for(root, graph.roots))
+
+    try:
+        file = sealed.parse(files.read(path, files.MAX_BINARY))
+        return [sealed.render(sealed.with_pickles(file, relocate))]
+    except ValueError as error:
+        raise OSError(f"The file {error}") from error
