@@ -134,7 +134,7 @@ def _why_no_cache(path: str) -> str:
     if marker := marker_over(path):
         return f"{path} was left alone because of {marker}. Remove that file to work on it."
     return (
-        f"{path} holds no Triton, Inductor, vLLM or TunableOp cache, and was left alone. Run "
+        f"{path} holds no cache of Triton, torch or vLLM, and was left alone. Run "
         "`cachedoctor scan` with no PATH to see the caches that this environment uses."
     )
 

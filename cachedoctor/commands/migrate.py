@@ -146,15 +146,32 @@ def _plan(
         visited = walk.visit([tree], pool, "Reading", planner.with_artifacts, planner.all_foreign)
         planned += visited.results
         found += visited.problems
-    # Entries come first, so that no graph appears before its kernels.
-    planned.sort(key=lambda each: not each[1].is_atomic)
-    _merge(planned, options.limits)
+    planned.sort(key=_place_in_order)
     plans = [plan for _, plan in planned]
+    _empty_skipped_folders(plans)
+    _merge(planned, options.limits)
+    _empty_skipped_folders(plans)
     _spare_marked_folders(plans)
     deliver.check_room(destination, plans)
     found += [fault for plan in plans for fault in plan.findings]
     # What could not be read is missing from the copy.
     return plans, [replace(f, severity="error") if f.rule == "unreadable" else f for f in found]
+
+
+def _place_in_order(planned: tuple[Root | None, CopyPlan]) -> tuple[bool, bool]:
+    """No graph appears before its kernels, and no model before its graphs."""
+    root, plan = planned
+    return not plan.is_atomic, root is not None and root.kind.is_unit
+
+
+def _empty_skipped_folders(plans: list[CopyPlan]) -> None:
+    skipped = {folder for plan in plans for folder in plan.skipped_folders}
+    if not skipped:
+        return
+    for plan in plans:
+        if not skipped.isdisjoint((plan.source, *paths.ancestors(plan.source))):
+            plan.files = [file for file in plan.files if file.is_foreign]
+            plan.actions, plan.is_atomic = [], not plan.files
 
 
 class _Planner:
@@ -258,7 +275,8 @@ def _planned_summary(destination: str, trees: list[Tree], plans: list[CopyPlan])
     kind = next((root.kind for root in walk.reported_roots(trees)), DEFAULT_KIND)
     summary = RootSummary(destination, kind.name)
     for plan in plans:
-        summary.kernels += len({file.kernel for file in plan.files if file.kernel})
+        if plan.is_atomic:
+            summary.kernels += len({file.kernel for file in plan.files if file.kernel})
         for file in plan.files:
             if file.is_foreign:
                 summary.foreign_files += 1

@@ -124,7 +124,7 @@ def _directories(given: list[str], trees: list[Tree], interpreter: Interpreter) 
         if interpreter.python.triton_version:
             places.append(triton.configured_root().path)
         return places
-    roots = [plain(root.path) for root in walk.reported_roots(trees) if root.kind.is_job_directory]
+    roots = [plain(root.path) for root in walk.roots_of(trees) if _is_own_directory(root)]
     # A folder that holds no cache yet is where the cache will be.
     named = expand(given, missing_ok=True)
     named += [on_this_host("A PATH", path) for path in given if not glob.has_magic(path)]
@@ -132,6 +132,10 @@ def _directories(given: list[str], trees: list[Tree], interpreter: Interpreter) 
         if not os.path.isfile(path) and not any(is_within(root, path) for root in roots):
             places.append(path)
     return roots + places
+
+
+def _is_own_directory(root: Root) -> bool:
+    return root.kind.is_job_directory and not (root.host and root.host.kind.is_job_directory)
 
 
 def _check_directories(

@@ -8,17 +8,18 @@ from cachedoctor import words
 from cachedoctor.commands.arguments import Paths, StrPath, Words, as_list, find_trees, values_of
 from cachedoctor.commands.inventory import Held, Inventory, take_inventory
 from cachedoctor.commands.results import SLIM_NOTE, Report
-from cachedoctor.commands.selection import Selection, Weight
+from cachedoctor.commands.selection import Selection, Weight, unit_of
 from cachedoctor.commands.selectors import Selectors, parse_age, parse_size
 from cachedoctor.errors import CacheDoctorError, as_error
 from cachedoctor.host.interpreter import Interpreter
 from cachedoctor.host.parallel import Pool, Progress
 from cachedoctor.model import walk
+from cachedoctor.model.discovery import Tree
 from cachedoctor.model.finding import Finding, unreadable
 from cachedoctor.model.kind import Removal
 from cachedoctor.model.plan import Action, Repair, sparing_foreign_files
-from cachedoctor.model.root import Contents, Root
-from cachedoctor.repair.apply import actions_of, apply, split_writable
+from cachedoctor.model.root import Contents, Reach, Root
+from cachedoctor.repair.apply import actions_of, apply, remove_empty_folders, split_writable
 from cachedoctor.repair.lock import locked
 
 _AGE_NOTE = "Age is the time of compiling: a hit leaves no trace, so an old kernel may be in use."
@@ -64,6 +65,7 @@ def prune(
         else:
             allowed, refused = split_writable(repairs, must_have_one=True)
             actions = actions_of(apply(allowed, pool)) + refused
+            remove_empty_folders(_folders_of(selection.emptied, trees))
             after: walk.Visited[None] = walk.visit(trees, pool, "Counting", lambda contents: None)
             summaries, foreign = after.summaries, after.foreign
             left = Weight(sum(r.bytes for r in summaries), sum(r.files for r in summaries))
@@ -135,8 +137,15 @@ def _guard(repairs: list[Repair], removed: list[Held], selection: Selection) -> 
             continue
         for dependent in selection.dependents_of(held):
             repair.waits_for += dependent.artifact.file_paths
-        if held.artifact.looked_up:
+        if held.artifact.looked_up or unit_of(held):
             repair.obstacle = partial(_new_job, held.root.top)
+
+
+def _folders_of(units: list[Root], trees: list[Tree]) -> list[str]:
+    """Those that caches write in, unless a job has started there, or the user named them."""
+    idle = {unit for unit in units if not unit.kind.running_job(unit.path)}
+    folders = (folder for tree in trees for folder in tree.folders if folder.path != tree.path)
+    return [f.path for f in folders if f.root and f.root.top in idle and f.reach is not Reach.NONE]
 
 
 def _new_job(root: Root) -> str | None:

@@ -1,5 +1,6 @@
 """Which artifacts `prune` removes, and which must stay."""
 
+import os
 import time
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -34,8 +35,14 @@ def _running_jobs(inventory: Inventory) -> dict[Root, str | None]:
     return {
         top: top.kind.running_job(top.path, artifacts)
         for top, artifacts in by_top.items()
-        if any(artifact.looked_up for artifact in artifacts)
+        if top.kind.is_unit or any(artifact.looked_up for artifact in artifacts)
     }
+
+
+def unit_of(held: Held) -> Root | None:
+    """The root that ages and goes as a whole, if the artifact is in one."""
+    top = held.root.top
+    return top if top.kind.is_unit else None
 
 
 class Selection:
@@ -47,11 +54,15 @@ class Selection:
         self._held: dict[Place, Held] = {}
         self._stays: dict[Place, str] = {}
         self._links: list[tuple[Held, Links]] = []
-        self._dependents: dict[str, list[Held]] = {}
+        # Two models may hold the same keys, and need nothing of each other.
+        self._dependents: dict[tuple[Root | None, str], list[Held]] = {}
+        self._units: dict[Root, list[Held]] = {}
         self.removals: dict[Place, tuple[Held, str]] = {}
         """What goes, and why."""
         self.is_limit_out_of_reach = False
         """Whether what must stay is over a limit by itself."""
+        self.emptied: list[Root] = []
+        """The units that go as a whole."""
         self._spared: set[Place] = set()
         jobs = _running_jobs(inventory)
         for root, artifacts in inventory.by_root.items():
@@ -64,8 +75,10 @@ class Selection:
     def _sort_in(self, root: Root, artifacts: list[Artifact], job: str | None) -> None:
         for artifact in artifacts:
             why = self._why_stays(root, artifact)
-            if job and artifact.looked_up and not why:
-                in_use = f"a running job ({job}) uses this cache, and may be about to open them"
+            in_use = f"a running job ({job}) uses this cache, and may be about to open them"
+            if job and root.top.kind.is_unit:
+                self._add(Held(root, artifact), in_use)
+            elif job and artifact.looked_up and not why:
                 self._add(Held(root, artifact.only(artifact.looked_up)), in_use)
                 rest = [name for name in artifact.sizes if name not in artifact.looked_up]
                 if rest:
@@ -77,9 +90,12 @@ class Selection:
         self._held[held.artifact.place] = held
         if why_stays:
             self._stays[held.artifact.place] = why_stays
+        if unit := unit_of(held):
+            self._units.setdefault(unit, []).append(held)
 
     def _why_stays(self, root: Root, artifact: Artifact) -> str | None:
-        if artifact.kept_because:
+        goes_with_unit = artifact.role is Role.LOCK and root.top.kind.is_unit
+        if artifact.kept_because and (not goes_with_unit or activity.is_locked(artifact.path)):
             return artifact.kept_because
         if artifact.role is Role.UNFINISHED and self._now - artifact.time <= WRITER_LIFETIME:
             return "they are unfinished and under an hour old, so a job may be writing them"
@@ -91,7 +107,11 @@ class Selection:
         self._links = read_links(list(self._held.values()), self._pool)
         for held, links in self._links:
             for needed in links.needs | links.bundles:
-                self._dependents.setdefault(needed, []).append(held)
+                self._dependents.setdefault((unit_of(held), needed), []).append(held)
+        for unit, members in self._units.items():
+            for held in members:
+                if lock := held.artifact.lock:
+                    self._dependents.setdefault((unit, os.path.basename(lock)), []).append(held)
         for place, held in self._held.items():
             reasons = (self._stays.get(each.artifact.place) for each in self.dependents_of(held))
             if why := next(filter(None, reasons), None):
@@ -110,7 +130,11 @@ class Selection:
         }
         why = "a graph that is marked to keep or cannot be read may open them"
         for place, (root, artifact) in self._held.items():
-            if artifact.may_be_needed and root in partly_hidden:
+            if root.top in partly_hidden and root.top.kind.is_unit:
+                self._stays.setdefault(
+                    place, "a part of their model is marked to keep or unreadable"
+                )
+            elif artifact.may_be_needed and root in partly_hidden:
                 self._stays.setdefault(place, why)
 
     def dependents_of(self, held: Held) -> list[Held]:
@@ -118,7 +142,7 @@ class Selection:
         found = {held.artifact.place: held}
         waiting = [held]
         while waiting:
-            for dependent in self._dependents.get(waiting.pop().artifact.id, ()):
+            for dependent in self._dependents.get((unit_of(held), waiting.pop().artifact.id), ()):
                 if dependent.artifact.place not in found:
                     found[dependent.artifact.place] = dependent
                     waiting.append(dependent)
@@ -178,22 +202,45 @@ class Selection:
 
     def _choose_oldest(self) -> None:
         """Oldest first, until all the roots together meet the limits."""
+        self._keep_units_whole()
         rest = self._remaining()
-        kernels = (held.artifact.time for held in rest if held.artifact.role is Role.KERNEL)
-        youngest_kernel = max(kernels, default=0)
-        ages = {held.artifact.place: self._age(held, youngest_kernel) for held in rest}
         weight = self._weight_to_limit(rest)
         older_than = self._selectors.older_than
-        for held in sorted(rest, key=lambda held: ages[held.artifact.place]):
-            place = held.artifact.place
-            if older_than is not None and self._now - ages[place][0] > older_than:
-                self._remove(held, "It is older than --older-than.")
-            elif not self._selectors.is_over(*weight):
+        for written, group in self._oldest_first(rest):
+            if older_than is not None and self._now - written > older_than:
+                why = "It is older than --older-than."
+            elif self._selectors.is_over(*weight):
+                why = "It is among the oldest, and the cache is over the limit."
+                group = [held for held in group if held.artifact.place not in self._stays]
+            else:
                 break
-            elif place not in self._stays:
-                self._remove(held, "It is among the oldest, and the cache is over the limit.")
-            if place in self.removals:
-                weight = weight.plus(self._weigh(held), -1)
+            for held in group:
+                self._remove(held, why)
+            going = [held for held in group if held.artifact.place in self.removals]
+            weight = weight.plus(self._total(going), -1)
+            if going and (unit := unit_of(going[0])):
+                self.emptied.append(unit)
+
+    def _keep_units_whole(self) -> None:
+        """What stays for a reason that will pass holds all of its unit."""
+        for members in self._units.values():
+            places = [held.artifact.place for held in members]
+            passing = (held.artifact.place for held in members if not held.artifact.kept_because)
+            if why := next(filter(None, map(self._stays.get, passing)), None):
+                self._stays.update({place: why for place in places if place not in self._stays})
+
+    def _oldest_first(self, rest: list[Held]) -> list[tuple[float, list[Held]]]:
+        """Each unit, and each other artifact by itself, with the time that counts for it."""
+        alone = [held for held in rest if unit_of(held) is None]
+        kernels = (held.artifact.time for held in alone if held.artifact.role is Role.KERNEL)
+        youngest_kernel = max(kernels, default=0)
+        ranked = [(self._age(held, youngest_kernel), [held]) for held in alone]
+        for unit, members in self._units.items():
+            # A hit writes locks, and ages are those of compiling.
+            times = (held.artifact.time for held in members if held.artifact.role is not Role.LOCK)
+            group = [held for held in members if held.artifact.place not in self.removals]
+            ranked.append(((max(times, default=0), False, 0, unit.path), group))
+        return [(age[0], group) for age, group in sorted(ranked, key=lambda each: each[0])]
 
     def _age(self, held: Held, youngest_kernel: float) -> tuple[float, bool, int, str]:
         """An artifact is as young as the youngest that needs it, and goes after that one."""

@@ -20,6 +20,8 @@ class Process(NamedTuple):
     folder: str
     """Its working directory."""
     mapped_files: frozenset[str]
+    age: float
+    """Seconds since it started."""
 
     def has_loaded(self, library: str) -> bool:
         return any(os.path.basename(path).startswith(library) for path in self.mapped_files)
@@ -66,7 +68,7 @@ _RECENT = _RecentProcesses()
 def _compiling_processes() -> list[Process]:
     found = []
     for pid in _process_ids():
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError, IndexError):
             maps = _read_proc(pid, "maps")
             if "/libtorch" not in maps and "/libtriton" not in maps:
                 continue
@@ -74,8 +76,15 @@ def _compiling_processes() -> list[Process]:
             pairs = (pair.partition("=") for pair in _read_proc(pid, "environ").split("\0"))
             environment = {name: value for name, _, value in pairs}
             uid, folder = os.stat(f"/proc/{pid}").st_uid, os.readlink(f"/proc/{pid}/cwd")
-            found.append(Process(pid, uid, environment, folder, mapped))
+            found.append(Process(pid, uid, environment, folder, mapped, _age_of(pid)))
     return found
+
+
+def _age_of(pid: int) -> float:
+    # The program's name comes before these fields, and may hold anything.
+    ticks = int(_read_proc(pid, "stat").rpartition(")")[2].split()[19])
+    with open("/proc/uptime") as file:
+        return float(file.read().split()[0]) - ticks / os.sysconf("SC_CLK_TCK")
 
 
 def _process_ids() -> list[int]:

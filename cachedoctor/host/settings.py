@@ -22,6 +22,13 @@ def from_variable(
     return Location(paths.on_this_host(os.path.join(cwd, value, *below)), name)
 
 
+def user_cache_folder(environment: Mapping[str, str] = os.environ) -> str:
+    if chosen := from_variable("XDG_CACHE_HOME", environment=environment):
+        return chosen.path
+    home = environment.get("HOME") if os.name != "nt" else None
+    return os.path.join(home or os.path.expanduser("~"), ".cache")
+
+
 def state_folder() -> str:
     chosen = from_variable("CACHEDOCTOR_STATE_DIR") or from_variable(
         "XDG_STATE_HOME", "cachedoctor"

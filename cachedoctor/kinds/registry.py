@@ -8,9 +8,10 @@ from cachedoctor.model.kind import Kind
 
 # Each of these modules has a `KIND`. A kind comes before those that are its guests.
 _MODULES = [
+    "vllm.kind",
     "inductor.kind",
     "triton.kind",
-    "vllm.kind",
+    "sealed",
     "tunableop.kind",
 ]
 KINDS: list[Kind] = [import_module(f"cachedoctor.kinds.{name}").KIND for name in _MODULES]

@@ -131,3 +131,14 @@ class Links(NamedTuple):
     """The kernels of which it holds a copy."""
     is_unknown: bool = False
     """Whether it could not be read, and so may need anything."""
+
+    @classmethod
+    def joined(cls, parts: list["Links"]) -> "Links":
+        """Those of an artifact that has several such files."""
+        none: frozenset[str] = frozenset()
+        return cls(
+            none.union(*(part.needs for part in parts)),
+            none.union(*(part.bundles for part in parts)),
+            none.union(*(part.kernel_names for part in parts)),
+            any(part.is_unknown for part in parts),
+        )

@@ -15,7 +15,7 @@ class PlannedFile(NamedTuple):
     size: int
     content: Content | None = None
     kernel: str | None = None
-    """Files of one kernel are merged together or not at all, by their kind."""
+    """Files of one kernel, or of one model, are merged together or not at all, by their kind."""
     is_interchangeable: bool = False
     """Whether any other file of this name serves a job as well."""
     is_foreign: bool = False
@@ -35,6 +35,8 @@ class CopyPlan:
     """In the order in which they may appear."""
     actions: list[Action] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
+    skipped_folders: list[str] = field(default_factory=list)
+    """Folders below the source whose cache is of no use, or does harm, without what was left."""
 
     def leave(self, path: str, why: str, rule: str | None) -> None:
         self.actions.append(Action("leave", path, why, rule))

@@ -104,8 +104,7 @@ class Discovery:
         job_path = self._job_view.apply(path)
         if self._for_copy and site.is_given and evidence.shape is not Shape.FOLDER:
             job_path = paths.join(job_path, os.path.basename(path))
-        around = site.enclosing.top if site.enclosing else None
-        host = around if around and kind.name in around.kind.guests else None
+        host = next((each for each in site.around if each.kind.hosts(each, kind, path)), None)
         root = Root(path, kind, evidence, job_path, self._found_by, host)
         self._tree.roots.append(root)
         return root
@@ -132,7 +131,7 @@ class Discovery:
         if folder.is_leaf:
             self._tree.folders.append(folder)
             return
-        site = Site(is_given=False, enclosing=folder.root)
+        site = Site(is_given=False, around=around)
         prefix = names.child("")
         own_roots = (n for n in sorted(names.others) if self._find_file_root(prefix + n, site))
         self._tree.folders.append(folder._replace(skipped=frozenset(own_roots)))
@@ -143,7 +142,7 @@ class Discovery:
         self, names: Names, around: tuple[Root, ...], *, is_given: bool
     ) -> tuple[Root, ...]:
         for kind in self._kinds:
-            site = Site(is_given, around[0] if around else None)
+            site = Site(is_given, around)
             if evidence := kind.find_root(names, site):
                 around = (self._add_root(names.path, kind, evidence, site), *around)
         return around

@@ -13,7 +13,7 @@ from cachedoctor.model.plan import Action, Repair, action_for, repair_of_files, 
 from cachedoctor.model.root import Contents, PathMapping
 
 
-def _first_by_file(found: list[Finding]) -> dict[str, Finding]:
+def first_by_file(found: list[Finding]) -> dict[str, Finding]:
     first: dict[str, Finding] = {}
     for fault in found:
         if isinstance(fault.fix, Remove | Rewrite):
@@ -25,7 +25,7 @@ def plan_repairs(contents: Contents, found: list[Finding]) -> list[Repair]:
     """One repair a file, since each is sound or damaged by itself."""
     locks = {name: artifact.lock for artifact in contents.artifacts for name in artifact.sizes}
     repairs = []
-    for name, fault in _first_by_file(found).items():
+    for name, fault in first_by_file(found).items():
         if isinstance(fault.fix, Rewrite):
             repairs += _plan_rewrite(contents, name, fault)
         else:
@@ -101,7 +101,7 @@ def plan_copy(contents: Contents, copy: PathMapping, options: ScanOptions) -> Co
     found = contents.root.kind.check(contents, options)
     plan.findings += [fault for fault in found if fault.rule == "unreadable"]
     unread = {fault.path for fault in plan.findings}
-    faults = _first_by_file(found)
+    faults = first_by_file(found)
     for artifact in contents.artifacts:
         if artifact.role is Role.UNFINISHED:
             plan.leave(artifact.path, "A temporary.", "temp-leftover")
@@ -109,11 +109,11 @@ def plan_copy(contents: Contents, copy: PathMapping, options: ScanOptions) -> Co
             continue
         for name in artifact.sizes:
             if paths.plain(listing.child(name)) not in unread:
-                _plan_file(plan, contents, name, faults.get(name))
+                plan_file(plan, contents, name, faults.get(name))
     return plan
 
 
-def _plan_file(plan: CopyPlan, contents: Contents, name: str, fault: Finding | None) -> None:
+def plan_file(plan: CopyPlan, contents: Contents, name: str, fault: Finding | None) -> None:
     if fault and isinstance(fault.fix, Remove):
         plan.leave_for(fault)
     elif fault and fault.old_root:

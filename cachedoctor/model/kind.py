@@ -36,11 +36,11 @@ class Kind:
     """
 
     name: str
-    guests: tuple[str, ...] = ()
-    """The kinds whose roots count as a part of this kind's when they lie inside it."""
     conventions: Conventions = PLAIN_FILES
     is_job_directory = False
     """Whether every job writes in the root, so that `preflight` checks the directory."""
+    is_unit = False
+    """Whether a root, with those that it hosts, is one thing: it ages and is pruned as a whole."""
     compares_roots = False
     """Whether it has a `check_across_roots`."""
     holds_gpu_kernels = False
@@ -58,6 +58,10 @@ class Kind:
     def find_file_root(self, path: str, site: Site) -> Evidence | None:
         """The same for a cache that is one file. It is asked of every file, so test names first."""
         return None
+
+    def hosts(self, root: Root, guest: Kind, path: str) -> bool:
+        """Whether another kind's root at `path`, inside this one, counts as a part of it."""
+        return False
 
     def reach(self, root: Root, parts: tuple[str, ...]) -> Reach:
         """Whether `claim` is to see the folder that `parts` lead to from the root."""
@@ -87,7 +91,7 @@ class Kind:
             try:
                 if artifact.role is not Role.UNFINISHED:
                     found += self.check_artifact(contents, artifact, options)
-                elif fault := leftover(artifact, options.now):
+                elif fault := self.check_unfinished(artifact, options):
                     found.append(fault)
             except FileNotFoundError:
                 continue
@@ -99,6 +103,9 @@ class Kind:
         self, contents: Contents, artifact: Artifact, options: ScanOptions
     ) -> Iterable[Finding]:
         return ()
+
+    def check_unfinished(self, artifact: Artifact, options: ScanOptions) -> Finding | None:
+        return leftover(artifact, options.now)
 
     def new_place(self, root: Root, named: str) -> str:
         """Where jobs now have the Inductor root that a graph in `root` names.

@@ -64,7 +64,7 @@ class Root:
         self.found_by = found_by
         self.host = host
         """The root that it is a part of, as Inductor's holds Triton's."""
-        self.top: Root = host or self
+        self.top: Root = host.top if host else self
         """The root that reports, locks and journals name."""
         self.job_view = PathMapping(path, job_path)
 
@@ -91,7 +91,8 @@ class Site(NamedTuple):
 
     is_given: bool
     """Whether the user or a setting named this very path."""
-    enclosing: Root | None = None
+    around: tuple[Root, ...] = ()
+    """The roots that it lies in, the innermost first."""
 
 
 class Reach(Enum):

@@ -255,6 +255,12 @@ def _check_entry_unchanged(repair: Repair, expected: dict[str, Stamp | None]) ->
             raise _LeftAlone(_BUSY)
 
 
+def remove_empty_folders(folders: Iterable[str]) -> None:
+    for folder in sorted(folders, key=len, reverse=True):
+        with contextlib.suppress(OSError):
+            disk.remove_folder(folder)
+
+
 def split_writable(
     repairs: Sequence[Repair], *, must_have_one: bool = False
 ) -> tuple[list[Repair], list[Action]]:

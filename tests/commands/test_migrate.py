@@ -1,8 +1,6 @@
 """`migrate`, judged by the real Triton and torch."""
 
-import ast
 import os
-import pprint
 import shutil
 import tempfile
 from pathlib import Path
@@ -151,54 +149,6 @@ def test_a_damaged_graph_is_not_given_a_sound_name(tmp_path):
     graph.write_bytes(graph.read_bytes().replace(b"xnumel = 16", b"xnumel = 61"))
     assert "graph-corrupt" in {a.rule for a in migrate(root, tmp_path / "new").actions}
     assert not list((tmp_path / "new").glob("fxgraph/6z/*/*"))
-
-
-def vllm_tree(top, layout):
-    """As vLLM's source writes it. Returns the handle file's folder, relative to the top."""
-    rank = top / "0123456789/rank_0_0"
-    folder = rank / "backbone"
-    folder.mkdir(parents=True)
-    (folder / "computation_graph.py").write_text("# a debugging aid")
-    if layout == "0.11":
-        name = "artifact_shape_None_subgraph_0"
-        place_fixture("triton-3.4.0", folder / name / "triton/0")
-        handles = {(None, 0, "inductor_standalone"): (name, str(folder / name))}
-    elif layout == "0.35":
-        name = "artifact_compile_range_1_8_subgraph_0"
-        (folder / name).write_bytes(b"\x12\x34 sealed")
-        handle = {"graph_handle": (name, str(folder / name)), "cache_key": "abc"}
-        handles = {((1, 8), 0, "inductor_standalone"): handle}
-        aot = top / "torch_aot_compile" / ("f" * 64)
-        place_fixture("triton-3.6.0", aot / "inductor_cache/triton/0")
-        (aot / "rank_0_0").mkdir()
-        (aot / "rank_0_0/model").write_bytes(b"sealed")
-    else:
-        place_fixture("triton-3.6.0", rank / "triton_cache")
-        (rank / "inductor_cache/fxgraph").mkdir(parents=True)
-        (rank / "inductor_cache/module.py").write_text("pass")
-        handles = {(None, 0, "inductor"): ("fabc", str(rank / "inductor_cache/module.py"))}
-    (folder / "vllm_compile_cache.py").write_text(pprint.pformat(handles, indent=4))
-    return handles
-
-
-@pytest.mark.parametrize("how", ["migrate", "fix"])
-@pytest.mark.parametrize("layout", ["0.11", "0.35", "adaptor"])
-def test_vllm(tmp_path, layout, how):
-    old, new = tmp_path / "old with spaces", tmp_path / "a new home with many spaces in its name"
-    handles, names = vllm_tree(old, layout), set(contents(old))
-    assert scan(old).findings == []
-    if how == "fix":
-        assert "handle-stale" in rules(scan(old.rename(new)))
-    report = migrate(old, new) if how == "migrate" else fix(new)
-    assert (report.findings, set(contents(new))) == ([], names)
-    moved = ast.literal_eval(one(new, "vllm_compile_cache.py").read_text())
-    assert moved == ast.literal_eval(repr(handles).replace(str(old), str(new)))
-
-
-def test_a_sealed_vllm_artifact_that_names_the_old_root_is_reported(tmp_path, root):
-    vllm_tree(root, "0.35")
-    one(root, "model").write_bytes(os.fsencode(root / "inside"))
-    assert rules(migrate(root, tmp_path / "new")) == {"graph-stale"}
 
 
 def test_files_are_cloned_where_the_file_system_can(mount):

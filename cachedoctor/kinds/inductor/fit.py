@@ -15,7 +15,7 @@ def judge(artifacts: list[Artifact], interpreter: Interpreter, pool: Pool) -> Fi
     if torch is None:
         return fit
     pickled = [artifact for artifact in artifacts if artifact.role is Role.GRAPH]
-    read = pool.map("Reading graphs", graphs.read, [artifact.path for artifact in pickled])
+    read = pool.map("Reading graphs", graphs.read, list(map(_pickled_file, pickled)))
     described = [(each, graph) for each, graph in zip(pickled, read, strict=True) if graph]
     for artifact, graph in described:
         _judge_graph(fit, artifact, graph, torch)
@@ -27,6 +27,11 @@ def judge(artifacts: list[Artifact], interpreter: Interpreter, pool: Pool) -> Fi
         if is_library and (why := libraries.why_unloadable(artifact.path, interpreter)):
             fit.hazards.append((artifact, finding("library-foreign", artifact.path, why)))
     return fit
+
+
+def _pickled_file(artifact: Artifact) -> str:
+    """Where an index comes first, one of the files that it names speaks for them all."""
+    return artifact.file_paths[-1]
 
 
 def _judge_graph(fit: Fit, artifact: Artifact, graph: graphs.Graph, torch: Torch) -> None:

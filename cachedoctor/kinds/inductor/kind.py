@@ -29,7 +29,6 @@ if TYPE_CHECKING:
 
 class Inductor(Kind):
     name = "inductor"
-    guests = (triton.KIND.name,)
     is_job_directory = True
     compares_roots = True
 
@@ -38,6 +37,9 @@ class Inductor(Kind):
 
     def find_root(self, folder: Names, site: Site) -> Evidence | None:
         return roots.find_root(folder, site)
+
+    def hosts(self, root: Root, guest: Kind, path: str) -> bool:
+        return guest is triton.KIND
 
     def reach(self, root: Root, parts: tuple[str, ...]) -> Reach:
         return claims.reach(root, parts)

@@ -18,7 +18,7 @@ def check(
 ) -> Iterator[Finding]:
     """`wanted` maps kernel names to their source files. `written` is from every Triton root."""
     stems = {stem for entries in written.values() for _, each, _ in entries for stem in each}
-    own = {home: entries for home, entries in written.items() if home.top is root}
+    own = {home: entries for home, entries in written.items() if home.host is root}
     if any(is_extended for entries in own.values() for _, _, is_extended in entries):
         limits = limits.extended()
     scheme, folder = _last_writer(root, own or written)

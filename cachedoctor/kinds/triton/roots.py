@@ -86,11 +86,9 @@ def _as_root(folder: Names, site: Site) -> Evidence | None:
 
 
 def _is_inductors_device_folder(path: str, site: Site) -> bool:
-    root = site.enclosing.top if site.enclosing else None
-    if root is None or not root.evidence.is_proof or "triton" not in root.kind.guests:
-        return False
-    parts = root.parts_of(path)
-    return len(parts) == 2 and parts[0] == "triton" and parts[1].isdigit()
+    inductors = (root for root in site.around if root.kind.name == "inductor")
+    below = (root.parts_of(path) for root in inductors if root.evidence.is_proof)
+    return any(len(parts) == 2 and parts[0] == "triton" and parts[1].isdigit() for parts in below)
 
 
 def _is_set_for_dumps(path: str) -> bool:

@@ -1,33 +1,49 @@
-"""vLLM's handle file, which names compiled artifacts by absolute path."""
+"""vLLM's handle file, which names the compiled graphs of one rank of a model."""
 
+import contextlib
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from cachedoctor.hook.cachedoctor_hook import split_path
-from cachedoctor.host import paths
+from cachedoctor.host import files, paths
+from cachedoctor.kinds.inductor import grammar
+from cachedoctor.kinds.vllm.layout import ARTIFACT, INDUCTOR_FOLDER, KEY_FACTORS
 
-HANDLES = "vllm_compile_cache.py"
-INDUCTOR_FOLDER = "inductor_cache"
+Table = dict[object, object]
+# From 0.32 vLLM finds an artifact by its name, and before that by the stored path. Nothing on the
+# disk names the version, but the key's factors list its variables, and these came with 0.32.
+_SINCE_0_32 = (b'"VLLM_CHAT_TEMPLATE_RENDER_TIMEOUT"', b'"VLLM_P2P_MAX_PEERS"')
 
 
-def parse(data: bytes) -> object:
+class Handle(NamedTuple):
+    name: str
+    """An artifact beside the file, or the key of a graph in the rank's Inductor root."""
+    path: str
+
+    @property
+    def is_artifact(self) -> bool:
+        return ARTIFACT.fullmatch(self.name) is not None
+
+
+def parse(data: bytes) -> Table:
     """A ValueError says what is wrong, as in 'is empty'."""
     import ast
 
     try:
-        handles = ast.literal_eval(_decode(data))
+        table = ast.literal_eval(_decode(data))
     except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
-        handles = None
-    if not isinstance(handles, dict):
+        table = None
+    if not isinstance(table, dict):
         raise ValueError("is cut short or damaged" if data else "is empty")
-    return handles
+    return table
 
 
-def render(handles: object) -> bytes:
+def render(table: object) -> bytes:
     import pprint
 
-    return pprint.pformat(handles, indent=4, sort_dicts=False).encode()
+    return pprint.pformat(table, indent=4, sort_dicts=False).encode()
 
 
 def _decode(data: bytes) -> str:
@@ -38,43 +54,51 @@ def _decode(data: bytes) -> str:
         return data.decode("latin-1")
 
 
-def relocate(handles: object, folder: str, job_folder: str) -> tuple[object, list[str]]:
-    """The handles as a job at `job_folder` needs them, and the paths that had to change."""
-    changed = []
+def handles_in(table: Table) -> Iterator[Handle]:
+    """Those of a shape that we know. Another compiler may store anything."""
+    for value in table.values():
+        match value.get("graph_handle") if isinstance(value, dict) else value:
+            case (str(name), str(path)):
+                if ARTIFACT.fullmatch(name) or grammar.is_fx_key(name[1:3], name):
+                    yield Handle(name, path)
+
+
+def inductor_root_of(folder: str) -> str:
+    """Where the graphs lie that a handle file names by key. Its prefix may be empty."""
+    has_it = os.path.isdir(os.path.join(folder, INDUCTOR_FOLDER))
+    return os.path.join(folder if has_it else os.path.dirname(folder), INDUCTOR_FOLDER)
+
+
+def opens_stored_paths(folder: str) -> bool:
+    """Whether the vLLM that wrote a folder does, as far as can be told."""
+    with contextlib.suppress(OSError):
+        factors = files.read(os.path.join(folder, KEY_FACTORS), files.MAX_TEXT)
+        return not any(name in factors for name in _SINCE_0_32)
+    return True
+
+
+def job_path_beside(path: str, folder: str, job_folder: str) -> str:
+    """Where jobs see something that lies in `folder` or in its parent."""
+    is_inside = os.path.dirname(path) == folder
+    parent = job_folder if is_inside else split_path(job_folder)[0]
+    return paths.join(parent, os.path.basename(path))
+
+
+def relocate(table: Table, folder: str, job_folder: str) -> object:
+    """The table as a job at `job_folder` would have written it."""
+    inductor_root = job_path_beside(inductor_root_of(folder), folder, job_folder)
 
     def move(text: str) -> str:
-        new = _new_place(text, folder, job_folder)
-        if new is None or paths.same_folder(split_path(text)[0], split_path(new)[0]):
+        parts = re.split(r"[/\\]", text)
+        if not paths.is_absolute(text):
             return text
-        changed.append(text)
-        return new
+        if ARTIFACT.fullmatch(parts[-1]):
+            return paths.join(job_folder, parts[-1])
+        if parts[-3:-2] == [INDUCTOR_FOLDER]:
+            return paths.join(inductor_root, "/".join(parts[-2:]))
+        return text
 
-    return _map_strings(handles, move), changed
-
-
-def old_folder(stored: str, folder: str) -> str:
-    """Where the handle file's folder was, going by one of the paths that it stores."""
-    parent, name = split_path(stored)
-    if name.startswith("artifact_"):
-        return parent
-    rank = re.split(rf"[/\\]{INDUCTOR_FOLDER}\b", stored)[0]
-    is_beside = os.path.isdir(os.path.join(folder, INDUCTOR_FOLDER))
-    return rank if is_beside else paths.join(rank, os.path.basename(folder))
-
-
-def _new_place(text: str, folder: str, job_folder: str) -> str | None:
-    if not paths.is_absolute(text):
-        return None
-    parts = re.split(r"[/\\]", text)
-    if parts[-1].startswith("artifact_"):
-        return paths.join(job_folder, parts[-1])
-    if INDUCTOR_FOLDER in parts:
-        below = "/".join(parts[len(parts) - 1 - parts[::-1].index(INDUCTOR_FOLDER) :])
-        for _ in range(3):
-            if os.path.isdir(os.path.join(folder, INDUCTOR_FOLDER)):
-                return paths.join(job_folder, below)
-            folder, job_folder = os.path.dirname(folder), split_path(job_folder)[0]
-    return None
+    return _map_strings(table, move)
 
 
 def _map_strings(value: object, change: Callable[[str], str]) -> object:

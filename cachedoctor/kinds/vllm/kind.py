@@ -1,143 +1,185 @@
-"""vLLM's own files as a `Kind`. The Inductor and Triton roots among them are of those kinds."""
+"""vLLM's cache as a `Kind`. A root is one model's folder, with the caches nested in it."""
 
 from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator
+import time
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from cachedoctor.hook.cachedoctor_hook import split_path
 from cachedoctor.host import files, paths
 from cachedoctor.host.folders import Listing, Names, names_in
-from cachedoctor.host.settings import Location, from_variable
-from cachedoctor.kinds.vllm import handles
-from cachedoctor.kinds.vllm.handles import HANDLES
-from cachedoctor.model.artifact import Artifact, Role, single_file, temporary_file
-from cachedoctor.model.finding import Finding, Rewrite, damaged, finding
+from cachedoctor.host.interpreter import Interpreter
+from cachedoctor.host.parallel import Pool
+from cachedoctor.host.settings import Location
+from cachedoctor.kinds.vllm import claims, layout, servers
+from cachedoctor.kinds.vllm.layout import ARTIFACT, HANDLES, INDUCTOR_FOLDER
+from cachedoctor.model.artifact import WRITER_LIFETIME, Artifact, Links, Role
+from cachedoctor.model.conventions import Conventions
+from cachedoctor.model.finding import Finding
 from cachedoctor.model.kind import Kind
 from cachedoctor.model.options import ScanOptions
-from cachedoctor.model.root import Claim, Contents, Evidence, PathMapping, Root, Site
+from cachedoctor.model.root import Claim, Contents, Evidence, PathMapping, Reach, Root, Site
 
 if TYPE_CHECKING:
     from cachedoctor.model.copy_plan import CopyPlan
-    from cachedoctor.model.plan import Content
+    from cachedoctor.model.fit import Fit
+    from cachedoctor.model.plan import Content, Repair
 
-_RANK = r"[/\\]rank_[0-9]+_[0-9]+"
-_MODEL_FOLDER = re.compile(rf".*[/\\]torch_aot_compile[/\\][0-9a-f]{{64}}{_RANK}", re.S)
-_GRAPH_FOLDER = re.compile(rf".*[/\\][0-9a-f]{{10}}{_RANK}[/\\][^/\\]+", re.S)
-_ARTIFACT = re.compile(r"artifact_(shape_\w+|compile_range_[0-9]+_[0-9]+)_subgraph_[0-9]+")
-_TEMPORARY = re.compile(r"model\.[0-9]+\.tmp")
-_MODEL = "model"
-_NOTES = ("cache_key_factors.json", "computation_graph.py", "transformed_code.py")
-_SEALED = "sealed"
-_AS_A_WHOLE = "vLLM fails when a part of a model's cache is missing"
+_AOT_ROOT = re.compile(
+    rf".*[/\\]{layout.AOT_FOLDERS}[/\\]([0-9a-f]{{64}})[/\\]{INDUCTOR_FOLDER}", re.S
+)
+
+
+class _HandlesLast(Conventions):
+    name = layout.NAME
+
+    def placeholder(self, name: str) -> bytes | None:
+        return b"{}" if name == HANDLES else None
+
+    def in_writing_order(self, names: Iterable[str]) -> list[str]:
+        return sorted(names, key=lambda name: (name == HANDLES, name))
 
 
 class Vllm(Kind):
-    name = "vllm"
+    name = layout.NAME
+    conventions = _HandlesLast()
+    is_unit = True
 
     def default_roots(self) -> list[Location]:
-        default = os.path.expanduser(os.path.join("~", ".cache", "vllm", "torch_compile_cache"))
-        chosen = from_variable("VLLM_CACHE_ROOT", "torch_compile_cache")
-        return [chosen or Location(default, "vLLM's default")]
+        return [servers.configured_root()]
 
     def find_root(self, folder: Names, site: Site) -> Evidence | None:
-        if HANDLES in folder.others:
-            return Evidence(f"it holds {HANDLES}")
-        if "rank_" not in folder.path:
-            return None
-        if _MODEL_FOLDER.fullmatch(folder.path) and folder.others:
-            return Evidence("it is where vLLM saves a compiled model")
-        if _GRAPH_FOLDER.fullmatch(folder.path) and not set(_NOTES).isdisjoint(folder.others):
-            return Evidence("it is where vLLM saves a model's graphs")
-        return None
+        return layout.find_root(folder, site)
+
+    def hosts(self, root: Root, guest: Kind, path: str) -> bool:
+        is_guest = guest.name in ("inductor", "triton")
+        return is_guest and layout.holds_root_at(root, root.parts_of(path))
+
+    def reach(self, root: Root, parts: tuple[str, ...]) -> Reach:
+        return layout.reach(root, parts)
 
     def claim(self, root: Root, listing: Listing) -> Claim:
-        holds_model = _MODEL_FOLDER.fullmatch(listing.path) is not None
-        artifacts = []
-        for name in sorted(listing.files):
-            if holds_model and _TEMPORARY.fullmatch(name):
-                artifacts.append(temporary_file(listing, name))
-            elif category := _category_of(name, holds_model=holds_model):
-                evidence = "it has the name and the place that vLLM gives"
-                artifact = single_file(listing, name, category, evidence)
-                artifacts.append(artifact._replace(kept_because=_AS_A_WHOLE))
-        return Claim(artifacts)
+        return Claim(claims.claim(listing))
+
+    def label(self, artifact: Artifact, file: str) -> str:
+        return "handles" if file == HANDLES else artifact.category
+
+    def check_unfinished(self, artifact: Artifact, options: ScanOptions) -> Finding | None:
+        if artifact.category != claims.GRAPHS or not options.is_abandoned(artifact.time):
+            return super().check_unfinished(artifact, options)
+        from cachedoctor.kinds.vllm import checks
+
+        return checks.describe_unfinished(artifact.folder, len(artifact.sizes))
 
     def check_artifact(
         self, contents: Contents, artifact: Artifact, options: ScanOptions
-    ) -> Iterator[Finding]:
-        if artifact.id != HANDLES:
-            return
-        listing = contents.listing
-        try:
-            table = handles.parse(listing.read(HANDLES, files.MAX_JSON))
-        except ValueError as error:
-            yield damaged("source-corrupt", listing, HANDLES, str(error))
-            return
-        if moved := handles.relocate(table, listing.path, contents.job_folder)[1]:
-            # vLLM 0.11 opens this kind by its path. Later versions use the name alone.
-            is_opened = any(split_path(old)[1].startswith("artifact_shape_") for old in moved)
-            old_folder = handles.old_folder(moved[0], listing.path)
-            yield finding(
-                "handle-stale",
-                artifact.path,
-                f"Written under {old_folder}.",
-                fix=Rewrite(HANDLES),
-                severity="error" if is_opened else None,
-                old_root=old_folder,
-            )
+    ) -> Iterable[Finding]:
+        from cachedoctor.kinds.inductor import graph_checks
+        from cachedoctor.kinds.vllm import checks
+
+        root, listing = contents.root, contents.listing
+        if artifact.category == claims.GRAPHS:
+            return checks.judge_graphs(root, listing, deep=options.deep).findings
+        if artifact.category == claims.SAVED_MODEL:
+            fault = graph_checks.check_sealed(root, listing, artifact.id, deep=options.deep)
+            return [fault] if fault else []
+        return []
+
+    def new_place(self, root: Root, named: str) -> str:
+        """Artifacts name the Inductor root of their compile, which need not be in vLLM's cache."""
+        if os.path.basename(root.path) == INDUCTOR_FOLDER:
+            return root.job_path
+        match, top = _AOT_ROOT.fullmatch(named), root.top
+        if match and match[1] == os.path.basename(top.path):
+            return paths.join(top.job_path, INDUCTOR_FOLDER)
+        if match and re.fullmatch("[0-9a-f]{10}", split_path(top.job_path)[1]):
+            below = f"{layout.AOT_FOLDERS}/{match[1]}/{INDUCTOR_FOLDER}"
+            return paths.join(split_path(top.job_path)[0], below)
+        return named
+
+    def judge_fit(self, artifacts: list[Artifact], interpreter: Interpreter, pool: Pool) -> Fit:
+        from cachedoctor.kinds.inductor import fit
+
+        return fit.judge(artifacts, interpreter, pool)
+
+    def links(self, artifact: Artifact) -> Links | None:
+        from cachedoctor.kinds.inductor import graphs
+        from cachedoctor.kinds.vllm import handles, targets
+
+        if artifact.role is not Role.GRAPH:
+            return None
+        sealed = [path for path in artifact.file_paths if os.path.basename(path) != HANDLES]
+        parts = [links for links in map(graphs.links_of, sealed) if links]
+        if HANDLES in artifact.sizes:
+            try:
+                table = handles.parse(files.read(artifact.path, files.MAX_JSON))
+            except (FileNotFoundError, ValueError):
+                table = {}
+            except OSError:
+                return Links(is_unknown=True)
+            for handle in handles.handles_in(table):
+                parts.append(Links(frozenset(targets.graph_keys(artifact.folder, handle))))
+        return Links.joined(parts)
 
     def pin(self, root: Root, artifact: Artifact) -> str | None:
-        if artifact.role is Role.GRAPH and _has_handles_for(root.path):
+        handle_files = _handle_files_for(root.path) if artifact.role is Role.GRAPH else None
+        if handle_files is None:
+            return None
+        if not handle_files and time.time() - artifact.time <= WRITER_LIFETIME:
+            return "they are under an hour old, and vLLM may be about to name them in a handle file"
+        # Where the walk has the handle file too, `links` has that go first.
+        is_walked = root.top.kind is self and all(
+            paths.is_within(path, root.top.path) and not os.path.islink(path)
+            for path in handle_files
+        )
+        if handle_files and not is_walked:
             return "vLLM's handle file names these graphs, and vLLM fails without them"
         return None
 
+    def running_job(self, path: str, artifacts: Sequence[Artifact] = ()) -> str | None:
+        return servers.running_job(path, artifacts)
+
+    def plan_repairs(
+        self, contents: Contents, found: list[Finding], options: ScanOptions
+    ) -> list[Repair]:
+        from cachedoctor.kinds.vllm import plans
+
+        return plans.plan_repairs(contents, found)
+
     def rewrite(self, contents: Contents, name: str) -> tuple[str, Content]:
-        table = handles.parse(contents.listing.read(name, files.MAX_JSON))
-        job_folder = paths.portable(contents.job_folder)
-        return name, handles.render(handles.relocate(table, contents.listing.path, job_folder)[0])
+        from cachedoctor.kinds.inductor import graph_checks
+        from cachedoctor.kinds.vllm import plans
+
+        if name == HANDLES:
+            return name, plans.rewritten_handles(contents)
+        return graph_checks.rewrite(contents.root, contents.listing, name)
 
     def plan_copy(
         self, contents: Contents, copy: PathMapping, options: ScanOptions, *, slim: bool
     ) -> CopyPlan:
-        plan = super().plan_copy(contents, copy, options, slim=slim)
-        for artifact in contents.artifacts:
-            if artifact.category == _SEALED and _mentions(artifact.path, paths.plain(copy.source)):
-                message = "It names the old root, and its checksum forbids rewriting it."
-                plan.findings.append(finding("graph-stale", copy.apply(artifact.path), message))
-        return plan
+        from cachedoctor.kinds.vllm import plans
+
+        return plans.plan_copy(contents, copy, options)
+
+    def merge_kernels(self, plan: CopyPlan, other: str) -> None:
+        from cachedoctor.kinds.vllm import plans
+
+        plans.merge(plan, Root(other, self, Evidence("it is in the way"), other))
 
 
-def _category_of(name: str, *, holds_model: bool) -> str | None:
-    if holds_model:
-        return _SEALED if name == _MODEL else None
-    if name == HANDLES:
-        return "handles"
-    if _ARTIFACT.fullmatch(name):
-        return _SEALED
-    return "other" if name in _NOTES else None
-
-
-def _has_handles_for(root: str) -> bool:
-    """Whether an Inductor root is an unpacked artifact, or is shared by a rank's handle files."""
+def _handle_files_for(root: str) -> list[str] | None:
+    """Those that may name an Inductor root's graphs. None if vLLM gives such a root no handles."""
     parent, name = os.path.split(root)
-    if _ARTIFACT.fullmatch(name):
-        return os.path.lexists(os.path.join(parent, HANDLES))
-    if name != handles.INDUCTOR_FOLDER:
-        return False
-    beside = ["", *names_in(parent)]
-    return any(os.path.lexists(os.path.join(parent, folder, HANDLES)) for folder in beside)
-
-
-def _mentions(path: str, folder: str) -> bool:
-    needle, tail = os.fsencode(folder + os.sep), b""
-    for chunk in files.chunks(path):
-        if needle in tail + chunk:
-            return True
-        tail = chunk[-len(needle) :]
-    return False
+    if ARTIFACT.fullmatch(name):
+        prefixes = [""]
+    elif name == INDUCTOR_FOLDER and layout.is_rank(parent):
+        prefixes = ["", *names_in(parent)]
+    else:
+        return None
+    return list(filter(os.path.lexists, (os.path.join(parent, p, HANDLES) for p in prefixes)))
 
 
 KIND = Vllm()

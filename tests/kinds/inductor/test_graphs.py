@@ -50,12 +50,12 @@ def test_a_rewritten_pickle_differs_in_those_strings_alone(protocol, roots, draw
 @pytest.mark.parametrize("new", ROOTS[1:])
 @pytest.mark.parametrize("padding", [0, 70_000])
 def test_nested_pickles_are_rewritten_and_other_bytes_are_not(new, padding):
-    two = pickle.dumps(module_path("/old")) * 2
+    tensor = pickle.dumps(module_path("/old"), protocol=2) + b"raw data"
     inner = pickle.dumps([module_path("/old"), b"x" * padding])
-    data = pickle.dumps({"entry": pickle.dumps(inner), "two": two})
+    data = pickle.dumps({"entry": pickle.dumps(inner), "tensor": tensor})
     outer = pickle.loads(graphs.relocate(data, {"/old": new}))
     assert pickle.loads(pickle.loads(outer["entry"])) == [module_path(new), b"x" * padding]
-    assert outer["two"] == two
+    assert outer["tensor"] == tensor
 
 
 @settings(max_examples=700)

@@ -1,0 +1,100 @@
+"""Mega-Cache blobs and torch's other sealed files as a `Kind`.
+
+Their names are the user's, so a file is a root only when it is given as a PATH.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from cachedoctor.hook.cachedoctor_hook import split_path
+from cachedoctor.host import files, paths
+from cachedoctor.host.folders import Listing
+from cachedoctor.host.interpreter import Interpreter
+from cachedoctor.host.parallel import Pool
+from cachedoctor.kinds.inductor import roots as inductor
+from cachedoctor.model.artifact import Artifact, Role, single_file
+from cachedoctor.model.finding import Finding, finding
+from cachedoctor.model.kind import Kind
+from cachedoctor.model.options import ScanOptions
+from cachedoctor.model.root import Claim, Contents, Evidence, Root, Site
+
+if TYPE_CHECKING:
+    from cachedoctor.model.fit import Fit
+    from cachedoctor.model.plan import Content
+
+
+class SealedFile(Kind):
+    name = "sealed"
+
+    def find_file_root(self, path: str, site: Site) -> Evidence | None:
+        if not site.is_given:
+            return None
+        from cachedoctor.formats import sealed
+
+        with contextlib.suppress(OSError):
+            if form := sealed.form_of(files.read_head(path, sealed.HEAD)):
+                return Evidence(f"it begins as a {form} does")
+        return None
+
+    def claim(self, root: Root, listing: Listing) -> Claim:
+        why = "a job loads such a file by its name, and nothing writes it again"
+        reason = root.evidence.reason
+        artifacts = [single_file(listing, n, self.name, reason, Role.GRAPH) for n in listing.files]
+        return Claim([artifact._replace(kept_because=why) for artifact in artifacts])
+
+    def check_artifact(
+        self, contents: Contents, artifact: Artifact, options: ScanOptions
+    ) -> Iterator[Finding]:
+        from cachedoctor.kinds.inductor import graph_checks
+
+        root = contents.root
+        if fault := graph_checks.check_sealed(
+            root, contents.listing, artifact.id, deep=options.deep
+        ):
+            yield fault
+        elif not _has_a_destination(root):
+            yield from _describe_roots(artifact.path)
+
+    def new_place(self, root: Root, named: str) -> str:
+        """--for-root is the Inductor root that the file will be loaded into."""
+        if not _has_a_destination(root):
+            return named
+        # For a copy, the job's path is that of the file in the destination.
+        folder, name = split_path(root.job_path)
+        return folder if name == os.path.basename(root.path) else root.job_path
+
+    def judge_fit(self, artifacts: list[Artifact], interpreter: Interpreter, pool: Pool) -> Fit:
+        from cachedoctor.kinds.inductor import fit
+
+        return fit.judge(artifacts, interpreter, pool)
+
+    def rewrite(self, contents: Contents, name: str) -> tuple[str, Content]:
+        from cachedoctor.kinds.inductor import graph_checks
+
+        return graph_checks.rewrite(contents.root, contents.listing, name)
+
+
+def _has_a_destination(root: Root) -> bool:
+    return root.job_path != paths.plain(root.path)
+
+
+def _describe_roots(path: str) -> Iterator[Finding]:
+    """The file does not tell where it will be loaded, so this is no fault."""
+    from cachedoctor.kinds.inductor import graphs
+
+    graph = graphs.read(path)
+    named = graph.roots.union(filter(None, map(graphs.root_in, graph.binaries))) if graph else ()
+    for old in sorted(named):
+        if not paths.same_folder(old, inductor.configured_root().path):
+            message = (
+                f"A job that loads it will use {old}. To point it at another Inductor root, run "
+                "`fix` with that root as --for-root."
+            )
+            yield finding("graph-stale", path, message, severity="info")
+
+
+KIND = SealedFile()

@@ -1,0 +1,126 @@
+"""The names and places that vLLM writes, and what shows a folder to be a model's.
+
+    <10 hex>/rank_0_0/<prefix>/      the handle file, its artifacts, and notes for debugging
+    <10 hex>/rank_0_0/{inductor_cache,triton_cache}/
+    torch_aot_compile/<64 hex>/{inductor_cache/,rank_0_0/model}
+
+A user can put the first of these anywhere, under any name.
+"""
+
+import contextlib
+import os
+import re
+
+from cachedoctor.host import files
+from cachedoctor.host.folders import Names, list_names
+from cachedoctor.model.root import Evidence, Reach, Root, Site
+
+HANDLES, MODEL, KEY_FACTORS = "vllm_compile_cache.py", "model", "cache_key_factors.json"
+NOTES = (KEY_FACTORS, "computation_graph.py", "transformed_code.py")
+INDUCTOR_FOLDER, AOT_FOLDERS = "inductor_cache", "torch_aot_compile"
+ARTIFACT = re.compile(r"artifact_(shape_\w+|compile_range_[0-9]+_[0-9]+)_subgraph_[0-9]+")
+NAME = "vllm"
+
+_NESTED_ROOTS = (INDUCTOR_FOLDER, "triton_cache")
+_RANK = r"rank_[0-9]+(_[0-9]+)?"
+_RANK_NAME = re.compile(_RANK)
+_AOT_FOLDER = re.compile(rf".*[/\\]{AOT_FOLDERS}[/\\][0-9a-f]{{64}}", re.S)
+_IN_RANK = re.compile(r".*[/\\]rank_[0-9]+_[0-9]+([/\\][^/\\]+)?", re.S)
+_IN_HASHED_RANK = re.compile(rf".*[/\\][0-9a-f]{{10}}[/\\]{_RANK}([/\\][^/\\]+)?", re.S)
+
+
+def is_aot_folder(path: str) -> bool:
+    return _AOT_FOLDER.fullmatch(path) is not None
+
+
+def is_rank(path: str) -> bool:
+    return _RANK_NAME.fullmatch(os.path.basename(path)) is not None
+
+
+def is_nested_root(name: str) -> bool:
+    return name in _NESTED_ROOTS or ARTIFACT.fullmatch(name) is not None
+
+
+def _head(path: str, length: int) -> bytes:
+    with contextlib.suppress(OSError):
+        return files.read_head(path, length)
+    return b""
+
+
+def holds_model(folder: Names) -> bool:
+    """Whether a `model` here is vLLM's. Training jobs save weights under such names too."""
+    if not is_rank(folder.path):
+        return False
+    if is_aot_folder(os.path.dirname(folder.path)):
+        return True
+    if MODEL not in folder.others:
+        return False
+    from cachedoctor.formats import sealed
+
+    head = _head(folder.child(MODEL), sealed.HEAD)
+    return sealed.form_of(head) == sealed.FUNCTION and b"vllm." in head
+
+
+def holds_graphs(folder: Names) -> bool:
+    """Whether vLLM has saved a model's graphs here, or has begun to."""
+    if _IN_HASHED_RANK.fullmatch(folder.path) and not set(NOTES).isdisjoint(folder.others):
+        return True
+    if _IN_RANK.fullmatch(folder.path) or _IN_HASHED_RANK.fullmatch(folder.path):
+        names = folder.others + folder.folders
+        return HANDLES in names or any(map(ARTIFACT.fullmatch, names))
+    if HANDLES not in folder.others:
+        return False
+    return re.match(rb"\{\s*\(", _head(folder.child(HANDLES), 16)) is not None
+
+
+def find_root(folder: Names, site: Site) -> Evidence | None:
+    ranks = [name for name in folder.folders if name.startswith("rank_") and is_rank(name)]
+    is_likely = ranks or HANDLES in folder.others or INDUCTOR_FOLDER in folder.folders
+    if not (is_likely or site.is_given):
+        return None
+    for root in site.around:
+        if root.kind.name == NAME and _is_own(root, root.parts_of(folder.path)):
+            return None
+    if is_aot_folder(folder.path):
+        return Evidence("it is where vLLM saves a compiled model")
+    for rank in sorted(map(folder.child, ranks)):
+        if _is_vllms_rank(rank):
+            return Evidence(f"{os.path.basename(rank)} holds what vLLM saves of a model")
+    if holds_graphs(folder) or (is_rank(folder.path) and _is_vllms_rank(folder.path)):
+        return Evidence("it holds what vLLM saves of a model")
+    return None
+
+
+def _is_vllms_rank(path: str) -> bool:
+    with contextlib.suppress(OSError):
+        rank = list_names(path)
+        if holds_model(rank) or holds_graphs(rank):
+            return True
+        prefixes = (rank.child(name) for name in rank.folders if not is_nested_root(name))
+        return any(holds_graphs(list_names(prefix)) for prefix in prefixes)
+    return False
+
+
+def reach(root: Root, parts: tuple[str, ...]) -> Reach:
+    """A nested root is reached too, for the times that it is empty."""
+    is_nested = parts and is_nested_root(parts[-1]) and holds_root_at(root, parts)
+    return Reach.FILES if is_nested or _is_own(root, parts) else Reach.NONE
+
+
+def _is_own(root: Root, parts: tuple[str, ...]) -> bool:
+    """A root is a model's folder. It can also be one rank's, or one prefix's."""
+    if parts and not is_rank(root.path):
+        if not is_rank(parts[0]):
+            return False
+        parts = parts[1:]
+    return not parts or (len(parts) == 1 and not is_nested_root(parts[0]))
+
+
+def holds_root_at(root: Root, parts: tuple[str, ...]) -> bool:
+    """Whether a cache at that place is the model's, and not its neighbour in a user's folder."""
+    depth = next((depth for depth, name in enumerate(parts) if is_nested_root(name)), None)
+    if depth is None or not _is_own(root, parts[:depth]):
+        return False
+    if depth == 0 and parts[0] in _NESTED_ROOTS:
+        return is_aot_folder(root.path) or is_rank(root.path)
+    return True
