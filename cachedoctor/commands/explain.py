@@ -94,6 +94,7 @@ def _with_progress(blocks: Iterator[str], size: int, progress: Progress | None) 
 def _root_of(path: str) -> str | None:
     """The root that a cache path lies in, by the path's shape."""
     shapes = (
+        r"[/\\]rank_[0-9]+_[0-9]+[/\\]",
         r"[/\\]triton[/\\][0-9]+[/\\]",
         r"[/\\](fxgraph|aotautograd|locks|precompiled_headers)([/\\]|$)",
         r"[/\\][a-z2-7]{2}[/\\](c[a-z2-7]{51}|[0-9a-f]{64})\.",

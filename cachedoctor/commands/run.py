@@ -135,6 +135,8 @@ def _describe(events: list[tuple[str, ...]]) -> list[str]:
             lines.append(f"Triton kernel {_triton_name(path)}")
         elif what == "graph":
             lines.append(f"graph {os.path.basename(os.path.dirname(path))}")
+        elif what == "model":
+            lines.append(f"vLLM model {path}")
         elif what == "cpp" and (".main." in path or cpp_names.has_kernel(path)):
             lines.append(f"C++ kernel {names.of(path)}")
     return lines

@@ -11,6 +11,7 @@ _CANDIDATES = re.compile(
 )
 _CACHE = re.compile(
     r"torchinductor|[/\\]\.triton\b|triton[_-]?cache|inductor[_-]?cache|torch_compile_cache|\.cache/vllm"
+    r"|torch_extensions"
     r"|tunableop|__grp__|tmp\.pid_|[/\\](fxgraph|aotautograd|precompiled_headers)[/\\]"
     r"|[/\\]c[a-z2-7]{51}\.|[/\\][A-Z2-7]{52}([/\\]|$)|[/\\]triton[/\\][0-9]+([/\\]|$)"
     r"|[/\\]([\w-]{43}|[0-9a-f]{64}|[0-9a-f]{32})[/\\]"

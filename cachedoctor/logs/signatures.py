@@ -67,13 +67,22 @@ SIGNATURES = (
     S("metadata-corrupt", r"Field names cannot start with an underscore|KeyError: '(target|cluster_dims)'|'KernelMetadata' object has no attribute '(name|shared|num_warps)'", near=_TRITON_COMPILER),
     S("cache-damaged", rf"(InductorError|raised).*({_JSON})", weak=True),
     S("cache-damaged", _JSON, in_cache=True, weak=True),
+    # Sealed files, and vLLM's.
+    S("artifact-corrupt", r"Bytes object is corrupted, checksum does not match|Input data is too short to contain checksum"),
+    S("artifact-corrupt", r"Compiling model again due to a load failure.*(truncated|corrupted|invalid load key|Ran out of input)"),
+    S("handle-stale", rf"({_NOT_FOUND}|AssertionError|No such file).*artifact_shape_", alternative="handle-dangling"),
+    S("handle-dangling", rf"({_NOT_FOUND}|AssertionError|No such file).*artifact_compile_range_", alternative="handle-stale"),
+    S("handle-dangling", r"Inductor cache lookup failed\. Please remove"),
+    S("handle-dangling", r"AssertionError|FXGraphCacheMiss", near=r"standalone_compile\.py.* in (_load_impl|_prepare_load|load)\b"),
+    S("lock-stale", r"Waited on lock file"),
+    S("lock-stale", r"KeyboardInterrupt", near=r"file_baton\.py"),
     # Inductor's files.
     S("graph-corrupt", r"pickle data was truncated|UnpicklingError|EOFError: Ran out of input", near=r"codecache\.py|autograd_cache\.py|fx ?graph|aotautograd|InductorError"),
     S("graph-corrupt", r"(fx graph|AOTAutograd) cache unable to load"),
     S("source-corrupt", r"compile_tasks\.c[a-z2-7]{51}' has no attribute"),
     S("source-corrupt", r"SyntaxError|IndentationError|source code (string )?cannot contain null", near=rf"{_GENERATED}|vllm_compile_cache|initialize_cache|_reload_python_module"),
     S("source-corrupt", r"\.cpp:[0-9:]+ error: (expected .* at end of input|unterminated )", in_cache=True),
-    S("handle-stale", rf"({_NOT_FOUND}|AssertionError|No such file).*artifact_(shape|compile_range)_"),
+    S("graph-stale", r"CUDA driver error: file not found"),
     S("graph-stale", r"(file not found|No such file|FILE_NOT_FOUND).*[/\\]c[a-z2-7]{51}\.(cubin|hsaco|h)\b|c[a-z2-7]{51}\.h: No such file"),
     # Triton has just seen each file that it opens, so one that is gone was taken away.
     S("concurrent-race", r"source code not available|could not get source code|@jit functions should be defined in a Python file", near=r"_inductor|InductorError|c[a-z2-7]{51}"),
@@ -117,4 +126,5 @@ TRIGGERS = (
     *("expect", "mismatch", "truncated", "unknown key", "has no", "operatorissue", "must ", "elf "),
     *("extra data", "unterminated", "bad_alloc", "misaligned", "toolchain", "not been declared"),
     *("tooold", "not available", "should be defined", "timeout", "killed signal"),
+    *("waited on lock", "keyboardinterrupt", "cachemiss"),
 )

@@ -2,6 +2,8 @@
 
 import os
 import re
+from collections.abc import Iterator
+from itertools import zip_longest
 from xml.etree import ElementTree
 
 from cachedoctor.commands.results import FailOn, failing_severities
@@ -12,7 +14,7 @@ from cachedoctor.model.rules import RULES
 from cachedoctor.report.safe import inert, printable
 from cachedoctor.report.text import grouped
 
-# GitHub shows ten annotations of a level for each step.
+# GitHub shows ten annotations of a level for each step, and drops the rest.
 _PER_RULE = 10
 
 
@@ -25,21 +27,24 @@ def _property(text: str) -> str:
 
 
 def annotations(headline: str, findings: list[Finding]) -> str:
-    lines = [_data(headline)]
+    """The rules take turns, so that each is among the first that GitHub shows."""
+    groups = grouped(findings, lambda f: (f.severity, f.rule)).values()
+    turns = zip_longest(*map(_annotations_of_rule, groups))
+    return "\n".join([_data(headline), *(line for turn in turns for line in turn if line)]) + "\n"
+
+
+def _annotations_of_rule(group: list[Finding]) -> Iterator[str]:
     workspace = os.environ.get("GITHUB_WORKSPACE") or os.getcwd()
-    for (severity, rule), group in grouped(findings, lambda f: (f.severity, f.rule)).items():
-        level = "notice" if severity == "info" else severity
-        for finding in group[:_PER_RULE]:
-            inside = is_within(finding.path, workspace)
-            file = os.path.relpath(finding.path, workspace) if inside else finding.path
-            place = f"file={_property(file)}," + (f"line={finding.line}," if finding.line else "")
-            cure = f" {RULES[rule].cure}" if severity != "info" else ""
-            lines.append(
-                f"::{level} {place}title={rule}::{_data(f'{file}: {finding.message}{cure}')}"
-            )
-        if len(group) > _PER_RULE:
-            lines.append(f"::{level} title={rule}::{len(group) - _PER_RULE:,} more of these.")
-    return "\n".join(lines) + "\n"
+    severity, rule = group[0].severity, group[0].rule
+    level = "notice" if severity == "info" else severity
+    cure = f" {RULES[rule].cure}" if severity != "info" else ""
+    for finding in group[:_PER_RULE]:
+        inside = is_within(finding.path, workspace)
+        file = os.path.relpath(finding.path, workspace) if inside else finding.path
+        place = f"file={_property(file)}," + (f"line={finding.line}," if finding.line else "")
+        yield f"::{level} {place}title={rule}::{_data(f'{file}: {finding.message}{cure}')}"
+    if len(group) > _PER_RULE:
+        yield f"::{level} title={rule}::{len(group) - _PER_RULE:,} more of these."
 
 
 def _markdown(text: str) -> str:

@@ -12,10 +12,12 @@ import json
 import os
 import re
 import sys
+from types import FrameType
 from typing import Any
 
 _LOG = os.environ.get("CACHEDOCTOR_COMPILE_LOG")
 _GRAPH = re.compile(r"[/\\]fxgraph[/\\]\w\w[/\\]\w+[/\\]\w+$")
+_VLLM_MODEL = re.compile(r"torch_aot_compile[/\\]\w+[/\\]rank_\w+[/\\]model$")
 # Instruction-set probes are built the same way. The reader of the log tells them apart.
 _CPP_SOURCE = re.compile(r"[/\\]c[a-z2-7]{51}(\.main)?\.cpp$")
 
@@ -28,14 +30,24 @@ def _record(kind: str, path: str) -> None:
         os.close(descriptor)
 
 
+def _is_loading_a_blob() -> bool:
+    """Loading a Mega-Cache blob or an artifact of vLLM's writes graphs, and compiles none."""
+    frame: FrameType | None = sys._getframe()
+    while frame and frame.f_code.co_name != "load_cache_artifacts":
+        frame = frame.f_back
+    return frame is not None
+
+
 def _watch(event: str, arguments: tuple[Any, ...]) -> None:
     try:
         if event == "os.rename":
             path = os.fsdecode(arguments[1])
             if os.path.basename(path).startswith("__grp__"):
                 _record("triton", path)
-            elif _GRAPH.search(path):
+            elif _GRAPH.search(path) and not _is_loading_a_blob():
                 _record("graph", path)
+            elif _VLLM_MODEL.search(path):
+                _record("model", path)
         elif event == "subprocess.Popen":
             command = arguments[1]
             words = command.split() if isinstance(command, str) else map(os.fsdecode, command)
