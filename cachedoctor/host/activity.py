@@ -42,7 +42,9 @@ def job_using(
         has_mapped = any(paths.is_within(path, real_root) for path in process.mapped_files)
         if has_mapped or paths.same_folder(root_of(process), root):
             return f"process {process.pid}"
-    return "another process" if _is_any_loaded(root, libraries_in_root) else None
+    if not libraries_in_root or mounts.mount_of(root).is_network:
+        return None
+    return "another process" if any(map(_is_open_here, libraries_in_root)) else None
 
 
 class _RecentProcesses:
@@ -109,14 +111,28 @@ def is_being_written(path: str) -> bool:
     return any(_is_open_for_writing(pid, os.path.realpath(path)) for pid in _process_ids())
 
 
-def _is_any_loaded(folder: str, libraries: list[str]) -> bool:
-    if sys.platform != "linux" or not libraries or mounts.mount_of(folder).is_network:
-        return False
+def is_open(path: str) -> bool | None:
+    """Whether any process, in any container, has a file open. None where that cannot be told."""
+    return None if mounts.mount_of(os.path.dirname(path)).is_network else _is_open_here(path)
+
+
+def _is_open_here(path: str) -> bool | None:
+    if sys.platform != "linux":
+        return None
     import fcntl
 
-    for path in libraries:
+    with contextlib.suppress(OSError):
+        return _refuses_lease(path, fcntl.F_WRLCK)
+    return None
+
+
+def is_running_in(program: str, folder: str) -> bool:
+    """Whether a program of that name has a folder as its working directory."""
+    real = os.path.realpath(folder)
+    for pid in _process_ids():
         with contextlib.suppress(OSError):
-            if _refuses_lease(path, fcntl.F_WRLCK):
+            is_there = os.readlink(f"/proc/{pid}/cwd") == real
+            if is_there and _read_proc(pid, "comm").strip() == program:
                 return True
     return False
 

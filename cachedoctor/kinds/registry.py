@@ -11,6 +11,7 @@ _MODULES = [
     "vllm.kind",
     "inductor.kind",
     "triton.kind",
+    "extensions.kind",
     "sealed",
     "tunableop.kind",
 ]

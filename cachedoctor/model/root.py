@@ -55,6 +55,7 @@ class Root:
         job_path: str,
         found_by: str = "argument",
         host: Root | None = None,
+        named_by_user: str | None = None,
     ) -> None:
         self.path = path
         self.kind = kind
@@ -62,6 +63,8 @@ class Root:
         self.job_path = job_path
         """Where jobs see it."""
         self.found_by = found_by
+        self.named_by_user = named_by_user
+        """The PATH that it was found under, unless the environment implied that."""
         self.host = host
         """The root that it is a part of, as Inductor's holds Triton's."""
         self.top: Root = host.top if host else self

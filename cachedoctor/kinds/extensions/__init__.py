@@ -1,0 +1,1 @@
+"""The build folders of `torch.utils.cpp_extension.load`."""
