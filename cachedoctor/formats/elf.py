@@ -1,12 +1,15 @@
 """Just enough of ELF: cubins, AMD code objects and shared libraries."""
 
 import struct
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from cachedoctor.hook.cachedoctor_hook import elf_problem
 
 MACHINES = {3: "i686", 21: "ppc64le", 22: "s390x", 62: "x86_64", 183: "aarch64", 243: "riscv64"}
-_SYMBOL_TABLES = (2, 11)
+NEEDED, RPATH, RUNPATH = 1, 15, 29
+_DYNAMIC, _DYNAMIC_SYMBOLS, _VERSIONS_NEEDED, _VERSION_INDEXES = 6, 11, 0x6FFFFFFE, 0x6FFFFFFF
+_SYMBOL_TABLES = (2, _DYNAMIC_SYMBOLS)
 _STRING_TABLE, _NOTE, _NO_BITS = 3, 7, 8
 _PROCESSOR_SPECIFIC = 0x70000000
 _WEAK = 2
@@ -14,6 +17,7 @@ _SYMBOL = struct.Struct("<IBxH16x")
 _EXECUTABLE = 4
 _MAX_NAME = 1 << 16
 _MAX_SYMBOLS = 1 << 20
+_MAX_RECORDS = 256
 
 
 class ElfError(ValueError):
@@ -27,6 +31,17 @@ class Section(NamedTuple):
     offset: int
     size: int
     link: int
+
+
+def _chain(data: bytes, start: int) -> Iterator[int]:
+    """The offsets of 16-byte records, each of which ends with the distance to the next."""
+    for _ in range(_MAX_RECORDS):
+        if start + 16 > len(data):
+            raise ElfError("has a damaged table of versions")
+        yield start
+        if not (step := struct.unpack_from("<I", data, start + 12)[0]):
+            return
+        start += step
 
 
 class Elf:
@@ -67,8 +82,8 @@ class Elf:
     def notes(self) -> list[bytes]:
         return [self.content(section) for section in self.sections if section.type == _NOTE][:16]
 
-    def symbols(self, *, defined: bool = True) -> set[str]:
-        """The names that the file defines, or those that it cannot do without."""
+    def symbols(self) -> set[str]:
+        """The names that the file defines."""
         self._budget = 4 * len(self.data)
         names = set()
         tables = {section.type: section for section in self.sections}
@@ -77,11 +92,51 @@ class Elf:
                 raise ElfError("has a damaged symbol table")
             strings = self.sections[section.link].offset
             table = self.content(section)[: _SYMBOL.size * _MAX_SYMBOLS]
-            for name, info, place in _SYMBOL.iter_unpack(table):
-                wanted = place != 0 if defined else place == 0 and info >> 4 != _WEAK
-                if wanted:
+            for name, _, place in _SYMBOL.iter_unpack(table):
+                if place != 0:
                     names.add(self._string(strings + name))
         return names - {""}
+
+    def dynamic_strings(self, *tags: int) -> list[str]:
+        """The values of those entries of the dynamic section, such as `NEEDED`."""
+        self._budget = 4 * len(self.data)
+        values = []
+        for section in self._linked(_DYNAMIC):
+            entries = self.content(section)[: section.size // 16 * 16]
+            strings = self.sections[section.link].offset
+            pairs = struct.iter_unpack("<QQ", entries)
+            values += [self._string(strings + value) for tag, value in pairs if tag in tags]
+        return values
+
+    def imports(self) -> set[str]:
+        """The symbols that the loader must find, each as `name` or `name@version`."""
+        self._budget = 4 * len(self.data)
+        versions, names = self._needed_versions(), set()
+        indexes = b"".join(map(self.content, self._linked(_VERSION_INDEXES)))
+        for section in self._linked(_DYNAMIC_SYMBOLS):
+            strings = self.sections[section.link].offset
+            count = min(section.size // _SYMBOL.size, _MAX_SYMBOLS)
+            table = _SYMBOL.iter_unpack(self.content(section)[: count * _SYMBOL.size])
+            for number, (name, info, place) in enumerate(table):
+                if name and place == 0 and info >> 4 != _WEAK:
+                    index = int.from_bytes(indexes[2 * number : 2 * number + 2], "little")
+                    names.add(self._string(strings + name) + versions.get(index & 0x7FFF, ""))
+        return names
+
+    def _linked(self, kind: int) -> list[Section]:
+        return [s for s in self.sections if s.type == kind and s.link < len(self.sections)][:1]
+
+    def _needed_versions(self) -> dict[int, str]:
+        """By index. There is a record for each library, and for each of its versions."""
+        versions = {}
+        for section in self._linked(_VERSIONS_NEEDED):
+            data, strings = self.content(section), self.sections[section.link].offset
+            for library in _chain(data, 0):
+                first = library + struct.unpack_from("<I", data, library + 8)[0]
+                for version in _chain(data, first):
+                    index, name = struct.unpack_from("<HI", data, version + 6)
+                    versions[index] = "@" + self._string(strings + name)
+        return versions
 
     def code_digest(self) -> str:
         """A hash of the code, equal for two builds that differ only in their debug paths."""

@@ -45,6 +45,18 @@ class Torch(NamedTuple):
     compiler_error: str | None
 
 
+class Needs(NamedTuple):
+    """What a library asks of the dynamic loader."""
+
+    libraries: list[str]
+    """Names without a folder."""
+    symbols: list[str]
+
+
+# The libraries that are loaded, and one of them or a symbol.
+_Question = tuple[tuple[str, ...], str]
+
+
 def find_python(python: str | os.PathLike[str] | None) -> str:
     """The interpreter that was named, else that of the active environment."""
     if python is not None:
@@ -73,9 +85,9 @@ class Interpreter:
     def __init__(self, python: str | os.PathLike[str] | None = None) -> None:
         self.path = find_python(python)
         self.torch_error: str | None = None
-        self._exported: dict[str, bool] = {}
+        self._is_found: dict[_Question, bool] = {}
 
-    def ask(self, script: str, *arguments: str) -> Any:
+    def ask(self, script: str, *arguments: str, stdin: str = "") -> Any:
         """The JSON that a script prints last. A crash reads as {'error': its last words}."""
         import subprocess
         import tempfile
@@ -90,7 +102,7 @@ class Interpreter:
             try:
                 done = subprocess.run(
                     [self.path, os.path.join(SCRIPTS, script), *arguments],
-                    stdin=subprocess.DEVNULL,
+                    input=stdin.encode(),
                     capture_output=True,
                     env={**os.environ, **caches, "PYTORCH_TUNABLEOP_ENABLED": "0"},
                     timeout=_TIMEOUT,
@@ -133,10 +145,21 @@ class Interpreter:
         answer = self.ask("describe.py", "gpus")
         return [Gpu(*gpu) for gpu in answer] if isinstance(answer, list) else []
 
-    def lacks_symbols(self, names: set[str]) -> set[str]:
-        """Which of these names of the C API the interpreter does not export."""
-        if new := sorted(names - self._exported.keys()):
-            answer = self.ask("describe.py", "symbols", *new)
-            lacking = answer if isinstance(answer, list) else []
-            self._exported.update({name: name not in lacking for name in new})
-        return {name for name in names if not self._exported[name]}
+    def cannot_link(self, needs: list[Needs]) -> list[Needs]:
+        """Of each library's needs, those that a job here would not find."""
+        new = [each for each in needs if not self._is_found.keys() >= set(_questions(each))]
+        answer = self.ask("link.py", stdin=json.dumps(new)) if new else []
+        # Without an answer nothing is held against a library.
+        missing = answer if isinstance(answer, list) else [[[], []]] * len(new)
+        for each, (libraries, symbols) in zip(new, missing, strict=True):
+            self._is_found |= {key: key[1] not in libraries + symbols for key in _questions(each)}
+        return [self._missing_of(each) for each in needs]
+
+    def _missing_of(self, needs: Needs) -> Needs:
+        missing = {key[1] for key in _questions(needs) if not self._is_found[key]}
+        return Needs(*([name for name in names if name in missing] for names in needs))
+
+
+def _questions(needs: Needs) -> list[_Question]:
+    scope = tuple(needs.libraries)
+    return [(scope, name) for name in needs.libraries + needs.symbols]

@@ -1,34 +1,92 @@
 """Whether the job's interpreter can load a library that a cache holds."""
 
+import contextlib
+import os
 import re
+from collections.abc import Iterable, Iterator
 
+from cachedoctor.formats import elf
 from cachedoctor.formats.elf import MACHINES, Elf
 from cachedoctor.host import files
-from cachedoctor.host.interpreter import Interpreter, Python
+from cachedoctor.host.interpreter import Interpreter, Needs, Python
 from cachedoctor.host.versions import release
 
 _SAME_MACHINE = {"amd64": "x86_64", "arm64": "aarch64"}
+_SYSTEM = re.compile(r"(lib(c|m|dl|rt|pthread|gcc_s)|ld-linux.*)\.so\.[0-9]")
+# A login node or an image build has no driver, and the library is none the worse for that.
+_DRIVER = re.compile(r"libcuda\.so\.1|lib(amdhip64|ze_loader|sycl)\.so.*")
+_DRIVER_SYMBOL = re.compile(r"(cu|hip|ze)[A-Z]|_ZN?K?\w{0,3}4sycl")
 
 
-def why_unloadable(path: str, interpreter: Interpreter) -> str | None:
-    """None for a damaged library too, which `scan` reports."""
-    python = interpreter.python
-    try:
-        data = files.read(path, files.MAX_BINARY)
-        if data[:2] == b"MZ":
-            return _why_not_on_windows(data, python)
-        library = Elf(data)
-        needed = {name for name in library.symbols(defined=False) if re.fullmatch(r"_?Py\w+", name)}
-    except (OSError, ValueError):
-        return None
+def why_unloadable(paths: Iterable[str], interpreter: Interpreter) -> dict[str, str]:
+    """By path. Nothing is run, and a damaged library is left for `scan` to report."""
+    reasons, needs = {}, {}
+    for path in paths:
+        with contextlib.suppress(OSError, ValueError):
+            data = files.read(path, files.MAX_BINARY)
+            if why := _why_built_for_another(data, interpreter.python):
+                reasons[path] = why
+            elif data[:2] != b"MZ":
+                needs[path] = _needs_of(path, Elf(data))
+    for path, missing in zip(needs, interpreter.cannot_link(list(needs.values())), strict=True):
+        if why := _describe(missing, interpreter.python):
+            reasons[path] = why
+    return reasons
+
+
+def _why_built_for_another(data: bytes, python: Python) -> str | None:
+    if data[:2] == b"MZ":
+        return _why_not_on_windows(data, python)
+    library = Elf(data)
     if why := _why_not_on_this_host(library, python):
         return why
     # Python 3.13 dropped the _SizeT functions, and older ones refuse the plain one a '#' format.
-    if "PyArg_ParseTuple" in needed and b"ss#ii" in data and release(python.version) < (3, 13):
+    is_plain = b"ss#ii" in data and "PyArg_ParseTuple" in library.imports()
+    if is_plain and release(python.version) < (3, 13):
         return f"It was built for Python 3.13 or later, not {python.version}."
-    if missing := interpreter.lacks_symbols(needed):
-        return f"It needs {min(missing)}, which Python {python.version} lacks."
     return None
+
+
+def _needs_of(path: str, library: Elf) -> Needs:
+    """The files that a library itself points to may be anybody's, so they are read, not loaded."""
+    names, symbols = [], library.imports()
+    for name, place in _dependencies(path, library):
+        if place is None:
+            names.append(name)
+        elif (defined := _symbols_of(place)) is not None:
+            symbols = {symbol for symbol in symbols if symbol.partition("@")[0] not in defined}
+        else:
+            symbols = {symbol for symbol in symbols if re.match("_?Py", symbol)}
+    return Needs(names, sorted(symbols))
+
+
+def _dependencies(path: str, library: Elf) -> Iterator[tuple[str, str | None]]:
+    """Each library that it needs, with the file that its own search path leads to."""
+    listed = ":".join(library.dynamic_strings(elf.RPATH, elf.RUNPATH))
+    listed = re.sub(r"\$ORIGIN|\$\{ORIGIN\}", lambda _: os.path.dirname(path), listed)
+    for name in library.dynamic_strings(elf.NEEDED):
+        places = [name] if "/" in name else [f"{each}/{name}" for each in listed.split(":") if each]
+        yield name, next(filter(os.path.isfile, places), None)
+
+
+def _symbols_of(path: str) -> set[str] | None:
+    """None if it is too large to read, or brings in more than the system's own libraries."""
+    with contextlib.suppress(OSError, ValueError):
+        library = Elf(files.read(os.path.realpath(path), files.MAX_TEXT))
+        if all(map(_SYSTEM.fullmatch, library.dynamic_strings(elf.NEEDED))):
+            return library.symbols()
+    return None
+
+
+def _describe(missing: Needs, python: Python) -> str | None:
+    libraries = [name for name in missing.libraries if not _DRIVER.fullmatch(name)]
+    if libraries:
+        return f"It needs {libraries[0]}, which a job here would not find."
+    has_driver = len(libraries) == len(missing.libraries)
+    symbols = [name for name in missing.symbols if has_driver or not _DRIVER_SYMBOL.match(name)]
+    if not symbols:
+        return None
+    return f"It needs {symbols[0]}, which neither Python {python.version} nor its libraries have."
 
 
 def _why_not_on_this_host(library: Elf, python: Python) -> str | None:

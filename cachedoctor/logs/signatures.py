@@ -53,6 +53,7 @@ SIGNATURES = (
     S("library-corrupt", r"'at::vec' has not been declared", alternative="dir-noexec"),
     S("library-foreign", rf"DLL load failed while importing ({_HELPER}|kernel)\b"),
     S("library-foreign", r"undefined symbol|(GLIBC|GLIBCXX|CXXABI)_[0-9.]+'? not found|wrong ELF class|Module use of python3\d+\.dll|\[WinError 12[67]\]", in_cache=True),
+    S("library-foreign", r"Error: lib(?!cuda\.so\.1)[^/\s]+: cannot open shared object file", in_cache=True),
     S("library-foreign", r"PY_SSIZE_T_CLEAN macro must be defined", near=r"triton|_inductor"),
     S("header-corrupt", r"cannot read PCH file|while reading precompiled header|\.gch: (not a PCH|too short)|malformed or corrupted (AST|precompiled)"),
     # Entries.

@@ -137,6 +137,12 @@ _CACHE = [
         "`cachedoctor fix` quarantines the lock. Then restart the jobs that were waiting.",
     ),
     Rule(
+        "library-stale",
+        "error",
+        "One of Triton's helper libraries has the path of another root compiled into it.",
+        _REBUILT,
+    ),
+    Rule(
         "library-foreign",
         "error",
         "A job here cannot link a library: it needs another processor, Python, library or symbol.",
@@ -187,8 +193,8 @@ _CACHE = [
     Rule(
         "unknown-format",
         "warning",
-        "A path is in no format that this release knows, and was not judged.",
-        "Nothing is changed there. If Triton or torch wrote it, try a newer cachedoctor.",
+        "A path is in a format that this release does not know, and was not fully judged.",
+        "If Triton or torch wrote it, try a newer cachedoctor.",
     ),
 ]
 

@@ -22,10 +22,9 @@ def judge(artifacts: list[Artifact], interpreter: Interpreter, pool: Pool) -> Fi
     # Libraries are loaded through the graphs.
     if described and len(fit.misses) == len(described):
         return fit
-    for artifact in artifacts:
-        is_library = artifact.category in (claims.LIBRARY, claims.CPP_KERNEL)
-        if is_library and (why := libraries.why_unloadable(artifact.path, interpreter)):
-            fit.hazards.append((artifact, finding("library-foreign", artifact.path, why)))
+    built = {a.path: a for a in artifacts if a.category in (claims.LIBRARY, claims.CPP_KERNEL)}
+    for path, why in libraries.why_unloadable(built, interpreter).items():
+        fit.hazards.append((built[path], finding("library-foreign", path, why)))
     return fit
 
 

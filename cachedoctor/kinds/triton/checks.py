@@ -9,7 +9,7 @@ from cachedoctor import words
 from cachedoctor.host.folders import list_folder
 from cachedoctor.host.limits import Limits
 from cachedoctor.kinds import shared_checks
-from cachedoctor.kinds.triton import claims, damage, names, roots
+from cachedoctor.kinds.triton import claims, damage, helpers, names, roots
 from cachedoctor.kinds.triton.conventions import STAGES, WRITTEN
 from cachedoctor.kinds.triton.entry import Entry, Kernel
 from cachedoctor.kinds.triton.fixes import Quarantine, QuarantineEntry
@@ -115,7 +115,8 @@ def check_loose(contents: Contents, setting: Setting, options: ScanOptions) -> l
             continue
         looked_up.append(name)
         if artifact.category == claims.LIBRARY:
-            found.append(shared_checks.check_binary("library-corrupt", listing, name, options))
+            damaged = shared_checks.check_binary("library-corrupt", listing, name, options)
+            found.append(damaged or helpers.check_root(contents, name))
         else:
             found.append(shared_checks.check_timings(listing, name))
     return [*filter(None, found), *names.check_loose(listing, looked_up, setting)]

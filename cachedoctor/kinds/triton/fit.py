@@ -11,6 +11,7 @@ from cachedoctor.kinds import libraries
 from cachedoctor.kinds.triton.claims import LIBRARY
 from cachedoctor.kinds.triton.names import name_budget
 from cachedoctor.kinds.triton.versions import STEM_LIMIT, same_triton, scheme_of_version
+from cachedoctor.launch.spec import LAUNCHABLE
 from cachedoctor.model.artifact import Artifact, Role
 from cachedoctor.model.finding import Finding, finding
 from cachedoctor.model.fit import Fit, Miss, against
@@ -18,11 +19,17 @@ from cachedoctor.model.fit import Fit, Miss, against
 
 def judge(artifacts: list[Artifact], interpreter: Interpreter) -> Fit:
     fit = Fit([], [])
+    # From 3.4 Triton tags its helpers, and rebuilds one that fails to import.
+    heals = release(interpreter.python.triton_version) >= (3, 4)
+    helpers = {}
     for artifact in artifacts:
         if miss := _miss(artifact, interpreter):
             fit.misses.append(miss)
-        elif artifact.category == LIBRARY and (fault := _check_library(artifact, interpreter)):
-            fit.hazards.append((artifact, fault))
+        elif artifact.category == LIBRARY and heals == bool(_abi_tag(artifact)):
+            helpers[artifact.path] = artifact
+    for path, why in libraries.why_unloadable(helpers, interpreter).items():
+        fault = finding("library-foreign", path, why, severity="warning" if heals else None)
+        fit.hazards.append((helpers[path], fault))
     return fit
 
 
@@ -36,21 +43,13 @@ def _miss(artifact: Artifact, interpreter: Interpreter) -> Miss | None:
     if artifact.category == LIBRARY and _abi_tag(artifact) not in ("", python.extension_suffix):
         return Miss(artifact, f"another Python ({_abi_tag(artifact)})", is_dead=True)
     backend, _, arch = artifact.target.partition(":")
+    if artifact.role is Role.KERNEL and backend not in LAUNCHABLE:
+        return Miss(artifact, f"the {backend} back end, which cannot be judged here")
     if artifact.role is Role.KERNEL and backend != "cpu":
         present = {gpu.arch for gpu in interpreter.gpus}
         if arch not in present:
             return Miss(artifact, f"{arch or backend}, {against(present)}")
     return None
-
-
-def _check_library(artifact: Artifact, interpreter: Interpreter) -> Finding | None:
-    # From 3.4 Triton tags its helpers, and rebuilds one that fails to import.
-    heals = release(interpreter.python.triton_version) >= (3, 4)
-    is_loaded = heals == bool(_abi_tag(artifact))
-    why = libraries.why_unloadable(artifact.path, interpreter) if is_loaded else None
-    if why is None:
-        return None
-    return finding("library-foreign", artifact.path, why, severity="warning" if heals else None)
 
 
 def _abi_tag(artifact: Artifact) -> str:
