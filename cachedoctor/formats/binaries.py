@@ -3,7 +3,7 @@
 import struct
 
 from cachedoctor.formats.elf import Elf, ElfError
-from cachedoctor.hook.cachedoctor_hook import elf_problem
+from cachedoctor.hook.cachedoctor_hook import elf_problem, spirv_problem
 from cachedoctor.host import files
 from cachedoctor.host.folders import Listing
 
@@ -16,6 +16,8 @@ def binary_problem(
     listing: Listing, name: str, *, deep: bool, kernel: str | None = None
 ) -> str | None:
     """What is wrong with a binary or a library, in words such as 'is cut short'."""
+    if name.endswith(".spv"):
+        return spirv_problem(listing.read(name, files.MAX_BINARY))
     head, size = listing.read_head(name, 64), listing.files[name].st_size
     if head[:2] == b"MZ":
         return _portable_executable_problem(listing.read_head(name, _PAGE), size)

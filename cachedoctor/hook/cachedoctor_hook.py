@@ -16,22 +16,38 @@ import os
 import re
 import stat
 import struct
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 GROUP = "__grp__"
 AUTOTUNE = ".autotune.json"
 LIBRARIES = (".so", ".pyd")
-BINARY_SUFFIX = {"cuda": ".cubin", "hip": ".hsaco", "cpu": ".so"}
 MAX_NAME_VARIABLE = "CACHEDOCTOR_MAX_NAME"
 MAX_PATH_VARIABLE = "CACHEDOCTOR_MAX_PATH"
 
-# In the order that Triton writes them.
-IR = (".source", ".ttir", ".ttgir", ".ttcir", ".tttcir", ".llir", ".ptx", ".amdgcn", ".asm")
+
+class Backend(NamedTuple):
+    ir: tuple[str, ...]
+    """Its own stages that no launch reads."""
+    binaries: tuple[str, ...]
+    """The first of these that an entry has is the one that is loaded."""
+
+
+# By the name in an entry's target.
+BACKENDS = {
+    "cuda": Backend((".ptx",), (".cubin",)),
+    "hip": Backend((".amdgcn",), (".hsaco",)),
+    "xpu": Backend((), (".zebin", ".spv")),
+    "cpu": Backend((".ttcir", ".tttcir", ".asm"), (".so",)),
+}
+# In the order that Triton writes them. Gluon has `.glir` in place of `.ttir`.
+COMMON_IR = (".source", ".ttir", ".glir", ".ttgir", ".llir")
+IR = (*COMMON_IR, *(suffix for backend in BACKENDS.values() for suffix in backend.ir))
 
 _READ = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
 _BASE32 = b"abcdefghijklmnopqrstuvwxyz234567"
 _BASE32_DIGITS = bytes.maketrans(_BASE32 + _BASE32.upper(), b"0123456789abcdefghijklmnopqrstuv" * 2)
-_DAMAGED = (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError)
+_DAMAGED = (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError)
 
 
 def short_stem(stem: str) -> str:
@@ -89,6 +105,44 @@ def elf_problem(head: bytes, size: int) -> str | None:
     return f"is cut short: {size:,} of {end:,} bytes" if end > size else None
 
 
+def spirv_problem(data: bytes) -> str | None:
+    """SPIR-V states no length, but is a row of instructions, with each function ended."""
+    if not data.startswith(b"\x03\x02\x23\x07"[: len(data)]):
+        return "is not a SPIR-V file"
+    at, function_start, function_end, is_ended = 20, 54, 56, False
+    while at + 4 <= len(data):
+        opcode, length = struct.unpack_from("<HH", data, at)
+        if length == 0:
+            return "has a damaged instruction"
+        if opcode in (function_start, function_end):
+            is_ended = opcode == function_end
+        at += 4 * length
+    if at == len(data) and is_ended:
+        return None
+    return "is cut short" if data else "is empty"
+
+
+def binary_suffix(backend: str, names: Iterable[str]) -> str:
+    """That of the binary among an entry's files. Empty for a back end that is not known.
+
+    Back ends share names: triton-shared calls itself `cpu`, and has other stages than triton-cpu.
+    """
+    known = BACKENDS.get(backend)
+    if known is None:
+        return ""
+    suffixes = {name[name.rfind(".") :] for name in names}
+    for suffix in known.binaries:
+        if suffix in suffixes:
+            return suffix
+    return "" if suffixes.difference(COMMON_IR, known.ir, [".json"]) else known.binaries[-1]
+
+
+def vital_stages(names: Iterable[str]) -> list[str]:
+    """What an unknown back end may need of the files that a manifest lists. Its binary is last."""
+    stages = [name for name in names if not name.endswith(".json")]
+    return [name for name in stages if name == stages[-1] or not name.endswith(COMMON_IR)]
+
+
 def metadata_problem(fields: object) -> str | None:
     """Why Triton could not build a kernel from this parsed metadata."""
     if not isinstance(fields, dict) or not isinstance(fields.get("name"), str):
@@ -126,7 +180,7 @@ def _read(path: str) -> bytes:
         return file.read()
 
 
-def _is_sound(folder: str, wanted: str, group: dict[str, str]) -> bool:
+def _is_sound(folder: str, wanted: str, group: dict[str, str], listed: list[str]) -> bool:
     fields = json.loads(_read(group[wanted]))
     if metadata_problem(fields):
         return False
@@ -134,20 +188,23 @@ def _is_sound(folder: str, wanted: str, group: dict[str, str]) -> bool:
         return True
     if not key_matches(fields["hash"], os.path.basename(folder)):
         return False
-    target = fields["target"]
-    suffix = BINARY_SUFFIX.get(target["backend"]) if target else None
-    if suffix is None:
+    if not fields["target"]:
         return True
+    suffix = binary_suffix(fields["target"]["backend"], listed)
+    if not suffix:
+        vital = vital_stages(listed)
+        return set(vital).issubset(group.values()) and os.path.getsize(vital[-1]) > 0
     binaries = [_read(path) for path in group.values() if path.endswith(suffix)]
     if suffix == ".so" and binaries and not binaries[0].startswith(b"\x7fELF"):
         return bool(binaries[0])
     if suffix != ".so" and missing_field(fields):
         return False
-    return any(_holds_kernel(data, fields["name"]) for data in binaries)
+    return any(_holds_kernel(data, suffix, fields["name"]) for data in binaries)
 
 
-def _holds_kernel(binary: bytes, name: str) -> bool:
-    return not elf_problem(binary[:64], len(binary)) and name.encode() + b"\0" in binary
+def _holds_kernel(binary: bytes, suffix: str, name: str) -> bool:
+    problem = spirv_problem(binary) if suffix == ".spv" else elf_problem(binary[:64], len(binary))
+    return not problem and name.encode() + b"\0" in binary
 
 
 def find_group(folder: str, wanted: str) -> dict[str, str] | None:
@@ -159,7 +216,7 @@ def find_group(folder: str, wanted: str) -> dict[str, str] | None:
             beside = {key: os.path.join(folder, split_path(value)[1]) for key, value in pairs}
             # Triton can do without IR that is left out.
             group = {key: path for key, path in beside.items() if _is_readable(path)}
-            if _is_sound(folder, wanted, group):
+            if _is_sound(folder, wanted, group, list(beside.values())):
                 return group
     return None
 

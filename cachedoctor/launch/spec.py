@@ -6,6 +6,8 @@ from typing import Any
 POINTER = "*"
 DESCRIPTOR = "descriptor"
 SCRATCH = "scratch"
+# The back ends that a worker has a driver for.
+LAUNCHABLE = ("cuda", "hip", "cpu")
 
 
 @dataclass

@@ -91,6 +91,9 @@ def _first_listed(entry: Entry, kernel: Kernel) -> set[str]:
 
 def _loose_artifact(entry: Entry, name: str) -> Artifact | None:
     listing = entry.listing
+    # Where macOS keeps the attributes of the file that has the rest of the name.
+    if name.startswith("._"):
+        return None
     if is_temporary_file(name):
         return temporary_file(listing, name)
     # Triton gives each set of timings, and each library, a key of its own.

@@ -3,19 +3,15 @@
 import re
 from collections.abc import Collection, Iterable
 
-from cachedoctor.hook.cachedoctor_hook import IR
+from cachedoctor.hook.cachedoctor_hook import BACKENDS, COMMON_IR, IR
 from cachedoctor.kinds.triton.manifest import BLANK, is_manifest, suffix_of
 from cachedoctor.model.conventions import Conventions
 
-GPU_BINARIES = (".cubin", ".hsaco")
+GPU_BINARIES = tuple(
+    suffix for name, backend in BACKENDS.items() if name != "cpu" for suffix in backend.binaries
+)
 # In the order that Triton writes them.
-STAGES = (*IR, ".hsaco_path", *GPU_BINARIES, ".so", ".json")
-_COMMON_STAGES = (".source", ".ttir", ".ttgir", ".llir", ".json")
-_OWN_STAGES = {
-    "hip": (".amdgcn", ".hsaco_path", ".hsaco"),
-    "cpu": (".ttcir", ".tttcir", ".asm", ".so"),
-    "cuda": (".ptx", ".cubin"),
-}
+STAGES = (*IR, *GPU_BINARIES, ".so", ".json")
 # What Triton puts in a key directory: a stage, or a helper library on Windows.
 WRITTEN = (*STAGES, ".pyd")
 _PID = r"tmp\.pid_[0-9]+_[0-9a-z-]+"
@@ -26,11 +22,12 @@ _TEMPORARY_FILE = re.compile(rf"(.+)\.{_PID}|tmp\.[0-9a-f]{{8}}", re.S)
 
 def stages_of(backend: str | None, present: Collection[str]) -> tuple[str, ...]:
     """The suffixes that a back end writes. Without metadata, those that are `present` name it."""
+    own = {name: (*each.ir, *each.binaries) for name, each in BACKENDS.items()}
     if backend is None:
-        matches = {name: len(set(own).intersection(present)) for name, own in _OWN_STAGES.items()}
-        backend = max(("cuda", "hip"), key=matches.__getitem__)
-        backend = "cpu" if ".ttcir" in present else backend
-    return _COMMON_STAGES + _OWN_STAGES.get(backend, ())
+        # A project may have files called `.asm` and `.so` too.
+        likely = ["cpu"] if ".ttcir" in present else [name for name in own if name != "cpu"]
+        backend = max(likely, key=lambda name: len(set(own[name]).intersection(present)))
+    return (*COMMON_IR, *own.get(backend, ()), ".json")
 
 
 def is_temporary_folder(name: str) -> bool:

@@ -76,17 +76,16 @@ def _add_kernel(
     mended = repairs.mend(entry, kernel, found, setting)
     if mended.shortened_for:
         plan.actions.append(repairs.describe_shortening(plan.destination, mended))
-    # Which stages another back end can do without is not known.
-    is_known = all(fault.rule != "unknown-format" for fault in found)
     wanted = mended.layout
-    if slim and is_known and not entry.scheme.list_manifests:
+    # Which stages another back end can do without is not known.
+    if slim and kernel.is_known and not entry.scheme.list_manifests:
         wanted = wanted.without_ir()
     current = present_members(entry, mended.kernel)
     sources = {name: current[key] for key, name in wanted.members.items()}
     for name in ENTRY.in_writing_order(sources):
         copied = plain_copy(entry.listing, sources[name])
         plan.files.append(copied._replace(name=name, kernel=kernel.stem))
-    if is_known or kernel.manifest:
+    if kernel.is_known or kernel.manifest:
         folder = paths.portable(setting.folder)
         content = repairs.manifest_for(entry, kernel, wanted.members, folder)
         model = kernel.manifests[0].file if kernel.manifests else current[kernel.stem + ".json"]

@@ -5,7 +5,14 @@ from collections.abc import Iterator
 
 from cachedoctor import words
 from cachedoctor.formats.binaries import binary_problem
-from cachedoctor.hook.cachedoctor_hook import IR, key_for, missing_field, split_path
+from cachedoctor.hook.cachedoctor_hook import (
+    BACKENDS,
+    IR,
+    key_for,
+    missing_field,
+    split_path,
+    vital_stages,
+)
 from cachedoctor.host import hook_settings, paths
 from cachedoctor.host.files import MAX_BINARY
 from cachedoctor.kinds.triton.conventions import GPU_BINARIES
@@ -21,7 +28,11 @@ from cachedoctor.model.root import Root
 
 def check_files(entry: Entry, kernel: Kernel, *, deep: bool) -> Finding | None:
     """The first fault that no rewriting of the manifest can mend."""
-    return _check_metadata(entry, kernel, deep=deep) or _check_binary(entry, kernel, deep=deep)
+    if fault := _check_metadata(entry, kernel, deep=deep):
+        return fault
+    if kernel.is_known:
+        return _check_binaries(entry, kernel, deep=deep)
+    return _check_unknown_stages(entry, kernel)
 
 
 def _fatal(entry: Entry, kernel: Kernel, rule: str, name: str, message: str) -> Finding:
@@ -37,9 +48,6 @@ def _check_metadata(entry: Entry, kernel: Kernel, *, deep: bool) -> Finding | No
         return _fatal(entry, kernel, "metadata-corrupt", file, message)
     if deep and kernel.binary_suffix in GPU_BINARIES and (absent := missing_field(kernel.metadata)):
         return _fatal(entry, kernel, "metadata-corrupt", file, f"The metadata has no {absent!r}.")
-    if not kernel.binary_suffix or (kernel.backend == "hip" and kernel.member(".hsaco_path")):
-        message = f"The {kernel.backend!r} back end of Triton {entry.version(kernel)} is unknown."
-        return finding("unknown-format", entry.listing.child(file), message)
     names_a_key = entry.scheme.describes_itself and "hash" in kernel.metadata
     if names_a_key and not has_hash_of(kernel.metadata, entry.key):
         message = f"Its hash is that of key {_true_key(entry, kernel)}."
@@ -58,15 +66,46 @@ def _without_metadata(entry: Entry, kernel: Kernel) -> Finding:
     return _fatal(entry, kernel, "member-missing", kernel.metadata_file, "The metadata is missing.")
 
 
-def _check_binary(entry: Entry, kernel: Kernel, *, deep: bool) -> Finding | None:
-    listing = entry.listing
-    binary = kernel.binary_file or unlisted_binary(kernel)
-    if binary is None or binary not in listing.files:
-        name = binary or kernel.stem + kernel.binary_suffix
-        return _fatal(entry, kernel, "member-missing", name, "The binary is missing.")
-    if problem := binary_problem(listing, binary, deep=deep, kernel=kernel.name):
-        return _fatal(entry, kernel, "binary-corrupt", binary, f"The binary {problem}.")
+def _check_binaries(entry: Entry, kernel: Kernel, *, deep: bool) -> Finding | None:
+    listing, suffixes = entry.listing, BACKENDS[kernel.backend].binaries
+    binaries = [kernel.binary_file or unlisted_binary(kernel) or kernel.stem + kernel.binary_suffix]
+    if len(suffixes) > 1:
+        binaries += filter(None, map(kernel.member, set(suffixes) - {kernel.binary_suffix}))
+    for binary in binaries:
+        if binary not in kernel.files:
+            return _fatal(entry, kernel, "member-missing", binary, "The binary is missing.")
+        # Intel's binaries need not have a symbol for the kernel.
+        symbol = kernel.name if kernel.backend != "xpu" else None
+        if problem := binary_problem(listing, binary, deep=deep, kernel=symbol):
+            return _fatal(entry, kernel, "binary-corrupt", binary, f"The binary {problem}.")
     return None
+
+
+def _unknown(kernel: Kernel) -> str:
+    return f"Its stages, for target {kernel.backend!r}, are not ones that this release knows"
+
+
+def _check_unknown_stages(entry: Entry, kernel: Kernel) -> Finding | None:
+    """Without a sound manifest nothing tells which files such a kernel needs."""
+    listing = entry.listing
+    if kernel.manifest is None and kernel.manifests:
+        damaged = kernel.manifests[0]
+        message = f"The manifest {damaged.problem}."
+        return _fatal(entry, kernel, "manifest-corrupt", damaged.file, message)
+    if kernel.manifest is None:
+        message = f"{_unknown(kernel)}, and it has no manifest. Triton will compile it again."
+        return finding("unknown-format", listing.child(kernel.metadata_file or ""), message)
+    vital = vital_stages(kernel.members.values())
+    if missing := next((name for name in vital if name not in listing.files), None):
+        return _fatal(entry, kernel, "member-missing", missing, "This stage is missing.")
+    if binary := kernel.binary_file:
+        head = listing.read_head(binary, 64)
+        is_elf_or_empty = head.startswith(b"\x7fELF") or not head
+        if is_elf_or_empty and (problem := binary_problem(listing, binary, deep=False)):
+            return _fatal(entry, kernel, "binary-corrupt", binary, f"The binary {problem}.")
+        return None
+    message = "The manifest lists no stage."
+    return _fatal(entry, kernel, "manifest-corrupt", kernel.manifest.file, message)
 
 
 def _true_key(entry: Entry, kernel: Kernel) -> str:
@@ -119,6 +158,9 @@ def check_manifest(root: Root, entry: Entry, kernel: Kernel, folder: str) -> Ite
         yield finding("member-missing", path, message, fix=fix, severity="warning")
     if kernel.needs_hook:
         yield finding("hook-required", path, "The manifest has its short name.")
+    if not kernel.is_known:
+        message = f"{_unknown(kernel)}, so it was checked only as far as its manifest allows."
+        yield finding("unknown-format", path, message, severity="info")
 
 
 def check_ir(entry: Entry, kernel: Kernel, *, deep: bool) -> list[Finding]:
@@ -128,8 +170,9 @@ def check_ir(entry: Entry, kernel: Kernel, *, deep: bool) -> list[Finding]:
     if not suspects or entry.scheme.list_manifests:
         return []
     found = []
+    vital = [] if kernel.is_known else vital_stages(kernel.members.values())
     for name in sorted(suspects):
-        if not name.endswith(IR) or name not in kernel.members.values():
+        if not name.endswith(IR) or name not in kernel.members.values() or name in vital:
             continue
         path, fix = listing.child(name), DropIr(kernel.stem, name)
         if listing.files[name].st_size == 0:

@@ -4,10 +4,11 @@ import os
 from typing import Any, NamedTuple
 
 from cachedoctor.hook.cachedoctor_hook import (
-    BINARY_SUFFIX,
     GROUP,
+    binary_suffix,
     metadata_problem,
     short_stem,
+    vital_stages,
 )
 from cachedoctor.host.files import MAX_JSON, parse_json
 from cachedoctor.host.folders import Listing, respell
@@ -58,6 +59,11 @@ class Kernel(NamedTuple):
     def is_compiled(self) -> bool:
         """Whether it got as far as its metadata or its manifest."""
         return bool(self.manifests or self.metadata_file)
+
+    @property
+    def is_known(self) -> bool:
+        """Whether its back end is one whose stages we know."""
+        return bool(self.binary_suffix)
 
     @property
     def needs_hook(self) -> bool:
@@ -159,8 +165,14 @@ def _read_manifest(listing: Listing, name: str) -> Manifest:
 def _finish(listing: Listing, scheme: Scheme, stem: str, draft: Draft) -> Kernel:
     metadata, problem = _read_metadata(listing, draft.members.get(stem + ".json"), scheme)
     backend, arch = _target_of(metadata, draft.files)
-    suffix = BINARY_SUFFIX.get(backend, "")
-    binary = _member(draft.members, suffix) if suffix else None
+    listed = list(draft.members.values())
+    is_listed = bool(draft.manifests) and any(each.problem is None for each in draft.manifests)
+    beside = [] if is_listed else [name for name in listing.files if name.startswith(stem + ".")]
+    suffix = binary_suffix(backend, listed + beside)
+    if suffix:
+        binary = _member(draft.members, suffix)
+    else:
+        binary = next(reversed(vital_stages(listed)), None) if is_listed else None
     return Kernel(stem, *draft, metadata, problem, backend, arch, suffix, binary)
 
 
@@ -201,4 +213,6 @@ def _target_of(metadata: dict[str, Any], files: set[str]) -> tuple[str, str]:
         backend, arch = "hip" if is_hip else "cuda", metadata.get("arch")
     if backend == "cuda" and isinstance(arch, int):
         arch = f"sm_{arch}"
+    if isinstance(arch, dict):
+        arch = arch.get("name")
     return str(backend), arch if isinstance(arch, str) else ""

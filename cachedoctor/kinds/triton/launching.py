@@ -9,7 +9,7 @@ from cachedoctor.kinds.triton import checks, damage
 from cachedoctor.kinds.triton.entry import Entry, Kernel
 from cachedoctor.kinds.triton.reload import Request
 from cachedoctor.launch import signatures
-from cachedoctor.launch.spec import DESCRIPTOR, LaunchSpec
+from cachedoctor.launch.spec import DESCRIPTOR, LAUNCHABLE, LaunchSpec
 from cachedoctor.launch.verdict import Candidate, Status, Verdict
 from cachedoctor.model.finding import Finding
 from cachedoctor.model.root import Contents
@@ -40,6 +40,8 @@ def _candidate(contents: Contents, entry: Entry, kernel: Kernel, *, compare: boo
         fault = next((each for each in found if each.severity == "error"), None)
     if fault:
         return Candidate(verdict.ended(_status_for(fault), f"{fault.rule}: {fault.message}"))
+    if not (kernel.is_known and kernel.backend in LAUNCHABLE):
+        return Candidate(verdict.ended("checked", "There is no launcher for its back end."))
     try:
         spec = _spec(entry, kernel, compare=compare)
     except (ValueError, TypeError, KeyError) as error:
@@ -77,7 +79,7 @@ def _spec(entry: Entry, kernel: Kernel, *, compare: bool) -> LaunchSpec:
     assert kernel.binary_file is not None
     binary = entry.listing.child(kernel.binary_file)
     spec = LaunchSpec(kernel.backend, binary, kernel.name, kernel.arch)
-    ir = _present(entry, kernel, ".ttir", ".source")
+    ir = _present(entry, kernel, ".ttir", ".glir", ".source")
     types = signatures.from_ir(files.read_text(ir)) if ir else None
     if kernel.backend == "cpu":
         _fill_for_cpu(spec, entry, types)

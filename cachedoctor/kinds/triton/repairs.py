@@ -168,6 +168,7 @@ def slimmable(entry: Entry) -> list[Kernel]:
         kernel
         for kernel in entry.compiled
         if kernel.manifest
+        and kernel.is_known
         and len(kernel.manifest.folders) == 1
         and spare_files(entry, kernel)
         and damage.check_files(entry, kernel, deep=False) is None

@@ -15,7 +15,7 @@ from cachedoctor.kinds.triton.versions import V33, scheme_of_key
 from cachedoctor.model.artifact import Artifact, Role
 from cachedoctor.model.root import Evidence, Shape, Site
 
-_HELPER = re.compile(r"(cuda_utils|hip_utils|__triton_\w+)(\.[\w-]+)?\.(so|pyd)")
+_HELPER = re.compile(r"((cuda|hip|spirv|arch)_utils|__triton_\w+)(\.[\w-]+)?\.(so|pyd)")
 _DEFAULT_WORKBENCHES = tuple(os.path.join("", ".triton", name) for name in ("dump", "override"))
 _WORKBENCH = re.compile(r"(.*[_.-])?(dump|override)s?")
 

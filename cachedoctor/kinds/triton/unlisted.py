@@ -14,7 +14,7 @@ from cachedoctor.kinds.triton.conventions import GPU_BINARIES, STAGES, stages_of
 from cachedoctor.kinds.triton.manifest import BLANK, MISNAMED, Manifest, is_manifest, is_plain_name
 from cachedoctor.kinds.triton.versions import STEM_LIMIT
 
-_FIRST_STAGES = (".source", ".ttir")
+_FIRST_STAGES = (".source", ".ttir", ".glir")
 _KERNEL_IN_IR = re.compile(rb'tt\.func (?:public )?@"?([^"(\s]+)')
 _NUMBERS = re.compile("[0-9][0-9cde]*")
 _IR_HEAD = 256 << 10
