@@ -13,6 +13,9 @@ _DYNAMIC_SHARED, _NON_PORTABLE_CLUSTER = 8, 14
 _COOPERATIVE, _CLUSTER, _PROGRAMMATIC = 2, 4, 6
 _PLAIN_SHARED = 48 << 10
 _PORTABLE_CLUSTER = 8
+# More shared memory than this needs a mode of its own, on the one architecture that has so much.
+_LARGEST_OPT_IN, _OVERSIZED_ARCH, _MAX_SHARED_OVERSIZED = 228 << 10, (10, 7), 150
+_FUNCTION_SHARED_MODE, _LAUNCH_SHARED_MODE, _OVERSIZED = 17, 18, 3
 # Triton records the device's numbering of element types, and the host's differs in three.
 _HOST_ELEMENT = {8: 10, 9: 8, 10: 9}
 
@@ -34,6 +37,8 @@ class _Config(ctypes.Structure):
 
 def _launch_attributes(spec: LaunchSpec) -> list[_Attribute]:
     attributes = []
+    if spec.shared > _LARGEST_OPT_IN:
+        attributes.append(_Attribute(_LAUNCH_SHARED_MODE, (_OVERSIZED,)))
     if spec.cooperative:
         attributes.append(_Attribute(_COOPERATIVE, (1,)))
     if spec.programmatic:
@@ -54,10 +59,13 @@ class Cuda(GpuDriver):
         self.check_ordinal(ordinal, self.get(ctypes.c_int, "DeviceGetCount").value)
         card = self.get(ctypes.c_int, "DeviceGet", ordinal)
         self.call("CtxSetCurrent", self.get(ctypes.c_void_p, "DevicePrimaryCtxRetain", card))
-        major, minor, shared = (
-            self.get(ctypes.c_int, "DeviceGetAttribute", attribute, card).value
-            for attribute in (_MAJOR, _MINOR, _MAX_SHARED_OPT_IN)
-        )
+
+        def attribute(number: int) -> int:
+            return int(self.get(ctypes.c_int, "DeviceGetAttribute", number, card).value)
+
+        major, minor = attribute(_MAJOR), attribute(_MINOR)
+        is_oversized = (major, minor) == _OVERSIZED_ARCH
+        shared = attribute(_MAX_SHARED_OVERSIZED if is_oversized else _MAX_SHARED_OPT_IN)
         self.device = Device(self.name_of(card), f"sm_{major}{minor}", shared)
 
     def error_name(self, code: int) -> str:
@@ -94,7 +102,9 @@ class Cuda(GpuDriver):
         return space.raw[aligned : aligned + 128]
 
     def launch(self, kernel: Loaded, spec: LaunchSpec, arguments: list[bytes]) -> None:
-        if spec.shared > _PLAIN_SHARED:
+        if spec.shared > _LARGEST_OPT_IN:
+            self.call("FuncSetAttribute", kernel.function, _FUNCTION_SHARED_MODE, _OVERSIZED)
+        elif spec.shared > _PLAIN_SHARED:
             self.call("FuncSetAttribute", kernel.function, _DYNAMIC_SHARED, spec.shared)
         if math.prod(spec.cluster) > _PORTABLE_CLUSTER:
             self.call("FuncSetAttribute", kernel.function, _NON_PORTABLE_CLUSTER, 1)

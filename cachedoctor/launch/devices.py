@@ -40,13 +40,24 @@ class Devices:
 
     def _launcher(self, backend: str) -> Launcher:
         if backend not in self._launchers:
-            libraries = self._torch_libraries() if backend == "hip" else None
+            libraries = self._hip_libraries() if backend == "hip" else None
             self._launchers[backend] = Launcher(backend, self._device, self._timeout, libraries)
         return self._launchers[backend]
 
+    def _hip_libraries(self) -> str:
+        """As in Triton, ROCm from pip's `rocm_sdk` comes before the one that torch brings."""
+        answer = self._interpreter.ask("describe.py", "rocm_sdk")
+        folders = [answer if isinstance(answer, str) else None, self._torch_libraries()]
+        return os.pathsep.join(filter(None, folders))
+
     def _torch_libraries(self) -> str | None:
         folder = self._interpreter.python.torch_folder
-        return os.path.join(folder, "lib") if folder else None
+        if folder is None:
+            return None
+        # conda's torch has links here, and its libraries find theirs from where they really lie.
+        libraries = os.path.join(folder, "lib")
+        real = os.path.dirname(os.path.realpath(os.path.join(libraries, "libtorch_cpu.so")))
+        return os.pathsep.join(dict.fromkeys([real, libraries]))
 
     def _launch_on_gpus(self, ready: list[_Ready], pool: Pool) -> list[Verdict]:
         if not ready:

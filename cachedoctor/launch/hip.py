@@ -2,14 +2,28 @@
 
 import ctypes
 import os
+from collections.abc import Iterator
 from typing import Any
 
 from cachedoctor.launch.driver import Device, GpuDriver, Loaded, Unavailable, pointers_to
 from cachedoctor.launch.spec import LaunchSpec
 
+_RUNTIME_NAMES = ("libamdhip64.so", "libamdhip64.so.7", "libamdhip64.so.6")
 _MAX_SHARED = 74
 # The ROCm 6 layout of hipDeviceProp_t, which the function's name pins.
 _PROPERTIES_SIZE, _ARCH_OFFSET = 1472, 1160
+
+
+def _runtimes() -> Iterator[str]:
+    """The paths and names to try, in Triton's order."""
+    if chosen := os.environ.get("TRITON_LIBHIP_PATH"):
+        yield chosen
+    folders = os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep)
+    homes = (os.environ.get("HIP_PATH"), os.environ.get("ROCM_PATH"), "/opt/rocm")
+    folders += [os.path.join(home, "lib") for home in homes if home]
+    for folder in filter(None, folders):
+        yield from (os.path.join(folder, name) for name in _RUNTIME_NAMES)
+    yield from _RUNTIME_NAMES
 
 
 class Hip(GpuDriver):
@@ -18,9 +32,7 @@ class Hip(GpuDriver):
     memory_name, wait_name = "MemGetInfo", "DeviceSynchronize"
 
     def __init__(self, ordinal: int) -> None:
-        rocm = os.path.join(os.environ.get("ROCM_PATH", "/opt/rocm"), "lib", "libamdhip64.so")
-        names = [os.environ.get("TRITON_LIBHIP_PATH"), "libamdhip64.so", rocm]
-        super().__init__(filter(None, [*names, "libamdhip64.so.7", "libamdhip64.so.6"]))
+        super().__init__(_runtimes())
         self.library.hipGetErrorName.restype = ctypes.c_char_p
         self.call("Init", 0)
         self.check_ordinal(ordinal, self.get(ctypes.c_int, "GetDeviceCount").value)

@@ -3,6 +3,7 @@
 import json
 import signal
 import subprocess
+import sys
 
 import pytest
 
@@ -196,3 +197,74 @@ def test_no_worker_outlives_verify(root, judges, hip_log, number):
     assert b"Traceback" not in process.communicate()[1]
     assert process.returncode == (130 if number == signal.SIGINT else -number)
     wait_until(lambda: not workers())
+
+
+@pytest.mark.parametrize("found_by", ["HIP_PATH", "rocm_sdk"])
+def test_hip_is_found_where_triton_finds_it(tmp_path, root, hip_log, monkeypatch, found_by):
+    place_fixture("triton-3.6.0-hip", root)
+    monkeypatch.delenv("TRITON_LIBHIP_PATH")
+    assert cli("verify", root).returncode == 2
+    (tmp_path / "sdk/lib").mkdir(parents=True)
+    runtime = (tmp_path / "hip.so").rename(tmp_path / "sdk/lib/libamdhip64.so.7")
+    (tmp_path / "sdk/rocm_sdk.py").write_text(
+        f"def find_libraries(name): return [{str(runtime)!r}]"
+    )
+    monkeypatch.setenv(
+        "HIP_PATH" if found_by == "HIP_PATH" else "PYTHONPATH", str(tmp_path / "sdk")
+    )
+    assert by_name(verify(root)) == {"add_one": "launched"}
+
+
+OVERSIZED = """
+#include <stdio.h>
+#include <stdlib.h>
+#include "cuda.h"
+static int mode;
+CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute which, CUdevice device) {
+    *value = which == 75 ? 10 : which == 76 ? 7 : which == 150 ? 320 << 10 : 227 << 10;
+    return 0;
+}
+CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute which, int value) {
+    mode = which == 17 ? value : mode;
+    return which == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES && value > 227 << 10;
+}
+CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, void **arguments, void **extra) {
+    printf("%d %d %d", mode, config->attrs[0].id, *(int *)&config->attrs[0].value);
+    return 0;
+}
+CUresult cuDeviceGetCount(int *count) { *count = 1; return 0; }
+#define NOTHING(name) int name##_(void) __asm__(#name); int name##_(void) { return 0; }
+NOTHING(cuInit) NOTHING(cuDeviceGet) NOTHING(cuCtxSetCurrent) NOTHING(cuDevicePrimaryCtxRetain) NOTHING(cuDeviceGetName)
+"""
+
+
+def test_the_mode_for_over_228_kib_of_shared_memory_on_a_stand_in(tmp_path, triton_site):
+    build(
+        OVERSIZED,
+        tmp_path / "libcuda.so.1",
+        f"-I{triton_site('3.9.0')}/triton/backends/nvidia/include",
+    )
+    code = (
+        "from cachedoctor.launch import cuda, driver, spec\n"
+        "gpu = cuda.Cuda(0); print(gpu.device.max_shared >> 10, flush=True)\n"
+        "gpu.launch(driver.Loaded(None, None), spec.LaunchSpec('cuda', '', '', shared=300 << 10), [])"
+    )
+    done = run(sys.executable, "-c", code, env={"LD_LIBRARY_PATH": tmp_path})
+    assert done.stdout == "320\n3 18 3", done.stderr
+
+
+def test_a_torch_whose_libraries_are_links_as_in_conda(tmp_path, root, bare_python, monkeypatch):
+    prefix, linked = tmp_path / "lib", tmp_path / "site/torch/lib"
+    prefix.mkdir()
+    linked.mkdir(parents=True)
+    build("void mkl(void) {}", prefix / "libmkl.so")
+    flags = [f"-L{prefix}", "-Wl,-rpath,$ORIGIN", "-Wl,--no-as-needed"]
+    build("void mkl(void); void at(void) { mkl(); }", prefix / "libtorch_cpu.so", *flags, "-lmkl")
+    (linked / "libtorch_cpu.so").symlink_to(prefix / "libtorch_cpu.so")
+    (linked.parent / "__init__.py").touch()
+    source = root / f"aa/c{'a' * 51}.main.cpp"
+    source.parent.mkdir()
+    source.write_text('extern "C" void at();\nextern "C" void kernel(float* x)\n{ at(); }\n')
+    run("g++", "-shared", "-fPIC", source, "-o", source.with_suffix(".so"), *flags, "-ltorch_cpu")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
+    assert list(by_name(verify(root, python=bare_python)).values()) == ["launched"]

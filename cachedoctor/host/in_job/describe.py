@@ -148,11 +148,15 @@ def gpus() -> list[tuple[str, str]]:
     return found
 
 
-def symbols() -> list[str]:
-    return [name for name in sys.argv[2:] if not hasattr(ctypes.pythonapi, name)]
+def rocm_sdk() -> str | None:
+    """The folder of the HIP runtime, where ROCm is installed with pip."""
+    with contextlib.suppress(Exception):
+        runtimes = importlib.import_module("rocm_sdk").find_libraries("amdhip64")
+        return os.path.dirname(str(runtimes[0]))
+    return None
 
 
 if __name__ == "__main__":
-    questions = {"python": python, "torch": torch_facts, "gpus": gpus, "symbols": symbols}
+    questions = {"python": python, "torch": torch_facts, "gpus": gpus, "rocm_sdk": rocm_sdk}
     answer = questions[sys.argv[1]]()
     print("\n" + json.dumps({"answer": answer}))
