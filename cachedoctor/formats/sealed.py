@@ -19,6 +19,9 @@ MEGA_CACHE, STANDALONE, FUNCTION = "Mega-Cache blob", "standalone artifact", "sa
 _ONE = (1).to_bytes(8, "big")
 _KEY_SIZE = 32
 _CACHE_HEADER, _AOT_HEADER = b"CacheCompiledArtifact", b"AOTCompiledArtifact"
+# torch 2.16 puts this before the pickle.
+_FUNCTION_MAGIC = b"PT2AOT\x01"
+FUNCTION_HEADS = (_FUNCTION_MAGIC, b"\x80")
 _FUNCTION_START = b"}\x94(\x8c\tsignature\x94\x8c\x07inspect"
 # torch 2.7 numbers the types in this order.
 _NUMBERED = (b"inductor", b"autotune", b"aot_autograd", b"pgo")
@@ -45,7 +48,7 @@ class Sealed(NamedTuple):
     groups: list[list[Record]]
     """As torch wrote them, each of one type."""
     fields: tuple[bytes, ...] = ()
-    """Those that come before a standalone artifact's payload."""
+    """What comes before the payload of a standalone artifact or a saved function."""
     is_numbered: bool = False
     """Whether it is a blob of torch 2.7, which has no checksum."""
 
@@ -95,7 +98,8 @@ def form_of(head: bytes) -> str | None:
     # torch 2.8 writes no header: its own key, and then a graph's in base64.
     if head.startswith(_number(_KEY_SIZE), 4) and head.startswith(_number(72) + b"Y", 44):
         return STANDALONE
-    if head.startswith(_FUNCTION_START, 11) and b"torch._dynamo" in head:
+    pickled = head.removeprefix(_FUNCTION_MAGIC)
+    if pickled.startswith(_FUNCTION_START, 11) and b"torch._dynamo" in head:
         return FUNCTION
     return None
 
@@ -121,6 +125,9 @@ def parse(data: bytes) -> Sealed:
 def _parse_container(data: bytes) -> Sealed:
     if not data:
         raise SealError("is empty")
+    if data.startswith(_FUNCTION_MAGIC):
+        record = Record(b"precompile", b"", data.removeprefix(_FUNCTION_MAGIC))
+        return Sealed(FUNCTION, [[record]], (_FUNCTION_MAGIC,))
     if data.startswith(pickles.PROTOCOLS) and form_of(data[:HEAD]) in (None, FUNCTION):
         return Sealed(FUNCTION, [[Record(b"precompile", b"", data)]])
     if _is_numbered(data):
@@ -185,7 +192,7 @@ def with_pickles(sealed: Sealed, change: Callable[[bytes], bytes | None]) -> Sea
 
 def render(sealed: Sealed) -> bytes:
     if sealed.form == FUNCTION:
-        return next(sealed.pickles)
+        return b"".join([*sealed.fields, *sealed.pickles])
     if sealed.form == MEGA_CACHE:
         return _render_numbered(sealed) if sealed.is_numbered else _render_blob(sealed)
     payload = next(sealed.pickles) if sealed.fields[0] == _AOT_HEADER else _render_blob(sealed)

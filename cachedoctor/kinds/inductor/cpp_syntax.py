@@ -29,10 +29,9 @@ def problem_of(name: str, data: bytes) -> str | None:
 
 
 def _is_left_open(data: bytes) -> bool:
-    """Whether a raw string is unclosed, or a brace is whichever way the preprocessor goes."""
+    """Whether a raw string or a brace is surely unclosed."""
     depth = 0
-    # For each open `#if`, the depth before it, and the least that one of its ways has left.
-    conditions: list[tuple[int, int]] = []
+    depths_at_if = []
     for token in _TOKEN.finditer(data):
         directive = token["directive"]
         if token["unclosed"] is not None:
@@ -40,11 +39,11 @@ def _is_left_open(data: bytes) -> bool:
         if token["brace"]:
             depth += 1 if token["brace"] == b"{" else -1
         elif directive == b"if":
-            conditions.append((depth, depth))
-        elif directive == b"el" and conditions:
-            before, least = conditions.pop()
-            conditions.append((before, min(least, depth)))
-            depth = before
-        elif directive == b"endif" and conditions:
-            depth = min(conditions.pop()[1], depth)
+            depths_at_if.append(depth)
+        elif directive in (b"el", b"endif") and depths_at_if:
+            # Where the preprocessor chooses the braces, counting them proves nothing.
+            if depth != depths_at_if[-1]:
+                return False
+            if directive == b"endif":
+                depths_at_if.pop()
     return depth > 0

@@ -4,13 +4,14 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from cachedoctor import words
+from cachedoctor.formats import sealed
 from cachedoctor.hook.cachedoctor_hook import split_path
 from cachedoctor.host import files, paths
 from cachedoctor.host.folders import Listing
 from cachedoctor.kinds.inductor import graph_checks
 from cachedoctor.kinds.vllm import handles, targets
 from cachedoctor.kinds.vllm.handles import Handle
-from cachedoctor.kinds.vllm.layout import ARTIFACT, HANDLES
+from cachedoctor.kinds.vllm.layout import ARTIFACT, HANDLES, MODEL
 from cachedoctor.kinds.vllm.targets import Problem
 from cachedoctor.model.finding import Finding, Remove, Rewrite, finding, unreadable
 from cachedoctor.model.root import Root
@@ -30,6 +31,14 @@ class Judgement(NamedTuple):
     @property
     def is_loadable(self) -> bool:
         return not (self.obstacle or any(isinstance(f.fix, SetAside) for f in self.findings))
+
+
+def check_model(root: Root, listing: Listing, *, deep: bool) -> Finding | None:
+    """vLLM compiles again if it cannot load this file, so in doubt it is left to vLLM."""
+    head = listing.read_head(MODEL, 16)
+    if any(files.is_remains_of(head, start) for start in sealed.FUNCTION_HEADS):
+        return graph_checks.check_sealed(root, listing, MODEL, deep=deep)
+    return finding("unknown-format", listing.child(MODEL), "It begins as no saved model does.")
 
 
 def read_table(listing: Listing) -> handles.Table:

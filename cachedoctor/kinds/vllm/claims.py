@@ -32,11 +32,17 @@ def _saved_model(listing: Listing) -> list[Artifact]:
     artifacts = [
         temporary_file(listing, name)
         for name in filter(_MODEL_TEMPORARY.fullmatch, sorted(listing.files))
-        if name.startswith(MODEL) or is_remains_of(listing.head(name, 2), b"\x80\x04")
+        if name.startswith(MODEL) or _begins_as_a_model(listing, name)
     ]
     if MODEL in listing.files:
         artifacts.append(_artifact(listing, [MODEL], SAVED_MODEL, Role.GRAPH))
     return artifacts
+
+
+def _begins_as_a_model(listing: Listing, name: str) -> bool:
+    from cachedoctor.formats import sealed
+
+    return any(is_remains_of(listing.head(name, 16), start) for start in sealed.FUNCTION_HEADS)
 
 
 def _graphs(listing: Listing) -> list[Artifact]:

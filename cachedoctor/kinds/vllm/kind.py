@@ -77,14 +77,13 @@ class Vllm(Kind):
     def check_artifact(
         self, contents: Contents, artifact: Artifact, options: ScanOptions
     ) -> Iterable[Finding]:
-        from cachedoctor.kinds.inductor import graph_checks
         from cachedoctor.kinds.vllm import checks
 
         root, listing = contents.root, contents.listing
         if artifact.category == claims.GRAPHS:
             return checks.judge_graphs(root, listing, deep=options.deep).findings
         if artifact.category == claims.SAVED_MODEL:
-            fault = graph_checks.check_sealed(root, listing, artifact.id, deep=options.deep)
+            fault = checks.check_model(root, listing, deep=options.deep)
             return [fault] if fault else []
         return []
 

@@ -12,12 +12,12 @@ import os
 import re
 
 from cachedoctor.host import files
-from cachedoctor.host.folders import Names, list_names
+from cachedoctor.host.folders import Names, list_names, names_in
 from cachedoctor.model.root import Evidence, Reach, Root, Site
 
 HANDLES, MODEL, KEY_FACTORS = "vllm_compile_cache.py", "model", "cache_key_factors.json"
 NOTES = (KEY_FACTORS, "computation_graph.py", "transformed_code.py")
-INDUCTOR_FOLDER, AOT_FOLDERS = "inductor_cache", "torch_aot_compile"
+MODELS, AOT_FOLDERS, INDUCTOR_FOLDER = "torch_compile_cache", "torch_aot_compile", "inductor_cache"
 ARTIFACT = re.compile(r"artifact_(shape_\w+|compile_range_[0-9]+_[0-9]+)_subgraph_[0-9]+")
 NAME = "vllm"
 
@@ -74,6 +74,8 @@ def holds_graphs(folder: Names) -> bool:
 
 
 def find_root(folder: Names, site: Site) -> Evidence | None:
+    if _is_emptied(folder):
+        return Evidence("it is named as vLLM's cache, and holds no model", is_proof=False)
     ranks = [name for name in folder.folders if name.startswith("rank_") and is_rank(name)]
     is_likely = ranks or HANDLES in folder.others or INDUCTOR_FOLDER in folder.folders
     if not (is_likely or site.is_given):
@@ -89,6 +91,12 @@ def find_root(folder: Names, site: Site) -> Evidence | None:
     if holds_graphs(folder) or (is_rank(folder.path) and _is_vllms_rank(folder.path)):
         return Evidence("it holds what vLLM saves of a model")
     return None
+
+
+def _is_emptied(folder: Names) -> bool:
+    if not folder.path.endswith(os.sep + MODELS) or folder.others:
+        return False
+    return all(name == AOT_FOLDERS and not names_in(folder.child(name)) for name in folder.folders)
 
 
 def _is_vllms_rank(path: str) -> bool:

@@ -6,14 +6,13 @@ from dataclasses import replace
 
 from cachedoctor.host import paths
 from cachedoctor.host.folders import list_folder
-from cachedoctor.kinds.inductor import graph_checks
 from cachedoctor.kinds.vllm import checks, claims, handles
 from cachedoctor.kinds.vllm.checks import SetAside
 from cachedoctor.kinds.vllm.layout import ARTIFACT, HANDLES, MODEL
 from cachedoctor.model import file_plans
 from cachedoctor.model.artifact import Artifact
 from cachedoctor.model.copy_plan import CopyPlan, PlannedFile
-from cachedoctor.model.finding import Finding, Rewrite, unreadable
+from cachedoctor.model.finding import Finding, Remove, unreadable
 from cachedoctor.model.options import ScanOptions
 from cachedoctor.model.plan import Action, Repair, action_for, repair_of_entry
 from cachedoctor.model.root import Contents, PathMapping, Root
@@ -105,8 +104,9 @@ def merge(plan: CopyPlan, other: Root) -> None:
     held = {name for name in (MODEL, HANDLES) if name in listing.links}
     with contextlib.suppress(OSError):
         if MODEL in listing.files:
-            fault = graph_checks.check_sealed(other, listing, MODEL, deep=False)
-            held |= {MODEL} if fault is None or isinstance(fault.fix, Rewrite) else set()
+            fault = checks.check_model(other, listing, deep=False)
+            if not (fault and isinstance(fault.fix, Remove)):
+                held.add(MODEL)
         if HANDLES in listing.files and checks.judge_graphs(other, listing, deep=False).is_loadable:
             held.add(HANDLES)
     dropped = {os.path.join(plan.destination, f.name) for f in plan.files if f.kernel in held}

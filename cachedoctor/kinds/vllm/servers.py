@@ -5,17 +5,16 @@ from collections.abc import Mapping, Sequence
 
 from cachedoctor.host import paths
 from cachedoctor.host.settings import Location, from_variable, user_cache_folder
+from cachedoctor.kinds.vllm.layout import MODELS
 from cachedoctor.model.artifact import WRITER_LIFETIME, Artifact
-
-_MODELS = "torch_compile_cache"
 
 
 def configured_root(environment: Mapping[str, str] = os.environ, cwd: str = "") -> Location:
     value = environment.get("VLLM_CACHE_ROOT", "")
     expanded = {"VLLM_CACHE_ROOT": os.path.expanduser(value)}
-    if chosen := from_variable("VLLM_CACHE_ROOT", _MODELS, environment=expanded, cwd=cwd):
+    if chosen := from_variable("VLLM_CACHE_ROOT", MODELS, environment=expanded, cwd=cwd):
         return chosen
-    return Location(os.path.join(user_cache_folder(environment), "vllm", _MODELS), "vLLM's default")
+    return Location(os.path.join(user_cache_folder(environment), "vllm", MODELS), "vLLM's default")
 
 
 def running_job(path: str, artifacts: Sequence[Artifact]) -> str | None:
@@ -27,7 +26,7 @@ def running_job(path: str, artifacts: Sequence[Artifact]) -> str | None:
         if not is_vllm or process.age > WRITER_LIFETIME:
             return ""
         # vLLM's workers set their title, which wipes the environment that we can read.
-        is_known = "PATH" in process.environment and _MODELS in path.split(os.sep)
+        is_known = "PATH" in process.environment and MODELS in path.split(os.sep)
         models = paths.real(configured_root(process.environment, process.folder).path)
         return path if not is_known or paths.is_within(paths.real(path), models) else ""
 

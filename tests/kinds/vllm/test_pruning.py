@@ -1,0 +1,98 @@
+"""A model's folder goes as a whole, and takes nothing else with it."""
+
+import os
+import pickle
+import shutil
+
+import pytest
+
+from cachedoctor import prune
+from cachedoctor.repair import disk
+from tests.kinds.vllm.conftest import STORED
+from tests.support.common import age, contents, one, place_fixture, snapshot
+
+HANDLES = "vllm_compile_cache.py"
+
+
+def model_of(root):
+    return one(root, HANDLES).parents[2]
+
+
+@pytest.mark.parametrize("layout", STORED)
+def test_nothing_is_left_of_an_old_model(stored, layout):
+    root = stored(layout)
+    prune(root, older_than="1d")
+    assert [path.name for path in (root / "torch_compile_cache").rglob("*")] in (
+        [],
+        ["torch_aot_compile"],
+    )
+
+
+def test_a_model_is_as_young_as_its_youngest_file(stored):
+    root = stored("adaptor")
+    age(root, 40)
+    os.utime(
+        min(root.rglob("*.main.cpp")), (0, one(root, "modelinfos").stat().st_mtime + 20 * 86400)
+    )
+    assert prune(root, older_than="30d").actions == []
+
+
+@pytest.mark.parametrize("selector", [{"older_than": "30d"}, {"max_size": "1100K"}])
+def test_an_old_model_goes_though_a_young_one_has_the_same_keys(stored, selector):
+    root = stored("adaptor")
+    young = model_of(root)
+    place_fixture("triton-3.6.0", young / "rank_0_0/triton_cache")
+    old = shutil.copytree(young, young.with_name("0123456789"))
+    age(old, 40)
+    age(young, 2)
+    before = snapshot(young)
+    prune(root, **selector)
+    assert not old.exists() and snapshot(young) == before
+
+
+@pytest.mark.parametrize("layout", ["binary", "unpacked", "adaptor"])
+def test_the_handle_file_goes_before_what_it_names(stored, layout, monkeypatch):
+    root, removed, unlink = stored(layout), [], disk.unlink
+    monkeypatch.setattr(disk, "unlink", lambda path: (removed.append(path), unlink(path)))
+    prune(root, max_size=0)
+    named = [
+        path
+        for path in removed
+        if "graph/" in path or "/artifact_" in os.sep + os.path.basename(path)
+    ]
+    handles = next(path for path in removed if path.endswith(HANDLES))
+    assert named and all(removed.index(handles) < removed.index(path) for path in named)
+
+
+@pytest.mark.parametrize(
+    ("layout", "given"), [("unpacked", "*subgraph_1"), ("adaptor", "inductor_cache")]
+)
+def test_graphs_stay_when_their_handle_file_is_out_of_sight(stored, layout, given):
+    nested = one(stored(layout), given)
+    graphs = contents(nested / "fxgraph")
+    report = prune(nested, max_size=0)
+    assert contents(nested / "fxgraph") == graphs != {}
+    assert "vLLM's handle file names these graphs" in " ".join(report.notes)
+
+
+def test_a_marked_part_keeps_the_whole_model(stored):
+    root = stored("adaptor")
+    (one(root, "backbone") / ".cachedoctor-keep").touch()
+    assert prune(root, max_size=0, kernel="*").actions == []
+
+
+def test_the_neighbours_in_a_folder_of_the_users_are_not_the_models(stored, tmp_path):
+    home = tmp_path / "home"
+    shutil.copytree(model_of(stored("binary")), home)
+    (home / "empty").mkdir()
+    (home / "rank_0_0/notes.txt").write_text("mine")
+    (home / "rank_1_0").mkdir()
+    (home / "rank_1_0/model").write_bytes(pickle.dumps({"weights": [1.0]}))
+    (home / "scripts").mkdir()
+    (home / "scripts" / HANDLES).write_text("print('a script of mine')")
+    age(home, 40)
+    entry = place_fixture("triton-3.6.0", home / "triton_cache")
+    age(entry, 0)
+    kept = {name for name in contents(home) if "backbone" not in name}
+    prune(home, older_than="30d")
+    assert contents(home).keys() == kept and (home / "empty").is_dir()
