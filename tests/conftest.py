@@ -1,6 +1,7 @@
 import contextlib
 import importlib.util
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -8,7 +9,7 @@ import sys
 import pytest
 
 from tests.support import mounts
-from tests.support.common import place_fixture
+from tests.support.common import place_fixture, run
 from tests.support.cpu_job import CpuJob
 from tests.support.judge import TESTED, Judge, site_of
 
@@ -123,3 +124,12 @@ def mount(tmp_path):
                 pytest.skip(str(error))
 
         yield make
+
+
+@pytest.fixture(scope="session")
+def latin_1(tmp_path_factory):
+    home = tmp_path_factory.mktemp("locale")
+    command = ["localedef", "-i", "en_US", "-f", "ISO-8859-1", home / "en_US.ISO-8859-1"]
+    if not shutil.which("localedef") or run(*command).returncode:
+        pytest.skip("cannot build a Latin-1 locale here")
+    return {"LOCPATH": home, "LC_ALL": "en_US.ISO-8859-1", "PYTHONUTF8": 0}

@@ -12,6 +12,8 @@ from xml.etree import ElementTree
 import pytest
 
 import cachedoctor
+from cachedoctor.model.finding import finding
+from cachedoctor.report.ci import annotations
 from tests.support.common import (
     CLI,
     UNPRIVILEGED,
@@ -220,3 +222,16 @@ def test_an_unexpected_exception(root, entry, error, words):
     assert_one_message(run(sys.executable, "-c", code, "scan", root), words)
     done = run(sys.executable, "-c", code, "scan", root, "--debug")
     assert done.returncode == 2 and "Traceback" in done.stderr and "in broken" in done.stderr
+
+
+def test_the_first_ten_annotations_cover_every_rule():
+    found = [
+        finding(rule, f"/cache/{n}", "Damaged.")
+        for rule in ("binary-corrupt", "manifest-stale")
+        for n in range(12)
+    ]
+    shown = annotations("Found errors.", found).splitlines()[1:11]
+    assert {line.partition("title=")[2].partition("::")[0] for line in shown} == {
+        "binary-corrupt",
+        "manifest-stale",
+    }

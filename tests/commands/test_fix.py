@@ -1,7 +1,6 @@
 """`fix` where its surroundings are odd: containers, locales, files that cannot be read."""
 
 import re
-import shutil
 import sys
 
 import pytest
@@ -59,15 +58,6 @@ def test_an_unreadable_file_stops_no_other_repair(tmp_path, root, entry):
     assert (done["status"], contents(other)) == ("done", {})
     assert skipped["status"] == "skipped" and f"{entry}/add_one.ttir" in skipped["message"]
     assert len(contents(entry)) == 8
-
-
-@pytest.fixture(scope="module")
-def latin_1(tmp_path_factory):
-    home = tmp_path_factory.mktemp("locale")
-    command = ["localedef", "-i", "en_US", "-f", "ISO-8859-1", home / "en_US.ISO-8859-1"]
-    if not shutil.which("localedef") or run(*command).returncode:
-        pytest.skip("cannot build a Latin-1 locale here")
-    return {"LOCPATH": home, "LC_ALL": "en_US.ISO-8859-1", "PYTHONUTF8": 0}
 
 
 UTF_8 = {"LC_ALL": "C.UTF-8"}

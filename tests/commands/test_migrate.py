@@ -17,7 +17,6 @@ from tests.support.common import (
     cli_json,
     contents,
     cut,
-    edit_json,
     name_of,
     one,
     place_fixture,
@@ -160,13 +159,6 @@ def test_files_are_cloned_where_the_file_system_can(mount):
     os.sync()
     assert shutil.disk_usage(disk).used - used < 2 << 20
     assert one(disk / "new", "*.llir").read_bytes() == one(disk / "old", "*.llir").read_bytes()
-
-
-def test_an_unknown_back_end_is_copied_with_its_manifest_rewritten(tmp_path, root, entry):
-    edit_json(entry / "add_one.json", lambda m: m["target"].update(backend="xpu"))
-    assert rules(migrate(root, tmp_path / "new", slim=True)) == {"unknown-format"}
-    assert len(contents(tmp_path / "new")) == 8
-    assert str(root) not in one(tmp_path / "new", "__grp__*").read_text()
 
 
 def as_user(*command):

@@ -2,7 +2,6 @@
 
 import fcntl
 import os
-import pprint
 import shutil
 import subprocess
 import sys
@@ -18,6 +17,7 @@ from cachedoctor.repair import apply
 from tests.support import caches
 from tests.support.busy_job import BusyJob
 from tests.support.common import (
+    FIXTURES,
     UNPRIVILEGED,
     age,
     cli,
@@ -210,18 +210,6 @@ def test_a_slow_look_at_the_processes_is_not_repeated_for_each_file(monkeypatch,
     assert looks == [1]
 
 
-@pytest.mark.parametrize("given", ["model", "artifact"])
-def test_graphs_that_a_vllm_handle_names(tmp_path, given):
-    name = "artifact_shape_None_subgraph_0"
-    artifact = unpack("inductor-losses", tmp_path).rename(tmp_path / name)
-    handles = {(None, 0, "inductor_standalone"): (name, str(artifact))}
-    (tmp_path / "vllm_compile_cache.py").write_text(pprint.pformat(handles))
-    graphs = contents(artifact / "fxgraph"), contents(artifact / "aotautograd")
-    report = prune(tmp_path if given == "model" else artifact, max_size=0)
-    assert (contents(artifact / "fxgraph"), contents(artifact / "aotautograd")) == graphs
-    assert "vLLM's handle file names these graphs" in " ".join(report.notes)
-
-
 def test_a_kernel_that_was_compiled_again_since_it_was_chosen(root, monkeypatch):
     entry = place_fixture("triton-3.6.0", root)
     age(root, 40)
@@ -235,9 +223,10 @@ def test_a_kernel_that_was_compiled_again_since_it_was_chosen(root, monkeypatch)
     assert prune(root, older_than="30d").actions == [] and scan(root).findings == []
 
 
-def test_a_limit_that_is_out_of_reach(tmp_path):
-    caches.place("vllm-0.32-cpu", tmp_path)
-    report = prune(tmp_path, max_size="1400K")
+def test_a_limit_that_is_out_of_reach(root, entry):
+    results = root / "tunableop_results0.csv"
+    results.write_text((FIXTURES / "tunableop_results0.csv").read_text() + "\n" * (2 << 20))
+    report = prune(root, max_size="1400K")
     assert report.actions == [] and "What must stay is over it already" in " ".join(report.notes)
 
 

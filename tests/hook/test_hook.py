@@ -21,6 +21,7 @@ from tests.support.common import (
     one,
     rules,
     run,
+    unpack,
 )
 from tests.support.judge import TESTED, Judge
 
@@ -175,3 +176,11 @@ def test_expect_hits_keeps_the_jobs_sitecustomize_and_needs_to_see_python(tmp_pa
     done = cli("run", "--expect-hits", "--", sys.executable, "-c", "", env={"PYTHONPATH": tmp_path})
     assert (done.returncode, done.stdout.count("theirs")) == (0, 2)
     assert cli("run", "--expect-hits", "--", sys.executable, "-I", "-c", "").returncode == 2
+
+
+def test_expect_hits_takes_a_loaded_blob_for_no_compile(cpu_job, tmp_path):
+    blob = unpack("torch-2.13.0", tmp_path) / "sealed/mega"
+    code = "import sys, torch; assert torch.compiler.load_cache_artifacts(open(sys.argv[1], 'rb').read())"
+    env = {"TORCHINDUCTOR_CACHE_DIR": tmp_path / "new"}
+    done = cli("run", "--expect-hits", "--", sys.executable, "-c", code, blob, env=env)
+    assert done.returncode == 0 and one(tmp_path / "new", "fxgraph/*/*/*"), done.stderr

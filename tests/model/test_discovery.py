@@ -83,7 +83,7 @@ def test_nested_roots_globs_and_single_entries(tmp_path):
     aot = tmp_path / "vllm/torch_aot_compile" / ("a" * 64)
     entry = place_fixture("triton-3.6.0", aot / "inductor_cache/triton/0")
     place_fixture("triton-3.1.0", tmp_path / "sglang/rank0")
-    assert [(r.kind, r.kernels) for r in scan(tmp_path).roots] == [("triton", 1), ("inductor", 1)]
+    assert [(r.kind, r.kernels) for r in scan(tmp_path).roots] == [("triton", 1), ("vllm", 1)]
     assert len(scan(f"{tmp_path}/*l*").roots) == 2
     assert (scan(entry).roots[0].kernels, scan(entry).findings) == (1, [])
 

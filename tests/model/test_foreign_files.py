@@ -361,3 +361,19 @@ def test_nor_do_the_reload_and_the_launch(root, judges, triton_site, cpu_job):
     assert cli_json("verify", root, "--no-launch", env=env)["kernels"][0]["reloaded"]
     assert cli_json("verify", cpu_job.root)["summary"] == {"launched": 1}
     assert {path.stat().st_atime for path in files} == {1e9}
+
+
+@pytest.mark.parametrize("name", [*caches.NAMES, "torch-2.16.0"])
+def test_what_macos_leaves_beside_every_file_is_foreign(tmp_path, name):
+    home = caches.place(name, tmp_path) if name in caches.NAMES else unpack(name, tmp_path)
+    key = home / ("A" * 52)
+    if name.startswith("triton-3.6"):
+        key.mkdir()
+        (key / "add.autotune.json").write_text("{}")
+    before, paths = scan(home, deep=True), list(home.rglob("*"))
+    for path in paths:
+        path.with_name("._" + path.name).write_bytes(b"\0\x05\x16\x07\0\x02\0\0Mac OS X".ljust(163))
+    after = scan(home, deep=True)
+    assert [root.files for root in after.roots] == [root.files for root in before.roots]
+    assert after.foreign.files == before.foreign.files + len(paths)
+    assert rules(after, "error") == rules(before, "error")

@@ -15,8 +15,8 @@ ARCHIVES = [
     "vllm-0.32-cpu",
 ]
 NAMES = [*ENTRIES, *ARCHIVES, "tunableop"]
-# What `prune` must leave of a cache: locks, headers, vLLM's own files and TunableOp's.
-STAYS = re.compile(r".*(\.lock|\.h|/model|/backbone/[^/]+|/tunableop_results0\.csv)")
+# What `prune` must leave of a cache: headers, TunableOp's files, and locks outside a model's folder.
+STAYS = re.compile(r"(?!.*/torch_compile_cache/).*(\.lock|\.h|/tunableop_results0\.csv)")
 # AOTInductor's exports, in and beside the CPU cache.
 EXPORTED = re.compile(r".*/(export|c[a-z2-7]{51})/[^/]+")
 

@@ -1,0 +1,61 @@
+"""Generated source in shapes and encodings that are sound, and what still counts as damage."""
+
+import sys
+
+import pytest
+
+from cachedoctor import fix, scan
+from cachedoctor.kinds.inductor import cpp_syntax, sources
+from tests.support.common import one, run
+
+SOUND = {
+    "Triton source in a raw string": 'const char *s = R"TRITON(\nd = {"a": x // 2}\ne = { # "\n)TRITON";\nvoid f() {}\n',
+    "a block comment": "/* { */ void f() {}\n",
+    "a character": "char c = '{'; char q = '\"'; void f() { char d = '\\''; }\n",
+    "two ways to begin": "#if A\nvoid f() {\n#else\nvoid f(int) {\n#endif\n}\n",
+    "a brace under one condition": '#ifdef __cplusplus\nextern "C" {\n#endif\nvoid f();\n#ifdef __cplusplus\n}\n#endif\n',
+    "a macro": "#define BEGIN \\\n namespace a {\nvoid f() {}\n",
+    "no bindings": 'extern "C" int8_t guard(int64_t *values) { return values[0] > 4; }\n',
+}  # fmt: skip
+
+
+@pytest.mark.compiler
+@pytest.mark.parametrize("case", SOUND)
+def test_cpp_is_judged_as_the_compiler_judges_it(case):
+    sound, unclosed = SOUND[case], SOUND[case] + "void g() {\n"
+    assert cpp_syntax.problem_of("c.main.cpp", sound.encode()) is None
+    assert cpp_syntax.problem_of("c.main.cpp", unclosed.encode()) or "#if" in sound
+    compiler = ["g++", "-fsyntax-only", "-include", "stdint.h", "-xc++", "-"]
+    assert [run(*compiler, input=text).returncode for text in (sound, unclosed)] == [0, 1]
+
+
+def test_cpp_that_is_cut_in_a_raw_string():
+    assert (
+        cpp_syntax.problem_of("c.main.cpp", b'const char *s = R"X(\ndef kernel():')
+        == "is cut short"
+    )
+
+
+@pytest.mark.parametrize(
+    ("encoding", "user"), [("cp1252", "Jos\xe9 €"), ("cp936", "张伟"), ("cp1251", "Иван"), ("cp932", "山田")]
+)  # fmt: skip
+def test_a_module_in_a_windows_code_page(encoding, user):
+    text = f"# kernel path: C:\\Users\\{user}\\cache\ndef call(args):\n    return 7\n"
+    name, data = (
+        f"c{sources.content_hash(text.strip().encode())}.py",
+        text.replace("\n", "\r\n").encode(encoding),
+    )
+    assert sources.python_problem(name, data) is None
+    assert sources.python_problem(name, data.replace(b"return 7", b"return 8"))
+
+
+@pytest.mark.compiler
+def test_the_real_torch_in_a_latin_1_locale(latin_1, tmp_path):
+    code = (
+        "from torch._inductor.codecache import PyCodeCache\n"
+        "print(PyCodeCache.load('# kernel path: /home/jos\\xe9\\ndef call(): return 7').call())"
+    )
+    env = {**latin_1, "TORCHINDUCTOR_CACHE_DIR": tmp_path}
+    assert run(sys.executable, "-c", code, env=env).stdout == "7\n"
+    assert b"jos\xe9" in one(tmp_path, "*.py").read_bytes()
+    assert scan(tmp_path, deep=True).findings == [] and fix(tmp_path).actions == []
