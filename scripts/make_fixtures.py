@@ -1,12 +1,18 @@
-"""Make fixtures/caches/triton-* and inductor-cpu again: `make_fixtures.py [triton] [cpu]`."""
+"""Make the fixtures that need no GPU again: `make_fixtures.py [triton] [cpu] [torch] [vllm]`."""
 
 import os
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 PROJECT = Path(__file__).resolve().parent.parent
+sys.path.insert(0, str(PROJECT))
+
+from tests.support.torches import MODES, VERSIONS, TorchJob  # noqa: E402
+from tests.support.vllm import Server  # noqa: E402
+
 # Manifests and debug information name this folder, whoever runs the script.
 HOME = Path("/tmp/cachedoctor-fixtures")
 RELEASES = [
@@ -54,8 +60,36 @@ def cpu():
     # Each of these has 150 MB.
     for header in top.rglob("*.gch"):
         header.unlink()
-    archive = PROJECT / "fixtures/caches/inductor-cpu.tar.xz"
+    pack(top)
+
+
+def pack(top):
+    archive = PROJECT / f"fixtures/caches/{top.name}.tar.xz"
     subprocess.run(["tar", "-C", HOME, "-cJf", archive, top.name], check=True)
+
+
+def torch():
+    def fill(version):
+        top = HOME / f"torch-{version}"
+        job = TorchJob(version, HOME / f"tmp-{version}")
+        # Exports are large, and inductor-cpu has some.
+        for mode in (mode for mode in MODES if mode != "export"):
+            job.report(mode, top / "cache")
+        job.save_sealed(top / "sealed", HOME / f"scratch-{version}")
+        pack(top)
+
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(fill, VERSIONS))
+
+
+def vllm():
+    top = HOME / "vllm-0.32-folders"
+    server = Server(HOME / "server")
+    for layout in ("unpacked", "adaptor"):
+        server.report(layout, top / layout)
+    for library in top.rglob("*.so"):
+        library.unlink()
+    pack(top)
 
 
 def triton():
@@ -76,5 +110,6 @@ def triton():
 if __name__ == "__main__":
     shutil.rmtree(HOME, ignore_errors=True)
     HOME.mkdir()
-    for part in sys.argv[1:] or ["triton", "cpu"]:
-        {"triton": triton, "cpu": cpu}[part]()
+    parts = {part.__name__: part for part in (triton, cpu, torch, vllm)}
+    for name in sys.argv[1:] or parts:
+        parts[name]()

@@ -15,6 +15,8 @@ SCRIPTS = {
     "features.py": ["flex", "autotune", "scans", "dynamic", "optimizer"],
 }
 SCRIPT_OF = {name: script for script, names in SCRIPTS.items() for name in names}
+# These are no part of `every_cache`.
+MODES = {"wrapper": "features.py", "own_kernel": "features.py"}
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -29,7 +31,9 @@ def _hopper():
 def start(workload, root, prefix=(), **env):
     plain = workload in ("kernels", "shapes")
     env["TRITON_CACHE_DIR" if plain else "TORCHINDUCTOR_CACHE_DIR"] = root
-    return run(*prefix, sys.executable, WORKLOADS / SCRIPT_OF[workload], workload, env=env)
+    return run(
+        *prefix, sys.executable, WORKLOADS / (SCRIPT_OF | MODES)[workload], workload, env=env
+    )
 
 
 def job(workload, root, prefix=(), **env):

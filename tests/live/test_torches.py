@@ -1,0 +1,72 @@
+"""torch 2.4 to the newest, in each of its modes, as the judge."""
+
+import shutil
+
+import pytest
+
+from cachedoctor import fix, migrate, prune, scan, verify
+from tests.support.common import contents, cut, rules, snapshot
+from tests.support.torches import MODES, TorchJob, since
+
+pytestmark = pytest.mark.torches
+CASES = [(version, mode) for mode, first in MODES.items() for version in since(first)]
+
+
+@pytest.fixture(scope="session")
+def jobs(tmp_path_factory):
+    home = tmp_path_factory.mktemp("headers")
+    return lambda version: TorchJob(version, home / version)
+
+
+@pytest.mark.parametrize(("release", "mode"), sorted(CASES))
+def test_a_fresh_cache_is_healthy_and_can_be_moved(jobs, release, mode, tmp_path):
+    job, old, new = jobs(release), tmp_path / "old", tmp_path / "new"
+    assert job.report(mode, old)["right"]
+    warm = job.report(mode, old)
+    assert warm["graph_misses"] == 0 and warm["precompile_hits"] == (mode == "precompile")
+    before = snapshot(old)
+    report = scan(old, deep=True)
+    assert report.findings == [] and (report.foreign.files == 0 or mode == "export")
+    assert fix(old, deep=True).actions == []
+    assert prune(old, stale=True, python=job.python).actions == []
+    statuses = {kernel.status for kernel in verify(old, python=job.python).kernels}
+    assert statuses <= {"launched", "loaded", "inconclusive"} and statuses
+    assert snapshot(old) == before
+
+    moved = migrate(old, new)
+    assert moved.findings == []
+    shutil.rmtree(old)
+    after = job.report(mode, new)
+    if any(action.costs_a_compile for action in moved.actions):
+        after["builds"] = warm["builds"]
+    assert after == warm and not old.exists()
+    assert scan(new, deep=True).findings == []
+
+
+@pytest.mark.parametrize("release", ["2.4.1", "2.5.1", "2.7.1"])
+def test_a_moved_wrapper_that_includes_its_header_by_path(jobs, release, tmp_path):
+    job, old, new = jobs(release), tmp_path / "old", tmp_path / "new"
+    job.report("default", old)
+    old.rename(new)
+    # As on a host with another Python, for which the libraries are built again.
+    for library in new.glob("??/*.so"):
+        library.unlink()
+    assert "No such file" in job.start("modes.py", "default", root=new).stderr
+    assert rules(scan(new)) == {"graph-stale"} and fix(new).findings == []
+    after = job.report("default", new)
+    assert after["right"] and after["graph_misses"] == 0
+    assert scan(new, deep=True).findings == []
+
+
+@pytest.mark.parametrize("release", since("2.7.1"))
+def test_sealed_files_are_judged_as_torch_judges_them(jobs, release, tmp_path):
+    job, folder = jobs(release), tmp_path / "sealed"
+    job.save_sealed(folder, tmp_path / "root")
+    saved = [path for path in folder.iterdir() if path.is_file()]
+    before = contents(folder)
+    assert fix(saved, deep=True).findings == [] and contents(folder) == before
+    for path in saved:
+        assert job.load_sealed(path, tmp_path / "root") == {"right": True, "graph_misses": 0}
+        cut(path)
+        assert rules(scan(path)) == {"artifact-corrupt"}
+        assert job.start("sealed.py", "load", path, root=tmp_path / "root").returncode == 1

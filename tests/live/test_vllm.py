@@ -1,0 +1,148 @@
+"""A real vLLM as the judge of `fix`, `migrate` and `prune`."""
+
+import shutil
+import subprocess
+from types import SimpleNamespace
+
+import pytest
+
+from cachedoctor import fix, migrate, prune, scan
+from cachedoctor.formats import pickles, sealed
+from tests.support.common import CLI, age, contents, cut, environment, explained, one, rules
+from tests.support.vllm import LAYOUTS, PRUNES, PYTHON, Server, damaged_in_turn, restore
+
+pytestmark = pytest.mark.vllm
+
+
+def layouts(*names):
+    """The tests of one layout share a worker, and so one cold start."""
+    cases = [pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in names]
+    return pytest.mark.parametrize("layout", cases)
+
+
+@pytest.fixture(scope="session")
+def filled(tmp_path_factory):
+    assert PYTHON.exists(), "run `make test-vllm`"
+    server, caches = Server(tmp_path_factory.mktemp("server")), {}
+
+    def fill(layout):
+        root, pristine = server.home / layout, server.home / f"{layout}-pristine"
+        cold = server.report(layout, root)
+        assert cold["compiles"]
+        shutil.copytree(root, pristine)
+        return SimpleNamespace(server=server, root=root, pristine=pristine, tokens=cold["tokens"])
+
+    return lambda layout: caches.get(layout) or caches.setdefault(layout, fill(layout))
+
+
+@pytest.fixture
+def cache(filled, layout):
+    cache = filled(layout)
+    restore(cache.root, cache.pristine)
+    cache.warm = {"tokens": cache.tokens, "compiles": 0}
+    return cache
+
+
+@pytest.fixture
+def starts(cache, layout):
+    """Asserts that vLLM starts and gives the same tokens, once for each distinct cache."""
+    seen = []
+
+    def check(case):
+        if (state := contents(cache.root)) not in seen:
+            seen.append(state)
+            assert cache.server.report(layout, cache.root)["tokens"] == cache.tokens, case
+            assert rules(scan(cache.root, deep=True), "error") == set(), case
+
+    return check
+
+
+@layouts(*LAYOUTS)
+def test_it_hits_after_migrate_with_the_source_gone(cache, layout, tmp_path):
+    assert scan(cache.root, deep=True).findings == [] and fix(cache.root).actions == []
+    assert migrate(cache.root, tmp_path / "new caf\xe9").findings == []
+    shutil.rmtree(cache.root)
+    assert cache.server.report(layout, tmp_path / "new caf\xe9") == cache.warm
+    assert not cache.root.exists()
+
+
+@layouts("aot", "binary")
+def test_a_plain_copy_hits_and_gets_no_warning(cache, layout, tmp_path):
+    new = cache.root.rename(tmp_path / "new")
+    assert scan(new).findings == []
+    assert cache.server.report(layout, new) == cache.warm and not cache.root.exists()
+
+
+@layouts(*LAYOUTS)
+def test_each_file_cut_or_missing(cache, layout, starts):
+    is_sample = layout in ("unpacked", "adaptor")
+    for case in damaged_in_turn(cache.root, cache.pristine, one_of_a_kind=is_sample):
+        assert fix(cache.root, no_undo=True).findings == [], case
+        starts(case)
+
+
+@layouts(*LAYOUTS)
+def test_each_kind_of_prune(cache, starts):
+    for selector in PRUNES:
+        restore(cache.root, cache.pristine)
+        age(cache.root, 2)
+        report = prune(cache.root, python=PYTHON, **selector)
+        assert bool(report.actions) == (selector.keys().isdisjoint({"stale", "slim"})), selector
+        assert fix(cache.root).actions == []
+        starts(selector)
+
+
+CRASHES = [
+    ("binary", "*subgraph_1", cut, "artifact-corrupt"),
+    ("binary", "*subgraph_1", lambda path: path.unlink(), "handle-dangling"),
+    ("unpacked", "*subgraph_1/fxgraph/*/*/*", lambda path: path.unlink(), "handle-dangling"),
+    ("adaptor", "fxgraph", shutil.rmtree, "handle-dangling"),
+]
+
+
+@pytest.mark.parametrize(
+    ("layout", "pattern", "damage", "rule"),
+    [pytest.param(*case, marks=pytest.mark.xdist_group(case[0])) for case in CRASHES],
+)
+def test_what_scan_calls_an_error_crashes_vllm(cache, layout, pattern, damage, rule):
+    damage(one(cache.root, pattern))
+    assert rules(scan(cache.root)) == {rule}
+    done = cache.server.start(layout, cache.root)
+    assert done.returncode == 1 and explained(done.stdout + done.stderr)[0] == rule
+
+
+@layouts("aot", "binary")
+def test_it_loads_sealed_files_whose_nested_strings_were_rewritten(cache, layout):
+    """A CPU graph names its root only in a script for debugging, so that stands in for a path."""
+
+    def lengthen(text):
+        return text + "\n# moved" * 40 if "TORCHINDUCTOR_CACHE_DIR'] = " in text else text
+
+    for path in cache.root.rglob("model" if layout == "aot" else "artifact_*"):
+        old = path.read_bytes()
+        new = sealed.with_pickles(sealed.parse(old), lambda data: pickles.rewrite(data, lengthen))
+        assert path.write_bytes(sealed.render(new)) > len(old)
+    assert cache.server.report(layout, cache.root) == cache.warm
+
+
+@layouts("aot", "binary")
+def test_expect_hits(cache, layout):
+    watched = [*CLI, "run", "--expect-hits", "--"]
+    assert cache.server.start(layout, cache.root, watched).returncode == 0
+    if layout == "aot":
+        cut(one(cache.root, "model"))
+        done = cache.server.start(layout, cache.root, watched)
+        assert done.returncode == 1 and "vLLM model" in done.stderr
+        assert explained(done.stdout + done.stderr) == ["artifact-corrupt"]
+
+
+@layouts("binary")
+def test_prune_leaves_a_server_its_model(cache, layout):
+    age(cache.root, 2)
+    env = environment(**cache.server.environment(layout, cache.root), KEEP_SERVING=1)
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(cache.server.command, env=env, **pipes) as server:
+        assert any(line.startswith('{"tokens"') for line in server.stdout)
+        report = prune(cache.root, max_size=0)
+        server.communicate()
+    assert report.actions == [] and f"process {server.pid}" in " ".join(report.notes)
