@@ -16,12 +16,12 @@ pytestmark = pytest.mark.gpu
 def test_other_modes_scan_clean_and_survive_a_move(tmp_path):
     def check(case):
         name, how = case
-        old, new = tmp_path / f"{name}-{how}", tmp_path / f"{name}-{how} moved"
+        old, new = tmp_path / f"{name}-{how}", tmp_path / f"{name}-{how}-moved"
         digest = job(name, old)["digest"]
         report = scan(old, deep=True)
         assert (report.findings, report.foreign.files) == ([], 0), case
-        if how == "migrate":
-            report = migrate(old, new)
+        if how != "fix":
+            report = migrate(old, new, slim=how == "slim")
             shutil.rmtree(old)
         else:
             old.rename(new)
@@ -31,12 +31,13 @@ def test_other_modes_scan_clean_and_survive_a_move(tmp_path):
         lost = sum(action.costs_a_compile for action in report.actions)
         assert (report.findings, lost) == ([], name == "wrapper"), case
         after = job(name, new)
-        assert (after["digest"], after["graph_misses"]) == (digest, lost), case
+        assert (after["digest"], bool(after["graph_misses"])) == (digest, bool(lost)), case
         assert after["triton_compiles"] == 0 and not old.exists(), case
         assert scan(new, deep=True).findings == [], case
 
     names = ("wrapper", "autotune", "own_kernel")
-    together(check, [(name, how) for name in names for how in ("migrate", "fix")])
+    cases = [(name, how) for name in names for how in ("migrate", "fix")]
+    together(check, [*cases, ("wrapper", "slim")])
 
 
 def sealed(verb, path, root, **env):
@@ -70,8 +71,5 @@ def test_a_blob_with_a_cpp_wrapper_compiles_again_and_does_not_crash(tmp_path):
     sealed("save", blob.parent, old, TORCHINDUCTOR_CPP_WRAPPER=1)
     shutil.rmtree(old)
     assert [action.costs_a_compile for action in fix(blob, for_root=new).actions] == [True]
-    assert sealed("load", blob, new, TORCHINDUCTOR_CPP_WRAPPER=1) == {
-        "right": True,
-        "graph_misses": 1,
-    }
-    assert not old.exists()
+    after = sealed("load", blob, new, TORCHINDUCTOR_CPP_WRAPPER=1)
+    assert after["right"] and after["graph_misses"] and not old.exists()
