@@ -36,6 +36,7 @@ from cachedoctor.model.walk import Foreign, RootSummary
 from cachedoctor.repair import deliver, merge
 
 _ADVICE = "The source is unchanged. Run the same command again when that is put right."
+_Planned = tuple[Root | None, CopyPlan]
 
 
 def migrate(
@@ -65,14 +66,14 @@ def migrate(
     place = paths.for_disk(shown)
     with as_error(_ADVICE):
         if dry_run:
-            plans, found = _plan(trees, place, options, pool, slim=slim)
-            actions = [action for plan in plans for action in _actions(plan)]
+            planned, found = _plan(trees, place, options, pool, slim=slim)
+            actions = [action for _, plan in planned for action in _actions(plan)]
         else:
             with deliver.opened(place, _model_of(trees), pool) as opened:
-                plans, found = _plan(trees, place, options, pool, slim=slim)
-                actions = _deliver(opened, plans, pool)
+                planned, found = _plan(trees, place, options, pool, slim=slim)
+                actions = _deliver_in_order(opened, planned, pool)
             found += _check_owner(trees, shown)
-    copied = _planned_summary(shown, trees, plans)
+    copied = _planned_summary(shown, trees, [plan for _, plan in planned])
     summaries, foreign = [copied], Foreign(copied.foreign_files, copied.foreign_bytes)
     notes = [SLIM_NOTE] if slim else []
     if foreign.files:
@@ -136,17 +137,18 @@ def _check_owner(trees: list[Tree], destination: str) -> Iterator[Finding]:
 
 def _plan(
     trees: list[Tree], destination: str, options: ScanOptions, pool: Pool, *, slim: bool
-) -> tuple[list[CopyPlan], list[Finding]]:
+) -> tuple[list[_Planned], list[Finding]]:
     # The scan of the copy tells how well it fits this host.
     options = options.at(destination)._replace(rules=frozenset())
-    planned: list[tuple[Root | None, CopyPlan]] = []
+    planned: list[_Planned] = []
     found: list[Finding] = []
     for tree in trees:
         planner = _Planner(PathMapping(tree.top, destination), options, slim=slim)
         visited = walk.visit([tree], pool, "Reading", planner.with_artifacts, planner.all_foreign)
         planned += visited.results
         found += visited.problems
-    planned.sort(key=_place_in_order)
+    # Entries come first, so that no graph appears before its kernels.
+    planned.sort(key=lambda each: not each[1].is_atomic)
     plans = [plan for _, plan in planned]
     _empty_skipped_folders(plans)
     _merge(planned, options.limits)
@@ -155,13 +157,7 @@ def _plan(
     deliver.check_room(destination, plans)
     found += [fault for plan in plans for fault in plan.findings]
     # What could not be read is missing from the copy.
-    return plans, [replace(f, severity="error") if f.rule == "unreadable" else f for f in found]
-
-
-def _place_in_order(planned: tuple[Root | None, CopyPlan]) -> tuple[bool, bool]:
-    """No graph appears before its kernels, and no model before its graphs."""
-    root, plan = planned
-    return not plan.is_atomic, root is not None and root.kind.is_unit
+    return planned, [replace(f, severity="error") if f.rule == "unreadable" else f for f in found]
 
 
 def _empty_skipped_folders(plans: list[CopyPlan]) -> None:
@@ -211,7 +207,7 @@ def _add_foreign(plan: CopyPlan, listing: Listing, names: list[str]) -> None:
     plan.files[:0] = readable
 
 
-def _merge(planned: list[tuple[Root | None, CopyPlan]], limits: Limits) -> None:
+def _merge(planned: list[_Planned], limits: Limits) -> None:
     """What is in DEST stays, and an earlier source wins over a later one."""
     earlier: dict[str, list[CopyPlan]] = {}
     for root, plan in planned:
@@ -249,6 +245,17 @@ def _holders(destination: str, rivals: list[CopyPlan]) -> Iterator[tuple[str, di
         yield destination, {name: there.child(name) for name in there.folders + there.others}
     for rival in rivals:
         yield rival.source, {f.name: os.path.join(rival.source, f.source) for f in rival.files}
+
+
+def _deliver_in_order(
+    destination: deliver.Destination, planned: list[_Planned], pool: Pool
+) -> list[Action]:
+    units = [(root, plan) for root, plan in planned if root and root.kind.is_unit]
+    others = [plan for root, plan in planned if not (root and root.kind.is_unit)]
+    actions = _deliver(destination, others, pool)
+    for root, plan in units:
+        root.kind.confirm_copy(root, plan)
+    return actions + _deliver(destination, [plan for _, plan in units], pool)
 
 
 def _deliver(destination: deliver.Destination, plans: list[CopyPlan], pool: Pool) -> list[Action]:

@@ -39,6 +39,13 @@ def _running_jobs(inventory: Inventory) -> dict[Root, str | None]:
     }
 
 
+def _may_need(dependent: Held, needed: Held) -> bool:
+    """Two models may hold the same keys, and need nothing of each other."""
+    if unit := unit_of(needed):
+        return unit_of(dependent) is unit
+    return unit_of(dependent) is None or needed.artifact.may_be_needed
+
+
 def unit_of(held: Held) -> Root | None:
     """The root that ages and goes as a whole, if the artifact is in one."""
     top = held.root.top
@@ -54,8 +61,7 @@ class Selection:
         self._held: dict[Place, Held] = {}
         self._stays: dict[Place, str] = {}
         self._links: list[tuple[Held, Links]] = []
-        # Two models may hold the same keys, and need nothing of each other.
-        self._dependents: dict[tuple[Root | None, str], list[Held]] = {}
+        self._dependents: dict[str, list[Held]] = {}
         self._units: dict[Root, list[Held]] = {}
         self.removals: dict[Place, tuple[Held, str]] = {}
         """What goes, and why."""
@@ -107,11 +113,11 @@ class Selection:
         self._links = read_links(list(self._held.values()), self._pool)
         for held, links in self._links:
             for needed in links.needs | links.bundles:
-                self._dependents.setdefault((unit_of(held), needed), []).append(held)
-        for unit, members in self._units.items():
+                self._dependents.setdefault(needed, []).append(held)
+        for members in self._units.values():
             for held in members:
                 if lock := held.artifact.lock:
-                    self._dependents.setdefault((unit, os.path.basename(lock)), []).append(held)
+                    self._dependents.setdefault(os.path.basename(lock), []).append(held)
         for place, held in self._held.items():
             reasons = (self._stays.get(each.artifact.place) for each in self.dependents_of(held))
             if why := next(filter(None, reasons), None):
@@ -142,8 +148,9 @@ class Selection:
         found = {held.artifact.place: held}
         waiting = [held]
         while waiting:
-            for dependent in self._dependents.get((unit_of(held), waiting.pop().artifact.id), ()):
-                if dependent.artifact.place not in found:
+            needed = waiting.pop()
+            for dependent in self._dependents.get(needed.artifact.id, ()):
+                if dependent.artifact.place not in found and _may_need(dependent, needed):
                     found[dependent.artifact.place] = dependent
                     waiting.append(dependent)
         return list(found.values())[1:]

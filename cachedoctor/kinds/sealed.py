@@ -6,11 +6,9 @@ Their names are the user's, so a file is a root only when it is given as a PATH.
 from __future__ import annotations
 
 import contextlib
-import os
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from cachedoctor.hook.cachedoctor_hook import split_path
 from cachedoctor.host import files, paths
 from cachedoctor.host.folders import Listing
 from cachedoctor.host.interpreter import Interpreter
@@ -20,9 +18,10 @@ from cachedoctor.model.artifact import Artifact, Role, single_file
 from cachedoctor.model.finding import Finding, finding
 from cachedoctor.model.kind import Kind
 from cachedoctor.model.options import ScanOptions
-from cachedoctor.model.root import Claim, Contents, Evidence, Root, Site
+from cachedoctor.model.root import Claim, Contents, Evidence, PathMapping, Root, Site
 
 if TYPE_CHECKING:
+    from cachedoctor.model.copy_plan import CopyPlan
     from cachedoctor.model.fit import Fit
     from cachedoctor.model.plan import Content
 
@@ -61,11 +60,18 @@ class SealedFile(Kind):
 
     def new_place(self, root: Root, named: str) -> str:
         """--for-root is the Inductor root that the file will be loaded into."""
-        if not _has_a_destination(root):
-            return named
-        # For a copy, the job's path is that of the file in the destination.
-        folder, name = split_path(root.job_path)
-        return folder if name == os.path.basename(root.path) else root.job_path
+        return root.job_path if _has_a_destination(root) else named
+
+    def plan_copy(
+        self, contents: Contents, copy: PathMapping, options: ScanOptions, *, slim: bool
+    ) -> CopyPlan:
+        """The file's new folder is not the root that it will be loaded into."""
+        root = contents.root
+        unmoved = Root(root.path, self, root.evidence, paths.plain(root.path))
+        plan = super().plan_copy(contents._replace(root=unmoved), copy, options, slim=slim)
+        if plan.files:
+            plan.findings += _describe_roots(root.path)
+        return plan
 
     def judge_fit(self, artifacts: list[Artifact], interpreter: Interpreter, pool: Pool) -> Fit:
         from cachedoctor.kinds.inductor import fit

@@ -181,6 +181,9 @@ class Kind:
     def merge_kernels(self, plan: CopyPlan, other: str) -> None:
         """Take out of a plan the kernels that the folder `other` has already."""
 
+    def confirm_copy(self, root: Root, plan: CopyPlan) -> None:
+        """Take out of a unit's plan what would not work, now that the roots it hosts are copied."""
+
     # How it is run.
 
     def launch_candidates(self, contents: Contents, options: ScanOptions) -> Iterator[Candidate]:

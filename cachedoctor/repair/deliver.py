@@ -49,8 +49,6 @@ def opened(path: str, model: str | None, pool: Pool) -> Iterator["Destination"]:
     stage = os.path.join(path, STAGE)
     with locked([path], pool):
         try:
-            disk.remove_tree(stage)
-            disk.make_folder(stage)
             yield Destination(path, is_new=bool(made))
             made = []
         finally:
@@ -79,6 +77,10 @@ class Destination:
 
     def deliver(self, plans: Sequence[CopyPlan], pool: Pool) -> list[str | None]:
         """For each plan, why it could not be carried out."""
+
+        # What an earlier call or a killed migration left may still lie there.
+        disk.remove_tree(self._stage)
+        disk.make_folder(self._stage)
 
         def fill(index: int) -> str | None:
             try:

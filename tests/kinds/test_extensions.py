@@ -165,9 +165,10 @@ def test_migrate_takes_it_only_when_it_is_named_and_never_its_lock(built, tmp_pa
     assert contents(tmp_path / "named") == whole
 
 
-def test_a_lock_that_this_host_cannot_see_into_stays_for_a_day(built, monkeypatch):
+@pytest.mark.parametrize("mode", [0o755, 0o666])
+def test_a_lock_that_this_host_cannot_see_into_stays_for_a_day(built, monkeypatch, mode):
     monkeypatch.setattr(activity, "is_open", lambda path: None)
-    (built.folder / "lock").touch(0o755)
+    (built.folder / "lock").touch(mode)
     age(built.root, 0.5)
     report = fix(built.root)
     assert report.actions == [] and rules(report, "warning") == {"lock-stale"}

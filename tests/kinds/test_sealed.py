@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cachedoctor import CacheDoctorError, fix, prune, scan, undo
+from cachedoctor import CacheDoctorError, fix, migrate, prune, scan, undo
 from cachedoctor.formats import sealed
 from cachedoctor.kinds.inductor import graphs
 from tests.support.common import contents, cut, rules, unpack
@@ -78,3 +78,9 @@ def test_any_cut_or_changed_byte_is_refused(originals, which, where, change):
     damaged = data[:at] + bytes([data[at] ^ change]) + data[at + 1 :] if change else data[:at]
     with pytest.raises(ValueError):
         sealed.parse(damaged)
+
+
+def test_a_copy_keeps_every_byte(saved, tmp_path):
+    report = migrate(saved / "wrapped", tmp_path / "backup")
+    assert rules(report, "info") == {"graph-stale"}
+    assert (tmp_path / "backup/wrapped").read_bytes() == (saved / "wrapped").read_bytes()

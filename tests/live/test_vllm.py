@@ -60,9 +60,9 @@ def starts(cache, layout):
 @layouts(*LAYOUTS)
 def test_it_hits_after_migrate_with_the_source_gone(cache, layout, tmp_path):
     assert scan(cache.root, deep=True).findings == [] and fix(cache.root).actions == []
-    assert migrate(cache.root, tmp_path / "new caf\xe9").findings == []
+    assert migrate(cache.root, tmp_path / "new-caf\xe9").findings == []
     shutil.rmtree(cache.root)
-    assert cache.server.report(layout, tmp_path / "new caf\xe9") == cache.warm
+    assert cache.server.report(layout, tmp_path / "new-caf\xe9") == cache.warm
     assert not cache.root.exists()
 
 

@@ -21,11 +21,16 @@ def may_be_building(listing: Listing, now: float) -> bool:
     if is_open or activity.is_locked(lock) or activity.is_running_in("ninja", listing.path):
         return True
     newest = max(status.st_mtime for status in listing.files.values())
-    return is_open is None and is_baton(listing.files[LOCK]) and now - newest < _LONGEST_BUILD
+    return is_open is None and now - newest < _LONGEST_BUILD
 
 
 def check(listing: Listing, options: ScanOptions) -> Finding | None:
     path = listing.child(LOCK)
+    if not is_baton(listing.files[LOCK]):
+        # A later torch leaves its lock behind and does not mind that. An earlier one would wait.
+        version = release(options.interpreter.python.torch_version)
+        if not version or version >= _FIRST_WITH_FLOCK:
+            return None
     if may_be_building(listing, options.now):
         if activity.is_open(path) is not None or activity.is_locked(path):
             return None
@@ -34,9 +39,4 @@ def check(listing: Listing, options: ScanOptions) -> Finding | None:
             "job is building, remove it by hand."
         )
         return finding("lock-stale", path, message, severity="warning")
-    if not is_baton(listing.files[LOCK]):
-        # A later torch leaves its lock behind and does not mind that. An earlier one would wait.
-        version = release(options.interpreter.python.torch_version)
-        if not version or version >= _FIRST_WITH_FLOCK:
-            return None
     return finding("lock-stale", path, "No build holds it.", fix=Remove(LOCK))

@@ -3,6 +3,7 @@
 import contextlib
 import re
 from collections.abc import Callable, Mapping
+from itertools import pairwise
 from typing import NamedTuple
 
 from cachedoctor.formats import pickles, sealed
@@ -148,18 +149,20 @@ def hints_of(data: bytes) -> Hints:
 def _roots_in(data: bytes) -> set[str]:
     """The roots of the pickled strings that are the path of a generated module."""
     ends = (match.end() for match in _MODULE_END.finditer(data, _MODULE_LENGTH))
-    modules = (end for end in ends if _MODULE_BYTES.fullmatch(data, end - _MODULE_LENGTH, end))
-    return set(filter(None, (root_in(_string_ending_at(data, end)) for end in modules)))
+    modules = [end for end in ends if _MODULE_BYTES.fullmatch(data, end - _MODULE_LENGTH, end)]
+    starts = (max(before, end - _MAX_PATH) for before, end in pairwise([0, *modules]))
+    strings = (_last_string(data[start:end]) for start, end in zip(starts, modules, strict=True))
+    return set(filter(None, map(root_in, strings)))
 
 
-def _string_ending_at(data: bytes, end: int) -> str:
-    """Looks back for the opcode and the length that a pickled string begins with."""
-    for length in range(_MODULE_LENGTH, min(end, _MAX_PATH)):
-        count, start = length.to_bytes(4, "little"), end - length
+def _last_string(data: bytes) -> str:
+    """Looks back from the end for the opcode and the length that a pickled string begins with."""
+    for length in range(_MODULE_LENGTH, len(data)):
+        count, start = length.to_bytes(4, "little"), len(data) - length
         is_short = length < 256 and data.endswith(b"\x8c" + count[:1], 0, start)
         if is_short or data.endswith(b"X" + count, 0, start):
             with contextlib.suppress(UnicodeError):
-                return data[start:end].decode("utf-8", "surrogatepass")
+                return data[start:].decode("utf-8", "surrogatepass")
     return ""
 
 

@@ -167,7 +167,9 @@ def _finish(listing: Listing, scheme: Scheme, stem: str, draft: Draft) -> Kernel
     backend, arch = _target_of(metadata, draft.files)
     listed = list(draft.members.values())
     is_listed = bool(draft.manifests) and any(each.problem is None for each in draft.manifests)
-    beside = [] if is_listed else [name for name in listing.files if name.startswith(stem + ".")]
+    beside = (
+        [] if is_listed else [name for name in listing.files if name.rpartition(".")[0] == stem]
+    )
     suffix = binary_suffix(backend, listed + beside)
     if suffix:
         binary = _member(draft.members, suffix)

@@ -29,8 +29,8 @@ class Judgement(NamedTuple):
     """Why the handle file cannot be vouched for, though nothing is known to be damaged."""
 
     @property
-    def is_loadable(self) -> bool:
-        return not (self.obstacle or any(isinstance(f.fix, SetAside) for f in self.findings))
+    def is_damaged(self) -> bool:
+        return any(isinstance(fault.fix, SetAside) for fault in self.findings)
 
 
 def check_model(root: Root, listing: Listing, *, deep: bool) -> Finding | None:

@@ -33,6 +33,8 @@ def parse(data: bytes) -> Table:
 
     try:
         table = ast.literal_eval(_decode(data))
+        # A number can be too long to print, and vLLM has printed this.
+        repr(table)
     except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
         table = None
     if not isinstance(table, dict):

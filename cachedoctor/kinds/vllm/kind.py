@@ -130,10 +130,8 @@ class Vllm(Kind):
         if not handle_files and time.time() - artifact.time <= WRITER_LIFETIME:
             return "they are under an hour old, and vLLM may be about to name them in a handle file"
         # Where the walk has the handle file too, `links` has that go first.
-        is_walked = root.top.kind is self and all(
-            paths.is_within(path, root.top.path) and not os.path.islink(path)
-            for path in handle_files
-        )
+        top = root.top
+        is_walked = top.kind is self and all(_is_walked(path, top) for path in handle_files)
         if handle_files and not is_walked:
             return "vLLM's handle file names these graphs, and vLLM fails without them"
         return None
@@ -167,6 +165,17 @@ class Vllm(Kind):
         from cachedoctor.kinds.vllm import plans
 
         plans.merge(plan, Root(other, self, Evidence("it is in the way"), other))
+
+    def confirm_copy(self, root: Root, plan: CopyPlan) -> None:
+        from cachedoctor.kinds.vllm import plans
+
+        plans.confirm(plan, root)
+
+
+def _is_walked(path: str, root: Root) -> bool:
+    """Whether a file lies in a root, with no link on the way."""
+    expected = os.path.join(os.path.realpath(root.path), *root.parts_of(path))
+    return paths.is_within(path, root.path) and os.path.realpath(path) == expected
 
 
 def _handle_files_for(root: str) -> list[str] | None:

@@ -1,12 +1,11 @@
 """Planning what `fix` and `migrate` do to a handle file and its artifacts, which go together."""
 
-import contextlib
 import os
 from dataclasses import replace
 
 from cachedoctor.host import paths
-from cachedoctor.host.folders import list_folder
-from cachedoctor.kinds.vllm import checks, claims, handles
+from cachedoctor.host.folders import Listing, list_folder
+from cachedoctor.kinds.vllm import checks, claims, handles, targets
 from cachedoctor.kinds.vllm.checks import SetAside
 from cachedoctor.kinds.vllm.layout import ARTIFACT, HANDLES, MODEL
 from cachedoctor.model import file_plans
@@ -73,7 +72,7 @@ def _add_graphs(plan: CopyPlan, contents: Contents, graphs: Artifact) -> None:
     except OSError as error:
         judgement = checks.Judgement([unreadable(graphs.path, error)], "It cannot be read.")
     plan.findings += [fault for fault in judgement.findings if fault.rule == "unreadable"]
-    if not judgement.is_loadable:
+    if judgement.is_damaged or judgement.obstacle:
         plan.actions += _actions("leave", judgement.findings)
         if judgement.obstacle:
             message = judgement.obstacle + _COST
@@ -99,18 +98,49 @@ def _unpacked_artifacts(folder: str) -> list[str]:
 
 
 def merge(plan: CopyPlan, other: Root) -> None:
-    """What vLLM could load at `other` stays, and nothing is mixed into it. Damage is replaced."""
+    """What vLLM may be able to load at `other` stays, and nothing is mixed into it."""
     listing = list_folder(other.path)
-    held = {name for name in (MODEL, HANDLES) if name in listing.links}
-    with contextlib.suppress(OSError):
-        if MODEL in listing.files:
-            fault = checks.check_model(other, listing, deep=False)
-            if not (fault and isinstance(fault.fix, Remove)):
-                held.add(MODEL)
-        if HANDLES in listing.files and checks.judge_graphs(other, listing, deep=False).is_loadable:
-            held.add(HANDLES)
-    dropped = {os.path.join(plan.destination, f.name) for f in plan.files if f.kernel in held}
-    plan.files = [file for file in plan.files if file.kernel not in held]
-    plan.actions = [action for action in plan.actions if action.path not in dropped]
+    # An earlier source brings nothing that it could not vouch for.
+    in_doubt = other.path == plan.destination
+    held = {name for name in (MODEL, HANDLES) if _is_held(other, listing, name, in_doubt=in_doubt)}
+    _drop(plan, held)
     if HANDLES in held:
         plan.skipped_folders = _unpacked_artifacts(plan.source)
+
+
+def _is_held(root: Root, listing: Listing, name: str, *, in_doubt: bool) -> bool:
+    if name not in listing.files:
+        return in_doubt and os.path.lexists(listing.child(name))
+    try:
+        if name == MODEL:
+            fault = checks.check_model(root, listing, deep=True)
+            return not (fault and isinstance(fault.fix, Remove))
+        judgement = checks.judge_graphs(root, listing, deep=True)
+    except OSError:
+        return in_doubt
+    return not judgement.is_damaged and (in_doubt or not judgement.obstacle)
+
+
+def _drop(plan: CopyPlan, groups: set[str]) -> None:
+    dropped = {os.path.join(plan.destination, f.name) for f in plan.files if f.kernel in groups}
+    plan.files = [file for file in plan.files if file.kernel not in groups]
+    plan.actions = [action for action in plan.actions if action.path not in dropped]
+
+
+def confirm(plan: CopyPlan, root: Root) -> None:
+    """A graph may have been kept from its place, or have met another there."""
+    content = next((file.content for file in plan.files if file.name == HANDLES), None)
+    if not isinstance(content, bytes):
+        return
+    there = Root(plan.destination, root.kind, root.evidence, root.job_view.apply(plan.source))
+    listing = list_folder(there.path) if os.path.isdir(there.path) else Listing(there.path)
+    coming = {file.name for file in plan.files}
+    for handle in handles.handles_in(handles.parse(content)):
+        if handle.name in coming:
+            continue
+        if problem := targets.problem_of(there, listing, handle, deep=True):
+            _drop(plan, {HANDLES})
+            path = os.path.join(plan.source, HANDLES)
+            message = f"In the copy, {handle.name} {problem.words}.{_COST}"
+            plan.actions.append(Action("leave", path, message, costs_a_compile=True))
+            return

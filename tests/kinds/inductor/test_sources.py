@@ -59,3 +59,10 @@ def test_the_real_torch_in_a_latin_1_locale(latin_1, tmp_path):
     assert run(sys.executable, "-c", code, env=env).stdout == "7\n"
     assert b"jos\xe9" in one(tmp_path, "*.py").read_bytes()
     assert scan(tmp_path, deep=True).findings == [] and fix(tmp_path).actions == []
+
+
+def test_cpp_that_is_cut_in_a_signature():
+    assert (
+        cpp_syntax.problem_of("c.main.cpp", b'extern "C" void kernel(const float* in_')
+        == "is cut short"
+    )

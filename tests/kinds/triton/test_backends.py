@@ -88,3 +88,9 @@ def test_gluons_stage(judge, root):
     assert judge("gluon", root) == "HIT"
     prune(root, slim=True)
     assert not list(root.rglob("*.glir")) and judge("gluon", root) == "HIT"
+
+
+def test_a_temporary_does_not_make_a_back_end_unknown(root, entry):
+    one(entry, "__grp__*").unlink()
+    (entry / "add_one.cubin").rename(entry / "add_one.cubin.tmp.pid_1_2")
+    assert rules(scan(root), "error") == {"member-missing"}

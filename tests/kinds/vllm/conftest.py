@@ -1,5 +1,6 @@
 import pytest
 
+from cachedoctor.host import activity
 from tests.support.common import FIXTURE_HOME, age, unpack
 
 # For each layout: its archive, its folder in that, and where it was written.
@@ -15,6 +16,12 @@ STORED = {
         for name in ("unpacked", "adaptor")
     },
 }
+
+
+@pytest.fixture(autouse=True)
+def _no_server(monkeypatch):
+    """A vLLM that is starting on this host would keep a model in a folder of the user's choice."""
+    monkeypatch.setattr(activity._RECENT, "processes", list)
 
 
 @pytest.fixture

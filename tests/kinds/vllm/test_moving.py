@@ -11,7 +11,7 @@ from cachedoctor import fix, list_kernels, migrate, scan
 from cachedoctor.formats import sealed
 from cachedoctor.kinds.inductor import graphs
 from tests.kinds.vllm.conftest import STORED
-from tests.support.common import cli_json, contents, cut, one, rules
+from tests.support.common import UNPRIVILEGED, cli_json, contents, cut, one, rules
 from tests.support.strategies import module_path
 
 HANDLES = "vllm_compile_cache.py"
@@ -145,3 +145,60 @@ def test_a_model_in_a_folder_of_the_users_choice(stored, tmp_path):
     shutil.copytree(one(stored("aot"), "torch_aot_compile/*/rank_0_0"), tmp_path / "mine/rank_0_0")
     cut(tmp_path / "mine/rank_0_0/model")
     assert rules(scan(tmp_path / "mine")) == {"artifact-corrupt"}
+
+
+def with_another_key(root, new):
+    migrate(root, new)
+    one(new, HANDLES).unlink()
+    entry = one(new, "*subgraph_1/aotautograd/*")
+    entry.rename(entry.with_name("a" * 52))
+
+
+def with_a_cut_graph(root, new):
+    migrate(root, new)
+    one(new, HANDLES).unlink()
+    cut(min(new.rglob("fxgraph/*/*/*")))
+
+
+def with_a_marked_root(root, new):
+    nested = new / one(root, "inductor_cache").relative_to(root)
+    nested.mkdir(parents=True)
+    (nested / ".cachedoctor-keep").touch()
+
+
+def with_a_linked_root(root, new):
+    nested = one(root, "inductor_cache")
+    nested.symlink_to(nested.rename(root.with_name("elsewhere")))
+
+
+@pytest.mark.parametrize(
+    ("layout", "prepare"),
+    [("unpacked", with_another_key), *(("adaptor", f) for f in (with_a_cut_graph, with_a_marked_root, with_a_linked_root))],
+)  # fmt: skip
+def test_no_handle_file_arrives_without_its_graphs(stored, layout, prepare, tmp_path):
+    root, new = stored(layout), tmp_path / "new"
+    prepare(root, new)
+    report = migrate(root, new)
+    assert [a.path for a in report.actions if a.costs_a_compile] == [str(one(root, HANDLES))]
+    assert not list(new.rglob(HANDLES))
+
+
+def test_a_merge_keeps_a_model_that_it_cannot_read(stored, tmp_path):
+    root, new = stored("aot"), tmp_path / "new"
+    migrate(root, new)
+    one(new, "model").chmod(0)
+    assert cli_json("migrate", root, new, prefix=UNPRIVILEGED)["actions"] == []
+
+
+def test_a_merge_takes_the_handle_file_of_the_sound_source(stored, tmp_path):
+    first, second = stored("adaptor", "first"), stored("adaptor", "second")
+    graph = min(first.rglob("fxgraph/*/*/*"))
+    graph.write_bytes(graph.read_bytes().replace(b"def call", b"def cell"))
+    assert migrate([first, second], tmp_path / "new", deep=True).findings == []
+    assert contents(tmp_path / "new").keys() == contents(second).keys()
+
+
+def test_a_handle_file_that_vllm_cannot_have_printed(stored, tmp_path):
+    root = stored("binary")
+    one(root, HANDLES).write_text("{0x" + "f" * 5000 + ": None}")
+    assert migrate(root, tmp_path / "new").exit_code() == 0

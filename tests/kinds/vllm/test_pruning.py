@@ -7,9 +7,10 @@ import shutil
 import pytest
 
 from cachedoctor import prune
+from cachedoctor.kinds.inductor import graphs
 from cachedoctor.repair import disk
 from tests.kinds.vllm.conftest import STORED
-from tests.support.common import age, contents, one, place_fixture, snapshot
+from tests.support.common import age, contents, one, place_fixture, snapshot, unpack
 
 HANDLES = "vllm_compile_cache.py"
 
@@ -69,9 +70,9 @@ def test_the_handle_file_goes_before_what_it_names(stored, layout, monkeypatch):
 )
 def test_graphs_stay_when_their_handle_file_is_out_of_sight(stored, layout, given):
     nested = one(stored(layout), given)
-    graphs = contents(nested / "fxgraph")
+    before = contents(nested / "fxgraph")
     report = prune(nested, max_size=0)
-    assert contents(nested / "fxgraph") == graphs != {}
+    assert contents(nested / "fxgraph") == before != {}
     assert "vLLM's handle file names these graphs" in " ".join(report.notes)
 
 
@@ -96,3 +97,24 @@ def test_the_neighbours_in_a_folder_of_the_users_are_not_the_models(stored, tmp_
     kept = {name for name in contents(home) if "backbone" not in name}
     prune(home, older_than="30d")
     assert contents(home).keys() == kept and (home / "empty").is_dir()
+
+
+def test_graphs_stay_when_their_handle_file_is_behind_a_link(stored, tmp_path):
+    root = stored("adaptor")
+    prefix = one(root, "backbone")
+    prefix.symlink_to(prefix.rename(tmp_path / "elsewhere"))
+    prefix.with_name("eagle_head").mkdir()
+    (prefix.with_name("eagle_head") / "computation_graph.py").touch()
+    age(root, 2)
+    assert prune(root, older_than="1d").actions == []
+
+
+def test_a_cubin_outside_the_model_stays_for_the_artifact_that_opens_it(stored, tmp_path):
+    root, artifact = stored("binary"), unpack("sealed-gpu", tmp_path) / "wrapped"
+    cubins = [root / "inductor" / name[1:3] / name for name in graphs.links_of(str(artifact)).needs]
+    for path in cubins:
+        path.parent.mkdir(parents=True)
+        path.write_bytes(b"\x7fELF")
+    age(root / "inductor", 40)
+    shutil.copyfile(artifact, one(root, "*subgraph_1"))
+    assert cubins and prune(root, older_than="30d").actions == []
