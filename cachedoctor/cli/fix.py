@@ -57,4 +57,6 @@ def fix(
             jobs=jobs,
             progress=progress,
         )
-    output.finish(report, form, fail_on, output.what_next(report, paths, shared), verbose=verbose)
+    output.finish(
+        report, form, fail_on, output.what_next(report, paths, shared, python), verbose=verbose
+    )

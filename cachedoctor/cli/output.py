@@ -95,7 +95,7 @@ def what_next(
 ) -> str | None:
     """`shared` are the options that decide how a cache is judged."""
     if report.exit_code("never") == 2 or any(finding.fixable for finding in report.findings):
-        return words.command("fix", *places(paths), *flags(**shared))
+        return words.command("fix", *places(paths), *flags(**shared, python=python))
     rules = {finding.rule for finding in report.findings}
     if rules & {"library-foreign", "graph-foreign"}:
         return words.command("prune", *places(paths), "--stale", *flags(python=python))

@@ -49,4 +49,6 @@ def scan(
             jobs=jobs,
             progress=progress,
         )
-    output.finish(report, form, fail_on, output.what_next(report, paths, shared), verbose=verbose)
+    output.finish(
+        report, form, fail_on, output.what_next(report, paths, shared, python), verbose=verbose
+    )

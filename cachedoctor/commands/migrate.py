@@ -36,6 +36,7 @@ from cachedoctor.model.walk import Foreign, RootSummary
 from cachedoctor.repair import deliver, merge
 
 _ADVICE = "The source is unchanged. Run the same command again when that is put right."
+_SKIPPED = "A foreign file in an artifact that is not copied."
 _Planned = tuple[Root | None, CopyPlan]
 
 
@@ -166,8 +167,11 @@ def _empty_skipped_folders(plans: list[CopyPlan]) -> None:
         return
     for plan in plans:
         if not skipped.isdisjoint((plan.source, *paths.ancestors(plan.source))):
-            plan.files = [file for file in plan.files if file.is_foreign]
-            plan.actions, plan.is_atomic = [], not plan.files
+            foreign = [os.path.join(plan.source, f.source) for f in plan.files if f.is_foreign]
+            plan.files, plan.is_atomic = [], True
+            plan.actions = [action for action in plan.actions if action.message == _SKIPPED]
+            for path in foreign:
+                plan.leave(path, _SKIPPED, None)
 
 
 class _Planner:

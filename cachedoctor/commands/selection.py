@@ -81,7 +81,7 @@ class Selection:
     def _sort_in(self, root: Root, artifacts: list[Artifact], job: str | None) -> None:
         for artifact in artifacts:
             why = self._why_stays(root, artifact)
-            in_use = f"a running job ({job}) uses this cache, and may be about to open them"
+            in_use = f"a running job ({job}) may be about to open them"
             if job and root.top.kind.is_unit:
                 self._add(Held(root, artifact), in_use)
             elif job and artifact.looked_up and not why:

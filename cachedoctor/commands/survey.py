@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from cachedoctor.host.parallel import Pool
+from cachedoctor.kinds.registry import KINDS
 from cachedoctor.model import walk
+from cachedoctor.model.artifact import Artifact
 from cachedoctor.model.discovery import Tree
 from cachedoctor.model.finding import Finding, in_order
 from cachedoctor.model.options import ScanOptions
@@ -69,6 +72,16 @@ def survey(trees: list[Tree], options: ScanOptions, pool: Pool, *, plan: bool = 
 def _plan_repairs(contents: Contents, found: list[Finding], options: ScanOptions) -> list[Repair]:
     from cachedoctor.model.plan import sparing_foreign_files
 
-    return sparing_foreign_files(
-        contents, contents.root.kind.plan_repairs(contents, found, options)
-    )
+    repairs = contents.root.kind.plan_repairs(contents, found, options)
+    for artifact in contents.artifacts:
+        needs = (kind.needed_from_outside(contents.root, artifact) for kind in KINDS)
+        if why := next(filter(None, needs), None):
+            _hold_back(repairs, artifact, f"{why}. Run `fix` on the whole folder of the model.")
+    return sparing_foreign_files(contents, repairs)
+
+
+def _hold_back(repairs: list[Repair], artifact: Artifact, why: str) -> None:
+    """Removing it alone would hide the fault and leave the crash."""
+    for repair in repairs:
+        if not repair.writes and not artifact.sizes.keys().isdisjoint(repair.removals):
+            repair.obstacle = partial(str, why)

@@ -19,6 +19,8 @@ class PlannedFile(NamedTuple):
     is_interchangeable: bool = False
     """Whether any other file of this name serves a job as well."""
     is_foreign: bool = False
+    is_named_by_content: bool = False
+    """Whether a file of this name with any other content is damaged."""
 
 
 def plain_copy(listing: Listing, name: str) -> PlannedFile:
@@ -36,7 +38,7 @@ class CopyPlan:
     actions: list[Action] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
     skipped_folders: list[str] = field(default_factory=list)
-    """Folders below the source whose cache is of no use, or does harm, without what was left."""
+    """Folders below the source that are of no use, or do harm, without what was left."""
 
     def leave(self, path: str, why: str, rule: str | None) -> None:
         self.actions.append(Action("leave", path, why, rule))

@@ -138,9 +138,13 @@ class Kind:
     def links(self, artifact: Artifact) -> Links | None:
         return None
 
+    def needed_from_outside(self, root: Root, artifact: Artifact) -> str | None:
+        """How an artifact in a root of any kind is needed by a file that the walk did not reach."""
+        return None
+
     def pin(self, root: Root, artifact: Artifact) -> str | None:
         """Why an artifact in a root of any kind must stay, for the sake of this kind."""
-        return None
+        return self.needed_from_outside(root, artifact)
 
     def running_job(self, path: str, artifacts: Sequence[Artifact] = ()) -> str | None:
         """A job that is using the root at `path` now, in words."""

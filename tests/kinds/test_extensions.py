@@ -13,6 +13,7 @@ from cachedoctor import CacheDoctorError, fix, migrate, prune, scan, undo
 from cachedoctor.host import activity
 from tests.support.common import (
     age,
+    cli,
     cli_json,
     contents,
     cut,
@@ -152,8 +153,12 @@ def test_prune_takes_it_only_when_it_is_named_and_leaves_the_sources(built):
     env = {**built.env, "HOME": built.root, "TMPDIR": built.root}
     assert cli_json("prune", "--max-size", 0, env=env)["actions"] == []
     assert prune(built.root.parent, max_size=0).actions == []
+    (built.folder / "tiny_v2.so").write_text("mine")
     assert prune(built.root, max_size=0).actions
-    assert os.listdir(built.folder) == ["main.cpp"] and built.run().stdout == "42\n"
+    assert (
+        sorted(os.listdir(built.folder)) == ["main.cpp", "tiny_v2.so"]
+        and built.run().stdout == "42\n"
+    )
 
 
 def test_migrate_takes_it_only_when_it_is_named_and_never_its_lock(built, tmp_path):
@@ -178,7 +183,10 @@ def test_a_lock_that_this_host_cannot_see_into_stays_for_a_day(built, monkeypatc
 
 def test_the_lock_of_a_later_torch_stops_only_an_earlier_one(built, bare_python):
     (built.folder / "lock").touch(0o644)
-    assert scan(built.root, python=bare_python).findings == []
+    assert rules(scan(built.root, python=bare_python)) == set()
+    assert (
+        f"--python {sys.executable}" in cli("scan", built.root, "--python", sys.executable).stdout
+    )
     assert rules(scan(built.root)) == {"lock-stale"}
 
 

@@ -17,22 +17,20 @@ _DEFAULT_NAME = "torch_extensions"
 _PLATFORM = re.compile(r"py[0-9]+[a-z]*_\w+")
 _NAME = re.compile(r"^cflags = .*?-DTORCH_EXTENSION_NAME=(\w+) ", re.M)
 _OUTPUT = re.compile(r"^build ([^\s/\\]+): (\w+) ", re.M)
-_VERSION = r"(_v[0-9]+)?"
+_VERSION = r"(?:_v[0-9]+)?"
 
 
 class Build(NamedTuple):
     name: str
     """The extension's, without the number that torch adds when a process builds it again."""
+    libraries: list[str]
+    """The one that it builds, and those that ninja's log has of earlier builds."""
     objects: list[str]
-
-    def is_library(self, file: str) -> bool:
-        return re.fullmatch(rf"{self.name}{_VERSION}\.(so|pyd)", file) is not None
 
     def products(self, present: list[str]) -> list[str]:
         """The libraries first, and last the file that proves the rest to be torch's."""
         others = [*self.objects, *(name + ".d" for name in self.objects), *_NINJA_RECORDS]
-        libraries = sorted(filter(self.is_library, present))
-        return libraries + [name for name in (*others, NINJA_FILE) if name in present]
+        return [name for name in (*self.libraries, *others, NINJA_FILE) if name in present]
 
 
 def configured_root() -> Location:
@@ -40,20 +38,26 @@ def configured_root() -> Location:
     return from_variable("TORCH_EXTENSIONS_DIR") or Location(default, "torch's default")
 
 
+def _read(folder: str, name: str) -> str:
+    with contextlib.suppress(OSError):
+        data = files.read(os.path.join(folder, name), files.MAX_JSON)
+        return data.decode("latin-1").replace("\r\n", "\n")
+    return ""
+
+
 def read_build(folder: str) -> Build | None:
     """None unless `load` wrote the ninja file. That of a `setup.py` links nothing."""
-    try:
-        text = files.read(os.path.join(folder, NINJA_FILE), files.MAX_JSON).decode("latin-1")
-        text = text.replace("\r\n", "\n")
-    except OSError:
+    text = _read(folder, NINJA_FILE)
+    match, outputs = _NAME.search(text), dict(_OUTPUT.findall(text))
+    if not (match and text.startswith("ninja_required_version = 1.3\ncxx = ")):
         return None
-    name, outputs = _NAME.search(text), dict(_OUTPUT.findall(text))
-    if not (name and text.startswith("ninja_required_version = 1.3\ncxx = ")):
+    linked = [match[1] + end for end in (".so", ".pyd") if outputs.get(match[1] + end) == "link"]
+    if not linked:
         return None
-    if "link" not in (outputs.get(name[1] + suffix) for suffix in (".so", ".pyd")):
-        return None
+    name = re.sub(r"_v[0-9]+$", "", match[1])
+    earlier = re.findall(rf"\t({name}{_VERSION}\.(?:so|pyd))\t", _read(folder, ".ninja_log"))
     objects = [file for file in outputs if file.endswith(".o")]
-    return Build(re.sub(r"_v[0-9]+$", "", name[1]), objects)
+    return Build(name, list(dict.fromkeys(linked + earlier)), objects)
 
 
 def find_root(folder: Names) -> Evidence | None:

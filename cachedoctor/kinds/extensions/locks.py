@@ -29,7 +29,10 @@ def check(listing: Listing, options: ScanOptions) -> Finding | None:
     if not is_baton(listing.files[LOCK]):
         # A later torch leaves its lock behind and does not mind that. An earlier one would wait.
         version = release(options.interpreter.python.torch_version)
-        if not version or version >= _FIRST_WITH_FLOCK:
+        if not version:
+            message = "It stops only torch before 2.14. Name the job's interpreter with --python."
+            return finding("lock-stale", path, message, severity="info")
+        if version >= _FIRST_WITH_FLOCK:
             return None
     if may_be_building(listing, options.now):
         if activity.is_open(path) is not None or activity.is_locked(path):

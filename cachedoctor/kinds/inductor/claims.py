@@ -92,7 +92,8 @@ def claim(root: Root, listing: Listing) -> Claim:
             [_lock(listing, name) for name in filter(grammar.LOCK.fullmatch, listing.files)]
         )
     if parts and grammar.BUILD_FOLDER.fullmatch(parts[-1]):
-        return Claim(temporary_folder(listing, grammar.is_build_product))
+        # torch 2.4 leaves an empty one behind every build that succeeds.
+        return Claim(temporary_folder(listing, grammar.is_build_product) if listing.files else [])
     if parts and parts[0] in GRAPH_FOLDERS and reach(root, parts) is Reach.LEAF:
         artifacts = list(_graphs(listing, parts))
     elif parts[:1] == (DYNAMO,):

@@ -12,7 +12,7 @@ from cachedoctor.host.interpreter import Interpreter
 from cachedoctor.host.parallel import Pool
 from cachedoctor.host.settings import Location
 from cachedoctor.kinds import shared_checks
-from cachedoctor.kinds.inductor import claims, cpp_names, roots, sources
+from cachedoctor.kinds.inductor import claims, cpp_names, grammar, roots, sources
 from cachedoctor.kinds.triton import kind as triton
 from cachedoctor.model.artifact import Artifact, Links, Role
 from cachedoctor.model.finding import Finding
@@ -134,7 +134,13 @@ class Inductor(Kind):
             options = options._replace(deep=True)
         plan = super().plan_copy(contents, copy, options, slim=slim)
         # Inductor names its files by their content, or may use either of two.
-        plan.files = [file._replace(is_interchangeable=True) for file in plan.files]
+        plan.files = [
+            file._replace(
+                is_interchangeable=True,
+                is_named_by_content=grammar.GRAPH_FILE.fullmatch(file.name) is not None,
+            )
+            for file in plan.files
+        ]
         return plan
 
     def launch_candidates(self, contents: Contents, options: ScanOptions) -> Iterator[Candidate]:

@@ -56,7 +56,7 @@ def judge_graphs(root: Root, listing: Listing, *, deep: bool) -> Judgement:
     for handle in named:
         fault = faults.get(handle.name)
         if handle.name not in listing.files:
-            problems[handle.name] = targets.problem_of(root, listing, handle, deep=deep)
+            problems[handle.name] = targets.problem_of(root, listing, handle)
         elif fault and isinstance(fault.fix, Remove):
             faults[handle.name] = replace(fault, fix=SetAside())
         elif fault and fault.rule == "unreadable":

@@ -123,18 +123,19 @@ class Vllm(Kind):
                 parts.append(Links(frozenset(targets.graph_keys(artifact.folder, handle))))
         return Links.joined(parts)
 
-    def pin(self, root: Root, artifact: Artifact) -> str | None:
+    def needed_from_outside(self, root: Root, artifact: Artifact) -> str | None:
+        """Where the walk has the handle file too, it is dealt with first."""
         handle_files = _handle_files_for(root.path) if artifact.role is Role.GRAPH else None
-        if handle_files is None:
-            return None
-        if not handle_files and time.time() - artifact.time <= WRITER_LIFETIME:
-            return "they are under an hour old, and vLLM may be about to name them in a handle file"
-        # Where the walk has the handle file too, `links` has that go first.
         top = root.top
-        is_walked = top.kind is self and all(_is_walked(path, top) for path in handle_files)
-        if handle_files and not is_walked:
-            return "vLLM's handle file names these graphs, and vLLM fails without them"
-        return None
+        if all(top.kind is self and _is_walked(path, top) for path in handle_files or ()):
+            return None
+        return "vLLM's handle file names these graphs, and vLLM fails without them"
+
+    def pin(self, root: Root, artifact: Artifact) -> str | None:
+        is_young = artifact.role is Role.GRAPH and time.time() - artifact.time <= WRITER_LIFETIME
+        if is_young and _handle_files_for(root.path) == []:
+            return "they are under an hour old, and vLLM may be about to name them in a handle file"
+        return super().pin(root, artifact)
 
     def running_job(self, path: str, artifacts: Sequence[Artifact] = ()) -> str | None:
         return servers.running_job(path, artifacts)

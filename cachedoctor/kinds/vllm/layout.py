@@ -21,6 +21,10 @@ MODELS, AOT_FOLDERS, INDUCTOR_FOLDER = "torch_compile_cache", "torch_aot_compile
 ARTIFACT = re.compile(r"artifact_(shape_\w+|compile_range_[0-9]+_[0-9]+)_subgraph_[0-9]+")
 NAME = "vllm"
 
+_NOTE_STARTS = {
+    KEY_FACTORS: rb'\{\s+"code(_hash)?": ',
+    "computation_graph.py": rb"from __future__ import annotations\s+import torch\s+class ",
+}
 _NESTED_ROOTS = (INDUCTOR_FOLDER, "triton_cache")
 _RANK = r"rank_[0-9]+(_[0-9]+)?"
 _RANK_NAME = re.compile(_RANK)
@@ -63,14 +67,26 @@ def holds_model(folder: Names) -> bool:
 
 def holds_graphs(folder: Names) -> bool:
     """Whether vLLM has saved a model's graphs here, or has begun to."""
-    if _IN_HASHED_RANK.fullmatch(folder.path) and not set(NOTES).isdisjoint(folder.others):
-        return True
-    if _IN_RANK.fullmatch(folder.path) or _IN_HASHED_RANK.fullmatch(folder.path):
-        names = folder.others + folder.folders
-        return HANDLES in names or any(map(ARTIFACT.fullmatch, names))
-    if HANDLES not in folder.others:
-        return False
-    return re.match(rb"\{\s*\(", _head(folder.child(HANDLES), 16)) is not None
+    artifacts = sorted(filter(ARTIFACT.fullmatch, folder.others + folder.folders))
+    in_hashed_rank = _IN_HASHED_RANK.fullmatch(folder.path)
+    in_rank = in_hashed_rank or _IN_RANK.fullmatch(folder.path)
+    if HANDLES in folder.others:
+        return bool(in_rank or re.match(rb"\{\s*\(", _head(folder.child(HANDLES), 16)))
+    if in_hashed_rank:
+        return bool(artifacts) or _has_notes(folder)
+    return bool(in_rank) and any(map(_is_artifact, map(folder.child, artifacts)))
+
+
+def _has_notes(folder: Names) -> bool:
+    present = (name for name in _NOTE_STARTS if name in folder.others)
+    return any(re.match(_NOTE_STARTS[name], _head(folder.child(name), 64)) for name in present)
+
+
+def _is_artifact(path: str) -> bool:
+    from cachedoctor.formats import sealed
+
+    is_unpacked = os.path.isdir(os.path.join(path, "aotautograd"))
+    return is_unpacked or sealed.form_of(_head(path, 64)) == sealed.STANDALONE
 
 
 def find_root(folder: Names, site: Site) -> Evidence | None:

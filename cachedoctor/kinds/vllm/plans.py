@@ -8,6 +8,7 @@ from cachedoctor.host.folders import Listing, list_folder
 from cachedoctor.kinds.vllm import checks, claims, handles, targets
 from cachedoctor.kinds.vllm.checks import SetAside
 from cachedoctor.kinds.vllm.layout import ARTIFACT, HANDLES, MODEL
+from cachedoctor.kinds.vllm.targets import Problem
 from cachedoctor.model import file_plans
 from cachedoctor.model.artifact import Artifact
 from cachedoctor.model.copy_plan import CopyPlan, PlannedFile
@@ -135,10 +136,13 @@ def confirm(plan: CopyPlan, root: Root) -> None:
     there = Root(plan.destination, root.kind, root.evidence, root.job_view.apply(plan.source))
     listing = list_folder(there.path) if os.path.isdir(there.path) else Listing(there.path)
     coming = {file.name for file in plan.files}
+    in_the_way = {*listing.folders, *listing.links, *listing.special}
     for handle in handles.handles_in(handles.parse(content)):
-        if handle.name in coming:
-            continue
-        if problem := targets.problem_of(there, listing, handle, deep=True):
+        if handle.name not in coming:
+            problem = targets.problem_of(there, listing, handle)
+        else:
+            problem = Problem("has its place taken") if handle.name in in_the_way else None
+        if problem:
             _drop(plan, {HANDLES})
             path = os.path.join(plan.source, HANDLES)
             message = f"In the copy, {handle.name} {problem.words}.{_COST}"

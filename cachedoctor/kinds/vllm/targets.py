@@ -32,14 +32,14 @@ class _Unusable(Exception):
         self.problem = Problem(words, is_certain)
 
 
-def problem_of(root: Root, listing: Listing, handle: Handle, *, deep: bool) -> Problem | None:
+def problem_of(root: Root, listing: Listing, handle: Handle) -> Problem | None:
     """For a handle that does not lead to a plain file."""
     try:
         if not handle.is_artifact:
             nested = _nested_root(root, listing, handles.inductor_root_of(listing.path))
-            _usable_graph(nested, _fx_folder(handle.name), deep=deep)
+            _usable_graph(nested, _fx_folder(handle.name))
         elif handle.name in listing.folders:
-            _check_unpacked(_nested_root(root, listing, listing.child(handle.name)), deep=deep)
+            _check_unpacked(_nested_root(root, listing, listing.child(handle.name)))
         elif handle.name in listing.links:
             return Problem("is a link", is_certain=not os.path.exists(listing.child(handle.name)))
         else:
@@ -67,25 +67,28 @@ def _list(root: Root, below: str) -> Listing:
         raise _Unusable("has lost a graph") from None
 
 
-def _check_unpacked(root: Root, *, deep: bool) -> None:
+def _check_unpacked(root: Root) -> None:
     """torch takes the one AOTAutograd entry, and insists on every graph that this names."""
     listing = _list(root, AOT_GRAPHS)
     keys = [*listing.folders, *listing.files, *listing.links, *listing.special]
     if len(keys) != 1:
         raise _Unusable(f"has {len(keys)} entries under {AOT_GRAPHS}, and torch insists on one")
-    entry = _usable_graph(root, os.path.join(AOT_GRAPHS, keys[0]), deep=deep)
+    entry = _usable_graph(root, os.path.join(AOT_GRAPHS, keys[0]))
     data = files.read(entry, files.MAX_BINARY)
     if b"BundledCompiledForward" not in data:
         for key in sorted(set(_FX_KEY.findall(data))):
-            _usable_graph(root, _fx_folder(key.decode()), deep=deep)
+            _usable_graph(root, _fx_folder(key.decode()))
 
 
-def _usable_graph(root: Root, key_folder: str, *, deep: bool) -> str:
-    """The path of a graph under that key which `fix` would keep. torch passes over the others."""
+def _usable_graph(root: Root, key_folder: str) -> str:
+    """The path of a sound graph under that key. torch passes over the others.
+
+    A changed byte crashes vLLM at every start, so even a plain scan hashes these.
+    """
     listing = _list(root, key_folder)
     names = sorted(filter(grammar.GRAPH_FILE.fullmatch, listing.files))
     for name in names:
-        fault = graph_checks.check_graph(root, listing, name, deep=deep)
+        fault = graph_checks.check_graph(root, listing, name, deep=True)
         if not (fault and isinstance(fault.fix, Remove)):
             return listing.child(name)
     if listing.links:

@@ -18,7 +18,9 @@ def release(request):
 
 @pytest.fixture
 def cache(release, tmp_path):
-    return unpack(f"torch-{release}", tmp_path) / "cache"
+    top = unpack(f"torch-{release}", tmp_path)
+    age(top, 2)
+    return top / "cache"
 
 
 def test_it_is_healthy_and_all_of_it_is_known(cache, release):
@@ -65,7 +67,6 @@ def test_precompile_and_pgo_files_are_listed_moved_and_pruned(cache):
     assert [action.rule for action in fix(cache).actions] == ["graph-stale"]
     assert graphs.read(str(entry)).roots == {str(cache)}
     (cache / "dynamo/code_state_notes.pkl").write_bytes(pickle.dumps("mine"))
-    age(cache, 2)
     prune(cache, max_size=0)
     assert {path.suffix for path in cache.glob("dynamo/**/*") if path.is_file()} <= {
         ".lock",

@@ -171,3 +171,22 @@ def test_a_model_in_a_later_format_is_not_called_damaged(stored, tmp_path):
     assert report.actions == [] and rules(report) == {"unknown-format"}
     migrate(root, tmp_path / "new")
     assert one(tmp_path / "new", "model")
+
+
+@pytest.mark.parametrize("layout", ["unpacked", "adaptor"])
+def test_a_plain_scan_finds_a_changed_byte_in_a_graph_that_a_handle_names(stored, layout):
+    root = stored(layout)
+    graph = min(root.rglob("fxgraph/*/*/*"))
+    graph.write_bytes(graph.read_bytes().replace(b"def call", b"def cell"))
+    assert "handle-dangling" in rules(scan(root))
+
+
+@pytest.mark.parametrize("layout", ["binary", "unpacked"])
+def test_fix_of_one_artifact_points_to_the_models_folder(stored, layout):
+    artifact = one(stored(layout), "*subgraph_1")
+    cut(artifact if layout == "binary" else one(artifact, "fxgraph/*/*/*"))
+    report = fix(artifact)
+    assert [(a.status, "folder of the model" in a.message) for a in report.actions] == [
+        ("skipped", True)
+    ]
+    assert report.exit_code() == 1

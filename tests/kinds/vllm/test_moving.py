@@ -89,7 +89,10 @@ def test_an_artifact_may_name_a_root_that_did_not_move(stored):
     assert scan(root, deep=True).findings == []
 
 
-@pytest.mark.parametrize(("layout", "pattern"), [("binary", "*subgraph_1"), ("aot", "model")])
+@pytest.mark.parametrize(
+    ("layout", "pattern"),
+    [("binary", "*subgraph_1"), ("aot", "model"), ("unpacked", "*subgraph_1/fxgraph/*/*/*")],
+)
 def test_a_merge_replaces_damage_and_keeps_what_is_sound(stored, layout, pattern, tmp_path):
     root, new = stored(layout), tmp_path / "new"
     migrate(root, new)
@@ -103,6 +106,7 @@ def test_a_merge_mixes_no_graphs_into_an_unpacked_artifact(stored, tmp_path):
     first, second = stored("unpacked", "first"), stored("unpacked", "second")
     entry = one(second, "*subgraph_1/aotautograd/*")
     entry.rename(entry.with_name("a" * 52))
+    (one(second, "*subgraph_1/fxgraph") / ".DS_Store").touch()
     assert migrate([first, second], tmp_path / "new").findings == []
     assert contents(tmp_path / "new").keys() == contents(first).keys()
 
@@ -154,10 +158,8 @@ def with_another_key(root, new):
     entry.rename(entry.with_name("a" * 52))
 
 
-def with_a_cut_graph(root, new):
-    migrate(root, new)
-    one(new, HANDLES).unlink()
-    cut(min(new.rglob("fxgraph/*/*/*")))
+def with_a_folder_in_the_way(root, new):
+    (new / one(root, "*subgraph_1").relative_to(root)).mkdir(parents=True)
 
 
 def with_a_marked_root(root, new):
@@ -173,8 +175,13 @@ def with_a_linked_root(root, new):
 
 @pytest.mark.parametrize(
     ("layout", "prepare"),
-    [("unpacked", with_another_key), *(("adaptor", f) for f in (with_a_cut_graph, with_a_marked_root, with_a_linked_root))],
-)  # fmt: skip
+    [
+        ("unpacked", with_another_key),
+        ("binary", with_a_folder_in_the_way),
+        ("adaptor", with_a_marked_root),
+        ("adaptor", with_a_linked_root),
+    ],
+)
 def test_no_handle_file_arrives_without_its_graphs(stored, layout, prepare, tmp_path):
     root, new = stored(layout), tmp_path / "new"
     prepare(root, new)

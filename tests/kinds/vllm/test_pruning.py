@@ -104,7 +104,7 @@ def test_graphs_stay_when_their_handle_file_is_behind_a_link(stored, tmp_path):
     prefix = one(root, "backbone")
     prefix.symlink_to(prefix.rename(tmp_path / "elsewhere"))
     prefix.with_name("eagle_head").mkdir()
-    (prefix.with_name("eagle_head") / "computation_graph.py").touch()
+    shutil.copy(prefix / "computation_graph.py", prefix.with_name("eagle_head"))
     age(root, 2)
     assert prune(root, older_than="1d").actions == []
 
@@ -118,3 +118,18 @@ def test_a_cubin_outside_the_model_stays_for_the_artifact_that_opens_it(stored, 
     age(root / "inductor", 40)
     shutil.copyfile(artifact, one(root, "*subgraph_1"))
     assert cubins and prune(root, older_than="30d").actions == []
+
+
+def test_vllms_names_alone_prove_nothing(stored, tmp_path):
+    root = stored("binary")
+    mine = [
+        one(root, "rank_0_0") / "results/computation_graph.py",
+        one(root, "rank_0_0") / "results/cache_key_factors.json",
+        root / "run/rank_0_0/eval/artifact_shape_1_subgraph_0",
+    ]
+    for path in mine:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text("{}")
+    age(root, 2)
+    prune(root, older_than="1d")
+    assert all(path.exists() for path in mine)
