@@ -16,7 +16,7 @@ import os
 import re
 import stat
 import struct
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple
 
 GROUP = "__grp__"
@@ -122,7 +122,7 @@ def spirv_problem(data: bytes) -> str | None:
     return "is cut short" if data else "is empty"
 
 
-def binary_suffix(backend: str, names: Iterable[str]) -> str:
+def binary_suffix(backend: str, names: Collection[str]) -> str:
     """That of the binary among an entry's files. Empty for a back end that is not known.
 
     Back ends share names: triton-shared calls itself `cpu`, and has other stages than triton-cpu.
@@ -130,11 +130,12 @@ def binary_suffix(backend: str, names: Iterable[str]) -> str:
     known = BACKENDS.get(backend)
     if known is None:
         return ""
-    suffixes = {name[name.rfind(".") :] for name in names}
     for suffix in known.binaries:
-        if suffix in suffixes:
-            return suffix
-    return "" if suffixes.difference(COMMON_IR, known.ir, [".json"]) else known.binaries[-1]
+        for name in names:
+            if name.endswith(suffix):
+                return suffix
+    own = (*COMMON_IR, *known.ir, ".json")
+    return known.binaries[-1] if all(name.endswith(own) for name in names) else ""
 
 
 def vital_stages(names: Iterable[str]) -> list[str]:

@@ -49,6 +49,8 @@ def opened(path: str, model: str | None, pool: Pool) -> Iterator["Destination"]:
     stage = os.path.join(path, STAGE)
     with locked([path], pool):
         try:
+            # What a killed migration left must not count against the room.
+            disk.remove_tree(stage)
             yield Destination(path, is_new=bool(made))
             made = []
         finally:
@@ -78,7 +80,7 @@ class Destination:
     def deliver(self, plans: Sequence[CopyPlan], pool: Pool) -> list[str | None]:
         """For each plan, why it could not be carried out."""
 
-        # What an earlier call or a killed migration left may still lie there.
+        # What failed in an earlier call may still lie there.
         disk.remove_tree(self._stage)
         disk.make_folder(self._stage)
 

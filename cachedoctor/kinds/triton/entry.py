@@ -165,17 +165,19 @@ def _read_manifest(listing: Listing, name: str) -> Manifest:
 def _finish(listing: Listing, scheme: Scheme, stem: str, draft: Draft) -> Kernel:
     metadata, problem = _read_metadata(listing, draft.members.get(stem + ".json"), scheme)
     backend, arch = _target_of(metadata, draft.files)
-    listed = list(draft.members.values())
-    is_listed = bool(draft.manifests) and any(each.problem is None for each in draft.manifests)
-    beside = (
-        [] if is_listed else [name for name in listing.files if name.rpartition(".")[0] == stem]
-    )
-    suffix = binary_suffix(backend, listed + beside)
-    if suffix:
-        binary = _member(draft.members, suffix)
-    else:
-        binary = next(reversed(vital_stages(listed)), None) if is_listed else None
+    suffix, binary = _find_binary(listing, stem, backend, draft)
     return Kernel(stem, *draft, metadata, problem, backend, arch, suffix, binary)
+
+
+def _find_binary(listing: Listing, stem: str, backend: str, draft: Draft) -> tuple[str, str | None]:
+    """A kernel's `binary_suffix` and `binary_file`."""
+    is_listed = None in [manifest.problem for manifest in draft.manifests]
+    names = list(draft.members.values())
+    if not is_listed:
+        names += [name for name in listing.files if name.rpartition(".")[0] == stem]
+    if suffix := binary_suffix(backend, names):
+        return suffix, _member(draft.members, suffix)
+    return "", next(reversed(vital_stages(names)), None) if is_listed else None
 
 
 def _member(members: dict[str, str], suffix: str) -> str | None:
