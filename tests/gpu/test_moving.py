@@ -18,6 +18,9 @@ def test_other_modes_scan_clean_and_survive_a_move(tmp_path):
         name, how = case
         old, new = tmp_path / f"{name}-{how}", tmp_path / f"{name}-{how}-moved"
         digest = job(name, old)["digest"]
+        if name == "own_kernel":
+            # Even in place, its second start compiles the winning configuration once more.
+            assert job(name, old)["triton_compiles"] == 1
         report = scan(old, deep=True)
         assert (report.findings, report.foreign.files) == ([], 0), case
         if how != "fix":
