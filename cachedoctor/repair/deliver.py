@@ -49,8 +49,9 @@ def opened(path: str, model: str | None, pool: Pool) -> Iterator["Destination"]:
     stage = os.path.join(path, STAGE)
     with locked([path], pool):
         try:
-            # What a killed migration left must not count against the room.
+            # Before planning: leftovers take room, and telling a case-blind folder takes a name.
             disk.remove_tree(stage)
+            disk.make_folder(stage)
             yield Destination(path, is_new=bool(made))
             made = []
         finally:
