@@ -69,4 +69,9 @@ def test_sealed_files_are_judged_as_torch_judges_them(jobs, release, tmp_path):
         assert job.load_sealed(path, tmp_path / "root") == {"right": True, "graph_misses": 0}
         cut(path)
         assert rules(scan(path)) == {"artifact-corrupt"}
-        assert job.start("sealed.py", "load", path, root=tmp_path / "root").returncode == 1
+        # torch 2.7 reads past the end for ever, and fills the memory.
+        seconds, status = (20, 124) if release == "2.7.1" else (300, 1)
+        done = job.start(
+            "sealed.py", "load", path, root=tmp_path / "root", prefix=["timeout", seconds]
+        )
+        assert done.returncode == status

@@ -30,9 +30,9 @@ class TorchJob:
         if (prefix / "conda-meta").exists():
             self.env["CONDA_PREFIX"] = prefix
 
-    def start(self, script, *arguments, root, **env):
+    def start(self, script, *arguments, root, prefix=(), **env):
         env = {**self.env, "TORCHINDUCTOR_CACHE_DIR": root, **env}
-        return run(self.python, WORKLOADS / script, *arguments, env=env, errors="replace")
+        return run(*prefix, self.python, WORKLOADS / script, *arguments, env=env, errors="replace")
 
     def _answer(self, *arguments, **options):
         done = self.start(*arguments, **options)
