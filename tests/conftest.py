@@ -41,9 +41,17 @@ def _clean_environment():
             if ours or name in ("COLUMNS", "FORCE_COLOR", "VIRTUAL_ENV", "CONDA_PREFIX"):
                 patch.delenv(name)
         patch.setenv("CACHEDOCTOR_PAUSE", "0")
-        # A suite started in the background ignores Ctrl-C, and its children would inherit that.
-        signal.signal(signal.SIGINT, signal.default_int_handler)
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _children_get_signals():
+    """In the background or under `nohup` the suite ignores signals, and its children would too."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    for number in (signal.SIGHUP, signal.SIGQUIT):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            # Unlike SIG_IGN, a handler does not outlive exec.
+            signal.signal(number, lambda *_: None)
 
 
 @pytest.fixture(autouse=True)

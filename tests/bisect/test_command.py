@@ -117,12 +117,8 @@ def test_a_timeout_that_is_too_short_for_a_cold_start_proves_nothing(entries):
 @pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGKILL"])
 def test_a_signal_leaves_no_process_behind(entries, scratch, name):
     job = ["sh", "-c", "setsid sleep 601 & sleep 602"]
-    process = subprocess.Popen(
-        [*CLI, "bisect", "--", *job],
-        env=environment(),
-        stderr=subprocess.PIPE,
-        preexec_fn=lambda: [signal.signal(each, signal.SIG_DFL) for each in (1, 2, 3)],
-    )
+    command = [*CLI, "bisect", "--", *job]
+    process = subprocess.Popen(command, env=environment(), stderr=subprocess.PIPE)
     wait_until(lambda: sum(each.startswith(b"sleep") for each in job_processes()) == 2)
     process.send_signal(getattr(signal, name))
     assert b"Traceback" not in process.communicate()[1]
