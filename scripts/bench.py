@@ -202,11 +202,7 @@ class Bench:
             )
 
     def preflight(self):
-        warm = self.home / "record"
-        if not warm.exists():
-            job = [sys.executable, WORKLOADS / "timed.py"]
-            subprocess.check_output(job, env=environment(TORCHINDUCTOR_CACHE_DIR=warm))
-        compare_preflight(warm, runs=2)
+        compare_preflight(self.home / "record", runs=2)
 
 
 if __name__ == "__main__":

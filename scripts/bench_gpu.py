@@ -5,6 +5,7 @@ python scripts/bench_gpu.py [launch] [deep] [preflight]
 
 import subprocess
 import sys
+import venv
 from functools import partial
 from pathlib import Path
 
@@ -23,6 +24,10 @@ def kernels(home):
 def launch(home):
     root = build(home / "launch", kernels(home), 1000)
     show("verify, 1,000 kernels", measure(*CLI, "verify", root, runs=3))
+    # Nothing is reloaded if the job's interpreter has no Triton.
+    venv.create(home / "bare")
+    bare = ["--python", home / "bare/bin/python"]
+    show("the same with no reload", measure(*CLI, "verify", root, *bare, runs=3))
 
 
 def deep(home):
@@ -37,7 +42,7 @@ def deep(home):
 
 
 def preflight(home):
-    compare_preflight(home / "none", runs=2)
+    compare_preflight(home / "warm", runs=3)
 
 
 if __name__ == "__main__":

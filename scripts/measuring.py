@@ -13,7 +13,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from tests.support.common import CLI, environment
+from tests.support.common import CLI, WORKLOADS, environment
 
 # Runs a command from a small process, so that our own memory does not count as its peak.
 MEASURE = """
@@ -91,6 +91,10 @@ with tempfile.TemporaryDirectory() as cache:
 
 
 def compare_preflight(cache, runs):
+    """On the cache of a small job, which is filled first if need be."""
+    if not cache.exists():
+        job = [sys.executable, WORKLOADS / "timed.py"]
+        subprocess.check_output(job, env=environment(TORCHINDUCTOR_CACHE_DIR=cache))
     command = [*CLI, "preflight", cache, "--fail-on", "never"]
     script, ours = in_turns([sys.executable, "-c", TINY_KERNEL], command, runs=runs)
     show("preflight", ours, script, "the script")
