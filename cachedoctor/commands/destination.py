@@ -103,10 +103,9 @@ def _check_existing(place: Place) -> None:
     if not place.has_content:
         return
     wanted = {MEGA: forms.BLOB, OCI: forms.IMAGE}.get(place.form, forms.ARCHIVE)
-    if forms.form_we_wrote(path) != wanted:
+    if why := forms.why_kept(path, wanted):
         raise CacheDoctorError(
-            f"{path} exists, and is no {wanted} that cachedoctor would write of cache alone. Check "
-            "--as, remove the file, or choose another DEST."
+            f"{path} {why}, so it is not replaced. Choose another DEST, or move that file away."
         )
 
 

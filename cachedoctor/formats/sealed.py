@@ -5,6 +5,7 @@ then its bytes. `docs/formats.md` lists the layouts.
 """
 
 import base64
+import contextlib
 import io
 import zlib
 from collections.abc import Callable, Iterator
@@ -78,17 +79,17 @@ def _field(data: bytes) -> bytes:
 class _Reader:
     def __init__(self, data: bytes, start: int) -> None:
         self._data = data
-        self._at = start
+        self.at = start
 
     @property
     def has_more(self) -> bool:
-        return self._at < len(self._data)
+        return self.at < len(self._data)
 
     def _take(self, count: int) -> bytes:
-        start, self._at = self._at, self._at + count
-        if self._at > len(self._data):
+        start, self.at = self.at, self.at + count
+        if self.at > len(self._data):
             raise SealError("is cut short")
-        return self._data[start : self._at]
+        return self._data[start : self.at]
 
     def number(self) -> int:
         return int.from_bytes(self._take(8), "big")
@@ -160,12 +161,24 @@ def _numbered_records(reader: _Reader) -> Iterator[list[Record]]:
         yield [Record(_NUMBERED[number], reader.field(), reader.field())]
 
 
-def _parse_blob(data: bytes) -> Sealed:
-    reader, groups = _Reader(data, 4 + len(_ONE)), []
+def _groups(reader: _Reader) -> Iterator[list[Record]]:
     while reader.has_more:
         name, count = reader.text(), reader.number()
-        groups.append([Record(name, reader.text(), reader.field()) for _ in range(count)])
-    return Sealed(MEGA_CACHE, groups)
+        yield [Record(name, reader.text(), reader.field()) for _ in range(count)]
+
+
+def _parse_blob(data: bytes) -> Sealed:
+    return Sealed(MEGA_CACHE, list(_groups(_Reader(data, 4 + len(_ONE)))))
+
+
+def is_added_to(data: bytes) -> bool:
+    """Whether more follows a whole blob. Its checksum tells where that ends."""
+    reader = _Reader(data, 4 + len(_ONE))
+    with contextlib.suppress(ValueError):
+        for _ in _groups(reader):
+            if reader.has_more and data[:4] == _checksum(memoryview(data)[4 : reader.at]):
+                return True
+    return False
 
 
 def _parse_standalone(data: bytes) -> Sealed:

@@ -25,7 +25,7 @@ INDEX = OWN_PREFIX + "index.json"
 # The comment that an archive begins with. Without it, a lost index could not be told from none.
 MARK = "cachedoctor archive"
 # Such an archive may hold the only copy of somebody's file, so it is never replaced.
-_MARK_WITH_FOREIGN = MARK + " with foreign files"
+MARK_WITH_FOREIGN = MARK + " with foreign files"
 MAX_INDEX = 256 << 20
 _CACHEKIT_MANIFEST = "triton-cachekit.manifest.json"
 # tar pads its output to whole records, which are never this long.
@@ -42,7 +42,7 @@ def _seal(root: str, hashes: dict[str, str]) -> str:
 
 
 def mark_of(cargo: Cargo) -> str:
-    return _MARK_WITH_FOREIGN if cargo.has_foreign else MARK
+    return MARK_WITH_FOREIGN if cargo.has_foreign else MARK
 
 
 def write(cargo: Cargo, sink: Write, compression: Compression, meter: Meter) -> Container[str]:
@@ -70,11 +70,15 @@ def unpack_tar(read: Read, unpacker: Unpacker, only: Container[str] | None = Non
                 _take(member, reader, unpacker)
     except tar.TarError as error:
         raise Refused(str(error)) from None
-    # A compressed stream has its checksum at the very end.
-    tail = read(_MAX_TAIL)
-    if tail.strip(b"\0") or len(tail) == _MAX_TAIL:
+    if not is_padding(read):
         raise Refused("is damaged: it goes on after its end")
     return reader.comment
+
+
+def is_padding(read: Read) -> bool:
+    """Whether only zeros are left. It reads them all, as a compressed stream ends in a checksum."""
+    tail = read(_MAX_TAIL)
+    return not tail.strip(b"\0") and len(tail) < _MAX_TAIL
 
 
 def _take(member: tar.Member, reader: tar.Reader, unpacker: Unpacker) -> None:
@@ -130,7 +134,7 @@ def checked_root(root: object) -> str | None:
 
 def check_index(unpacker: Unpacker, hashes: dict[str, str], comment: str) -> str | None:
     """Hold what was unpacked against the index, and take that away. Returns the root it names."""
-    is_ours = comment in (MARK, _MARK_WITH_FOREIGN)
+    is_ours = comment in (MARK, MARK_WITH_FOREIGN)
     if INDEX not in hashes:
         if is_ours:
             raise Refused("is cut short: its index is missing")

@@ -51,14 +51,35 @@ def form_at(path: str) -> str | None:
     return None
 
 
-def form_we_wrote(path: str) -> str | None:
-    """That of a blob, or of our own archive or image of cache alone. Only those may be replaced."""
+def why_kept(path: str, form: str) -> str | None:
+    """Why a file may not give way to a new one of this form. It may if it holds only cache."""
     with contextlib.suppress(OSError, ValueError), files.opened(path) as file:
-        head, mark = streams.decompressed(file.read)(2 * _HEAD), tar.comment(archive.MARK)
-        if head.startswith(mark):
-            return IMAGE if head.startswith(mark + image.LAYOUT.encode() + b"\0") else ARCHIVE
-        return BLOB if _form_of(head) == BLOB else None
-    return None
+        head, read = streams.peek(streams.decompressed(file.read), 2 * _HEAD)
+        mark = tar.comment(archive.MARK)
+        if head.startswith(tar.comment(archive.MARK_WITH_FOREIGN)):
+            return "holds foreign files, of which it may be the only copy"
+        if _form_of(head) == BLOB == form:
+            is_added_to = sealed.is_added_to(read(min(os.path.getsize(path), files.MAX_BINARY)))
+            return "holds more than a blob" if is_added_to else None
+        is_image = head.startswith(mark + image.LAYOUT.encode() + b"\0")
+        if head.startswith(mark) and form == (IMAGE if is_image else ARCHIVE):
+            last = image.DOCKER_MANIFEST if is_image else archive.INDEX
+            return "was changed after cachedoctor wrote it" if _is_added_to(read, last) else None
+    return "is no Mega-Cache blob" if form == BLOB else f"is no {form} that cachedoctor wrote"
+
+
+def _is_added_to(read: Read, last: str) -> bool:
+    """Whether a tar of ours goes on after the member that we write last, or ends without it."""
+    members = tar.Reader(read).members()
+    try:
+        has_last = any(member.name == last for member in members)
+    except (tar.TarError, Refused):
+        # It is cut short or damaged, and a new one is the cure.
+        return False
+    try:
+        return not has_last or any(members) or not archive.is_padding(read)
+    except (tar.TarError, Refused):
+        return True
 
 
 @contextlib.contextmanager

@@ -16,7 +16,7 @@ from cachedoctor.transport.streams import Digest, Meter, Refused, Write
 from cachedoctor.transport.unpacking import Unpacker, contained
 
 LAYOUT = "oci-layout"
-_INDEX, _DOCKER_MANIFEST = "index.json", "manifest.json"
+_INDEX, DOCKER_MANIFEST = "index.json", "manifest.json"
 _ROOT_LABEL = "io.cachedoctor.root"
 _TYPE = "application/vnd.oci.image."
 _CREATED = "1980-01-01T00:00:00Z"
@@ -90,14 +90,14 @@ def _add_description(writer: TarWriter, layer: dict[str, Any], configuration: ob
     writer.add_bytes(_INDEX, _as_json({"schemaVersion": 2, "manifests": [image]}))
     # `docker load` and crane read this in place of the index.
     names = {"Config": _blob_name(config["digest"]), "Layers": [_blob_name(layer["digest"])]}
-    writer.add_bytes(_DOCKER_MANIFEST, _as_json([{**names, "RepoTags": []}]))
+    writer.add_bytes(DOCKER_MANIFEST, _as_json([{**names, "RepoTags": []}]))
 
 
 def is_image(folder: str) -> bool:
     if os.path.isfile(os.path.join(folder, LAYOUT)):
         return True
     try:
-        (first, *_) = files.parse_json(files.read(os.path.join(folder, _DOCKER_MANIFEST), 1 << 20))
+        (first, *_) = files.parse_json(files.read(os.path.join(folder, DOCKER_MANIFEST), 1 << 20))
         return isinstance(first, dict) and "Layers" in first
     except (OSError, ValueError, TypeError):
         return False
@@ -149,7 +149,7 @@ class _Image:
             (manifest,) = self._manifests(self._document(self._path(_INDEX)))
             layers = [_Layer(self._checked(each)) for each in _few(manifest["layers"])]
             return self._document(self._checked(manifest["config"])), layers
-        listed = self._document(self._path(_DOCKER_MANIFEST))
+        listed = self._document(self._path(DOCKER_MANIFEST))
         if len(listed) != 1:
             raise _several(len(listed))
         config = self._document(self._path(listed[0]["Config"]))

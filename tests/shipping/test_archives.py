@@ -238,10 +238,56 @@ def test_one_of_ours_with_foreign_files_is_never_replaced(root, entry, tmp_path,
         "This replaced the earlier packed."
         in migrate(root, packed, form=form, include_foreign=True).notes
     )
-    with pytest.raises(CacheDoctorError, match="of cache alone"):
+    with pytest.raises(CacheDoctorError, match="holds foreign files"):
         migrate(root, packed, form=form)
     migrate(packed, tmp_path / "back", include_foreign=True)
     assert (tmp_path / "back/weights.bin").read_bytes() == b"the only copy"
+
+
+@pytest.mark.parametrize(
+    ("form", "change"),
+    [
+        ("tar", "tar -rf packed thesis.txt"),
+        ("oci", "tar -rf packed thesis.txt"),
+        ("tar", "tar -rf packed thesis.txt && truncate -s -10000 packed"),
+        ("tar", "truncate -s 1024 packed && tar -c thesis.txt >> packed"),
+        ("tar", "tar -c thesis.txt >> packed"),
+        ("tar.gz", "tar -cz thesis.txt >> packed"),
+        ("tar.zst", "cat thesis.txt >> packed"),
+    ],
+)
+def test_one_of_ours_that_was_added_to_is_never_replaced(root, entry, tmp_path, form, change):
+    migrate(root, tmp_path / "packed", form=form)
+    (tmp_path / "thesis.txt").write_text("the only copy\n" * 2000)
+    assert run("sh", "-c", change, cwd=tmp_path).returncode == 0
+    before = contents(tmp_path)
+    for dry_run in (True, False):
+        with pytest.raises(CacheDoctorError, match="not replaced"):
+            migrate(root, tmp_path / "packed", form=form, dry_run=dry_run)
+    assert contents(tmp_path) == before
+
+
+def test_a_blob_is_replaced_unless_it_was_added_to(tmp_path):
+    root, blob = unpack("inductor-losses", tmp_path), tmp_path / "blob"
+    migrate(root, blob, form="mega")
+    whole = blob.read_bytes()
+    for tail in (b"\n", b"the only copy\n" * 100, bytes(512), whole):
+        blob.write_bytes(whole + tail)
+        with pytest.raises(CacheDoctorError, match="not replaced"):
+            migrate(root, blob, form="mega")
+        assert blob.read_bytes() == whole + tail
+    for content in (whole, whole[: len(whole) // 2]):
+        blob.write_bytes(content)
+        assert "This replaced the earlier blob." in migrate(root, blob, form="mega").notes
+
+
+@pytest.mark.parametrize("form", ["tar", "tar.gz", "oci"])
+def test_one_of_ours_that_was_cut_short_is_replaced(root, entry, tmp_path, form):
+    packed = tmp_path / "packed"
+    migrate(root, packed, form=form)
+    os.truncate(packed, packed.stat().st_size // 2)
+    migrate(root, packed, form=form)
+    assert scan(packed).roots[0].kernels == 1
 
 
 def test_a_folder_that_the_release_made_under_such_a_name_stays_one(root, entry, tmp_path):
