@@ -14,6 +14,7 @@ from cachedoctor.kinds.inductor import roots as inductor
 from cachedoctor.model.artifact import Artifact, Role
 from cachedoctor.model.finding import Finding, finding
 from cachedoctor.model.root import Root
+from cachedoctor.model.rules import REFILL
 from cachedoctor.model.subject import subject_of
 
 _MATCHES, _UNTOLD = "matches", "tells nothing"
@@ -33,17 +34,23 @@ def check(
     So is one of the `expected` places that holds no cache.
     """
     outcomes: dict[tuple[str, str], dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
+    stale: set[tuple[str, str]] = set()
     for root, artifacts in inventory.by_root.items():
         fit = root.kind.judge_fit(artifacts, interpreter, pool)
         for artifact, fault in fit.hazards:
             yield replace(fault, subject=subject_of(root, artifact))
         known = {each.place: _UNTOLD for each in fit.untold}
         known |= {miss.artifact.place: miss.made_for for miss in fit.misses}
+        dead = {miss.artifact.place for miss in fit.misses if miss.is_dead}
         for artifact in fit.counted:
             cache, noun, name = _counted_as(root, artifact)
             outcomes[cache, noun][name].add(known.get(artifact.place, _MATCHES))
+            if artifact.place in dead:
+                stale.add((cache, noun))
     for (cache, noun), by_name in outcomes.items():
-        yield _summary(cache, noun, Counter(map(_outcome_of, by_name.values())), least)
+        summary = _summary(cache, noun, Counter(map(_outcome_of, by_name.values())), least)
+        # The rule's own cure also names `prune --stale`, which leaves what fits another GPU.
+        yield summary if (cache, noun) in stale else replace(summary, cure=REFILL)
     if least is not None:
         yield from _empty_places(inventory, expected, has_entries=bool(outcomes))
 

@@ -35,6 +35,7 @@ _SHORTEN = (
 ADD_FOR_ROOT = " Add --for-root if jobs see the cache elsewhere."
 _REPOINTED = "`cachedoctor fix` updates the paths." + ADD_FOR_ROOT
 NOT_REPOINTED = "`cachedoctor fix` quarantines it." + ADD_FOR_ROOT
+REFILL = "Fill the cache with the job's own torch, Triton and GPU."
 _STALE = (
     "`cachedoctor prune --stale` removes it for good, with every other entry that the job's "
     "Python cannot use. The job then compiles it again."
@@ -403,8 +404,7 @@ _HOST = [
         "cache-fit",
         "info",
         "How much of the cache was made by these versions, for this device.",
-        "Fill the cache with the job's own torch, Triton and GPU. "
-        "`cachedoctor prune --stale --dry-run` shows what other versions left.",
+        f"{REFILL} `cachedoctor prune --stale --dry-run` shows what other versions left.",
     ),
     Rule(
         "kernel-failed",

@@ -188,6 +188,20 @@ def test_the_least_fit(root, on_a_gpu):
             preflight(root, min_fit=bad)
 
 
+@pytest.mark.parametrize(("made_by", "is_stale"), [("triton-3.1.0", True), ("triton-3.6.0", False)])
+def test_prune_is_advised_only_where_it_removes_something(
+    root, bare_python, triton_site, made_by, is_stale
+):
+    place_fixture(made_by, root)
+    arguments, env = [root, "--python", bare_python], {"PYTHONPATH": triton_site("3.6.0")}
+    (fit,) = findings(cli_json("preflight", *arguments, "--no-compile", env=env), "cache-fit")
+    assert fit["message"].startswith("0 of 1 kernel")
+    assert ("prune --stale" in fit["advice"]) == is_stale
+    assert (
+        bool(cli_json("prune", *arguments, "--stale", "--dry-run", env=env)["actions"]) == is_stale
+    )
+
+
 def test_a_graph_and_a_model_count_once(tmp_path, cpu_job):
     names = ("inductor-two-precisions", "torch-2.4.1", "vllm-0.32-cpu")
     for name in names:
