@@ -4,7 +4,11 @@ import os
 import re
 import shlex
 import sys
+import unicodedata
+from collections import Counter
 from collections.abc import Iterable, Mapping
+
+_LABEL, _PIECE, _CONTEXT = 24, 16, 8
 
 
 def count(number: int, noun: str, plural: str = "") -> str:
@@ -21,6 +25,50 @@ def size(number: float) -> str:
 
 def amount(total: int, files: int) -> str:
     return f"{size(total)} in {count(files, 'file')}"
+
+
+def columns(text: str) -> int:
+    """A terminal gives two columns to a Chinese, Japanese or Korean character."""
+    if text.isascii():
+        return len(text)
+    return sum(2 if unicodedata.east_asian_width(each) in "WF" else 1 for each in text)
+
+
+def labels(paths: Iterable[str]) -> dict[str, str]:
+    """A short name for each path, by which it can be told from the others."""
+    whole = {path: os.path.basename(path) for path in paths}
+    for cut in (_cut, _cut_start):
+        names = {path: cut(name, _LABEL) for path, name in whole.items()}
+        if len(set(names.values())) == len(names):
+            return names
+    return _from_difference(list(whole))
+
+
+def _cut(text: str, width: int) -> str:
+    if columns(text) <= width:
+        return text
+    start = text[: width - 3]
+    while columns(start) > width - 3:
+        start = start[:-1]
+    return start.rstrip("_") + "..."
+
+
+def _cut_start(text: str, width: int) -> str:
+    return _cut(text[::-1], width)[::-1]
+
+
+def _from_difference(paths: list[str]) -> dict[str, str]:
+    """Each from the word in which they begin to differ. Those still alike get a second piece."""
+    shared = os.path.commonprefix(paths)  # noqa: RUF071
+    start = max(len(re.sub(r"[^/\\_-]*\Z", "", shared)), len(shared) - _CONTEXT)
+    lead = "" if shared[start - 1 : start] in "/\\" else "..."
+    names = {path: lead + _cut(path[start:], _PIECE - len(lead)) for path in paths}
+    for name, number in Counter(names.values()).items():
+        if number > 1:
+            alike = [path for path in paths if names[path] == name]
+            for path, piece in _from_difference(alike).items():
+                names[path] += piece.removeprefix("...")
+    return names
 
 
 def quote(word: str) -> str:

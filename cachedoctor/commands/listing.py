@@ -14,7 +14,7 @@ from cachedoctor.commands.holdings import Holding
 from cachedoctor.commands.inventory import Held, Inventory, take_inventory
 from cachedoctor.commands.known_keys import read_keys
 from cachedoctor.commands.results import SCHEMA
-from cachedoctor.commands.sources import read_sources
+from cachedoctor.commands.sources import Sources, read_sources
 from cachedoctor.commands.use import Use
 from cachedoctor.errors import CacheDoctorError
 from cachedoctor.host.parallel import Pool, Progress
@@ -23,7 +23,6 @@ from cachedoctor.model import walk
 from cachedoctor.model.artifact import Artifact, Role
 from cachedoctor.model.finding import Finding
 from cachedoctor.model.key import Key
-from cachedoctor.model.root import Root
 from cachedoctor.model.walk import Foreign, RootSummary
 
 UNUSED_DAYS = 30
@@ -139,13 +138,11 @@ def list_kernels(
         trees = sources.trees()
         inventory = take_inventory(trees, pool, slim=True)
         keys = read_keys(trees, pool).keys
-        # The times of a scratch copy tell nothing of use.
-        unpacked = set(walk.roots_of(sources.packed_trees))
-        return sources.reported(_list(inventory, keys, patterns, sort, unpacked))
+        return sources.reported(_list(inventory, keys, patterns, sort, sources))
 
 
 def _list(
-    inventory: Inventory, known: list[Key], patterns: list[str], sort: str, unpacked: set[Root]
+    inventory: Inventory, known: list[Key], patterns: list[str], sort: str, sources: Sources
 ) -> KernelList:
     held, keys = inventory.held, holdings.by_id(known)
     chosen = [
@@ -154,6 +151,8 @@ def _list(
         if each.artifact.role is Role.KERNEL and matches(each.artifact.name, patterns or ["*"])
     ]
     use = Use(inventory)
+    # The times of a scratch copy tell nothing of use.
+    unpacked = set(walk.roots_of(sources.packed_trees))
     in_place = [each for each in held if each.root not in unpacked]
     last_used = {each.artifact.place: last for each in in_place if (last := use.last(each))}
     order = _ORDERS.get(sort) or (lambda kernel: -last_used.get(kernel.place, 0))
@@ -170,7 +169,7 @@ def _list(
         inventory.problems,
         inventory.foreign,
         last_used,
-        variants.tell_apart(chosen, keys),
+        variants.tell_apart(chosen, keys, sources.reported),
     )
     if patterns:
         return result

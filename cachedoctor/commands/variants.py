@@ -3,8 +3,9 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
+from cachedoctor import words
 from cachedoctor.commands.inventory import Held
 from cachedoctor.model.key import Key
 
@@ -13,8 +14,12 @@ _KEY_LENGTH = 8
 _MOST_FACTS = 4
 
 
-def tell_apart(kernels: list[Held], keys: Mapping[str, Key]) -> dict[tuple[str, str], str]:
+def tell_apart(
+    kernels: list[Held], keys: Mapping[str, Key], reported: Callable[[str], str]
+) -> dict[tuple[str, str], str]:
     """By a kernel's place. One that is alone with its name needs nothing."""
+    caches = {path: reported(path) for path in {each.root.top.path for each in kernels}}
+    labels = words.labels(caches.values())
     by_name: dict[tuple[str, str, str], list[Held]] = {}
     for each in kernels:
         kernel = each.artifact
@@ -22,13 +27,16 @@ def tell_apart(kernels: list[Held], keys: Mapping[str, Key]) -> dict[tuple[str, 
     variants = {}
     for namesakes in by_name.values():
         if len(namesakes) > 1:
-            facts = [_facts(each, keys.get(each.artifact.id)) for each in namesakes]
+            facts = [
+                _facts(each, keys.get(each.artifact.id), labels[caches[each.root.top.path]])
+                for each in namesakes
+            ]
             for each, text in zip(namesakes, _differences(facts), strict=True):
                 variants[each.artifact.place] = text
     return variants
 
 
-def _facts(kernel: Held, key: Key | None) -> dict[str, str]:
+def _facts(kernel: Held, key: Key | None, cache: str) -> dict[str, str]:
     """The most telling first. The last three are for kernels that nothing else tells apart."""
     root, artifact = kernel
     facts = {}
@@ -37,9 +45,9 @@ def _facts(kernel: Held, key: Key | None) -> dict[str, str]:
     for name, (_, text) in key.parts.items() if key else ():
         if match := _PART.fullmatch(name):
             facts[name] = _describe(match[1], match[2], text)
-    facts["cache"] = f"in {os.path.basename(root.top.path)}"
+    facts["cache"] = f"in {cache}"
     facts["key"] = f"key {artifact.id[:_KEY_LENGTH]}"
-    facts["folder"] = f"in {os.path.dirname(artifact.folder)}"
+    facts["folder"] = f"in {os.path.relpath(os.path.dirname(artifact.folder), root.top.path)}"
     return facts
 
 

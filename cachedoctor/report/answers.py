@@ -72,12 +72,11 @@ def _add_state(page: Page, cause: Cause) -> None:
     if cause.findings:
         page.add(f"{cause.root or 'This host'} shows:", 2)
         problems = problems_of(cause.findings, [])
-        for problem in page.first(problems, _PROBLEMS):
+        for problem in page.up_to(_PROBLEMS, problems, indent=4):
             tag = f"{problem.severity}[{problem.first.rule}]"
             page.add_tagged(tag, problem.facts, 4, problem.severity)
             for finding in problem.findings if page.verbose else ():
                 page.add(finding.path, 8, "dim")
-        page.add_rest(len(problems) - _PROBLEMS, 4)
     elif cause.is_scanned:
         page.add(f"A deep scan of {cause.root} finds no damage now.", 2)
     elif cause.root:

@@ -12,11 +12,10 @@ def write_bisection(page: Page, result: Bisection, with_fix: str) -> None:
     page.add(result.summary, style=style)
     if result.culprits:
         page.add()
-    for culprit in page.first(result.culprits, _SHOWN):
+    for culprit in page.up_to(_SHOWN, result.culprits, indent=2):
         page.add(culprit.name, 2, "bold")
         if page.verbose:
             page.add(culprit.path, 4, "dim")
-    page.add_rest(len(result.culprits) - _SHOWN, 2)
     page.add()
     if result.actions:
         _add_actions(page, result)
@@ -30,9 +29,8 @@ def _add_actions(page: Page, result: Bisection) -> None:
     left = [action for action in result.actions if action.status != "done"]
     if left:
         page.add("Not mended. This could not be quarantined:", style="error")
-        for action in page.first(left, _SHOWN):
+        for action in page.up_to(_SHOWN, left, indent=2):
             page.add(f"{action.path}: {action.message}", 2, hang=2)
-        page.add_rest(len(left) - _SHOWN, 2)
     if len(left) < len(result.actions):
         undo = words.command("undo", *dict.fromkeys(culprit.root for culprit in result.culprits))
         done = "The rest was quarantined" if left else "Quarantined, so the job compiles it again"

@@ -89,7 +89,7 @@ def _describe(root: RootSummary, *, whole: bool) -> str:
 def _add_problems(page: Page, problems: list[Problem], indent: int, advised: set[str]) -> None:
     """Advice that is in `advised` has been given whole, and gets only its first sentence."""
     for (severity, rule), same in grouped(problems, lambda p: (p.severity, p.first.rule)).items():
-        for problem in page.first(same, _LINES_OF_A_KIND):
+        for problem in page.up_to(_LINES_OF_A_KIND, same, indent):
             advice = problem.advice if page.verbose else problem.short_advice
             if advice in advised and not page.verbose:
                 advice = re.split(r"(?<=\.) (?=(?:[^`]*`[^`]*`)*[^`]*$)", advice)[0]
@@ -98,19 +98,17 @@ def _add_problems(page: Page, problems: list[Problem], indent: int, advised: set
             for finding in problem.findings if page.verbose else ():
                 place = finding.path + (f":{finding.line}" if finding.line else "")
                 page.add(f"{place}: {finding.rule}: {finding.message}", indent + 4, "dim")
-        page.add_rest(len(same) - _LINES_OF_A_KIND, indent)
 
 
 def _add_deeds(page: Page, deeds: list[Deed], indent: int) -> None:
     for (status, _), same in grouped(deeds, lambda d: (d.first.status, d.first.action)).items():
-        for deed in page.first(same, _LINES_OF_A_KIND):
+        for deed in page.up_to(_LINES_OF_A_KIND, same, indent):
             page.add(deed.text, indent, status if deed.is_unfinished else "", hang=2)
             for action in deed.actions if page.verbose else ():
                 # Every file that goes is named.
                 for path in action.files or [action.path]:
                     detail = "" if action.message in deed.text else f": {action.message}"
                     page.add(plain(path) + detail, indent + 4, "dim")
-        page.add_rest(len(same) - _LINES_OF_A_KIND, indent)
 
 
 def add_foreign(page: Page, foreign: Foreign) -> None:

@@ -1,6 +1,5 @@
 """The text report of `list`: totals first, then what can go, then the largest things."""
 
-import os
 from collections.abc import Sequence
 
 from cachedoctor import words
@@ -93,10 +92,12 @@ def _day(seconds: float | None) -> str:
 
 
 def _add_holdings(page: Page, title: str, holdings: list[Holding], *, has_folders: bool) -> None:
+    roots = {each.root for each in holdings}
+    folders = {r: phrases.short_path(r) for r in roots} if page.verbose else words.labels(roots)
     rows = [
         {
             title: each.name,
-            "folder": _folder(each.root, holdings, whole=page.verbose) if has_folders else "",
+            "folder": folders[each.root] if has_folders else "",
             "graphs": f"{each.graphs:,}",
             "size": words.size(each.size),
             "saves": _duration(each.seconds) if each.seconds else "-",
@@ -106,12 +107,6 @@ def _add_holdings(page: Page, title: str, holdings: list[Holding], *, has_folder
         for each in _first(page, holdings)
     ]
     _add_table(page, rows, len(holdings))
-
-
-def _folder(root: str, holdings: list[Holding], *, whole: bool) -> str:
-    name = os.path.basename(root)
-    is_shared = any(e.root != root and os.path.basename(e.root) == name for e in holdings)
-    return phrases.short_path(root) if whole or is_shared else phrases.short_name(name, 24)
 
 
 def _add_kernels(page: Page, result: KernelList) -> None:
@@ -124,6 +119,7 @@ def _add_kernels(page: Page, result: KernelList) -> None:
             "size": words.size(kernel.size),
             "compiled": _day(kernel.time),
             "last used": _day(result.last_used.get(kernel.place)),
+            "folder": phrases.short_path(kernel.folder) if page.verbose else "",
         }
         for kernel in _first(page, result.kernels)
     ]
@@ -136,9 +132,9 @@ def _made_for(target: str, version: str) -> str:
     return f"{target[:20]}, Triton {version[:12]}" if version else target[:20]
 
 
-def _first(page: Page, items: list[phrases.T]) -> list[phrases.T]:
+def _first(page: Page, items: list[phrases.T]) -> Sequence[phrases.T]:
     """A pipe gets every row, for `grep`."""
-    return page.first(items, _ROWS) if page.width else items
+    return page.first(_ROWS, items) if page.width else items
 
 
 def _add_table(page: Page, rows: list[dict[str, str]], total: int) -> None:
@@ -147,19 +143,21 @@ def _add_table(page: Page, rows: list[dict[str, str]], total: int) -> None:
         return
     titles = [title for title in rows[0] if any(row[title] for row in rows)]
     cells = [titles, *([printable(row[title]) for title in titles] for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    widths = [max(map(words.columns, column)) for column in zip(*cells, strict=True)]
     if page.width and not page.verbose:
         room = page.width - sum(widths[1:]) - 2 * len(widths[1:])
-        if room < min(widths[0], _GOOD_NAME) and "compiled" in titles:
-            _add_table(page, [{**row, "compiled": ""} for row in rows], total)
-            return
+        for date, needed in (("compiled", _GOOD_NAME), ("last used", _LEAST_NAME)):
+            if room < min(widths[0], needed) and date in titles:
+                _add_table(page, [{**row, date: ""} for row in rows], total)
+                return
         widths[0] = min(widths[0], max(_LEAST_NAME, room))
     page.add()
     for index, row in enumerate(cells):
         row = [phrases.short_name(row[0], widths[0]), *row[1:]]
-        padded = (
-            cell.rjust(width) if title in ("graphs", "size", "saves") else cell.ljust(width)
-            for title, cell, width in zip(titles, row, widths, strict=True)
-        )
-        page.add_whole("  ".join(padded), "" if index else "bold")
-    page.add_rest(total - len(rows), 0)
+        page.add_whole("  ".join(map(_padded, titles, row, widths)), "" if index else "bold")
+    page.add_rest(total - len(rows))
+
+
+def _padded(title: str, cell: str, width: int) -> str:
+    padding = " " * (width - words.columns(cell))
+    return padding + cell if title in ("graphs", "size", "saves") else cell + padding

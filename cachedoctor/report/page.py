@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+from collections.abc import Iterator, Sequence
 from typing import TextIO, TypeVar
 
 from cachedoctor.report.safe import inert, printable
@@ -54,13 +55,18 @@ class Page:
         for line in rest:
             self.add_whole(line)
 
-    def first(self, items: list[T], limit: int) -> list[T]:
+    def up_to(self, limit: int, items: Sequence[T], indent: int = 0) -> Iterator[T]:
+        """The items to show. When the loop over them ends, a line counts the others."""
+        shown = self.first(limit, items)
+        yield from shown
+        self.add_rest(len(items) - len(shown), indent)
+
+    def first(self, limit: int, items: Sequence[T]) -> Sequence[T]:
         """One more takes no more room than the line that would stand for it."""
         return items if self.verbose or len(items) == limit + 1 else items[:limit]
 
-    def add_rest(self, rest: int, indent: int) -> None:
-        """`rest` is the number of items beyond the limit of `first`."""
-        if rest > 1 and not self.verbose:
+    def add_rest(self, rest: int, indent: int = 0) -> None:
+        if rest:
             self.add(f"... and {rest:,} more (--verbose shows all)", indent, "dim")
 
     def add_next(self, command: str | None) -> None:

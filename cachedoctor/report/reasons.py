@@ -77,10 +77,9 @@ def write_reasons(page: Page, reasons: Reasons, lead: str = "") -> None:
     count = "One cause:" if number == 1 else f"{number:,} causes:"
     style = "good" if not causes else "error" if any(m.compiled for m in reasons.misses) else "bold"
     page.add(f"{lead}{_headline(reasons)} {count if causes else ''}".strip(), style=style)
-    for cause in page.first(causes, _CAUSES):
+    for cause in page.up_to(_CAUSES, causes):
         page.add()
         _add_cause(page, cause, by_cause[cause])
-    page.add_rest(len(causes) - _CAUSES, 0)
     if reasons.notes and causes:
         page.add()
     for note in reasons.notes:
@@ -91,15 +90,13 @@ def _add_cause(page: Page, cause: Cause, misses: list[Miss]) -> None:
     lead = cause.verdict + "  "
     if not cause.changes:
         page.add(lead + (cause.reason or "nothing like it was cached"), style="warning")
-    for change in page.first(list(cause.changes), _CHANGES):
+    for change in page.up_to(_CHANGES, cause.changes, indent=2):
         page.add(lead + _title(change, whole=page.verbose), style="warning")
         if change.is_diff:
             _add_diff(page, change)
-    page.add_rest(len(cause.changes) - _CHANGES, 2)
     subjects = list(_subjects(misses))
-    for subject in page.first(subjects, _SUBJECTS):
+    for subject in page.up_to(_SUBJECTS, subjects, indent=2):
         page.add(subject, 2, "bold")
-    page.add_rest(len(subjects) - _SUBJECTS, 2)
     if built := [name for miss in misses for name in miss.built]:
         rest = len(built) - 2
         names = built if page.verbose or rest < 2 else [*built[:2], f"{rest:,} more"]

@@ -20,6 +20,8 @@ def headline(result: Verification) -> str:
     counts, total = result.summary, len(result.kernels)
     if not total:
         return "No kernels to verify."
+    if counts.get("failed") == total:
+        return f"{total:,} of {words.count(total, 'kernel')} failed."
     launched = counts.get("launched", 0)
     sound = counts.get("checked", 0) + counts.get("loaded", 0)
     number = launched or sound
@@ -44,9 +46,12 @@ def write_verification(page: Page, result: Verification, next_command: str | Non
         told = () if page.verbose else ("", NOT_LAUNCHED)
         others = (kernel for kernel in by_status.get(status, ()) if kernel.detail not in told)
         groups = list(grouped(others, lambda kernel: kernel.detail).values())
-        for kernels in page.first(groups, _LINES_OF_A_STATUS):
+        for kernels in page.up_to(_LINES_OF_A_STATUS, groups):
             _add_kernels(page, status, kernels)
-        page.add_rest(len(groups) - _LINES_OF_A_STATUS, 0)
+    # The usual cure is for a folder, and the next command tells it better.
+    for cure in dict.fromkeys(f.cure for f in result.findings if f.rule == "kernel-failed"):
+        if cure:
+            page.add(f"{cure} Then verify the copy.")
     add_caches(page, [], problems_of([f for f in result.findings if f.rule != "kernel-failed"], []))
     add_foreign(page, result.foreign)
     page.add_next(next_command)
