@@ -111,6 +111,20 @@ def command(*words: str) -> str:
     return " ".join(["cachedoctor", *map(quote, words)])
 
 
+def flags(**values: object) -> list[str]:
+    """Options as the user would type them again."""
+    typed = []
+    for name, value in values.items():
+        flag = "--" + name.replace("_", "-")
+        repeats = value if isinstance(value, list) else [value]
+        for each in repeats:
+            if each is True:
+                typed.append(flag)
+            elif each is not None and each is not False:
+                typed += [flag, str(each)]
+    return typed
+
+
 def export(variables: Mapping[str, str]) -> str:
     """A line that sets variables in the user's shell."""
     if os.name == "nt":

@@ -47,7 +47,7 @@ def bisect(
       cachedoctor bisect --fix -- python test_gradients.py
       cachedoctor bisect /srv/cache/vllm --timeout 900 -- ./start_and_query.sh
     """
-    from cachedoctor.cli.output import flags, places, show
+    from cachedoctor.cli.output import places, show
     from cachedoctor.commands.bisect import bisect
     from cachedoctor.report.bisection import write_bisection
 
@@ -55,7 +55,7 @@ def bisect(
     command = command or []
     with report_stream(output, sys.stdout) as stream:
         result = bisect(paths, command=command, fix=fix, timeout=timeout, jobs=jobs, tell=_tell)
-        options = flags(fix=True, timeout=timeout and f"{timeout:g}")
+        options = words.flags(fix=True, timeout=timeout and f"{timeout:g}")
         with_fix = words.command("bisect", *places(paths), *options, "--", *command)
         write = partial(write_bisection, with_fix=with_fix)
         show(result, form, write, verbose=verbose, stream=stream())

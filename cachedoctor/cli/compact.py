@@ -34,5 +34,5 @@ def compact(
         report = compact(
             url, older_than=older_than, dry_run=dry_run, missing_ok=missing_ok, progress=progress
         )
-    again = words.command("compact", url, *output.flags(older_than=older_than))
+    again = words.command("compact", url, *words.flags(older_than=older_than))
     output.finish(report, form, o.FailOn.error, again if dry_run else None, verbose=verbose)

@@ -82,7 +82,7 @@ def migrate(
             jobs=jobs,
             progress=progress,
         )
-    typed = output.flags(**shared, **taking, **{"as": o.value_of(written_as)})
+    typed = words.flags(**shared, **taking, **{"as": o.value_of(written_as)})
     again = words.command("migrate", *output.places(paths), *typed)
     with contextlib.redirect_stdout(sys.stderr if paths[-1] == "-" else sys.stdout):
         if dry_run or report.exit_code("never"):

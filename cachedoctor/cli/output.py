@@ -41,16 +41,15 @@ class Typed(NamedTuple):
     @property
     def arguments(self) -> dict[str, list[str]]:
         """By the name of that command."""
-        caches = places(self.paths)
+        caches = places(changeable(self.paths) or self.paths)
         return {
-            "fix": caches + flags(**self.shared, python=self.python),
-            "prune": caches + flags(python=self.python),
+            "fix": caches + words.flags(**self.shared, python=self.python),
+            "prune": caches + words.flags(python=self.python),
         }
 
     @property
     def has_packed(self) -> bool:
-        """Whether a PATH is one that `fix` and `prune` would refuse."""
-        return any(packed_form(path) not in (None, "blob") for path in self.paths or ())
+        return changeable(self.paths) != (self.paths or [])
 
     def aim(self, findings: list[Finding]) -> list[Finding]:
         cures = {cure: words.aimed(cure, self.arguments) for cure in {f.advice for f in findings}}
@@ -121,18 +120,9 @@ def finish_check(
     finish(report, form, fail_on, _what_next(report, typed), verbose=verbose)
 
 
-def flags(**values: object) -> list[str]:
-    """Options as the user would type them again."""
-    typed = []
-    for name, value in values.items():
-        flag = "--" + name.replace("_", "-")
-        repeats = value if isinstance(value, list) else [value]
-        for each in repeats:
-            if each is True:
-                typed.append(flag)
-            elif each is not None and each is not False:
-                typed += [flag, str(each)]
-    return typed
+def changeable(paths: list[str] | None) -> list[str]:
+    """Those that `fix` and `prune` would not refuse."""
+    return [path for path in paths or () if packed_form(path) in (None, "blob")]
 
 
 def places(paths: list[str] | None) -> list[str]:

@@ -71,5 +71,5 @@ def prune(
         )
     next_command = None
     if dry_run and report.actions:
-        next_command = words.command("prune", *output.places(paths), *output.flags(**selectors))
+        next_command = words.command("prune", *output.places(paths), *words.flags(**selectors))
     output.finish(report, form, o.FailOn.never, next_command, verbose=verbose)

@@ -60,6 +60,6 @@ def pull(
     if form is o.Format.text:
         typed = output.Typed(places, output.given(for_root=for_root), python)
         report = replace(report, findings=typed.aim(report.findings))
-    again = words.command("pull", url, *output.places(places), *output.flags(**shared))
+    again = words.command("pull", url, *output.places(places), *words.flags(**shared))
     can_help = dry_run and report.transfer and report.transfer.entries
     output.finish(report, form, fail_on, again if can_help else None, verbose=verbose)

@@ -49,6 +49,6 @@ def push(
             jobs=jobs,
             progress=progress,
         )
-    again = words.command("push", *output.places(arguments), *output.flags(**shared))
+    again = words.command("push", *output.places(arguments), *words.flags(**shared))
     can_help = dry_run and report.transfer and report.transfer.entries
     output.finish(report, form, fail_on, again if can_help else None, verbose=verbose)

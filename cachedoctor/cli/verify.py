@@ -52,14 +52,17 @@ def verify(
             jobs=jobs,
             progress=progress,
         )
-    # Nothing mends a packed cache in place.
-    kernels = [] if any(map(packed_form, paths or ())) else result.kernels
-    failed = [verdict for verdict in kernels if verdict.status == "failed"]
+    # The kernels of a packed cache have a cure of their own, as nothing mends them in place.
+    packed = {fault.path for fault in result.findings if fault.cure}
+    failed = [
+        each for each in result.kernels if each.status == "failed" and each.path not in packed
+    ]
     # A binary that is whole and wrong is beyond what `fix` can see.
     beyond_fix = [verdict.name for verdict in failed if verdict.compared or verdict.cure == "prune"]
-    places, next_command = output.places(paths), None
+    places = output.places([path for path in paths or () if not packed_form(path)])
+    next_command = None
     if any(verdict.cure == "fix" for verdict in failed):
-        next_command = words.command("fix", *places, *output.flags(deep=True, for_root=for_root))
+        next_command = words.command("fix", *places, *words.flags(deep=True, for_root=for_root))
     elif beyond_fix:
         next_command = words.command("prune", *places, "--kernel", beyond_fix[-1])
     if form in (o.CiFormat.github, o.CiFormat.junit):

@@ -118,7 +118,14 @@ def preflight(
         unchecked=sorted(RULES.keys() - options.rules),
         foreign=result.foreign,
     )
-    return caches.reported(report)
+    return caches.reported(
+        report,
+        deep=deep or verify,
+        for_root=for_root,
+        target=target,
+        max_name=max_name,
+        max_path=max_path,
+    )
 
 
 def _places(given: list[str]) -> list[str]:

@@ -35,4 +35,6 @@ def scan(
         all_rules=options.has_all_rules,
         foreign=result.foreign,
     )
-    return sources.reported(report)
+    return sources.reported(
+        report, deep=deep, for_root=for_root, target=target, max_name=max_name, max_path=max_path
+    )

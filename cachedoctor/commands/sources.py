@@ -98,31 +98,36 @@ class Sources:
             each.tree.place_at(job_path_of(for_root, ""))
         return self.in_order(trees) if self.packed else trees
 
-    def reported(self, result: T) -> T:
-        """A command's result, in terms of what the user gave."""
+    def reported(self, result: T, **judged_by: object) -> T:
+        """A command's result, in terms of what the user gave.
+
+        `judged_by` are the options with which `migrate` finds the same faults.
+        """
         if not self.names:
             return result
         from cachedoctor.commands.scratch import renamed
 
         report: Any = result
         if hasattr(report, "findings"):
-            report = replace(report, findings=list(map(self._with_cure, report.findings)))
+            flags = words.flags(**judged_by)
+            report = replace(report, findings=[self._with_cure(f, flags) for f in report.findings])
         return renamed(report, self.names)  # type: ignore[no-any-return]
 
-    def _with_cure(self, fault: Finding) -> Finding:
+    def _with_cure(self, fault: Finding, flags: list[str]) -> Finding:
         """Nothing changes a packed cache in place."""
         for each in self.packed:
             if paths.is_within(fault.path, paths.plain(each.unpacked.folder)):
                 sentences = [] if fault.fixable else re.split(r"(?<=\.) ", fault.advice)
                 kept = " ".join(text for text in sentences if not _IN_PLACE.search(text))
-                return replace(fault, fix=None, cure=kept or _cure_for(each.path))
+                return replace(fault, fix=None, cure=kept or _cure_for(each.path, flags))
         return fault
 
 
-def _cure_for(path: str) -> str:
+def _cure_for(path: str, flags: list[str]) -> str:
     if path == STANDARD_STREAM or not os.path.exists(path):
-        return "Unpack it with cachedoctor's `migrate`, which mends entries or leaves them behind."
-    line = words.command("migrate", path, path + ".unpacked")
+        line = " ".join(["migrate", *map(words.quote, flags)])
+        return f"Unpack it with cachedoctor's `{line}`, which mends entries or leaves them behind."
+    line = words.command("migrate", path, path + ".unpacked", *flags)
     return f"A packed cache is never changed. `{line}` mends entries, or leaves them behind."
 
 

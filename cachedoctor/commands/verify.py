@@ -66,9 +66,8 @@ def verify(
     patterns = values_of("--kernel", kernel)
     with read_sources(paths, pool, missing_ok=missing_ok) as sources:
         trees = sources.trees(for_root)
-        return sources.reported(
-            verify_trees(trees, options, pool, patterns, device, timeout, no_launch=no_launch)
-        )
+        result = verify_trees(trees, options, pool, patterns, device, timeout, no_launch=no_launch)
+        return sources.reported(result, deep=True, for_root=for_root)
 
 
 def verify_trees(

@@ -6,14 +6,16 @@ import shutil
 import sys
 
 import pytest
+from hypothesis import given, strategies
+from rich.cells import cell_len
 
-from cachedoctor import fix, list_kernels, prune, scan
+from cachedoctor import fix, list_kernels, migrate, prune, scan, words
 from cachedoctor.model.finding import finding
 from cachedoctor.model.rules import RULES
 from cachedoctor.report.ci import annotations
 from cachedoctor.report.problems import problems_of
 from tests.support.common import age, cli, cli_json, cut, edit_json, one, place_fixture, run, unpack
-from tests.support.pasting import paste
+from tests.support.pasting import commands_in, paste
 
 WIDE = {"COLUMNS": 100}
 
@@ -122,6 +124,69 @@ def test_list_tells_every_kernel_from_its_namesakes(tmp_path):
     shutil.copytree(tmp_path / "a", tmp_path / "b")
     kernels = cli_json("list", tmp_path)["kernels"]
     assert len({(kernel["name"], kernel["variant"]) for kernel in kernels}) == len(kernels) == 38
+
+
+@pytest.mark.parametrize(
+    "places",
+    [
+        ["node1/cache", "node2/cache"],
+        [f"torchinductor_experiment_llama_run{n}_bf16_tp8_final_h200" for n in (1, 2)],
+        ["a.tar", "b.tar"],
+        [f"llama_finetune_experiment{end}" for end in ("", "_lr0.001", "_lr0.0001", "_lr0.00001")],
+        ["缓存" * 12 + end for end in "一二"],
+    ],
+)
+def test_list_tells_caches_apart_within_the_width(tmp_path, places):
+    root, copies = unpack("inductor-two-precisions", tmp_path), [tmp_path / p for p in places]
+    for place in copies:
+        migrate(root, place)
+    tables = cli("list", *copies, env=WIDE).stdout.split("\n\n")[1:]
+    rows = [line for table in tables for line in table.splitlines()]
+    assert len(set(rows)) == len(rows) > 15 and max(map(cell_len, rows)) <= 100
+    kernels = cli("list", *copies, "--verbose", env=WIDE).stdout.split("\n\n")[-1].splitlines()
+    assert all(sum(f"{place}/" in row for row in kernels) == 19 for place in places)
+
+
+@given(strategies.sets(strategies.from_regex(r"(/(a|b|run_1|x{30}|cache)){1,5}", fullmatch=True)))
+def test_no_two_paths_get_one_label(paths):
+    assert len(set(words.labels(paths).values())) == len(paths)
+
+
+@pytest.fixture
+def packed(root, entry, tmp_path):
+    """An archive of `root`, whose one kernel has damage that only a deep check shows."""
+    cubin = one(entry, "*.cubin")
+    cubin.write_bytes(cubin.read_bytes()[:64].ljust(cubin.stat().st_size, b"\0"))
+    assert scan(root).findings == []
+    return shutil.make_archive(tmp_path / "bad one", "tar", root)
+
+
+CHECKS = [["verify", "--no-launch"], ["scan", "--deep"]]
+
+
+@pytest.mark.parametrize("check", CHECKS)
+def test_the_cure_of_a_packed_cache_removes_what_was_found(packed, tmp_path, check):
+    (cure,) = commands_in(cli(*check, packed).stdout)
+    assert "Left behind kernel add_one" in paste(cure).stderr
+    assert not list(tmp_path.glob("*.unpacked/*/*.cubin"))
+
+
+@pytest.mark.parametrize("check", CHECKS)
+def test_the_cure_of_a_packed_cache_is_for_the_same_root(packed, check):
+    (cure,) = set(commands_in(cli(*check, packed, "--for-root", "/opt/cache").stdout))
+    assert "--for-root /opt/cache" in cure
+
+
+@pytest.mark.parametrize("check", CHECKS)
+def test_a_folder_beside_a_packed_cache_gets_its_own_cure(root, packed, check):
+    done = cli(*check, packed, root)
+    assert done.returncode == 1
+    paste(done.stdout.splitlines()[-1].removeprefix("Next: "))
+    assert cli(*check, root, "--missing-ok").returncode == 0
+
+
+def test_verify_speaks_of_no_launch_when_every_kernel_fails(root, packed):
+    assert cli("verify", root, "--no-launch").stdout.startswith("1 of 1 kernel failed.\n")
 
 
 def test_list_names_vllms_models(tmp_path):
