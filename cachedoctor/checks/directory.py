@@ -1,12 +1,12 @@
 """Can a job keep its cache in this directory?"""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from cachedoctor import words
 from cachedoctor.checks import elsewhere
-from cachedoctor.host import mounts
+from cachedoctor.host import mounts, paths
 from cachedoctor.host.files import is_writable
 from cachedoctor.host.interpreter import Interpreter
 from cachedoctor.host.limits import nearest_folder
@@ -17,20 +17,29 @@ from cachedoctor.model.finding import Finding, finding
 
 _NO_ROOM, _LITTLE_ROOM = 8 << 20, 512 << 20
 _NO_INODES, _FEW_INODES = 64, 10_000
-_LAST_KNOWN_NOT_TO_QUOTE = (2, 13)
-# What cures each fault where the cache is. Moving the cache cures them all.
+_LAST_KNOWN_NOT_TO_QUOTE = (2, 16)
+_FIRST_TO_COMPILE_IN_TMPDIR = (2, 8)
+_UNQUOTED = "torch does not quote the spaces, quotes or backslashes in"
+# What cures each fault and keeps the cache. Starting a new one elsewhere cures them all.
 _IN_PLACE = {
     "dir-unwritable": "Make it writable",
     "locks-unwritable": "Make it writable",
     "dir-noexec": "Mount it with exec",
     "dir-full": "Make room, as prune does",
     "dir-network": "Let only one process compile at a time",
+    "dir-unquoted": (
+        "Copy it to a plain path with `cachedoctor migrate {path} DEST`, and set "
+        "TORCHINDUCTOR_CACHE_DIR to DEST"
+    ),
 }
 
 
 def check_directory(path: str) -> list[Finding]:
     """Its faults, each with a cure that has been checked on this host."""
-    found = list(_faults(path))
+    return _with_cures(path, list(_faults(path)))
+
+
+def _with_cures(path: str, found: list[Finding]) -> list[Finding]:
     # Little room is no reason to pass a folder over, unless that is the fault to be cured.
     needs_room = any(fault.rule == "dir-full" for fault in found)
 
@@ -42,23 +51,30 @@ def check_directory(path: str) -> list[Finding]:
 
     line = elsewhere.export_line(path, is_usable) if found else None
     move = f"Or start a new cache: `{line}`." if line else "No other usable folder was found."
-    return [replace(f, cure=f.cure or f"{_IN_PLACE[f.rule]}. {move}") for f in found]
+    quoted = words.quote(path)
+    return [
+        replace(f, cure=f.cure or f"{_IN_PLACE[f.rule].format(path=quoted)}. {move}") for f in found
+    ]
 
 
-def check_quoting(path: str, job_path: str, interpreter: Interpreter) -> Iterator[Finding]:
-    """For a directory that Inductor may use. A job on a GPU seldom compiles C++."""
-    version = release(interpreter.python.torch_version)
-    if version and inductor.breaks_compiler(job_path):
-        is_fatal = version[:2] <= _LAST_KNOWN_NOT_TO_QUOTE and not interpreter.gpus
-        line = elsewhere.export_line(path, lambda folder: not any(_faults(folder)))
-        cure = "Copy it to a plain path with `cachedoctor migrate SRC DEST`."
-        yield finding(
-            "dir-unquoted",
-            path,
-            "torch does not quote the spaces, quotes or backslashes in this path.",
-            severity="error" if is_fatal else "warning",
-            cure=f"{cure} Or start a new cache: `{line}`." if line else cure,
-        )
+def check_quoting(job_paths: Mapping[str, str], interpreter: Interpreter) -> list[Finding]:
+    """For the directories that Inductor may use, each with the path by which the job knows it."""
+    version = release(interpreter.python.torch_version)[:2]
+    if not (version and job_paths):
+        return []
+    found = [unquoted(path) for path, used in job_paths.items() if paths.breaks_compiler(used)]
+    temporary = os.path.dirname(inductor.default_root())
+    if version >= _FIRST_TO_COMPILE_IN_TMPDIR and paths.breaks_compiler(temporary):
+        line = words.export({"TMPDIR": mounts.scratch_home(for_torch=True)})
+        message = f"{_UNQUOTED} TMPDIR, where it compiles a header."
+        found.append(finding("dir-unquoted", temporary, message, cure=f"Set another: `{line}`."))
+    # A job on a GPU seldom compiles C++.
+    is_fatal = version <= _LAST_KNOWN_NOT_TO_QUOTE and not interpreter.gpus
+    return found if is_fatal else [replace(fault, severity="warning") for fault in found]
+
+
+def unquoted(path: str) -> Finding:
+    return _with_cures(path, [finding("dir-unquoted", path, f"{_UNQUOTED} this path.")])[0]
 
 
 def check_executable(path: str) -> Iterator[Finding]:

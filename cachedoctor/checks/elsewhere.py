@@ -61,10 +61,11 @@ def export_line(path: str, is_usable: Callable[[str], bool]) -> str | None:
     variables = _variables_for(path, is_usable)
     # Precompiled headers go to the default root whatever the variable says.
     headers = inductor.default_root()
-    must_move_headers = _INDUCTOR in variables and not is_usable(headers)
+    can_keep_headers = is_usable(headers) and not paths.breaks_compiler(headers)
+    must_move_headers = _INDUCTOR in variables and not can_keep_headers
     owner = f"-{os.getuid()}" if hasattr(os, "getuid") else ""
     for parent in _parents():
-        if not os.path.isdir(parent) or inductor.breaks_compiler(parent):
+        if not os.path.isdir(parent) or paths.breaks_compiler(parent):
             continue
         folder = os.path.join(parent, f"compile-cache{owner}")
         values = {name: os.path.join(folder, _CACHES[name][0]) for name in variables}

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from cachedoctor import words
 from cachedoctor.checks import elsewhere
 from cachedoctor.commands.arguments import StrPath
-from cachedoctor.commands.named_cache import Caches, root_of
+from cachedoctor.commands.named_cache import Caches, is_own_root_garbled, root_of
 from cachedoctor.commands.results import SCHEMA
 from cachedoctor.errors import CacheDoctorError, as_error, required
 from cachedoctor.host.parallel import Progress
@@ -144,6 +144,13 @@ def explain(subject: StrPath, *, progress: Progress | None = None) -> Explanatio
     return Explanation([_look(match, caches) for match in matches + others], unknown)
 
 
+def _settled(match: Match) -> Match:
+    """This environment may show which of two causes it was."""
+    if match.alternative == "dir-unquoted" and is_own_root_garbled(match.path or ""):
+        return replace(match, rule=match.alternative, alternative="", path=None)
+    return match
+
+
 def _with_progress(blocks: Iterator[str], size: int, progress: Progress | None) -> Iterator[str]:
     total = -(-size // log.BLOCK) + 1
     for done, block in enumerate(blocks, 1):
@@ -155,7 +162,7 @@ def _with_progress(blocks: Iterator[str], size: int, progress: Progress | None) 
 def _look(match: Match, caches: Caches) -> Cause:
     """The cause, with the present state of the cache that the log names."""
     blame = blame_of(match.rule, match.case)
-    if blame in ("not-cache", "unknown") or match.rule == "other-cache":
+    if blame in ("not-cache", "unknown") or match.rule == "other-cache" or match.case == "TMPDIR":
         return Cause(match.rule, match)
     state = caches.named_by(match.path) if match.path else caches.showing(match.rule)
     # Of a folder that does not exist, only the fault in the log is of interest.

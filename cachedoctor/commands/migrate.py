@@ -130,7 +130,7 @@ class _Migration:
             for_image.leave_out_headers(copy)
         notes = [*unused.notes, *([SLIM_NOTE] if self.slim else []), *self._notes_on_blobs()]
         roots = (root.job_path for root in walk.roots_of(trees) if root.kind.name == "inductor")
-        if any(map(inductor.breaks_compiler, roots)):
+        if any(map(paths.breaks_compiler, roots)):
             notes.append(_UNQUOTED)
         if copy.left_out.files and self.place.form != MEGA:
             notes.append(

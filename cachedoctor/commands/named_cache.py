@@ -12,6 +12,7 @@ from cachedoctor.commands.scan import scan
 from cachedoctor.errors import CacheDoctorError
 from cachedoctor.host import paths
 from cachedoctor.host.parallel import Progress
+from cachedoctor.kinds.inductor.roots import configured_root
 from cachedoctor.kinds.triton.versions import scheme_of_key
 from cachedoctor.logs.paths import is_named_as_a_cache
 from cachedoctor.model.finding import Finding
@@ -46,6 +47,12 @@ def root_of(path: str) -> str | None:
     return os.sep.join(parts[: keys[-1]]) if keys else None
 
 
+def is_own_root_garbled(path: str) -> bool:
+    """Whether a path is in this environment's cache, but for backslashes that torch dropped."""
+    own = configured_root().path
+    return "\\" in own and root_of(path) == own.replace("\\", "")
+
+
 class Caches:
     """Each is scanned once, however many causes lead to it."""
 
@@ -62,6 +69,8 @@ class Caches:
 
     def showing(self, rule: str) -> State:
         """For a log that names no cache: this environment's, if it has that very fault."""
+        if rule == "dir-unquoted" and paths.breaks_compiler(own := configured_root().path):
+            return State(own, [directory.unquoted(own)])
         if rule not in CACHE_RULES:
             return State(None, [])
         report = self._of_the_environment

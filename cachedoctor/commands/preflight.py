@@ -94,8 +94,8 @@ def preflight(
             in_place = [tree for tree in trees if tree not in caches.packed_trees]
             written = _directories(places, in_place) if given else _default_directories(interpreter)
             found += [*tools, *_check_directories(written, for_root, options)]
-            for place in _open_to_inductor(written, in_place):
-                found += directory.check_quoting(place, job_path_of(for_root, place), interpreter)
+            job_paths = {p: job_path_of(for_root, p) for p in _open_to_inductor(written, in_place)}
+            found += directory.check_quoting(job_paths, interpreter)
         found += switches.check(interpreter)
         # In a read-only cache every miss is a crash.
         least = min_fit or (0 if read_only else None)

@@ -7,6 +7,8 @@ import shutil
 import sys
 from typing import NamedTuple
 
+from cachedoctor.host import paths
+
 _NETWORK = re.compile(
     r"nfs4?|cifs|smb\w*|lustre|gpfs|beegfs|wekafs|ceph|glusterfs|panfs|afs|9p|unc"
     r"|fuse\.(sshfs|glusterfs|ceph\S*|gcsfuse|s3fs|juicefs|rclone|blobfuse2?|mountpoint\S*|daos)"
@@ -64,11 +66,13 @@ def keeps_access_times(folder: str) -> bool:
     return mount.type in _MARK_READS and not flags & (os.ST_NOATIME | os.ST_RDONLY)
 
 
-def scratch_home() -> str:
+def scratch_home(*, for_torch: bool = False) -> str:
     """A folder where a test compile can be written and loaded."""
     import tempfile
 
     for folder in (tempfile.gettempdir(), os.path.expanduser("~"), "/var/tmp", "/dev/shm"):
+        if for_torch and paths.breaks_compiler(folder):
+            continue
         if os.access(folder, os.W_OK) and not mount_of(folder).noexec:
             return folder
     return tempfile.gettempdir()

@@ -136,3 +136,8 @@ def is_within(path: str, folder: str) -> bool:
 
 def overlap(one: str, other: str) -> bool:
     return is_within(one, other) or is_within(other, one)
+
+
+def breaks_compiler(path: str) -> bool:
+    """torch writes a path into a command line as it is, and splits that as a shell would."""
+    return not is_windows(path) and any(character in path for character in " \t\r\n'\"\\")

@@ -170,6 +170,11 @@ _CASES = {
         "A job cannot write in a cache in a shared folder, as happens when another user made it.",
         RULES["dir-unwritable"].cure,
     ),
+    ("dir-unquoted", "TMPDIR"): (
+        "TMPDIR has a space, a quote or a backslash, which torch does not quote when it compiles "
+        "a header there.",
+        "Set TMPDIR to a plain path: `export TMPDIR=/var/tmp`. The cache's path must be plain too.",
+    ),
     ("concurrent-race", "old Triton"): (
         "Triton read another rank's temporary file. An old Triton does that even on a local disk.",
         "Upgrade Triton, or give each rank a TRITON_CACHE_DIR of its own.",

@@ -100,8 +100,7 @@ class _Reader:
         match.count, match.last_line = match.count + 1, number
         if (match.path and not match.is_path_of_frame) or match.count > _PATH_ATTEMPTS:
             return
-        if signature.rule == "dir-unquoted":
-            # The error names only what the splitting made of the path.
+        if signature.garbles_path:
             return
         is_in_cache = signature.in_cache or signature.rule == "other-cache"
         if path := error.named_path(is_in_cache=is_in_cache):

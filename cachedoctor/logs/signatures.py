@@ -33,6 +33,8 @@ class Signature(NamedTuple):
     """A mark that the log must have shown before."""
     path_from: str = ""
     """A mark that names the path, if the error names none."""
+    garbles_path: bool = False
+    """The error names only pieces of the path, so none is reported."""
 
 
 # A mark is a line that is no fault, but tells what the job was doing.
@@ -96,9 +98,13 @@ SIGNATURES = (
     S("concurrent-race", r"Timeout.*[/\\]locks[/\\].*\.lock", in_cache=True),
     S("rename-refused", r"\[WinError (183|32)\]|\[WinError 5\].*->", in_cache=True),
     S("rename-refused", r"\[WinError 5\]", near=r"os\.(replace|rename)|\.rename\(|write_atomic|in put\b", in_cache=True),
-    S("dir-unquoted", r"(\+\+|ld|cc1plus|collect2)\S*: (fatal )?error: ", near=r"(?m)\+\+\S* /[^ '\"\n]*(?<!\.cpp)(?<!\.o)[ '\"](?!-)[^\n]{0,4096}?/c[a-z2-7]{51}\.[\w.]*cpp -"),
-    S("dir-unquoted", r"ld\S*: (error: )?cannot (find|open) \S+/c[a-z2-7]{51}\.[\w.]*cpp -"),
-    S("dir-unquoted", r"ValueError: No closing quotation", near=r"cpp_builder"),
+    S("dir-unquoted", r"(\+\+|ld|cc1plus|collect2)\S*: (fatal )?error: ", near=r"\+\+\S* /[^ '\"\n]*[ '\"](?!-)[^\n]{0,4096}?/tmp\w{8}/header\.hpp -|error: [a-z ]*/\S+/tmp\w{8}/header\.(hpp|i)( -|: No such file)", case="TMPDIR", garbles_path=True),
+    S("dir-unquoted", r"ValueError: No closing quotation", near=r"in _precompile_header", case="TMPDIR", garbles_path=True),
+    S("dir-unquoted", r"(\+\+|ld|cc1plus|collect2)\S*: (fatal )?error: ", near=r"(?m)\+\+\S* /[^ '\"\n]*(?<!\.cpp)(?<!\.o)[ '\"](?!-)[^\n]{0,4096}?/c[a-z2-7]{51}\.[\w.]*cpp -", garbles_path=True),
+    S("dir-unquoted", r"ld\S*: (error: )?cannot (find|open) \S+/c[a-z2-7]{51}\.[\w.]*cpp -", garbles_path=True),
+    S("dir-unquoted", r"ValueError: No closing quotation", near=r"cpp_builder", garbles_path=True),
+    # The source was just written. Either it was removed, or torch dropped a backslash from its path.
+    S("concurrent-race", r"(cc1plus|\+\+\S*): (fatal )?error: /\S+/c[a-z2-7]{51}\.[\w.]*cpp: No such file", alternative="dir-unquoted"),
     S("dir-noexec", r"failed to map segment from shared object|cannot apply additional memory protection", in_cache=True),
     S("dir-full", r"\[Errno (28|122)\]|No space left on device|Disk quota exceeded|\[WinError 112\]", unless=r"writing to /\S+/cc\w{6}\.", in_cache=True),
     S("locks-unwritable", r"(\[Errno (1|13|30)\]|PermissionError).*[/\\]locks\b", in_cache=True),

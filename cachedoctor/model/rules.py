@@ -303,10 +303,10 @@ _HOST = [
     Rule(
         "dir-unquoted",
         "error",
-        "The cache's path has a space, a quote or a backslash, which torch does not quote for the "
-        "C++ compiler. Hits still work.",
-        "Copy it to a plain path with `cachedoctor migrate SRC DEST`. "
-        f"Or start a new cache: {ELSEWHERE}.",
+        "The cache's path or TMPDIR has a space, a quote or a backslash, which torch does not "
+        "quote for the C++ compiler. Hits still work.",
+        "Copy the cache to a plain path with `cachedoctor migrate SRC DEST`, and set "
+        f"TORCHINDUCTOR_CACHE_DIR to DEST. Or start a new cache: {ELSEWHERE}.",
         "Jobs crash when they next compile C++.",
     ),
     Rule(

@@ -76,7 +76,7 @@ def test_a_path_with_a_space_is_refused_without_a_compile(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["my cache", "bob's", 'a"b'])
+@pytest.mark.parametrize("name", ["my cache", "bob's", 'a"b', "a\\b"])
 def test_a_path_that_torch_does_not_quote(tmp_path, cpu_job, name):
     root = tmp_path / name
     assert any("choose a plain path" in note for note in migrate(cpu_job.root, root).notes)
@@ -84,14 +84,45 @@ def test_a_path_that_torch_does_not_quote(tmp_path, cpu_job, name):
     for library in root.rglob("*.so"):
         library.unlink()
     done = cpu_job.start(root)
+    # The log of a backslash is also that of a source file that was removed.
+    others = ["concurrent-race"] if "\\" in name else []
+    assert done.returncode == 1 and explained(done.stderr) == [*others, "dir-unquoted"], done.stderr
+    (tmp_path / "log").write_text(done.stderr)
+    assert others or "not on this machine" not in cli("explain", tmp_path / "log").stdout
+    env = {"HOME": tmp_path, "TORCHINDUCTOR_CACHE_DIR": root}
+    text = cli("preflight", root, "--no-compile", env=env).stdout
+    (cure,) = (line for line in commands_in(text) if line.startswith("cachedoctor migrate"))
+    explanation = cli("explain", tmp_path / "log", env=env).stdout
+    assert explanation.startswith("dir-unquoted") and cure in commands_in(explanation)
+    plain = tmp_path / "plain"
+    assert paste(cure.replace(" DEST", " " + shlex.quote(str(plain)))).returncode == 0
+    assert cpu_job.report(plain)["right"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["my tmp", "bob's", 'a"b', "a\\b"])
+def test_a_tmpdir_that_torch_does_not_quote(tmp_path, cpu_job, name):
+    root, temporary = tmp_path / "cache", tmp_path / name
+    temporary.mkdir()
+    done = cpu_job.start(root, TMPDIR=temporary)
     assert done.returncode == 1 and explained(done.stderr) == ["dir-unquoted"], done.stderr
     (tmp_path / "log").write_text(done.stderr)
-    assert "not on this machine" not in cli("explain", tmp_path / "log").stdout
-    text = cli("preflight", root, "--no-compile", env={"HOME": tmp_path}).stdout
-    (cure,) = (line for line in commands_in(text) if line.startswith("cachedoctor migrate"))
-    plain = tmp_path / "plain"
-    assert paste(cure.replace("SRC DEST", shlex.join([str(root), str(plain)]))).returncode == 0
-    assert cpu_job.report(plain)["right"]
+    assert "TMPDIR" in cli("explain", tmp_path / "log").stdout
+    env = {"HOME": tmp_path, "TMPDIR": temporary, "TORCHINDUCTOR_CACHE_DIR": root}
+    (fault,) = (f for f in cli_json("preflight", env=env)["findings"] if f["severity"] == "error")
+    assert (fault["rule"], fault["path"]) == ("dir-unquoted", str(temporary))
+    (cure,) = commands_in(cli("preflight", "--no-compile", env=env).stdout)
+    (variable,) = shlex.split(cure.removeprefix("export "))
+    assert cpu_job.report(root, TMPDIR=variable.removeprefix("TMPDIR="))["right"]
+
+
+@pytest.mark.compiler
+def test_a_new_cache_does_not_keep_a_tmpdir_with_a_space(tmp_path):
+    (tmp_path / "my tmp").mkdir()
+    env = {"HOME": tmp_path, "TMPDIR": tmp_path / "my tmp"}
+    text = cli("preflight", "--no-compile", env=env).stdout
+    exports = [line for line in commands_in(text) if line.startswith("export")]
+    assert exports and all("TMPDIR=" in line and "my tmp" not in line for line in exports)
 
 
 @pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGHUP, signal.SIGINT])

@@ -28,11 +28,6 @@ def _default_name(user: str) -> str:
     return "torchinductor_" + re.sub(r'[\\/:*?"<>|]', "_", user)
 
 
-def breaks_compiler(root: str) -> bool:
-    """torch writes the root into a command line as it is, and splits that as a shell would."""
-    return not paths.is_windows(root) and re.search(r"""[ \t\r\n'"\\]""", root) is not None
-
-
 def default_root() -> str:
     import getpass
     import tempfile
