@@ -1,6 +1,7 @@
 """From a pasted error, or a rule's name, to cause and cure."""
 
 import contextlib
+import itertools
 import os
 import sys
 from collections.abc import Iterator
@@ -109,6 +110,7 @@ class Explanation:
     """Empty when nothing in the log is recognised."""
     unknown: Match | None = None
     """An exception that none of the causes accounts for."""
+    is_log_empty: bool = False
 
     def to_json(self) -> dict[str, object]:
         unknown = self.unknown
@@ -138,7 +140,12 @@ def explain(subject: StrPath, *, progress: Progress | None = None) -> Explanatio
         else open(subject, "rb") as stream,
     ):
         size = os.fstat(stream.fileno()).st_size if progress and stream.seekable() else 0
-        matches, unknown = diagnose(_with_progress(log.blocks(stream), size, progress))
+        blocks = _with_progress(log.blocks(stream), size, progress)
+        first = next(filter(None, blocks), None)
+        if first is None:
+            return Explanation([], is_log_empty=True)
+        matches, unknown = diagnose(itertools.chain([first], blocks))
+    matches = list(map(_settled, matches))
     others = [replace(m, rule=m.alternative, case="") for m in matches if m.alternative]
     caches = Caches(progress)
     return Explanation([_look(match, caches) for match in matches + others], unknown)

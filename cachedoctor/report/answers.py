@@ -20,6 +20,10 @@ _BISECT = "cachedoctor bisect -- python YOUR_JOB.py"
 
 
 def write_explanation(page: Page, explanation: Explanation) -> None:
+    if explanation.is_log_empty:
+        page.add("The log is empty. Python writes its errors to standard error, so include that.")
+        page.add_next("python YOUR_JOB.py 2>&1 | cachedoctor explain -")
+        return
     for index, cause in enumerate(explanation.causes):
         if index:
             page.add()

@@ -141,6 +141,12 @@ def test_it_says_when_the_cache_is_innocent_and_when_it_does_not_know():
     assert cli("explain", "-", input="all is well").stdout.startswith("Cause unknown")
 
 
+def test_an_empty_log_is_called_so():
+    done = cli("explain", "-", input="")
+    assert done.stdout.startswith("The log is empty.") and "2>&1" in done.stdout
+    assert done.returncode == 0 and cli_json("explain", "-", input="")["causes"] == []
+
+
 def test_it_looks_at_a_path_that_exists(root, entry):
     (entry / "cuda_utils.so").touch()
     done = cli("explain", "-", input=f"ImportError: {entry}/cuda_utils.so: file too short")
