@@ -1,5 +1,14 @@
-"""`python -m cachedoctor`."""
+"""The `cachedoctor` command, and `python -m cachedoctor`."""
 
-from cachedoctor.cli.main import main
 
-main()
+def main() -> None:
+    # Loading takes long enough for a Ctrl-C to land in it.
+    try:
+        from cachedoctor.cli import main as cli
+    except KeyboardInterrupt:
+        raise SystemExit(130) from None
+    cli.main()
+
+
+if __name__ == "__main__":
+    main()

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import tempfile
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -16,6 +15,7 @@ from cachedoctor.errors import CacheDoctorError, as_error
 from cachedoctor.host import hook_settings, paths
 from cachedoctor.host.folders import Listing, list_folder
 from cachedoctor.host.parallel import Pool
+from cachedoctor.host.script import temporary_folder
 from cachedoctor.keys import live
 from cachedoctor.keys.library import Library
 from cachedoctor.keys.lookups import Job
@@ -48,7 +48,7 @@ def watch(
 ) -> Reasons:
     """`also` are further caches in which to look for the siblings of what misses."""
     advice = "Set TMPDIR to a folder with room."
-    with as_error(advice), tempfile.TemporaryDirectory(prefix="cachedoctor-") as folder:
+    with as_error(advice), temporary_folder() as folder:
         open(os.path.join(folder, WHOLE), "x").close()
         started = time.time()
         status = jobs.wait_for(

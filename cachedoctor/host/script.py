@@ -8,7 +8,7 @@ import signal
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import IO, Any
 
 from cachedoctor.errors import reason
@@ -22,6 +22,17 @@ _ANSWER = b'{"answer": '
 
 
 @contextlib.contextmanager
+def temporary_folder(parent: str | None = None) -> Iterator[str]:
+    """For the files of another process. A Ctrl-C does not stop its removal."""
+    folder = tempfile.TemporaryDirectory("", "cachedoctor-", parent, ignore_cleanup_errors=True)
+    try:
+        yield folder.name
+    finally:
+        with signals.ignored():
+            folder.cleanup()
+
+
+@contextlib.contextmanager
 def started(command: list[str], stdin: str = "") -> Iterator[Iterator[Any]]:
     """The answers that a script prints, each as soon as it is there.
 
@@ -29,11 +40,7 @@ def started(command: list[str], stdin: str = "") -> Iterator[Iterator[Any]]:
     """
     with contextlib.ExitStack() as stack:
         stack.enter_context(signals.as_interrupts())
-        scratch = stack.enter_context(
-            tempfile.TemporaryDirectory(
-                prefix="cachedoctor-", dir=mounts.scratch_home(), ignore_cleanup_errors=True
-            )
-        )
+        scratch = stack.enter_context(temporary_folder(mounts.scratch_home(for_torch=True)))
 
         def opened(name: str, mode: str) -> IO[bytes]:
             return stack.enter_context(open(os.path.join(scratch, name), mode))
@@ -54,8 +61,10 @@ def started(command: list[str], stdin: str = "") -> Iterator[Iterator[Any]]:
         except OSError as error:
             yield itertools.repeat({"error": reason(error)})
             return
-        stack.callback(_stop, child)
-        yield _answers(child, opened("stdout", "rb"), opened("stderr", "rb"))
+        # A group is stopped only once, as its id may go to another one afterwards.
+        running = stack.enter_context(contextlib.ExitStack())
+        running.callback(_stop, child)
+        yield _answers(child, opened("stdout", "rb"), opened("stderr", "rb"), running.close)
 
 
 def _environment(scratch: str) -> dict[str, str]:
@@ -89,17 +98,18 @@ def _wait(child: "subprocess.Popen[bytes]", seconds: float) -> bool:
 
 
 def _answers(
-    child: "subprocess.Popen[bytes]", output: IO[bytes], errors: IO[bytes]
+    child: "subprocess.Popen[bytes]", output: IO[bytes], errors: IO[bytes], stop: Callable[[], None]
 ) -> Iterator[Any]:
     deadline, unread, has_ended = time.monotonic() + _TIMEOUT, b"", False
     while not has_ended and time.monotonic() < deadline:
-        has_ended = _wait(child, _POLL)
+        if has_ended := _wait(child, _POLL):
+            stop()
         *lines, unread = (unread + output.read()).split(b"\n")
         for line in lines:
             if line.startswith(_ANSWER):
                 yield json.loads(line)["answer"]
                 deadline = time.monotonic() + _TIMEOUT
-    _stop(child)
+    stop()
     last = errors.read().decode(errors="replace").strip().splitlines()[-1:]
     why = last[0] if last else f"it exited with {child.returncode} and no answer"
     yield from itertools.repeat({"error": why if has_ended else f"no answer in {_TIMEOUT} s"})

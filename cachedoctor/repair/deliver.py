@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from cachedoctor import words
 from cachedoctor.errors import CacheDoctorError, reason
+from cachedoctor.host import signals
 from cachedoctor.host.files import Attributes, attributes_of
 from cachedoctor.host.limits import nearest_folder, probe
 from cachedoctor.host.parallel import Pool
@@ -68,10 +69,11 @@ def opened(path: str, model: str | None, pool: Pool) -> Iterator["Destination"]:
             yield Destination(path, is_new=bool(made and model))
             made = []
         finally:
-            disk.remove_tree(stage)
-            for folder in reversed(made):
-                with contextlib.suppress(OSError):
-                    disk.remove_folder(folder)
+            with signals.ignored():
+                disk.remove_tree(stage)
+                for folder in reversed(made):
+                    with contextlib.suppress(OSError):
+                        disk.remove_folder(folder)
 
 
 def _takes_all(plan: CopyPlan) -> bool:

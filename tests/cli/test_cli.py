@@ -204,3 +204,9 @@ def test_an_unexpected_exception(root, entry, error, words):
     assert_one_message(run(sys.executable, "-c", code, "scan", root), words)
     done = run(sys.executable, "-c", code, "scan", root, "--debug")
     assert done.returncode == 2 and "Traceback" in done.stderr and "in broken" in done.stderr
+
+
+def test_ctrl_c_while_the_program_loads_gives_no_traceback(tmp_path):
+    (tmp_path / "typer.py").write_text("import signal; signal.raise_signal(signal.SIGINT)")
+    done = cli("scan", tmp_path, env={"PYTHONPATH": tmp_path})
+    assert (done.returncode, done.stderr) == (130, "")

@@ -1,7 +1,9 @@
 """`migrate`, judged by the real Triton and torch."""
 
+import contextlib
 import os
 import shutil
+import signal
 import tempfile
 from pathlib import Path
 
@@ -10,6 +12,7 @@ import pytest
 from cachedoctor import CacheDoctorError, fix, migrate, scan
 from cachedoctor.formats import pickles
 from cachedoctor.kinds.inductor import graphs
+from cachedoctor.repair import disk
 from tests.support.common import (
     FIXTURES,
     UNPRIVILEGED,
@@ -203,3 +206,17 @@ def test_the_copy_of_a_read_only_cache_is_writable(tmp_path, cpu_job):
     run("chmod", "-R", "u+w", cpu_job.root, check=True)
     assert done.returncode == 0
     assert cpu_job.report(tmp_path / "copy", prefix=UNPRIVILEGED) == WARM
+
+
+def test_ctrl_c_does_not_cut_the_clean_up_short(root, entry, tmp_path, monkeypatch):
+    copy, remove = tmp_path / "copy", disk.remove_tree
+
+    def interrupted(path):
+        if (copy / entry.name).exists():
+            signal.raise_signal(signal.SIGINT)
+        remove(path)
+
+    monkeypatch.setattr(disk, "remove_tree", interrupted)
+    with contextlib.suppress(KeyboardInterrupt):
+        migrate(root, copy)
+    assert (copy / entry.name).exists() and not (copy / ".cachedoctor.stage").exists()
