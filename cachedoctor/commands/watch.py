@@ -34,6 +34,7 @@ from cachedoctor.repair import disk
 
 # The releases of torch whose events the recorder is tested with, and those between them.
 _KNOWN_TORCH = tuple(f"2.{minor}." for minor in range(4, 17))
+_CTRL_C = 130
 _TO_BE_SEEN = "must inherit PYTHONPATH, and run on this host without -I, -E or -S."
 _NO_LOOKUP = f"No lookup of a graph or a kernel was seen. A process that makes them {_TO_BE_SEEN}"
 
@@ -55,7 +56,8 @@ def watch(
             command, hook_settings.with_recorder(variables, WATCH_VARIABLE, folder)
         )
         scratch = list_folder(folder)
-        job = Job((record.header, record.events) for record in records.read_use(folder))
+        seen = ((record.header, record.events) for record in records.read_use(folder))
+        job = Job(seen, has_failed=status != 0)
         _pass_on(scratch)
         _name_cpp_kernels(job)
         misses = _explain(job, scratch, started, also, pool or Pool()) if job.misses else []
@@ -64,16 +66,21 @@ def watch(
     notes = [*gaps, *_recorder_notes(job), *_hook_notes(job, {**os.environ, **variables})]
     if must_see and gaps and status == 0 and not compiled:
         raise CacheDoctorError(" ".join(["The job's hits are unproven.", *notes]))
-    if not (gaps or job.hits or job.misses):
+    if status:
+        notes.append(_failure_note(job, status))
+    elif not (gaps or job.hits or job.misses):
         notes.append(_NO_LOOKUP)
-    if status and (roots := sorted({lookup.root for lookup in job.hits if lookup.root})):
-        scan = words.command("scan", *roots)
-        notes.append(
-            f"The job exited with {status}. If an entry that it hit is damaged, `{scan}` tells."
-        )
     hits = Counter(lookup.layer for lookup in job.hits)
     lookups = hits + Counter(lookup.layer for lookup in job.misses)
     return Reasons(misses, lookups, hits, "job", notes, status, compiled)
+
+
+def _failure_note(job: Job, status: int) -> str:
+    note = f"The job exited with {status}, so this report ends where the job did."
+    roots = sorted({lookup.root for lookup in job.hits if lookup.root})
+    if not roots or status == _CTRL_C:
+        return note
+    return f"{note} If an entry that it hit is damaged, `{words.command('scan', *roots)}` tells."
 
 
 def _pass_on(scratch: Listing) -> None:

@@ -9,6 +9,8 @@ from cachedoctor.keys.miss import DYNAMO
 from cachedoctor.model.key import AOT, FX
 
 HIT, MISS, BYPASS, OFF, UNSAVED = "hit", "miss", "bypass", "off", "unsaved"
+_Record = tuple[dict[str, Any], list[dict[str, Any]]]
+"""The header and the events of one process."""
 
 
 @dataclass
@@ -166,7 +168,8 @@ class _Process:
 class Job:
     """What all the processes of one job did."""
 
-    def __init__(self, records: Iterable[tuple[dict[str, Any], list[dict[str, Any]]]]) -> None:
+    def __init__(self, records: Iterable[_Record], *, has_failed: bool = False) -> None:
+        self.has_failed = has_failed
         self.events = sorted(self._read(records), key=lambda lookup: lookup.time)
         self.misses = self._once(
             e for e in self.events if e.outcome in (MISS, BYPASS, OFF, UNSAVED)
@@ -177,7 +180,7 @@ class Job:
         self.hits = [each for each in self._once(hits) if each.identity not in missed]
 
     @staticmethod
-    def _read(records: Iterable[tuple[dict[str, Any], list[dict[str, Any]]]]) -> Iterator[Lookup]:
+    def _read(records: Iterable[_Record]) -> Iterator[Lookup]:
         for header, events in records:
             process = _Process()
             for event in events:

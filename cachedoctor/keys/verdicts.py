@@ -22,6 +22,7 @@ class Judge:
         """`history` has the outcomes that earlier jobs recorded, by id."""
         self._library = library
         self._history = history
+        self._has_failed = job.has_failed
         self._stored = Counter(name for name, _ in {(e.id, e.root) for e in job.of("stored")})
         """How many copies of each key the job wrote."""
         self._dangling = {event.id for event in job.of("dangling")}
@@ -86,6 +87,9 @@ class Judge:
             return Cause("lost", reason=_DAMAGED)
         if lookup.id in self._dangling or before & {HIT, "stored"} or self._older_entries(lookup):
             return Cause("lost", reason=_GONE)
+        if self._has_failed:
+            # It may have ended before torch could store the result.
+            return None
         is_unsaved = lookup.layer in (AOT, FX) and lookup.id not in self._stored
         # An AOT lookup is judged by itself only if its graphs hit, so they were compiled before.
         if is_unsaved and (MISS in before or lookup.layer == AOT):

@@ -280,3 +280,20 @@ def test_a_report_on_standard_output_follows_the_jobs_own(tmp_path):
     command = [*CLI, "why", "--output", "/dev/stdout", "--", sys.executable, "-c", "print('job')"]
     run("sh", "-c", '"$@" > "$0"', tmp_path / "log", *command)
     assert (tmp_path / "log").read_text().startswith("job\nNo compile was seen.")
+
+
+def test_a_job_that_is_interrupted_in_a_compile_is_not_said_to_save_nothing(script):
+    done = script(
+        "import signal, torch._inductor.compile_fx as inductor\n"
+        "inductor.fx_codegen_and_compile = lambda *a, **k: signal.raise_signal(signal.SIGINT)\n"
+        "torch.compile(lambda x: x.cos() * 3)(torch.ones(4))\n"
+    )
+    report = json.loads(done.stderr.splitlines()[-1])
+    assert done.returncode == 130 and "exited with 130" in report["notes"][-1]
+    assert [miss["verdict"] for miss in report["misses"]] == ["new"]
+
+
+def test_a_job_that_fails_before_a_lookup_is_not_told_to_change_its_options():
+    done = run(*WHY, sys.executable, "-c", "raise KeyboardInterrupt")
+    (note,) = json.loads(done.stderr.splitlines()[-1])["notes"]
+    assert "exited with 130" in note and "PYTHONPATH" not in note
