@@ -38,7 +38,9 @@ class _Folder:
         self._by_outer = {g.outer.identity: g for g in self._graphs if g.outer}
         self._by_compile = {graph.compile: graph for graph in self._graphs}
         self._loaded = {name for event in job.of("loaded") for name in event.kernels}
-        self._tunings = {m.name: m for m in job.misses if m.layer == AUTOTUNE and m.outcome == MISS}
+        tunings = [each for each in job.misses if each.layer == AUTOTUNE]
+        self._tunings = {each.name: each for each in tunings if each.outcome == MISS}
+        self._repeats = {each.name: each for each in tunings if each.outcome == BYPASS}
 
     def origin_of(self, lookup: Lookup) -> Lookup:
         """The miss that this one follows from, directly or not. It may be this one."""
@@ -55,6 +57,9 @@ class _Folder:
         if lookup.layer == DYNAMO:
             graph = self._by_compile.get(lookup.compile)
             return graph if graph and self._judge.cause(graph).verdict == "recompile" else None
+        is_of_a_hit = lookup.layer == TRITON and lookup.name not in self._by_kernel
+        if is_of_a_hit and lookup.outcome == MISS and lookup.name in self._repeats:
+            return self._repeats[lookup.name]
         if lookup.layer == CPP or lookup.is_generated:
             return _follows(lookup, self._graph_of(lookup))
         return _follows(lookup, self._tunings.get(lookup.name)) if lookup.is_tuned else None

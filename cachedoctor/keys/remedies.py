@@ -51,6 +51,10 @@ _ADVICE = {
         "Register the function as a custom operator (torch.library.custom_op), or list it in "
         "torch._inductor.config.unsafe_marked_cacheable_functions."
     ),
+    ("bypass", "descent"): (
+        "The cache is sound. torch 2.11 repeats the search if its winner was a configuration that "
+        "it began with. Upgrade to torch 2.13, or turn coordinate_descent_tuning off."
+    ),
     ("bypass", "silent"): (
         "torch does that for AOTInductor, and before 2.5 for any graph that it cannot cache."
     ),

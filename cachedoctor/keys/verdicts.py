@@ -121,7 +121,11 @@ def _recompile(reason: str) -> Cause:
 def _bypass(reason: str) -> Cause:
     if not reason:
         return Cause("bypass", reason="torch compiled it without a lookup", case="silent")
-    cases = {"pass": "custom pass", "function": "call_function target"}
+    cases = {
+        "pass": "custom pass",
+        "function": "call_function target",
+        "descent": "coordinate descent",
+    }
     case = next((case for case, sign in cases.items() if sign in reason), "")
     steady = re.sub(r" at 0x[0-9a-f]+", "", reason.partition("\n")[0]).strip(" .")
     return Cause("bypass", reason=steady, case=case)

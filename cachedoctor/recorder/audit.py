@@ -82,10 +82,7 @@ def _on_rename(old: Any, new: Any, *_: Any) -> None:
     if match[1]:
         log.lookup(graphs.root(), "fx" if match[1][0] == "f" else "aot", match[1], "stored")
     elif path.endswith(".best_config"):
-        tuner = log.caller("torch._inductor.runtime.triton_heuristics")
-        kernel = getattr(tuner and tuner.f_locals.get("self"), "fn", None)
-        name = getattr(kernel, "__name__", match[2])
-        log.lookup(graphs.root(), "autotune", match[2], "miss", name=name, is_generated=True)
+        kernels.on_best_config(graphs.root(), match[2], was_there=os.path.exists(path))
 
 
 def _on_process(program: Any, command: Any, *_: Any) -> None:

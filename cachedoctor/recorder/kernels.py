@@ -14,6 +14,7 @@ from typing import Any
 from . import log, parts, trial
 
 _COMPILER, _AUTOTUNER = "triton.compiler.compiler", "triton.runtime.autotuner"
+_INDUCTORS_TUNER = "torch._inductor.runtime.triton_heuristics"
 _MAX_CALLED = 200
 
 # By key directory: when it was first looked up, and whether it was there by then.
@@ -95,6 +96,19 @@ def on_rename(path: str) -> None:
     log.lookup(root, "triton", key, "stored")
 
 
+def on_best_config(root: str, key: str, *, was_there: bool) -> None:
+    """Inductor is about to save the result of tuning one of its kernels."""
+    tuner = log.caller(_INDUCTORS_TUNER)
+    kernel = getattr(tuner and tuner.f_locals.get("self"), "fn", None)
+    about = {"name": getattr(kernel, "__name__", key), "is_generated": True}
+    # A first tuning saves before its coordinate descent too, and that lookup is the one to count.
+    if was_there and log.caller(_INDUCTORS_TUNER, "coordinate_descent_tuning"):
+        reason = "torch ran coordinate descent again, although its result was saved"
+        log.lookup(root, "autotune", key, "bypass", reason=reason, **about)
+    else:
+        log.lookup(root, "autotune", key, "miss", **about)
+
+
 def wrap_benchmark(module: Any) -> None:
     """An autotuner that saves no results touches no file, so its benchmarks are the only sign."""
     original = module.Autotuner._bench
@@ -131,7 +145,7 @@ def _about_kernel(scope: dict[str, Any]) -> dict[str, Any]:
     source = scope["src"]
     return {
         **(_about(source.fn) if hasattr(source, "fn") else {"name": source.name}),
-        "is_generated": log.caller("torch._inductor.runtime.triton_heuristics") is not None,
+        "is_generated": log.caller(_INDUCTORS_TUNER) is not None,
         "is_tuned": log.caller(_AUTOTUNER) is not None,
     }
 

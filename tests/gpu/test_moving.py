@@ -33,10 +33,13 @@ def test_other_modes_scan_clean_and_survive_a_move(tmp_path):
             report = fix(new)
         lost = sum(action.costs_a_compile for action in report.actions)
         assert (report.findings, lost) == ([], name == "wrapper"), case
-        reasons = tmp_path / f"{name}-{how}.txt"
-        after = job(name, new, prefix=[*CLI, "why", "--verbose", "--output", reasons, "--"])
+        reasons = tmp_path / f"{name}-{how}.json"
+        after = job(name, new, prefix=[*CLI, "why", "--format=json", "--output", reasons, "--"])
         assert (after["digest"], bool(after["graph_misses"])) == (digest, bool(lost)), case
-        assert after["triton_compiles"] == 0, (case, reasons.read_text())
+        # Wherever the cache lies, torch may repeat a coordinate descent, and try new kernels.
+        misses = json.loads(reasons.read_text())["misses"]
+        repeats = [m for m in misses if (m["layer"], m["verdict"]) == ("autotune", "bypass")]
+        assert after["triton_compiles"] == sum(len(m["built"]) for m in repeats), (case, misses)
         assert not old.exists(), case
         assert scan(new, deep=True).findings == [], case
 

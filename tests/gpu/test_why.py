@@ -107,3 +107,32 @@ def test_autotuning(tmp_path):
         [changed], ["changed the autotuning configurations: .*warps: 8.* -> .*warps: 4.*"]
     )
     assert changed["built"] == ["Triton kernel matmul"]
+
+
+# Timings decide a search. This one stays where it began, or takes the first step that it can.
+DESCENT = """
+import sys, torch
+from torch._inductor.runtime.coordinate_descent_tuner import CoordescTuner
+
+steps = [True] * int(sys.argv[1])
+CoordescTuner.has_improvement = staticmethod(lambda *_: bool(steps and steps.pop()))
+options = {"coordinate_descent_tuning": True, "max_autotune": True}
+torch.compile(lambda x: x.relu(), options=options)(torch.ones(65536, device="cuda"))
+"""
+
+
+def test_a_coordinate_descent_that_torch_repeats_in_an_untouched_cache(tmp_path):
+    script = tmp_path / "descent.py"
+    script.write_text(DESCENT)
+
+    def misses(steps):
+        command = [*CLI, "why", "--format=json", "--", CLI[0], script, steps]
+        done = run(*command, env={"TORCHINDUCTOR_CACHE_DIR": tmp_path / "cache"})
+        assert done.returncode == 0, done.stderr[-3000:]
+        return json.loads(done.stderr.splitlines()[-1])["misses"]
+
+    assert [miss["verdict"] for miss in misses(0)] == ["new"]
+    for steps in (0, 2):
+        (repeat,) = misses(steps)
+        assert_causes([repeat], ["bypass torch ran coordinate descent again.*"])
+        assert bool(repeat["built"]) == bool(steps)

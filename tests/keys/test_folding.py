@@ -55,6 +55,15 @@ def test_a_kernel_whose_cache_is_off_is_not_folded_into_its_graph():
     ) == [("triton", "disabled", ()), ("fx", "new", ("Triton kernel k",))]
 
 
+def test_a_repeated_search_is_the_cause_of_the_kernels_that_it_tries():
+    kernel = {"layer": "triton", "id": "A", "outcome": "miss", "name": "k", "is_generated": True}
+    first = {**kernel, "layer": "autotune", "id": "tuning"}
+    repeat = {**first, "outcome": "bypass", "reason": "torch ran coordinate descent again"}
+    assert explained(kernel, repeat) == [("autotune", "bypass", ("Triton kernel k",))]
+    graph = {"layer": "fx", "id": "f1", "outcome": "miss"}
+    assert explained(graph, first, kernel, repeat) == [("fx", "new", ("Triton kernel k",))]
+
+
 def test_two_forwards_of_one_file_are_no_siblings():
     def graph(name, line, text):
         found = {"gm": parts.part(f"    a = torch.relu(x)\n    b = torch.mul(a, {line})\n")}
