@@ -117,7 +117,7 @@ def explain(job: Job, judge: Judge) -> list[Miss]:
             compiled=lookup.layer in COMPILING or bool(built),
             seconds=lookup.seconds,
             ranks=tuple(sorted(lookup.ranks)),
-            built=tuple(map(label, built)),
+            built=tuple(sorted(map(label, built))),
         )
         if lookup.layer in (VLLM, AUTOTUNE):
             layer = FX if lookup.layer == VLLM else TRITON
