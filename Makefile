@@ -63,7 +63,7 @@ test-windows: $(VENV)/.dev .tools/windows
 test-oldest:
 	rm -rf .tools/oldest
 	$(PYTHON) -m venv .tools/oldest
-	.tools/oldest/bin/pip install -q -e . typer==0.16.0 rich==13.0.0 pytest hypothesis jsonschema msgpack pyyaml backports.zstd
+	.tools/oldest/bin/pip install -q -e . typer==0.16.0 rich==13.0.0 pytest hypothesis jsonschema msgpack pyyaml
 	.tools/oldest/bin/python -m pytest -m "$(NO_COMPILER)"
 
 stress: $(VENV)/.torch $(call triton,$(TESTED))
