@@ -25,6 +25,8 @@ class Place(NamedTuple):
     path: str
     """Absolute, or a dash for standard output."""
     form: str
+    seen: tuple[int, ...] = ()
+    """The state of what was there when the command began."""
 
     @property
     def name(self) -> str:
@@ -59,7 +61,16 @@ def place_of(destination: StrPath, form: str | None) -> Place:
             f"{path} is named as a kind of archive that is not written. End it with .tar.zst, "
             ".tar.gz or .tar, or pass --as folder."
         )
-    return Place(path, (by_name if form in (None, TAR) else None) or form or FOLDER)
+    named = by_name if form in (None, TAR) else None
+    return Place(path, named or form or FOLDER, _state(path))
+
+
+def _state(path: str) -> tuple[int, ...]:
+    try:
+        status = os.lstat(path)
+    except OSError:
+        return ()
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def check_place(place: Place, trees: list[Tree]) -> None:
@@ -88,6 +99,14 @@ def check_place(place: Place, trees: list[Tree]) -> None:
         )
 
 
+def check_again(place: Place) -> None:
+    """Packing takes a while, in which something else may have been written there."""
+    checked = place.seen
+    while (state := _state(place.path)) not in (checked, ()):
+        _check_existing(place)
+        checked = state
+
+
 def _check_existing(place: Place) -> None:
     path = place.path
     if place.form == FOLDER:
@@ -96,14 +115,14 @@ def _check_existing(place: Place) -> None:
                 f"{path} is not a folder. Give a folder, new or existing, as DEST."
             )
         return
-    from cachedoctor.transport import forms
+    from cachedoctor.transport import forms, replacing
 
     if os.path.islink(path) or not os.path.isfile(path):
         raise CacheDoctorError(f"{path} is not a regular file. Name one, or `-`, as DEST.")
     if not place.has_content:
         return
     wanted = {MEGA: forms.BLOB, OCI: forms.IMAGE}.get(place.form, forms.ARCHIVE)
-    if why := forms.why_kept(path, wanted):
+    if why := replacing.why_kept(path, wanted):
         raise CacheDoctorError(
             f"{path} {why}, so it is not replaced. Choose another DEST, or move that file away."
         )

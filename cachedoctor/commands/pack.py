@@ -9,7 +9,7 @@ from collections.abc import Container, Iterator
 from cachedoctor import words
 from cachedoctor.commands.arguments import STANDARD_STREAM
 from cachedoctor.commands.copying import Copy
-from cachedoctor.commands.destination import GZIP, MEGA, OCI, ZSTD, Place
+from cachedoctor.commands.destination import GZIP, MEGA, OCI, ZSTD, Place, check_again
 from cachedoctor.commands.sources import Sources
 from cachedoctor.errors import CacheDoctorError
 from cachedoctor.host import paths
@@ -75,15 +75,16 @@ def narrow_to_blob(copy: Copy, top: str) -> None:
 
 
 @contextlib.contextmanager
-def _writing(path: str) -> Iterator[Write]:
-    if path == STANDARD_STREAM:
+def _writing(place: Place) -> Iterator[Write]:
+    if place.path == STANDARD_STREAM:
         yield sys.stdout.buffer.write
         sys.stdout.buffer.flush()
         return
-    folder = os.path.dirname(paths.for_disk(path))
+    path = paths.for_disk(place.path)
+    folder = os.path.dirname(path)
     disk.make_folders(folder)
     temporary = os.path.join(folder, f"{OWN_PREFIX}{secrets.token_hex(8)}n0")
-    with disk.publishing(paths.for_disk(path), temporary) as file:
+    with disk.publishing(path, temporary, last_check=lambda: check_again(place)) as file:
         yield file.write
 
 
@@ -96,7 +97,7 @@ def write(cargo: Cargo, place: Place, sources: Sources, pool: Pool) -> Container
             "There is no graph of Inductor's to put in a blob. An archive holds any cache."
         )
     try:
-        with _writing(place.path) as sink:
+        with _writing(place) as sink:
             if place.form == MEGA:
                 return blob.write(cargo, sink, opaque)
             if place.form == OCI:

@@ -5,7 +5,6 @@ then its bytes. `docs/formats.md` lists the layouts.
 """
 
 import base64
-import contextlib
 import io
 import zlib
 from collections.abc import Callable, Iterator
@@ -172,12 +171,22 @@ def _parse_blob(data: bytes) -> Sealed:
 
 
 def is_added_to(data: bytes) -> bool:
-    """Whether more follows a whole blob. Its checksum tells where that ends."""
-    reader = _Reader(data, 4 + len(_ONE))
-    with contextlib.suppress(ValueError):
-        for _ in _groups(reader):
-            if reader.has_more and data[:4] == _checksum(memoryview(data)[4 : reader.at]):
+    """Whether a blob, whole or not, goes on with something that begins no group of records."""
+    if _is_numbered(data):
+        reader = _Reader(data, 8)
+        groups, starts = _numbered_records(reader), list(map(_number, range(len(_NUMBERED))))
+    elif data[:4] == _checksum(memoryview(data)[4:]):
+        return False
+    else:
+        reader = _Reader(data, 4 + len(_ONE))
+        groups, starts = _groups(reader), [_field(base64.b64encode(name)) for name in _TYPES]
+    try:
+        for _ in groups:
+            rest = memoryview(data)[reader.at :]
+            if not any(start.startswith(rest[: len(start)]) for start in starts):
                 return True
+    except ValueError as error:
+        return not isinstance(error, SealError)
     return False
 
 

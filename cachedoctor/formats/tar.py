@@ -14,6 +14,7 @@ BLOCK = 512
 END = bytes(2 * BLOCK)
 # 1980-01-01. tar warns of a time of 0.
 FIXED_TIME = 315532800
+CUT_SHORT = "is cut short"
 
 _MAX_EXTENSION = 1 << 20
 _MAX_EXTENSIONS_IN_A_ROW = 8
@@ -131,7 +132,7 @@ class Reader:
     def _take(self, count: int) -> bytes:
         data = self._read(count)
         if len(data) < count:
-            raise TarError("is cut short")
+            raise TarError(CUT_SHORT)
         return data
 
     def content(self) -> Iterator[bytes]:

@@ -43,14 +43,20 @@ def create(
 
 
 @contextlib.contextmanager
-def publishing(path: str, temporary: str) -> Iterator[BinaryIO]:
-    """A file that appears at `path` only once it is whole and on the disk. A mode there stays."""
+def publishing(
+    path: str, temporary: str, *, last_check: Callable[[], None] = lambda: None
+) -> Iterator[BinaryIO]:
+    """A file that appears at `path` only once it is whole and on the disk.
+
+    It takes the owner and the mode of one that it replaces.
+    """
     try:
         with creating(temporary, 0o666) as file:
             with contextlib.suppress(OSError):
-                os.chmod(temporary, stat.S_IMODE(os.stat(path).st_mode))
+                _set_owner_and_mode(temporary, attributes_of(os.stat(path)))
             yield file
         sync([temporary])
+        last_check()
         replace(temporary, path)
     finally:
         unlink(temporary)
@@ -114,7 +120,7 @@ def _send(reader: int, writer: int, size: int) -> None:
         done += sent
 
 
-def set_attributes(file: int | str, like: Attributes) -> None:
+def _set_owner_and_mode(file: int | str, like: Attributes) -> None:
     # Some file systems have no owners or modes, and only root may give a file away.
     if sys.platform != "win32" and (like.uid, like.gid) != (os.geteuid(), os.getegid()):
         for owner in (like.uid, -1):
@@ -123,6 +129,10 @@ def set_attributes(file: int | str, like: Attributes) -> None:
                 break
     with contextlib.suppress(OSError):
         os.chmod(file, like.mode)
+
+
+def set_attributes(file: int | str, like: Attributes) -> None:
+    _set_owner_and_mode(file, like)
     with contextlib.suppress(OSError):
         os.utime(file, ns=(like.atime_ns, like.mtime_ns))
 

@@ -70,15 +70,11 @@ def unpack_tar(read: Read, unpacker: Unpacker, only: Container[str] | None = Non
                 _take(member, reader, unpacker)
     except tar.TarError as error:
         raise Refused(str(error)) from None
-    if not is_padding(read):
+    # A compressed stream has its checksum at the very end.
+    tail = read(_MAX_TAIL)
+    if tail.strip(b"\0") or len(tail) == _MAX_TAIL:
         raise Refused("is damaged: it goes on after its end")
     return reader.comment
-
-
-def is_padding(read: Read) -> bool:
-    """Whether only zeros are left. It reads them all, as a compressed stream ends in a checksum."""
-    tail = read(_MAX_TAIL)
-    return not tail.strip(b"\0") and len(tail) < _MAX_TAIL
 
 
 def _take(member: tar.Member, reader: tar.Reader, unpacker: Unpacker) -> None:

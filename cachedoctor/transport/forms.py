@@ -31,7 +31,7 @@ class Unpacked(NamedTuple):
     """These two are a blob's."""
 
 
-def _form_of(head: bytes) -> str | None:
+def form_of(head: bytes) -> str | None:
     if tar.is_header(head):
         return ARCHIVE
     # A blob begins with a checksum, which can look like anything.
@@ -47,39 +47,8 @@ def form_at(path: str) -> str | None:
     if os.path.isdir(path):
         return IMAGE if os.path.isfile(os.path.join(path, image.LAYOUT)) else None
     with contextlib.suppress(OSError), files.opened(os.path.realpath(path)) as file:
-        return _form_of(file.read(_HEAD))
+        return form_of(file.read(_HEAD))
     return None
-
-
-def why_kept(path: str, form: str) -> str | None:
-    """Why a file may not give way to a new one of this form. It may if it holds only cache."""
-    with contextlib.suppress(OSError, ValueError), files.opened(path) as file:
-        head, read = streams.peek(streams.decompressed(file.read), 2 * _HEAD)
-        mark = tar.comment(archive.MARK)
-        if head.startswith(tar.comment(archive.MARK_WITH_FOREIGN)):
-            return "holds foreign files, of which it may be the only copy"
-        if _form_of(head) == BLOB == form:
-            is_added_to = sealed.is_added_to(read(min(os.path.getsize(path), files.MAX_BINARY)))
-            return "holds more than a blob" if is_added_to else None
-        is_image = head.startswith(mark + image.LAYOUT.encode() + b"\0")
-        if head.startswith(mark) and form == (IMAGE if is_image else ARCHIVE):
-            last = image.DOCKER_MANIFEST if is_image else archive.INDEX
-            return "was changed after cachedoctor wrote it" if _is_added_to(read, last) else None
-    return "is no Mega-Cache blob" if form == BLOB else f"is no {form} that cachedoctor wrote"
-
-
-def _is_added_to(read: Read, last: str) -> bool:
-    """Whether a tar of ours goes on after the member that we write last, or ends without it."""
-    members = tar.Reader(read).members()
-    try:
-        has_last = any(member.name == last for member in members)
-    except (tar.TarError, Refused):
-        # It is cut short or damaged, and a new one is the cure.
-        return False
-    try:
-        return not has_last or any(members) or not archive.is_padding(read)
-    except (tar.TarError, Refused):
-        return True
 
 
 @contextlib.contextmanager
@@ -118,7 +87,7 @@ def _unpack_file(
     meter = Meter(pool, "Unpacking", os.path.getsize(str(source)) if is_file else 0)
     with _reading(source) as file:
         head, read = streams.peek(streams.watch_reads(file.read, meter.add), _HEAD)
-        form = _form_of(head)
+        form = form_of(head)
         if form is None:
             raise Refused("is no archive, image or Mega-Cache blob" if head else "is empty")
         if form == ZIP:
@@ -127,7 +96,7 @@ def _unpack_file(
             return ""
         if form == ARCHIVE:
             head, read = streams.peek(streams.decompressed(read), _HEAD)
-        if _form_of(head) == BLOB:
+        if form_of(head) == BLOB:
             return _unpack_blob(read, unpacker)
         if not (tar.is_header(head) or head == tar.END):
             raise Refused("is compressed, and holds no tar")

@@ -118,7 +118,7 @@ def decompressed(read: Read) -> Read:
         try:
             return bytes(file.read(count))
         except EOFError:
-            raise Refused("is cut short") from None
+            raise Refused(tar.CUT_SHORT) from None
         except (OSError, error) as fault:
             if getattr(fault, "errno", None):
                 raise

@@ -244,6 +244,9 @@ def test_one_of_ours_with_foreign_files_is_never_replaced(root, entry, tmp_path,
     assert (tmp_path / "back/weights.bin").read_bytes() == b"the only copy"
 
 
+DAMAGE = "printf XXXX | dd of=packed bs=1 conv=notrunc seek="
+
+
 @pytest.mark.parametrize(
     ("form", "change"),
     [
@@ -253,7 +256,11 @@ def test_one_of_ours_with_foreign_files_is_never_replaced(root, entry, tmp_path,
         ("tar", "truncate -s 1024 packed && tar -c thesis.txt >> packed"),
         ("tar", "tar -c thesis.txt >> packed"),
         ("tar.gz", "tar -cz thesis.txt >> packed"),
+        ("tar.gz", "tar -cz thesis.txt >> packed && truncate -s -9 packed"),
         ("tar.zst", "cat thesis.txt >> packed"),
+        ("tar", f"tar -rf packed thesis.txt && {DAMAGE}1030"),
+        ("oci", f"tar -rf packed thesis.txt && {DAMAGE}2050"),
+        ("tar.gz", f"{DAMAGE}2000 && tar -cz thesis.txt >> packed"),
     ],
 )
 def test_one_of_ours_that_was_added_to_is_never_replaced(root, entry, tmp_path, form, change):
@@ -271,23 +278,56 @@ def test_a_blob_is_replaced_unless_it_was_added_to(tmp_path):
     root, blob = unpack("inductor-losses", tmp_path), tmp_path / "blob"
     migrate(root, blob, form="mega")
     whole = blob.read_bytes()
-    for tail in (b"\n", b"the only copy\n" * 100, bytes(512), whole):
-        blob.write_bytes(whole + tail)
+    damaged = whole[:20000] + b"XXXX" + whole[20004:]
+    tails = (b"\n", b"the only copy\n" * 100, bytes(512), whole)
+    for content in (start + tail for start in (whole, damaged) for tail in tails):
+        blob.write_bytes(content)
         with pytest.raises(CacheDoctorError, match="not replaced"):
             migrate(root, blob, form="mega")
-        assert blob.read_bytes() == whole + tail
+        assert blob.read_bytes() == content
     for content in (whole, whole[: len(whole) // 2]):
         blob.write_bytes(content)
         assert "This replaced the earlier blob." in migrate(root, blob, form="mega").notes
 
 
-@pytest.mark.parametrize("form", ["tar", "tar.gz", "oci"])
-def test_one_of_ours_that_was_cut_short_is_replaced(root, entry, tmp_path, form):
-    packed = tmp_path / "packed"
+@pytest.mark.parametrize("form", ["tar", "tar.gz", "tar.zst", "oci"])
+def test_one_of_ours_that_was_cut_short_is_replaced(tmp_path, form):
+    root, packed = unpack("inductor-losses", tmp_path), tmp_path / "packed"
     migrate(root, packed, form=form)
-    os.truncate(packed, packed.stat().st_size // 2)
-    migrate(root, packed, form=form)
+    size = packed.stat().st_size
+    for lost in (1, 50, 1024, 1500, 4000, size // 2):
+        os.truncate(packed, size - lost)
+        migrate(root, packed, form=form)
+        assert packed.stat().st_size == size
+
+
+@pytest.mark.parametrize("existed", [False, True])
+def test_a_file_that_comes_while_packing_is_kept(root, entry, tmp_path, monkeypatch, existed):
+    packed = tmp_path / "out" / "packed.tar"
+    if existed:
+        migrate(root, packed)
+    monkeypatch.setattr(pack.disk, "sync", lambda _: packed.write_text("the only copy"))
+    with pytest.raises(CacheDoctorError, match="not replaced"):
+        migrate(root, packed)
+    assert packed.read_text() == "the only copy" and os.listdir(packed.parent) == [packed.name]
+
+
+def test_of_two_saves_at_once_the_later_one_wins(root, entry, tmp_path, monkeypatch):
+    packed, rival = tmp_path / "packed.tar", tmp_path / "rival.tar"
+    migrate(unpack("inductor-losses", tmp_path), rival)
+    monkeypatch.setattr(pack.disk, "sync", lambda _: rival.rename(packed))
+    migrate(root, packed)
     assert scan(packed).roots[0].kernels == 1
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root may give a file away")
+def test_a_replaced_archive_keeps_its_owner_and_mode(root, entry, tmp_path):
+    packed = tmp_path / "packed.tar"
+    migrate(root, packed)
+    os.chown(packed, 1234, 1234)
+    packed.chmod(0o600)
+    migrate(root, packed)
+    assert (packed.stat().st_uid, packed.stat().st_mode & 0o777) == (1234, 0o600)
 
 
 def test_a_folder_that_the_release_made_under_such_a_name_stays_one(root, entry, tmp_path):
