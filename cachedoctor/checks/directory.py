@@ -18,7 +18,6 @@ from cachedoctor.model.finding import Finding, finding
 _NO_ROOM, _LITTLE_ROOM = 8 << 20, 512 << 20
 _NO_INODES, _FEW_INODES = 64, 10_000
 _LAST_KNOWN_NOT_TO_QUOTE = (2, 16)
-_FIRST_TO_COMPILE_IN_TMPDIR = (2, 8)
 _UNQUOTED = "torch does not quote the spaces, quotes or backslashes in"
 # What cures each fault and keeps the cache. Starting a new one elsewhere cures them all.
 _IN_PLACE = {
@@ -59,18 +58,31 @@ def _with_cures(path: str, found: list[Finding]) -> list[Finding]:
 
 def check_quoting(job_paths: Mapping[str, str], interpreter: Interpreter) -> list[Finding]:
     """For the directories that Inductor may use, each with the path by which the job knows it."""
-    version = release(interpreter.python.torch_version)[:2]
-    if not (version and job_paths):
+    if not (interpreter.python.torch_version and job_paths):
         return []
     found = [unquoted(path) for path, used in job_paths.items() if paths.breaks_compiler(used)]
-    temporary = os.path.dirname(inductor.default_root())
-    if version >= _FIRST_TO_COMPILE_IN_TMPDIR and paths.breaks_compiler(temporary):
-        line = words.export({"TMPDIR": mounts.scratch_home(for_torch=True)})
-        message = f"{_UNQUOTED} TMPDIR, where it compiles a header."
-        found.append(finding("dir-unquoted", temporary, message, cure=f"Set another: `{line}`."))
     # A job on a GPU seldom compiles C++.
-    is_fatal = version <= _LAST_KNOWN_NOT_TO_QUOTE and not interpreter.gpus
+    is_fatal = _is_known_not_to_quote(interpreter) and not interpreter.gpus
+    found += check_tmpdir(interpreter)
     return found if is_fatal else [replace(fault, severity="warning") for fault in found]
+
+
+def check_tmpdir(interpreter: Interpreter) -> Iterator[Finding]:
+    """For a job that builds or loads a C++ kernel."""
+    temporary = os.path.dirname(inductor.default_root())
+    if paths.breaks_compiler(temporary) and interpreter.precompiles_headers:
+        line = words.export({"TMPDIR": mounts.scratch_home(for_torch=True)})
+        yield finding(
+            "dir-unquoted",
+            temporary,
+            f"{_UNQUOTED} TMPDIR, where it compiles a header even for a hit.",
+            severity="error" if _is_known_not_to_quote(interpreter) else "warning",
+            cure=f"Set another: `{line}`.",
+        )
+
+
+def _is_known_not_to_quote(interpreter: Interpreter) -> bool:
+    return release(interpreter.python.torch_version)[:2] <= _LAST_KNOWN_NOT_TO_QUOTE
 
 
 def unquoted(path: str) -> Finding:

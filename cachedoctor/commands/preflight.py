@@ -88,7 +88,7 @@ def preflight(
         # No job writes in a packed cache.
         places = [place for place in _places(given) if place not in caches.packed_paths]
         if read_only:
-            found += baked.toolchain_faults(tools, inventory)
+            found += baked.toolchain_faults(tools, inventory, interpreter)
             found += dict.fromkeys(baked.check_caches(inventory, pool))
         else:
             in_place = [tree for tree in trees if tree not in caches.packed_trees]

@@ -1,11 +1,11 @@
 """`preflight --read-only`: a cache that no job will add to needs only what a hit needs."""
 
-import os
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from cachedoctor.checks import directory
 from cachedoctor.commands.inventory import Inventory
+from cachedoctor.host.interpreter import Interpreter
 from cachedoctor.host.parallel import Pool
 from cachedoctor.host.paths import plain
 from cachedoctor.kinds.inductor.claims import CPP_KERNEL
@@ -21,10 +21,14 @@ def check_caches(inventory: Inventory, pool: Pool) -> Iterator[Finding]:
             yield replace(fault, cure="Mount it with exec, or copy it to a mount that has that.")
 
 
-def toolchain_faults(found: Iterable[Finding], inventory: Inventory) -> Iterator[Finding]:
+def toolchain_faults(
+    found: Iterable[Finding], inventory: Inventory, interpreter: Interpreter
+) -> Iterator[Finding]:
     """Inductor runs the compiler even to hit a C++ kernel, and builds its header again."""
     has_cpp = any(artifact.category == CPP_KERNEL for _, artifact in inventory.held)
-    has_header = os.environ.get("TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS", "1") == "1"
-    is_needed = {"compiler-missing": has_cpp, "python-headers-missing": has_cpp and has_header}
+    has_header = has_cpp and interpreter.precompiles_headers
+    is_needed = {"compiler-missing": has_cpp, "python-headers-missing": has_header}
     for fault in found:
         yield fault if is_needed.get(fault.rule, True) else replace(fault, severity="warning")
+    if has_cpp:
+        yield from directory.check_tmpdir(interpreter)

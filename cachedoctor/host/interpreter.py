@@ -141,6 +141,11 @@ class Interpreter:
             return None
         return Torch(**{**answer, "gpus": [Gpu(*gpu) for gpu in answer["gpus"]]})
 
+    @property
+    def precompiles_headers(self) -> bool:
+        """From 2.8 torch does so by default, in TMPDIR, whenever it loads a C++ kernel."""
+        return bool(self.torch and self.torch.switches.get("cpp_cache_precompile_headers"))
+
     @cached_property
     def gpus(self) -> list[Gpu]:
         """As torch sees them, or with Triton alone as NVIDIA's driver does."""

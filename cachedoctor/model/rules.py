@@ -304,10 +304,11 @@ _HOST = [
         "dir-unquoted",
         "error",
         "The cache's path or TMPDIR has a space, a quote or a backslash, which torch does not "
-        "quote for the C++ compiler. Hits still work.",
+        "quote for the C++ compiler. With such a TMPDIR, even a hit on a C++ kernel crashes.",
         "Copy the cache to a plain path with `cachedoctor migrate SRC DEST`, and set "
-        f"TORCHINDUCTOR_CACHE_DIR to DEST. Or start a new cache: {ELSEWHERE}.",
-        "Jobs crash when they next compile C++.",
+        f"TORCHINDUCTOR_CACHE_DIR to DEST. Or start a new cache: {ELSEWHERE}. TMPDIR must be "
+        "plain too.",
+        "Jobs crash when they next need the C++ compiler.",
     ),
     Rule(
         "locks-unwritable",

@@ -116,6 +116,20 @@ def test_a_tmpdir_that_torch_does_not_quote(tmp_path, cpu_job, name):
     assert cpu_job.report(root, TMPDIR=variable.removeprefix("TMPDIR="))["right"]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("has_headers", [True, False])
+def test_such_a_tmpdir_crashes_a_hit_unless_headers_are_off(tmp_path, cpu_job, has_headers):
+    root, temporary = tmp_path / "cache", tmp_path / "my tmp"
+    temporary.mkdir()
+    env = {"TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS": int(has_headers)}
+    assert cpu_job.report(root, **env)["right"]
+    env["TMPDIR"] = temporary
+    assert cpu_job.start(root, **env).returncode == int(has_headers)
+    for mode in ("--read-only", "--no-compile"):
+        errors = rules(cli_json("preflight", root, mode, env=env), "error")
+        assert errors == ({"dir-unquoted"} if has_headers else set())
+
+
 @pytest.mark.compiler
 def test_a_new_cache_does_not_keep_a_tmpdir_with_a_space(tmp_path):
     (tmp_path / "my tmp").mkdir()

@@ -110,6 +110,7 @@ def _compiler_error() -> str | None:
 
 _SWITCHES = {
     "torch._inductor.config": (
+        "cpp_cache_precompile_headers",
         "force_disable_caches",
         "fx_graph_cache",
         "fx_graph_remote_cache",
