@@ -30,9 +30,12 @@ class _RootUse:
         for root in roots:
             for record in records.use_of(root.path):
                 self.is_whole &= record.is_readable
+                # A record is as young as its events, whatever time a copy gave its file.
+                own = record.name.partition(".")[0]
                 for event in record.events:
-                    name, when = event["id"], event["time"]
-                    self.last[name] = max(self.last.get(name, 0), when)
+                    when = event["time"]
+                    for name in (event["id"], own):
+                        self.last[name] = max(self.last.get(name, 0), when)
                     self.first = min(self.first, when)
         self.latest = max(self.last.values(), default=0)
 

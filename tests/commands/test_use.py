@@ -208,3 +208,14 @@ def test_the_owner_can_record_after_root_has(judges, ask, root):
     os.chown(fill(judges, root), 65534, 65534)
     assert ask(root, "daily", prefix=RECORD) == ["HIT"]
     assert (root / ".cachedoctor").stat().st_uid == 65534
+
+
+def test_a_record_with_an_old_file_time_keeps_its_kernel(judges, ask, without_access_times):
+    root = fill(judges, without_access_times / "cache")
+    assert ask(root, "daily", prefix=RECORD) == ["HIT"]
+    age(root, 90)
+    records = set(root.rglob("*.use"))
+    for _ in range(2):
+        prune(root, unused_for="30d")
+    assert records == set(root.rglob("*.use")) != set()
+    assert kernels(root) == ["daily"] and ask(root, "daily") == ["HIT"]

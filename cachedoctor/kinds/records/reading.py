@@ -41,6 +41,7 @@ class Record(NamedTuple):
     header: dict[str, Any]
     events: list[dict[str, Any]]
     is_readable: bool = True
+    name: str = ""
 
 
 _UNREADABLE = Record({}, [], is_readable=False)
@@ -67,7 +68,7 @@ def read_use(folder: str) -> Iterator[Record]:
         for name in sorted(names):
             try:
                 data = files.read(os.path.join(folder, name), files.MAX_BINARY)
-                yield Record(*records.parse_use(data))
+                yield Record(*records.parse_use(data), name=name)
             except FileNotFoundError:
                 is_whole = False
             except (OSError, records.UnknownVersion):
