@@ -1,7 +1,6 @@
 """From a pasted error, or a rule's name, to cause and cure."""
 
 import contextlib
-import itertools
 import os
 import sys
 from collections.abc import Iterator
@@ -19,6 +18,7 @@ from cachedoctor.logs.causes import CAUSES, Blame, blame_of, rule_of
 from cachedoctor.logs.diagnose import Match, diagnose
 from cachedoctor.model.finding import Finding
 from cachedoctor.model.rules import ELSEWHERE, suggestion
+from cachedoctor.transport import streams
 
 _HOOK = "Start the job with `cachedoctor run -- CMD`, so that a name of any length fits."
 _STILL_FAILS = (
@@ -140,11 +140,16 @@ def explain(subject: StrPath, *, progress: Progress | None = None) -> Explanatio
         else open(subject, "rb") as stream,
     ):
         size = os.fstat(stream.fileno()).st_size if progress and stream.seekable() else 0
-        blocks = _with_progress(log.blocks(stream), size, progress)
-        first = next(filter(None, blocks), None)
-        if first is None:
-            return Explanation([], is_log_empty=True)
-        matches, unknown = diagnose(itertools.chain([first], blocks))
+        try:
+            blocks = _with_progress(log.blocks(streams.decompressed(stream.read)), size, progress)
+            if (text := log.unless_blank(blocks)) is None:
+                return Explanation([], is_log_empty=True)
+            matches, unknown = diagnose(text)
+        except streams.Refused as error:
+            raise CacheDoctorError(
+                f"The compressed log {error}. Pipe what can be read of it into "
+                "`cachedoctor explain -`."
+            ) from None
     matches = list(map(_settled, matches))
     others = [replace(m, rule=m.alternative, case="") for m in matches if m.alternative]
     caches = Caches(progress)

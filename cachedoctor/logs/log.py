@@ -1,9 +1,9 @@
 """Reading a log as people paste it, in bounded memory."""
 
 import codecs
+import itertools
 import re
-from collections.abc import Iterator
-from typing import BinaryIO
+from collections.abc import Callable, Iterator
 
 BLOCK = 1 << 20
 _ESCAPE = re.compile(
@@ -26,17 +26,27 @@ def _encoding(head: bytes) -> str:
     return "utf-8-sig"
 
 
-def blocks(stream: BinaryIO) -> Iterator[str]:
+def blocks(read: Callable[[int], bytes]) -> Iterator[str]:
     """The text in pieces that end at line ends, unless one line is longer than a piece."""
-    data = stream.read(BLOCK)
+    data = read(BLOCK)
     decoder = codecs.getincrementaldecoder(_encoding(data))("replace")
     rest = ""
     while data:
         text = rest + decoder.decode(data).replace("\r\n", "\n").replace("\r", "\n")
         cut = text.rfind("\n") + 1 or max(0, len(text) - MAX_LINE)
         yield text[:cut]
-        rest, data = text[cut:], stream.read(BLOCK)
+        rest, data = text[cut:], read(BLOCK)
     yield rest
+
+
+def unless_blank(pieces: Iterator[str]) -> Iterator[str] | None:
+    """The same lines, or None if none has text. A crash can leave a log full of zeros."""
+    lines = 0
+    for piece in pieces:
+        if piece.replace("\0", "").strip():
+            return itertools.chain(["\n" * lines] if lines else [], [piece], pieces)
+        lines += piece.count("\n")
+    return None
 
 
 def unfold(text: str) -> str:

@@ -1,9 +1,11 @@
 """From logs to causes."""
 
 import csv
+import gzip
 import importlib.util
 import io
 import json
+import lzma
 import re
 import tracemalloc
 from pathlib import Path
@@ -14,6 +16,7 @@ from cachedoctor.logs import log
 from cachedoctor.logs.causes import CAUSES
 from cachedoctor.logs.diagnose import diagnose
 from cachedoctor.logs.signatures import MARKS, SIGNATURES, UNKNOWN
+from cachedoctor.transport import streams
 from tests.support.common import FIXTURES, cli, cli_json
 
 LOGS = FIXTURES / "logs"
@@ -48,7 +51,7 @@ FORMS = {
 
 def found(data):
     data = data.encode() if isinstance(data, str) else data
-    return diagnose(log.blocks(io.BytesIO(data))).matches
+    return diagnose(log.blocks(io.BytesIO(data).read)).matches
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -147,6 +150,23 @@ def test_an_empty_log_is_called_so():
     assert done.returncode == 0 and cli_json("explain", "-", input="")["causes"] == []
 
 
+@pytest.mark.parametrize("text", [" \n\t\n", "\0" * 5000], ids=["spaces", "zeros"])
+def test_a_blank_log_is_empty(text):
+    assert cli("explain", "-", input=text).stdout.startswith("The log is empty.")
+
+
+@pytest.mark.parametrize("compress", [gzip.compress, lzma.compress, streams.compress])
+def test_a_compressed_log_is_read(tmp_path, compress):
+    text, path = b"step 1\nKeyError: 'cubin'\n", tmp_path / "log"
+    path.write_bytes(text)
+    causes = cli_json("explain", path)["causes"]
+    path.write_bytes(compress(text))
+    assert cli_json("explain", path)["causes"] == causes != []
+    path.write_bytes(compress(text)[:-5])
+    done = cli("explain", path)
+    assert done.returncode == 2 and "is cut short" in done.stderr
+
+
 def test_it_looks_at_a_path_that_exists(root, entry):
     (entry / "cuda_utils.so").touch()
     done = cli("explain", "-", input=f"ImportError: {entry}/cuda_utils.so: file too short")
@@ -157,7 +177,7 @@ def test_it_looks_at_a_path_that_exists(root, entry):
 def test_memory_stays_small(filler):
     stream = io.BytesIO(filler * ((30 << 20) // len(filler)) + b"\nKeyError: 'cubin'\n")
     tracemalloc.start()
-    matches = diagnose(log.blocks(stream)).matches
+    matches = diagnose(log.blocks(stream.read)).matches
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert [match.rule for match in matches] == ["member-missing"] and peak < 25 << 20
