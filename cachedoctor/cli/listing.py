@@ -40,7 +40,7 @@ def list_kernels(
       cachedoctor list s3://bucket/kernels
     """
     from cachedoctor.cli import output
-    from cachedoctor.commands.arguments import is_url
+    from cachedoctor.commands.arguments import is_url, packed_form
     from cachedoctor.commands.listing import list_kernels
     from cachedoctor.report.listing import write_kernel_list
     from cachedoctor.report.progress import progress_bar
@@ -57,7 +57,8 @@ def list_kernels(
             jobs=jobs,
             progress=progress,
         )
-    write = partial(write_kernel_list, prune=output.places(paths))
+    folders = [path for path in paths or () if not packed_form(path)]
+    write = partial(write_kernel_list, prune=output.places(folders))
     output.show(result, form, write, verbose=verbose)
 
 

@@ -368,3 +368,11 @@ def test_what_version_1_stored_opens_whole(tmp_path):
         migrate(stored / name, tmp_path / name, form="folder", for_root="/opt/cache")
         found = contents(tmp_path / name)
         assert found == json.loads((stored / "files.json").read_text())
+
+
+def test_list_does_not_advise_pruning_an_archive(root, entry, tmp_path):
+    migrate(root, tmp_path / "packed.tar")
+    age(root, 90)
+    lines = commands_in(cli("list", tmp_path / "packed.tar", root).stdout)
+    assert lines and not any("packed.tar" in line for line in lines)
+    assert all(paste(line).returncode == 0 for line in lines)
