@@ -58,5 +58,5 @@ def bisect(
         options = words.flags(fix=True, timeout=timeout and f"{timeout:g}")
         with_fix = words.command("bisect", *places(paths), *options, "--", *command)
         write = partial(write_bisection, with_fix=with_fix)
-        show(result, form, write, verbose=verbose, stream=stream())
+        show(result, form, write, verbose=verbose, stream=stream)
     raise SystemExit(result.exit_code())

@@ -1,14 +1,15 @@
 """What the commands that take `[PATH]... -- CMD` share."""
 
 import contextlib
+import io
 import os
 import shutil
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import TextIO
 
 from cachedoctor import words
-from cachedoctor.errors import CacheDoctorError, as_error, required
+from cachedoctor.errors import CacheDoctorError, as_error, reason, required
 
 
 def split(name: str, arguments: list[str]) -> tuple[list[str], list[str] | None]:
@@ -23,15 +24,25 @@ def split(name: str, arguments: list[str]) -> tuple[list[str], list[str] | None]
 
 
 @contextlib.contextmanager
-def report_stream(output: str | None, otherwise: TextIO) -> Iterator[Callable[[], TextIO]]:
-    """The file is opened before the job runs, and emptied only when it is asked for."""
+def report_stream(output: str | None, otherwise: TextIO) -> Iterator[TextIO]:
+    """The file is opened before the job runs, and emptied only when there is a report."""
     if output is None:
-        yield lambda: otherwise
+        yield otherwise
         return
     with contextlib.ExitStack() as stack:
         with as_error("Choose another --output."):
             file = stack.enter_context(open(required("--output", output), "a", encoding="utf-8"))
-        yield lambda: _emptied(file)
+        yield (report := io.StringIO())
+        try:
+            with _emptied(file):
+                file.write(report.getvalue())
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            sys.stderr.write(report.getvalue())
+            raise CacheDoctorError(
+                f"{output} could not be written: {reason(error)}. The report is above."
+            ) from None
 
 
 def _emptied(stream: TextIO) -> TextIO:

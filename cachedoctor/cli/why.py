@@ -44,5 +44,5 @@ def why(
             reasons = why(
                 paths, command=command, missing_ok=missing_ok, jobs=jobs, progress=progress
             )
-        show(reasons, form, write_reasons, verbose=verbose, stream=stream())
+        show(reasons, form, write_reasons, verbose=verbose, stream=stream)
     raise SystemExit(reasons.exit_code())
