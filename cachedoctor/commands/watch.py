@@ -17,6 +17,7 @@ from cachedoctor.host.folders import Listing, list_folder
 from cachedoctor.host.parallel import Pool
 from cachedoctor.host.script import temporary_folder
 from cachedoctor.keys import live
+from cachedoctor.keys.history import History
 from cachedoctor.keys.library import Library
 from cachedoctor.keys.lookups import Job
 from cachedoctor.keys.miss import Miss
@@ -77,10 +78,11 @@ def watch(
 
 def _failure_note(job: Job, status: int) -> str:
     note = f"The job exited with {status}, so this report ends where the job did."
-    roots = sorted({lookup.root for lookup in job.hits if lookup.root})
+    roots = sorted({lookup.root for lookup in job.hits + job.misses if lookup.root})
     if not roots or status == _CTRL_C:
         return note
-    return f"{note} If an entry that it hit is damaged, `{words.command('scan', *roots)}` tells."
+    scan = words.command("scan", *roots)
+    return f"{note} A damaged entry can cause both a miss and a crash, and `{scan}` finds one."
 
 
 def _pass_on(scratch: Listing) -> None:
@@ -107,13 +109,10 @@ def _explain(
     # The siblings of a model are the other models.
     roots |= {vllm.cache_of(lookup.root) for lookup in job.misses if lookup.layer == VLLM}
     trees = _trees([*also, *sorted(roots)])
-    keys = [*records.read_keys(scratch), *read_keys(trees, pool).keys]
-    history: dict[str, set[str]] = {}
-    for root in roots.union(root.path for root in walk.roots_of(trees)):
-        for event in (each for record in records.use_of(root) for each in record.events):
-            if event["time"] < started:
-                history.setdefault(event["id"], set()).add(event["outcome"])
-    return live.explain(job, Judge(job, Library(keys), history))
+    roots.update(root.path for root in walk.roots_of(trees))
+    history = History((each.events for root in roots for each in records.use_of(root)), started)
+    keys = [*records.read_keys(scratch), *history.without_failed(read_keys(trees, pool).keys)]
+    return live.explain(job, Judge(job, Library(keys), history.outcomes))
 
 
 def _trees(places: list[str]) -> list[Tree]:

@@ -58,6 +58,10 @@ _ADVICE = {
     ("bypass", "silent"): (
         "torch does that for AOTInductor, and before 2.5 for any graph that it cannot cache."
     ),
+    ("bypass", "failed"): (
+        "This may be the error that ended the job. `cachedoctor explain` finds its cause in the "
+        "job's log."
+    ),
     ("bypass", ""): ("torch compiles this at every start, for as long as that reason holds."),
     ("disabled", ""): "Remove that setting.",
     ("never-saved", AOT): (

@@ -44,7 +44,7 @@ class Judge:
         if lookup.outcome == OFF:
             return Cause("disabled", reason=remedies.SETTINGS.get(lookup.reason, ""))
         if lookup.outcome == BYPASS:
-            return _bypass(lookup.reason)
+            return _bypass(lookup.reason, has_failed=self._has_failed)
         if lookup.outcome == UNSAVED:
             reason = "the autotuner runs its benchmarks in every process"
             return Cause("never-saved", reason=reason, case=lookup.reason)
@@ -118,7 +118,7 @@ def _recompile(reason: str) -> Cause:
     return Cause("recompile", reason=text, case="size" if "size mismatch" in text else "")
 
 
-def _bypass(reason: str) -> Cause:
+def _bypass(reason: str, *, has_failed: bool) -> Cause:
     if not reason:
         return Cause("bypass", reason="torch compiled it without a lookup", case="silent")
     cases = {
@@ -126,6 +126,8 @@ def _bypass(reason: str) -> Cause:
         "function": "call_function target",
         "descent": "coordinate descent",
     }
-    case = next((case for case, sign in cases.items() if sign in reason), "")
+    # torch also reports an error in loading an entry as a bypass.
+    other = "failed" if has_failed else ""
+    case = next((case for case, sign in cases.items() if sign in reason), other)
     steady = re.sub(r" at 0x[0-9a-f]+", "", reason.partition("\n")[0]).strip(" .")
     return Cause("bypass", reason=steady, case=case)

@@ -297,3 +297,31 @@ def test_a_job_that_fails_before_a_lookup_is_not_told_to_change_its_options():
     done = run(*WHY, sys.executable, "-c", "raise KeyboardInterrupt")
     (note,) = json.loads(done.stderr.splitlines()[-1])["notes"]
     assert "exited with 130" in note and "PYTHONPATH" not in note
+
+
+@pytest.mark.slow
+def test_a_setting_that_broke_an_earlier_job_is_not_advised(script):
+    text = "torch.compile(lambda x: x.sin() + {})(torch.ones(4))\n"
+    report_of(script(text.format(1)))
+    assert script(text.format(2), CXX="/nowhere").returncode == 1
+    done = script(text.format(3))
+    (miss,) = report_of(done)["misses"]
+    assert miss["verdict"] == "changed" and "/nowhere" not in done.stderr
+    assert "after an edit" in miss["advice"]
+
+
+@pytest.mark.slow
+def test_a_job_that_dies_of_a_damaged_library_is_sent_to_scan(cpu_job):
+    for library in cpu_job.root.rglob("*.so"):
+        if not library.name.endswith(".main.so"):
+            library.write_bytes(b"")
+    done = cpu_job.start(prefix=WHY)
+    report = json.loads(done.stderr.splitlines()[-1])
+    assert done.returncode == 1 and f"`cachedoctor scan {cpu_job.root}`" in report["notes"][-1]
+    assert not any("at every start" in miss["advice"] for miss in report["misses"])
+
+
+def test_a_report_that_cannot_be_written_is_not_lost():
+    done = cli("why", "--output", "/dev/full", "--", sys.executable, "-c", "exit(3)")
+    assert done.returncode == 2 and "exited with 3" in done.stderr
+    assert "/dev/full" in done.stderr and "Traceback" not in done.stderr
