@@ -301,10 +301,14 @@ def test_a_job_that_fails_before_a_lookup_is_not_told_to_change_its_options():
 
 @pytest.mark.slow
 def test_a_setting_that_broke_an_earlier_job_is_not_advised(script):
-    text = "torch.compile(lambda x: x.sin() + {})(torch.ones(4))\n"
-    report_of(script(text.format(1)))
-    assert script(text.format(2), CXX="/nowhere").returncode == 1
-    done = script(text.format(3))
+    text = """
+def shifted(x):
+    return (x.sin() + float(os.environ["SHIFT"])).relu()
+torch.compile(shifted)(torch.ones(8))
+"""
+    assert script(text, prefix=(), SHIFT=1).returncode == 0
+    assert script(text, SHIFT=2, CXX="/nowhere").returncode == 1
+    done = script(text, SHIFT=3)
     (miss,) = report_of(done)["misses"]
     assert miss["verdict"] == "changed" and "/nowhere" not in done.stderr
     assert "after an edit" in miss["advice"]
