@@ -125,8 +125,8 @@ def test_such_a_tmpdir_crashes_a_hit_unless_headers_are_off(tmp_path, cpu_job, h
     assert cpu_job.report(root, **env)["right"]
     env["TMPDIR"] = temporary
     assert cpu_job.start(root, **env).returncode == int(has_headers)
-    for mode in ("--read-only", "--no-compile"):
-        errors = rules(cli_json("preflight", root, mode, env=env), "error")
+    for flags in ([], ["--read-only"], ["--no-compile"]):
+        errors = rules(cli_json("preflight", root, *flags, env=env), "error")
         assert errors == ({"dir-unquoted"} if has_headers else set())
 
 

@@ -13,7 +13,6 @@ import sys
 
 def describe_torch() -> None:
     os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
-    os.environ["TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS"] = "0"
     os.environ.pop("TORCHDYNAMO_DISABLE", None)
     describe = runpy.run_path(os.path.join(os.path.dirname(__file__), "describe.py"))
     _answer(describe["torch_facts"]())
@@ -27,6 +26,9 @@ def with_inductor() -> None:
     dynamo.suppress_errors = False
     # Spares one test compile for each instruction set.
     config.cpp.vec_isa_ok = True
+    # Not through its variable, since the first answer must give the job's own setting.
+    if hasattr(config, "cpp_cache_precompile_headers"):
+        config.cpp_cache_precompile_headers = False
     x = torch.arange(64.0, device="cuda" if torch.cuda.is_available() else "cpu")
     if not torch.equal(torch.compile(lambda t: t * 2 + 1)(x), x * 2 + 1):
         raise RuntimeError("the compiled kernel computed a wrong result")
