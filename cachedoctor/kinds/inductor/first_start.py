@@ -11,7 +11,8 @@ from cachedoctor.model.fit import FirstStart
 _HEADER_IS_ON = b"inductor_config[cpp_cache_precompile_headers]: True"
 _HEADER = (
     "Inductor's precompiled header, which it keeps below the temporary folder. To avoid that, set "
-    "TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS=0 both when the cache is filled and in the image."
+    "TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS=0 both when the cache is filled and in the image. "
+    "In torch 2.8, set torch._inductor.config.cpp_cache_precompile_headers = False instead."
 )
 _COMPILER = (
     "Its C++ kernels need the same compiler, Python path, vector width and thread count in the "
