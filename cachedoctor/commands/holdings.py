@@ -1,6 +1,6 @@
 """The graphs of a cache by the function that they came from, and its models."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from cachedoctor.commands.inventory import Held
@@ -115,10 +115,3 @@ def _holding(name: str, root: Root, own: list[Held], keys: Keys, last_used: Last
         time=max(each.time for each in artifacts),
         last_used=max(last_used.get(each.place, 0) for each in artifacts) or None,
     )
-
-
-def unused_size(held: list[Held], is_unused: Callable[[Held], bool]) -> int:
-    """A model is used if any part of it is."""
-    used = {root for root, own in _by_unit(held).items() if not all(map(is_unused, own))}
-    removable = (each for each in held if each.artifact.kept_because is None)
-    return sum(e.artifact.size for e in removable if e.root.top not in used and is_unused(e))

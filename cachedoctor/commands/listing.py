@@ -1,6 +1,5 @@
 """See what a cache holds."""
 
-import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, replace
@@ -15,6 +14,7 @@ from cachedoctor.commands.inventory import Held, Inventory, take_inventory
 from cachedoctor.commands.known_keys import read_keys
 from cachedoctor.commands.results import SCHEMA
 from cachedoctor.commands.sources import Sources, read_sources
+from cachedoctor.commands.unused import unused_among
 from cachedoctor.commands.use import Use
 from cachedoctor.errors import CacheDoctorError
 from cachedoctor.host.parallel import Pool, Progress
@@ -138,11 +138,16 @@ def list_kernels(
         trees = sources.trees()
         inventory = take_inventory(trees, pool, slim=True)
         keys = read_keys(trees, pool).keys
-        return sources.reported(_list(inventory, keys, patterns, sort, sources))
+        return sources.reported(_list(inventory, keys, patterns, sort, sources, pool))
 
 
 def _list(
-    inventory: Inventory, known: list[Key], patterns: list[str], sort: str, sources: Sources
+    inventory: Inventory,
+    known: list[Key],
+    patterns: list[str],
+    sort: str,
+    sources: Sources,
+    pool: Pool,
 ) -> KernelList:
     held, keys = inventory.held, holdings.by_id(known)
     chosen = [
@@ -174,13 +179,13 @@ def _list(
     if patterns:
         return result
     functions = holdings.functions(held, keys, holdings.recorded_names(known), last_used)
-    long_ago = time.time() - UNUSED_DAYS * 86400
+    unused = [each.artifact for each in unused_among(in_place, use, UNUSED_DAYS * 86400, pool)]
     return replace(
         result,
         functions=_sorted(functions, sort),
         models=_sorted(holdings.models(held, keys, last_used), sort),
         spare_bytes=_spare_bytes(inventory, in_place),
-        unused_bytes=holdings.unused_size(in_place, lambda e: use.latest_possible(e) < long_ago),
+        unused_bytes=sum(each.size for each in unused if each.kept_because is None),
     )
 
 

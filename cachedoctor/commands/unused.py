@@ -1,4 +1,4 @@
-"""What `migrate --used-within` leaves behind."""
+"""What no job has used of late: `--used-within` leaves it behind, and `list` adds it up."""
 
 import time
 from datetime import timedelta
@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from cachedoctor import words
 from cachedoctor.commands.dependencies import Dependencies
-from cachedoctor.commands.inventory import take_inventory
+from cachedoctor.commands.inventory import Held, take_inventory
 from cachedoctor.commands.selectors import duration, parse_age
 from cachedoctor.commands.use import Use
 from cachedoctor.host.parallel import Pool
@@ -24,16 +24,26 @@ class Unused(NamedTuple):
 NOTHING = Unused(frozenset(), ())
 
 
+def unused_among(held: list[Held], use: Use, seconds: float, pool: Pool) -> list[Held]:
+    """What a used artifact needs counts as used, as it does for `prune`."""
+    limit = time.time() - seconds
+    # Finding what needs what reads every graph.
+    if all(use.latest_possible(each) >= limit for each in held):
+        return []
+    aged = Dependencies(held, pool).oldest_first(held, use.latest_possible)
+    return [each for then, members in aged if then < limit for each in members]
+
+
 def find_unused(trees: list[Tree], age: str | timedelta, pool: Pool) -> Unused:
     seconds = parse_age(age, "--used-within")
     inventory = take_inventory(trees, pool)
-    use, limit = Use(inventory), time.time() - seconds
+    use = Use(inventory)
     use.require("--used-within")
     held = inventory.held
-    aged = Dependencies(held, pool).oldest_first(held, use.latest_possible)
-    unused = [each.artifact for then, members in aged if then < limit for each in members]
+    unused = [each.artifact for each in unused_among(held, use, seconds, pool)]
+    places = frozenset(each.place for each in unused)
     amount = words.amount(sum(a.size for a in unused), sum(len(a.sizes) for a in unused))
     note = f"Left behind, as no job has used it within {duration(seconds)}: {amount}."
-    in_use = {each.root.top for then, members in aged if then >= limit for each in members}
+    in_use = {each.root.top for each in held if each.artifact.place not in places}
     roots = frozenset(root.top for root in inventory.by_root) - in_use
-    return Unused(frozenset(each.place for each in unused), (note, *use.describe(seconds)), roots)
+    return Unused(places, (note, *use.describe(seconds)), roots)

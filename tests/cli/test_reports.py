@@ -199,18 +199,39 @@ def test_list_names_vllms_models(tmp_path):
     assert report["models"][0]["compile_seconds"] > 10 and report["functions"] == []
 
 
+def freed_by_prune(root, **selector):
+    actions = prune(root, dry_run=True, **selector).actions
+    return sum((root / path).stat().st_size for each in actions for path in each.files)
+
+
 def test_what_list_says_can_go_is_what_prune_frees(root, entry, monkeypatch):
     monkeypatch.setattr("cachedoctor.host.mounts.keeps_access_times", lambda path: True)
     age(place_fixture("triton-3.9.0", root), days=40)
     listed = list_kernels(root)
-    for size, selector in (
-        (listed.spare_bytes, {"slim": True}),
-        (listed.unused_bytes, {"unused_for": "30d"}),
-    ):
-        files = [
-            path for each in prune(root, dry_run=True, **selector).actions for path in each.files
-        ]
-        assert size == sum((root / path).stat().st_size for path in files) > 0
+    assert listed.spare_bytes == freed_by_prune(root, slim=True) > 0
+    assert listed.unused_bytes == freed_by_prune(root, unused_for="30d") > 0
+
+
+@pytest.mark.parametrize("fixture", ["inductor-losses", "inductor-cpp-wrapper"])
+def test_list_counts_what_a_used_graph_needs_as_used(tmp_path, monkeypatch, fixture):
+    monkeypatch.setattr("cachedoctor.host.mounts.keeps_access_times", lambda path: True)
+    root = unpack(fixture, tmp_path)
+    age(root, days=40)
+    min(root.glob("fxgraph/*/*/*")).touch()
+    assert list_kernels(root).unused_bytes == freed_by_prune(root, unused_for="30d") > 0
+
+
+def test_list_counts_a_helper_as_used_while_any_kernel_is(root, entry, tmp_path, monkeypatch):
+    monkeypatch.setattr("cachedoctor.host.mounts.keeps_access_times", lambda path: True)
+    idle = tmp_path / "idle"
+    place_fixture("triton-3.9.0", idle)
+    helper = idle / ("a" * 64) / "cuda_utils.so"
+    helper.parent.mkdir()
+    shutil.copy(sys.executable, helper)
+    age(idle, days=40)
+    alone, beside_a_used_cache = (list_kernels(each).unused_bytes for each in (idle, [idle, root]))
+    assert alone == freed_by_prune(idle, unused_for="30d")
+    assert beside_a_used_cache == alone - helper.stat().st_size
 
 
 @pytest.mark.parametrize("rules", [2, 10, 11, 30])
