@@ -1,5 +1,6 @@
 """See what a cache holds."""
 
+import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, replace
@@ -179,13 +180,12 @@ def _list(
     if patterns:
         return result
     functions = holdings.functions(held, keys, holdings.recorded_names(known), last_used)
-    unused = [each.artifact for each in unused_among(in_place, use, UNUSED_DAYS * 86400, pool)]
     return replace(
         result,
         functions=_sorted(functions, sort),
         models=_sorted(holdings.models(held, keys, last_used), sort),
         spare_bytes=_spare_bytes(inventory, in_place),
-        unused_bytes=sum(each.size for each in unused if each.kept_because is None),
+        unused_bytes=_unused_bytes(in_place, use, pool),
     )
 
 
@@ -206,6 +206,15 @@ def _spare_bytes(inventory: Inventory, held: list[Held]) -> int:
         for _, artifact in held
         for name in inventory.spare_files.get(artifact.folder, ())
     )
+
+
+def _unused_bytes(held: list[Held], use: Use, pool: Pool) -> int:
+    long_ago = time.time() - UNUSED_DAYS * 86400
+    # Finding what needs what reads every graph, which is in vain where nothing is old.
+    if all(use.latest_possible(each) >= long_ago for each in held):
+        return 0
+    unused = unused_among(held, use, long_ago, pool)
+    return sum(each.size for each in unused if each.kept_because is None)
 
 
 def _totals(kernels: list[Artifact], key: Callable[[Artifact], str]) -> dict[str, dict[str, int]]:

@@ -10,6 +10,7 @@ from cachedoctor.commands.inventory import Held, take_inventory
 from cachedoctor.commands.selectors import duration, parse_age
 from cachedoctor.commands.use import Use
 from cachedoctor.host.parallel import Pool
+from cachedoctor.model.artifact import Artifact
 from cachedoctor.model.discovery import Tree
 from cachedoctor.model.root import Root
 
@@ -24,14 +25,10 @@ class Unused(NamedTuple):
 NOTHING = Unused(frozenset(), ())
 
 
-def unused_among(held: list[Held], use: Use, seconds: float, pool: Pool) -> list[Held]:
-    """What a used artifact needs counts as used, as it does for `prune`."""
-    limit = time.time() - seconds
-    # Finding what needs what reads every graph.
-    if all(use.latest_possible(each) >= limit for each in held):
-        return []
+def unused_among(held: list[Held], use: Use, limit: float, pool: Pool) -> list[Artifact]:
+    """What was last used before `limit`. What a used artifact needs counts as used."""
     aged = Dependencies(held, pool).oldest_first(held, use.latest_possible)
-    return [each for then, members in aged if then < limit for each in members]
+    return [each.artifact for then, members in aged if then < limit for each in members]
 
 
 def find_unused(trees: list[Tree], age: str | timedelta, pool: Pool) -> Unused:
@@ -40,7 +37,7 @@ def find_unused(trees: list[Tree], age: str | timedelta, pool: Pool) -> Unused:
     use = Use(inventory)
     use.require("--used-within")
     held = inventory.held
-    unused = [each.artifact for each in unused_among(held, use, seconds, pool)]
+    unused = unused_among(held, use, time.time() - seconds, pool)
     places = frozenset(each.place for each in unused)
     amount = words.amount(sum(a.size for a in unused), sum(len(a.sizes) for a in unused))
     note = f"Left behind, as no job has used it within {duration(seconds)}: {amount}."

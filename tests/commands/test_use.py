@@ -4,6 +4,7 @@ import os
 import shutil
 import sys
 import time
+from pathlib import Path
 
 import pytest
 
@@ -167,6 +168,21 @@ def test_a_used_graph_keeps_the_kernels_that_it_bundles(with_access_times):
     kept = {path.parent.name for path in root.rglob("*.cubin")}
     assert kept == {key for key in before if key.encode() in graph.read_bytes()}
     assert 0 < len(kept) < len(before)
+
+
+def test_a_model_with_only_locks_left_is_not_in_use(with_access_times, tmp_path):
+    unpack("vllm-0.32-cpu", with_access_times)
+    models = [Path(model.root) for model in list_kernels(with_access_times).models]
+    emptied = next(model for model in models if any(model.rglob("*.lock")))
+    for path in list(emptied.rglob("*")):
+        if path.is_file() and path.suffix != ".lock":
+            path.unlink()
+    locks = len(list(emptied.rglob("*.lock")))
+    age(with_access_times, 0)
+    report = migrate(with_access_times, tmp_path / "copy", used_within="30d", dry_run=True)
+    assert (
+        f"Left behind, as no job has used it within 30 days: 0 B in {locks} files." in report.notes
+    )
 
 
 def test_bad_ages(root, tmp_path):
