@@ -156,11 +156,11 @@ def _list(
         for each in held
         if each.artifact.role is Role.KERNEL and matches(each.artifact.name, patterns or ["*"])
     ]
-    use = Use(inventory)
-    # The times of a scratch copy tell nothing of use.
+    use = Use(inventory, sources.packed_trees)
+    # Nothing prunes a packed cache.
     unpacked = set(walk.roots_of(sources.packed_trees))
     in_place = [each for each in held if each.root not in unpacked]
-    last_used = {each.artifact.place: last for each in in_place if (last := use.last(each))}
+    last_used = {each.artifact.place: last for each in held if (last := use.last(each))}
     order = _ORDERS.get(sort) or (lambda kernel: -last_used.get(kernel.place, 0))
     kernels = sorted((each.artifact for each in chosen), key=lambda k: (order(k), k.path))
     totals = {

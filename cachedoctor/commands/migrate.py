@@ -116,10 +116,9 @@ class _Migration:
 
     def _plan(self, trees: list[Tree], destination: str) -> tuple[Copy, list[str]]:
         """With its notes."""
-        unused = NOTHING
+        unused, packed = NOTHING, self.sources.packed_trees
         if self.used_within is not None:
-            unused = find_unused(trees, self.used_within, self.pool)
-        packed = self.sources.packed_trees
+            unused = find_unused(trees, packed, self.used_within, self.pool)
         is_plain = self.place.form == FOLDER and not self.is_for_image
         with_foreign = [
             t for t in trees if self.is_foreign_wanted or (is_plain and t not in packed)

@@ -31,10 +31,11 @@ def unused_among(held: list[Held], use: Use, limit: float, pool: Pool) -> list[A
     return [each.artifact for then, members in aged if then < limit for each in members]
 
 
-def find_unused(trees: list[Tree], age: str | timedelta, pool: Pool) -> Unused:
+def find_unused(trees: list[Tree], packed: list[Tree], age: str | timedelta, pool: Pool) -> Unused:
+    """`packed` are those of the trees that were unpacked for this command."""
     seconds = parse_age(age, "--used-within")
     inventory = take_inventory(trees, pool)
-    use = Use(inventory)
+    use = Use(inventory, packed)
     use.require("--used-within")
     held = inventory.held
     unused = unused_among(held, use, time.time() - seconds, pool)

@@ -3,12 +3,14 @@
 import math
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from cachedoctor.commands.inventory import Held, Inventory
 from cachedoctor.errors import CacheDoctorError
 from cachedoctor.host import mounts, paths
 from cachedoctor.kinds.records import reading as records
+from cachedoctor.model import walk
+from cachedoctor.model.discovery import Tree
 from cachedoctor.model.root import Root
 
 # With `relatime`, a file that has been read is marked again only after this many seconds.
@@ -16,12 +18,15 @@ _ACCESS_TIME_STEP = 86400
 # A file is read within this many seconds of being written, or of being recorded.
 _SAME_START = 600
 _RECORD = "Run the jobs under `cachedoctor run --record` first."
+_WHEN_PACKING = "Leave the option out, or give it when you pack the folder."
 
 
 class _RootUse:
     """What is known of one reported root, with the roots that it hosts."""
 
-    def __init__(self, top: Root, roots: list[Root]) -> None:
+    def __init__(self, top: Root, roots: list[Root], *, is_packed: bool) -> None:
+        self.is_packed = is_packed
+        """The times of a scratch copy tell nothing of use."""
         self.last: dict[str, float] = {}
         self.first = math.inf
         self.is_whole = True
@@ -41,15 +46,18 @@ class _RootUse:
 
     @property
     def is_known(self) -> bool:
-        return self.is_whole and (bool(self.last) or self.has_access_times)
+        return self.is_whole and not self.is_packed and (bool(self.last) or self.has_access_times)
 
 
 class Use:
-    def __init__(self, inventory: Inventory) -> None:
+    def __init__(self, inventory: Inventory, packed: Sequence[Tree] = ()) -> None:
         by_top: dict[Root, list[Root]] = {}
         for root in inventory.by_root:
             by_top.setdefault(root.top, []).append(root)
-        self._roots = {top: _RootUse(top, roots) for top, roots in by_top.items()}
+        unpacked = set(walk.roots_of(list(packed)))
+        self._roots = {
+            top: _RootUse(top, roots, is_packed=top in unpacked) for top, roots in by_top.items()
+        }
 
     def _recorded(self, held: Held) -> float:
         root = self._roots[held.root.top]
@@ -88,7 +96,9 @@ class Use:
     def _unknown(self) -> Iterator[str]:
         for top, root in self._roots.items():
             path = paths.plain(top.path)
-            if not root.is_whole:
+            if root.is_packed:
+                yield f"{path} is packed, so it has no access times. {_WHEN_PACKING}"
+            elif not root.is_whole:
                 yield f"A record of {path} is closed to this user, or is a later release's."
             elif not root.is_known:
                 yield f"{path} has no records, and its file system keeps no access times. {_RECORD}"

@@ -3,11 +3,12 @@
 import contextlib
 import os
 import shutil
+import time
 from collections.abc import Iterator, Sequence
 
 from cachedoctor import words
 from cachedoctor.errors import CacheDoctorError, reason
-from cachedoctor.host import signals
+from cachedoctor.host import mounts, signals
 from cachedoctor.host.files import Attributes, attributes_of
 from cachedoctor.host.limits import nearest_folder, probe
 from cachedoctor.host.parallel import Pool
@@ -95,6 +96,8 @@ class Destination:
         # What root merges into a user's cache must be that user's, or their job cannot lock it.
         takes_over = is_root() and not is_new and status.st_uid != 0
         self._owner = {"uid": status.st_uid, "gid": status.st_gid} if takes_over else {}
+        self._has_access_times: dict[int, bool] = {}
+        """By device."""
 
     @property
     def landing(self) -> str | None:
@@ -165,9 +168,21 @@ class Destination:
                 disk.unlink(source)
                 disk.create(plan.source + os.sep + file.name, chunks, like)
 
+    def _tells_of_use(self, folder: str) -> bool:
+        device = os.stat(folder).st_dev
+        if device not in self._has_access_times:
+            self._has_access_times[device] = mounts.keeps_access_times(folder)
+        return self._has_access_times[device]
+
     def _fill(self, folder: str, plan: CopyPlan) -> None:
         disk.make_folder(folder, self._like(plan.source))
         has_landed = self._has_landed(plan)
+        # An access time that was never kept up would say here that no job has used the file.
+        would_mislead = not self._tells_of_use(plan.source) and self._tells_of_use(self._path)
+
+        def for_copy(like: Attributes) -> Attributes:
+            return self._usable(like._replace(atime_ns=time.time_ns()) if would_mislead else like)
+
         for file in plan.files:
             source, path = plan.source + os.sep + file.source, folder + os.sep + file.name
             if file.content is None and has_landed:
@@ -175,9 +190,9 @@ class Destination:
                 if self._owner:
                     disk.set_attributes(path, self._like(source))
             elif file.content is None:
-                disk.copy(source, path, self._usable)
+                disk.copy(source, path, for_copy)
             else:
-                disk.create(path, chunks_of(file.content), self._like(source))
+                disk.create(path, chunks_of(file.content), for_copy(attributes_of(os.stat(source))))
 
     def _try_publishing(self, folder: str, plan: CopyPlan) -> str | None:
         try:

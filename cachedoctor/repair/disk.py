@@ -137,9 +137,10 @@ def set_attributes(file: int | str, like: Attributes) -> None:
         os.utime(file, ns=(like.atime_ns, like.mtime_ns))
 
 
-def set_time(path: str, seconds: float) -> None:
+def set_written_time(path: str, seconds: float) -> None:
+    """Its access time is the present, since an old one would say that no job has used it."""
     with contextlib.suppress(OSError):
-        os.utime(path, (seconds, seconds))
+        os.utime(path, (time.time(), seconds))
 
 
 def allow(path: str, bits: int) -> None:

@@ -129,7 +129,7 @@ class Unpacker:
             raise _explained(error, name) from None
         self.names.add(name)
         if FIXED_TIME < time < _LAST_TIME:
-            disk.set_time(path, time)
+            disk.set_written_time(path, time)
 
     def add_copy(self, name: str, of: str, time: float) -> None:
         """A hard link becomes a file of its own, if it leads to an earlier member."""

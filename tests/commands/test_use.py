@@ -235,3 +235,38 @@ def test_a_record_with_an_old_file_time_keeps_its_kernel(judges, ask, without_ac
         prune(root, unused_for="30d")
     assert records == set(root.rglob("*.use")) != set()
     assert kernels(root) == ["daily"] and ask(root, "daily") == ["HIT"]
+
+
+@pytest.mark.parametrize("packer", ["tar", "cachedoctor"])
+def test_a_packed_cache_tells_nothing_of_use(judges, with_access_times, packer):
+    root, archive = fill(judges, with_access_times / "cache"), with_access_times / "cache.tar"
+    if packer == "tar":
+        run("tar", "-cf", archive, "-C", root, ".")
+    else:
+        migrate(root, archive)
+    env = {"TMPDIR": with_access_times}
+    copy = with_access_times / "copy"
+    for command, place in (("migrate", copy), ("push", copy.as_uri())):
+        done = cli(command, archive, place, "--used-within", "7d", env=env)
+        assert done.returncode == 2 and f"{archive} is packed" in done.stderr
+
+
+@pytest.mark.parametrize("source", ["cache", "cache.tar"])
+def test_a_copy_is_not_unused_for_want_of_access_times(
+    judges, ask, with_access_times, without_access_times, source
+):
+    root, copy = fill(judges, without_access_times / "cache"), with_access_times / "copy"
+    assert ask(root, "daily") == ["HIT"]
+    run("tar", "-cf", without_access_times / "cache.tar", "-C", root, ".")
+    migrate(without_access_times / source, copy)
+    assert list_kernels(copy).unused_bytes == 0
+    prune(copy, unused_for="30d")
+    assert ask(copy, "daily") == ["HIT"]
+
+
+def test_a_copy_keeps_access_times_that_work(judges, ask, with_access_times):
+    root, copy = fill(judges, with_access_times / "cache"), with_access_times / "copy"
+    assert ask(root, "daily") == ["HIT"]
+    migrate(root, copy)
+    prune(copy, unused_for="30d")
+    assert kernels(copy) == ["daily"]

@@ -48,7 +48,9 @@ def push(
     with read_sources(paths, pool, missing_ok=missing_ok) as sources, as_error(_ADVICE):
         trees, scratch = sources.trees(), sources.scratch()
         host = host_of(fingerprint, options.interpreter, pool)
-        unused = NOTHING if used_within is None else find_unused(trees, used_within, pool)
+        unused = NOTHING
+        if used_within is not None:
+            unused = find_unused(trees, sources.packed_trees, used_within, pool)
         inventory = take_inventory(trees, pool)
         naming = entries.name_all(
             trees, inventory, host, pool, lambda each: each.artifact.place not in unused.places
