@@ -11,14 +11,13 @@ from cachedoctor.host.files import is_writable
 from cachedoctor.host.interpreter import Interpreter
 from cachedoctor.host.limits import nearest_folder
 from cachedoctor.host.versions import release
-from cachedoctor.kinds.inductor import roots as inductor
 from cachedoctor.kinds.registry import KINDS
 from cachedoctor.model.finding import Finding, finding
 
 _NO_ROOM, _LITTLE_ROOM = 8 << 20, 512 << 20
 _NO_INODES, _FEW_INODES = 64, 10_000
 _LAST_KNOWN_NOT_TO_QUOTE = (2, 16)
-_UNQUOTED = "torch does not quote the spaces, quotes or backslashes in"
+UNQUOTED = "torch does not quote the spaces, quotes or backslashes in"
 # What cures each fault and keeps the cache. Starting a new one elsewhere cures them all.
 _IN_PLACE = {
     "dir-unwritable": "Make it writable",
@@ -62,31 +61,16 @@ def check_quoting(job_paths: Mapping[str, str], interpreter: Interpreter) -> lis
         return []
     found = [unquoted(path) for path, used in job_paths.items() if paths.breaks_compiler(used)]
     # A job on a GPU seldom compiles C++.
-    is_fatal = _is_known_not_to_quote(interpreter) and not interpreter.gpus
-    found += check_tmpdir(interpreter)
+    is_fatal = is_known_not_to_quote(interpreter) and not interpreter.gpus
     return found if is_fatal else [replace(fault, severity="warning") for fault in found]
 
 
-def check_tmpdir(interpreter: Interpreter) -> Iterator[Finding]:
-    """For a job that builds or loads a C++ kernel."""
-    temporary = os.path.dirname(inductor.default_root())
-    if paths.breaks_compiler(temporary) and interpreter.precompiles_headers:
-        line = words.export({"TMPDIR": mounts.scratch_home(for_torch=True)})
-        yield finding(
-            "dir-unquoted",
-            temporary,
-            f"{_UNQUOTED} TMPDIR, where it compiles a header even for a hit.",
-            severity="error" if _is_known_not_to_quote(interpreter) else "warning",
-            cure=f"Set another: `{line}`.",
-        )
-
-
-def _is_known_not_to_quote(interpreter: Interpreter) -> bool:
+def is_known_not_to_quote(interpreter: Interpreter) -> bool:
     return release(interpreter.python.torch_version)[:2] <= _LAST_KNOWN_NOT_TO_QUOTE
 
 
 def unquoted(path: str) -> Finding:
-    return _with_cures(path, [finding("dir-unquoted", path, f"{_UNQUOTED} this path.")])[0]
+    return _with_cures(path, [finding("dir-unquoted", path, f"{UNQUOTED} this path.")])[0]
 
 
 def check_executable(path: str) -> Iterator[Finding]:
@@ -97,7 +81,7 @@ def check_executable(path: str) -> Iterator[Finding]:
 
 def _faults(path: str) -> Iterator[Finding]:
     folder = nearest_folder(path)
-    if why := _why_unwritable(path, folder):
+    if why := why_unwritable(path):
         yield finding("dir-unwritable", path, why)
     for kind in KINDS:
         yield from kind.check_directory(path)
@@ -109,8 +93,9 @@ def _faults(path: str) -> Iterator[Finding]:
         yield from _check_room(path, mount)
 
 
-def _why_unwritable(path: str, folder: str) -> str | None:
-    """`folder` is the path, or its closest ancestor that exists."""
+def why_unwritable(path: str) -> str | None:
+    """None if a job can write in this folder, or can create it."""
+    folder = nearest_folder(path)
     below = os.path.join(folder, os.path.relpath(path, folder).split(os.sep)[0])
     if folder != path and os.path.lexists(below):
         return f"{below} is not a folder."

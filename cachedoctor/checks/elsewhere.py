@@ -1,11 +1,10 @@
 """Where a cache can go when its directory is of no use, as a line for the user's shell."""
 
 import os
-import tempfile
 from collections.abc import Callable, Iterator
 
 from cachedoctor import words
-from cachedoctor.host import paths, settings
+from cachedoctor.host import files, paths, settings
 from cachedoctor.kinds.extensions import builds
 from cachedoctor.kinds.inductor import roots as inductor
 from cachedoctor.kinds.triton import roots as triton
@@ -41,11 +40,23 @@ def _variables_for(path: str, is_usable: Callable[[str], bool]) -> list[str]:
 
 
 def _parents() -> Iterator[str]:
-    yield from (settings.user_cache_folder(), os.path.expanduser("~"))
+    """The folders that could take a cache."""
+    found = [settings.user_cache_folder(), os.path.expanduser("~")]
     try:
-        yield from (tempfile.gettempdir(), "/var/tmp", "/tmp", os.getcwd(), "/dev/shm")
+        found += [settings.temporary_home(), "/var/tmp", "/tmp", os.getcwd(), "/dev/shm"]
     except FileNotFoundError:
-        yield from ("/var/tmp", "/dev/shm")
+        found += ["/var/tmp", "/dev/shm"]
+    return (each for each in found if os.path.isdir(each) and not paths.breaks_compiler(each))
+
+
+def other_tmpdir(is_usable: Callable[[str], bool]) -> dict[str, str]:
+    """The variables that lead jobs to another default root, and leave their cache where it is."""
+    default = inductor.default_root()
+    would_move = inductor.configured_root().path == default and not paths.breaks_compiler(default)
+    for parent in _parents():
+        if files.is_writable(parent) and is_usable(os.path.join(parent, os.path.basename(default))):
+            return {"TMPDIR": parent, **({_INDUCTOR: default} if would_move else {})}
+    return {}
 
 
 def for_another_host(path: str) -> str:
@@ -65,8 +76,6 @@ def export_line(path: str, is_usable: Callable[[str], bool]) -> str | None:
     must_move_headers = _INDUCTOR in variables and not can_keep_headers
     owner = f"-{os.getuid()}" if hasattr(os, "getuid") else ""
     for parent in _parents():
-        if not os.path.isdir(parent) or paths.breaks_compiler(parent):
-            continue
         folder = os.path.join(parent, f"compile-cache{owner}")
         values = {name: os.path.join(folder, _CACHES[name][0]) for name in variables}
         wanted = list(values.values())

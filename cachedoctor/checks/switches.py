@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 
 from cachedoctor import words
-from cachedoctor.host import hook_settings
+from cachedoctor.host import files, hook_settings, paths
 from cachedoctor.host.interpreter import Interpreter, Python, Torch
 from cachedoctor.host.versions import release
 from cachedoctor.model.finding import Finding, finding
@@ -29,6 +29,9 @@ _REMOTE = {
 }
 _BACK_END = "TRITON_REMOTE_CACHE_BACKEND"
 _NO_CLIENT = "and this interpreter cannot import redis"
+_INDUCTOR_DIR = "TORCHINDUCTOR_CACHE_DIR"
+_BLANK_FAILS = "is empty, so a compile fails here"
+_LAST_KNOWN_TO_FAIL_ON_BLANK = (2, 8)
 
 
 def is_on_for_triton(variable: str) -> bool:
@@ -41,6 +44,7 @@ def check(interpreter: Interpreter) -> Iterator[Finding]:
         yield from _check_torch(interpreter.path, python, interpreter.torch)
     if python.triton_version:
         yield from _check_triton(interpreter.path, python)
+    yield from _check_blank_folders(interpreter.path, python)
     variable = "VLLM_DISABLE_COMPILE_CACHE"
     if os.environ.get(variable, "").strip().lstrip("0"):
         yield _caused_by(interpreter.path, [variable], "turns off vLLM's compile cache")
@@ -53,6 +57,31 @@ def _caused_by(
     message = f"{' with '.join(variables)} {effect}."
     cure = f"Remove the setting: `{words.unset(variables)}`."
     return finding("cache-disabled", path, message, severity=severity, cure=cure)
+
+
+def _check_blank_folders(path: str, python: Python) -> Iterator[Finding]:
+    """Such a variable is not taken for one that is unset."""
+    for variable in (_INDUCTOR_DIR, "VLLM_CACHE_ROOT", "TORCH_EXTENSIONS_DIR"):
+        if python.torch_version and _is_blank(variable):
+            if variable == _INDUCTOR_DIR and not _can_use_blank_root(python):
+                yield _caused_by(path, [variable], _BLANK_FAILS, "error")
+            else:
+                yield _caused_by(path, [variable], "is empty, which means the working folder")
+    if _is_blank("TRITON_CACHE_DIR") and release(python.triton_version) >= (3, 4):
+        yield _caused_by(path, ["TRITON_CACHE_DIR"], _BLANK_FAILS, "error")
+
+
+def _is_blank(variable: str) -> bool:
+    return variable in os.environ and not os.environ[variable].strip()
+
+
+def _can_use_blank_root(python: Python) -> bool:
+    try:
+        root = os.path.abspath(os.environ[_INDUCTOR_DIR])
+    except FileNotFoundError:
+        return False
+    is_usable = files.is_writable(root) and not paths.breaks_compiler(root)
+    return is_usable and release(python.torch_version)[:2] > _LAST_KNOWN_TO_FAIL_ON_BLANK
 
 
 def _check_torch(path: str, python: Python, torch: Torch) -> Iterator[Finding]:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from cachedoctor import words
-from cachedoctor.checks import directory, jit_globals, switches, toolchain
+from cachedoctor.checks import directory, headers, jit_globals, switches, toolchain
 from cachedoctor.checks import source as sources
 from cachedoctor.commands import fit
 from cachedoctor.commands import read_only as baked
@@ -96,6 +96,7 @@ def preflight(
             found += [*tools, *_check_directories(written, for_root, options)]
             job_paths = {p: job_path_of(for_root, p) for p in _open_to_inductor(written, in_place)}
             found += directory.check_quoting(job_paths, interpreter)
+            found += _check_headers(interpreter, found) if job_paths else []
         found += switches.check(interpreter)
         # In a read-only cache every miss is a crash.
         least = min_fit or (0 if read_only else None)
@@ -190,6 +191,14 @@ def _check_directories(
         if version:
             job_path, limits = job_path_of(for_root, place), options.target.limits(place)
             yield check_name_budget(place, job_path, limits, version, hook_on=options.hook_on)
+
+
+def _check_headers(interpreter: Interpreter, known: list[Finding]) -> list[Finding]:
+    """Their folder may lie in a cache that is known to be unwritable."""
+    closed = [fault.path for fault in known if fault.rule == "dir-unwritable"]
+    # A job on a GPU seldom compiles C++.
+    found = headers.check(interpreter, needs_cpp=not interpreter.gpus)
+    return [fault for fault in found if not any(is_within(fault.path, each) for each in closed)]
 
 
 def _check_source(paths: list[str], interpreter: Interpreter, pool: Pool) -> Iterator[Finding]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from cachedoctor.checks import directory
+from cachedoctor.checks import directory, headers
 from cachedoctor.commands.inventory import Inventory
 from cachedoctor.host.interpreter import Interpreter
 from cachedoctor.host.parallel import Pool
@@ -31,4 +31,4 @@ def toolchain_faults(
     for fault in found:
         yield fault if is_needed.get(fault.rule, True) else replace(fault, severity="warning")
     if has_cpp:
-        yield from directory.check_tmpdir(interpreter)
+        yield from headers.check(interpreter, needs_cpp=True)

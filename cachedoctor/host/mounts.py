@@ -7,7 +7,7 @@ import shutil
 import sys
 from typing import NamedTuple
 
-from cachedoctor.host import paths
+from cachedoctor.host import paths, settings
 
 _NETWORK = re.compile(
     r"nfs4?|cifs|smb\w*|lustre|gpfs|beegfs|wekafs|ceph|glusterfs|panfs|afs|9p|unc"
@@ -68,11 +68,9 @@ def keeps_access_times(folder: str) -> bool:
 
 def scratch_home(*, for_torch: bool = False) -> str:
     """A folder where a test compile can be written and loaded."""
-    import tempfile
-
-    for folder in (tempfile.gettempdir(), os.path.expanduser("~"), "/var/tmp", "/dev/shm"):
+    for folder in (settings.temporary_home(), os.path.expanduser("~"), "/var/tmp", "/dev/shm"):
         if for_torch and paths.breaks_compiler(folder):
             continue
         if os.access(folder, os.W_OK) and not mount_of(folder).noexec:
             return folder
-    return tempfile.gettempdir()
+    return settings.temporary_home()

@@ -37,6 +37,13 @@ def user_cache_folder(environment: Mapping[str, str] = os.environ) -> str:
     return os.path.join(home or os.path.expanduser("~"), ".cache")
 
 
+def temporary_home() -> str:
+    """Python leaves `TMPDIR=.` as it is, which hides what the path holds."""
+    import tempfile
+
+    return os.path.abspath(tempfile.gettempdir())
+
+
 def state_folder() -> str:
     chosen = from_variable("CACHEDOCTOR_STATE_DIR") or from_variable(
         "XDG_STATE_HOME", "cachedoctor"

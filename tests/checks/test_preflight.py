@@ -1,10 +1,12 @@
 """Each fault is staged for real: the job fails, and `preflight` said so first."""
 
+import os
 import re
 import shlex
 import shutil
 import signal
 import subprocess
+import sys
 import sysconfig
 from pathlib import Path
 
@@ -16,6 +18,8 @@ from cachedoctor.host import mounts
 from cachedoctor.host.interpreter import Gpu, Interpreter
 from tests.support.common import (
     CLI,
+    UNPRIVILEGED,
+    WORKLOADS,
     cli,
     cli_json,
     environment,
@@ -137,6 +141,89 @@ def test_a_new_cache_does_not_keep_a_tmpdir_with_a_space(tmp_path):
     text = cli("preflight", "--no-compile", env=env).stdout
     exports = [line for line in commands_in(text) if line.startswith("export")]
     assert exports and all("TMPDIR=" in line and "my tmp" not in line for line in exports)
+
+
+@pytest.mark.slow
+def test_a_tmpdir_that_is_the_working_folder(tmp_path, cpu_job):
+    (folder := tmp_path / "my work").mkdir()
+    env = {"TORCHINDUCTOR_CACHE_DIR": cpu_job.root, "TMPDIR": "."}
+    job = [sys.executable, WORKLOADS / "cpu_model.py", "pointwise"]
+    assert run(*job, env=env, cwd=folder).returncode == 1
+    assert rules(cli_json("preflight", env=env, cwd=folder), "error") == {"dir-unquoted"}
+
+
+@pytest.mark.compiler
+def test_a_space_at_the_end_of_the_variable_is_part_of_the_path(tmp_path):
+    env = {"TORCHINDUCTOR_CACHE_DIR": f"{tmp_path}/cache "}
+    ask = "from torch._inductor.runtime.cache_dir_utils import cache_dir; print(cache_dir())"
+    assert run(sys.executable, "-c", ask, env=env).stdout == f"{tmp_path}/cache \n"
+    assert rules(preflight(env=env), "error") == {"dir-unquoted"}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("state", ["empty", "a file", "built", "built, with open locks"])
+def test_a_header_folder_that_cannot_be_written(tmp_path, cpu_job, state):
+    temporary = tmp_path / "tmp"
+    shutil.copytree(cpu_job.home / "tmp", temporary)
+    (default,) = temporary.glob("torchinductor_*")
+    if not state.startswith("built"):
+        shutil.rmtree(default)
+        default.mkdir() if state == "empty" else default.touch()
+    run("chmod", "-R", "a-w", default)
+    if works := state.endswith("open locks"):
+        run("chmod", "-R", "u+w", default / "precompiled_headers/locks")
+    assert (cpu_job.start(prefix=UNPRIVILEGED, TMPDIR=temporary).returncode == 0) == works
+    env = {"HOME": tmp_path, "TMPDIR": temporary, "TORCHINDUCTOR_CACHE_DIR": cpu_job.root}
+    for flags in ([], ["--read-only"]):
+        report = preflight(*flags, env=env, prefix=UNPRIVILEGED)
+        assert rules(report, "error") == (set() if works else {"dir-unwritable"})
+
+
+@pytest.mark.slow
+def test_another_tmpdir_leaves_the_cache_where_it_is(tmp_path, cpu_job):
+    (tmp_path / "tmp").mkdir()
+    env = {"HOME": tmp_path, "TMPDIR": tmp_path / "tmp", "TORCHINDUCTOR_CACHE_DIR": None}
+    assert cpu_job.report(**env)["right"]
+    run("chmod", "-R", "a-w", one(tmp_path / "tmp", "precompiled_headers"))
+    (cure,) = commands_in(cli("preflight", "--no-compile", env=env, prefix=UNPRIVILEGED).stdout)
+    env.update(pair.split("=") for pair in shlex.split(cure)[1:])
+    assert cpu_job.report(prefix=UNPRIVILEGED, **env) == WARM
+
+
+@pytest.mark.compiler
+def test_a_hit_needs_openssl(tmp_path, cpu_job):
+    (programs := tmp_path / "bin").mkdir()
+    for program in Path("/usr/bin").iterdir():
+        if program.name != "openssl":
+            (programs / program.name).symlink_to(program)
+    done = cpu_job.start(PATH=programs)
+    assert done.returncode == 1 and "openssl" in done.stderr
+    for flags in ([], ["--read-only"]):
+        report = preflight(cpu_job.root, *flags, env={"PATH": programs})
+        assert rules(report, "error") == {"compiler-missing"}
+        assert "openssl" in messages(report, "compiler-missing")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "mode"), [("work", 0o755), ("work", 0o555), ("my work", 0o755)])
+def test_an_empty_variable_is_the_working_folder_to_torch(tmp_path, cpu_job, name, mode):
+    (folder := tmp_path / name).mkdir(mode)
+    options = {
+        "env": {"TORCHINDUCTOR_CACHE_DIR": "", "TMPDIR": cpu_job.home / "tmp"},
+        "cwd": folder,
+    }
+    report = preflight(prefix=UNPRIVILEGED, **options)
+    done = run(*UNPRIVILEGED, sys.executable, WORKLOADS / "cpu_model.py", "pointwise", **options)
+    assert "TORCHINDUCTOR_CACHE_DIR is empty" in messages(report, "cache-disabled")
+    assert report["exit"] == done.returncode == int(not os.path.isdir(folder / "fxgraph"))
+
+
+def test_an_empty_variable_stops_a_later_triton(tmp_path, bare_python, triton_site, version):
+    env = {"PYTHONPATH": triton_site(version), "TRITON_CACHE_DIR": "", "HOME": tmp_path}
+    done = run(sys.executable, WORKLOADS / "compile_once.py", "cuda:90", "add_one", env=env)
+    has_failed = "Could not create or locate cache dir" in done.stdout + done.stderr
+    assert has_failed == (version != "3.1.0")
+    assert preflight("--python", bare_python, env=env)["exit"] == int(has_failed)
 
 
 @pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGHUP, signal.SIGINT])

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from cachedoctor.host import paths
 from cachedoctor.host.folders import Names, names_in
-from cachedoctor.host.settings import Home, Location
+from cachedoctor.host.settings import Home, Location, temporary_home
 from cachedoctor.kinds.inductor import grammar
 from cachedoctor.kinds.inductor.grammar import AOT_GRAPHS, FX_GRAPHS, HEADERS, LOCKS
 from cachedoctor.model.artifact import Artifact
@@ -30,14 +30,13 @@ def _default_name(user: str) -> str:
 
 def default_root() -> str:
     import getpass
-    import tempfile
 
     try:
         user = getpass.getuser()
     except (KeyError, ImportError, OSError):
         user = f"uid_{os.getuid()}" if hasattr(os, "getuid") else "unknown_user"
     try:
-        temporary = tempfile.gettempdir()
+        temporary = temporary_home()
     except FileNotFoundError:
         # It tries to write in each candidate, and every disk is full.
         temporary = os.environ.get("TMPDIR") or "/tmp"
@@ -45,8 +44,8 @@ def default_root() -> str:
 
 
 def configured_root() -> Location:
-    # torch shortens `..` as text, unlike the system.
-    if value := os.environ.get(_VARIABLE, "").strip():
+    # torch shortens `..` as text, unlike the system, and keeps spaces at the ends.
+    if (value := os.environ.get(_VARIABLE, "")).strip():
         return Location(os.path.abspath(value), _VARIABLE)
     return Location(default_root(), "Inductor's default")
 
