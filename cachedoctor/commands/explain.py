@@ -12,6 +12,7 @@ from cachedoctor.commands.arguments import StrPath
 from cachedoctor.commands.named_cache import Caches, is_own_root_garbled, root_of
 from cachedoctor.commands.results import SCHEMA
 from cachedoctor.errors import CacheDoctorError, as_error, required
+from cachedoctor.formats import tar
 from cachedoctor.host.parallel import Progress
 from cachedoctor.logs import log, tools
 from cachedoctor.logs.causes import CAUSES, Blame, blame_of, rule_of
@@ -141,7 +142,7 @@ def explain(subject: StrPath, *, progress: Progress | None = None) -> Explanatio
     ):
         size = os.fstat(stream.fileno()).st_size if progress and stream.seekable() else 0
         try:
-            blocks = _with_progress(log.blocks(streams.decompressed(stream.read)), size, progress)
+            blocks = _with_progress(log.blocks(_text_of(stream.read)), size, progress)
             if (text := log.unless_blank(blocks)) is None:
                 return Explanation([], is_log_empty=True)
             matches, unknown = diagnose(text)
@@ -154,6 +155,16 @@ def explain(subject: StrPath, *, progress: Progress | None = None) -> Explanatio
     others = [replace(m, rule=m.alternative, case="") for m in matches if m.alternative]
     caches = Caches(progress)
     return Explanation([_look(match, caches) for match in matches + others], unknown)
+
+
+def _text_of(read: streams.Read) -> streams.Read:
+    head, whole = streams.peek(streams.decompressed(read), tar.BLOCK)
+    if tar.is_header(head) or head.startswith(b"PK\x03\x04"):
+        raise CacheDoctorError(
+            "That is a tar or a zip, and no log. Unpack it and give the log in it, or if it holds "
+            "a cache, give it to `cachedoctor scan`."
+        )
+    return whole
 
 
 def _settled(match: Match) -> Match:

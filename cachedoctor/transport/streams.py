@@ -122,6 +122,8 @@ def decompressed(read: Read) -> Read:
         except (OSError, error) as fault:
             if getattr(fault, "errno", None):
                 raise
+            if "too much memory" in str(fault):
+                raise Refused("has a zstd window of over 1 GiB, which is too large") from None
             raise Refused("is damaged: it cannot be decompressed") from None
 
     return guarded

@@ -7,6 +7,7 @@ import io
 import json
 import lzma
 import re
+import shutil
 import tracemalloc
 from pathlib import Path
 
@@ -165,6 +166,20 @@ def test_a_compressed_log_is_read(tmp_path, compress):
     path.write_bytes(compress(text)[:-5])
     done = cli("explain", path)
     assert done.returncode == 2 and "is cut short" in done.stderr
+
+
+@pytest.mark.parametrize("form", ["tar", "gztar", "zip"])
+def test_an_archive_is_not_taken_for_a_log_without_faults(tmp_path, form):
+    (tmp_path / "log").write_text("KeyError: 'cubin'\n")
+    done = cli("explain", shutil.make_archive(tmp_path / "logs", form, tmp_path, "log"))
+    assert done.returncode == 2 and "Unpack it" in done.stderr
+
+
+def test_a_window_that_is_too_large_is_not_called_damage(tmp_path):
+    # A frame with a window of 2 GiB and one raw block, of the text "x".
+    (tmp_path / "log").write_bytes(bytes.fromhex("28b52ffd 00 a8 090000 78"))
+    done = cli("explain", tmp_path / "log")
+    assert done.returncode == 2 and "window of over 1 GiB" in done.stderr
 
 
 def test_it_looks_at_a_path_that_exists(root, entry):
