@@ -34,6 +34,8 @@ class Lookup:
     was_there: bool = False
     """Whether the cache held something under this key."""
     reason: str = ""
+    error: str = ""
+    """What its compile failed with."""
     guards: str | None = None
     """Those that failed. None where torch does not tell."""
     seconds: float = 0
@@ -123,9 +125,13 @@ class _Process:
             self._recompiles[event.compile] = event.reason
             return
         self.finish_graph()
+        if event.error and event.compile not in {*self._forward, *self._outer}:
+            # Up to 2.8, torch reports no lookup for a compile that fails.
+            self._keep(replace(event, layer=FX, outcome=MISS))
         for lookup in (self._forward.get(event.compile), self._outer.get(event.compile)):
-            if lookup and not lookup.seconds and lookup.outcome != HIT:
-                lookup.seconds = event.seconds
+            if lookup and lookup.outcome != HIT:
+                lookup.seconds = lookup.seconds or event.seconds
+                lookup.error = event.error
         if event.compile in self._recompiles:
             reason = self._recompiles[event.compile]
             self.lookups.append(replace(event, outcome=MISS, reason=reason))

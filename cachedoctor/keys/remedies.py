@@ -59,8 +59,8 @@ _ADVICE = {
         "torch does that for AOTInductor, and before 2.5 for any graph that it cannot cache."
     ),
     ("bypass", "failed"): (
-        "This may be the error that ended the job. `cachedoctor explain` finds its cause in the "
-        "job's log."
+        "This may be the error that the compile failed with. `cachedoctor explain` finds its "
+        "cause in the job's log."
     ),
     ("bypass", ""): ("torch compiles this at every start, for as long as that reason holds."),
     ("disabled", ""): "Remove that setting.",
@@ -77,6 +77,10 @@ _ADVICE = {
     ("never-saved", "old"): "This Triton cannot save autotuning results. From 3.4 it can.",
     ("never-saved", ""): (
         "Look in the job's log for a warning that the entry could not be pickled or written."
+    ),
+    ("failed", ""): (
+        "The compile failed, so torch stored nothing. `cachedoctor explain` finds the cause in the "
+        "job's log."
     ),
     ("lost", "kernel"): (
         "Copy the whole cache with `cachedoctor migrate`. A Mega-Cache blob holds no C++ kernels."

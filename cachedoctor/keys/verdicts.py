@@ -43,8 +43,8 @@ class Judge:
             return _recompile(lookup.reason)
         if lookup.outcome == OFF:
             return Cause("disabled", reason=remedies.SETTINGS.get(lookup.reason, ""))
-        if lookup.outcome == BYPASS:
-            return _bypass(lookup.reason, has_failed=self._has_failed)
+        if lookup.outcome == BYPASS and (lookup.reason or not lookup.error):
+            return _bypass(lookup.reason, has_failed=self._has_failed or bool(lookup.error))
         if lookup.outcome == UNSAVED:
             reason = "the autotuner runs its benchmarks in every process"
             return Cause("never-saved", reason=reason, case=lookup.reason)
@@ -87,7 +87,7 @@ class Judge:
             return Cause("lost", reason=_DAMAGED)
         if lookup.id in self._dangling or before & {HIT, "stored"} or self._older_entries(lookup):
             return Cause("lost", reason=_GONE)
-        if self._has_failed:
+        if self._has_failed or lookup.error:
             # It may have ended before torch could store the result.
             return None
         is_unsaved = lookup.layer in (AOT, FX) and lookup.id not in self._stored
@@ -99,6 +99,9 @@ class Judge:
 
     def _by_sibling(self, lookup: Lookup, views: list[Key]) -> Cause:
         match = self._siblings.nearest(views, self._in_use)
+        if lookup.error and not (match and match.differences):
+            # torch reports a graph's key only after a compile that succeeds.
+            return Cause("failed", reason=lookup.error)
         is_tuned = lookup.layer == TRITON and (lookup.is_tuned or lookup.is_generated)
         if match and is_tuned and (without_tuning(match).differences or lookup.is_generated):
             match = without_tuning(match)

@@ -21,6 +21,8 @@ _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 if TYPE_CHECKING:
     _Thunk = Callable[[], Any]
 
+# This event has no payload. Its facts are in its metadata.
+_END = "compilation_metrics"
 # By Dynamo's compile id: the function, and until its forward is compiled, its traced graph.
 _functions: dict[str, dict[str, Any]] = {}
 _traced: dict[str, dict[str, Any]] = {}
@@ -84,7 +86,7 @@ def _on_trace(name: str, metadata: _Thunk, payload: _Thunk, frame: FrameType) ->
     if name == "artifact":
         name = metadata().get("name", "")
     if name in _HANDLERS:
-        _HANDLERS[name](payload, frame)
+        _HANDLERS[name](metadata if name == _END else payload, frame)
     elif _LOOKUP.fullmatch(name):
         _on_lookup(name, payload, frame)
 
@@ -102,12 +104,24 @@ def _on_traced(payload: _Thunk, frame: FrameType) -> None:
         _traced[_compile_id()] = frames.graph_of(frame)
 
 
-def _on_end(payload: _Thunk, frame: FrameType) -> None:
+def _on_end(metrics: _Thunk, frame: FrameType) -> None:
     compile_id = _compile_id()
-    _traced.pop(compile_id, None)
+    # Dynamo also fails on code that it cannot trace, which is no miss.
+    has_graph = _traced.pop(compile_id, None) is not None
+    error = _error_in(metrics) if has_graph and log.is_watched else ""
     if compile_id in _started:
         seconds = time.monotonic() - _started.pop(compile_id)
-        log.tell("dynamo", "done", seconds=seconds, **_context())
+        log.tell("dynamo", "done", seconds=seconds, error=error, **_context())
+
+
+def _error_in(metrics: _Thunk) -> str:
+    """Why the compile failed, if it did. The job may go on without it."""
+    with log.optional():
+        found = metrics()
+        if found.get("fail_type"):
+            text = str(found["fail_reason"] or found["fail_type"]).rpartition(" raised:\n")[2]
+            return parts.scrubbed([text.strip().partition("\n")[0]])[0][:300]
+    return ""
 
 
 def _on_recompile(payload: _Thunk, frame: FrameType) -> None:
@@ -244,5 +258,5 @@ _HANDLERS: dict[str, Callable[[_Thunk, FrameType], None]] = {
     "recompile_reasons": _on_recompile,
     "inductor_post_grad_graph": _on_optimised,
     "inductor_output_code": _on_code,
-    "compilation_metrics": _on_end,
+    _END: _on_end,
 }

@@ -55,7 +55,7 @@ def _headline(reasons: Reasons) -> str:
     if missed and reasons.source == "caches":
         return f"Not in the earlier cache: {missed}{_took(misses)}."
     if missed:
-        again = "" if all(miss.verdict == "new" for miss in misses) else " again"
+        again = "" if all(miss.verdict in ("new", "failed") for miss in misses) else " again"
         return f"{missed} compiled{again}{_took(misses)}."
     if repeated:
         is_compiled = any(miss.compiled for miss in misses)

@@ -329,3 +329,16 @@ def test_a_report_that_cannot_be_written_is_not_lost():
     done = cli("why", "--output", "/dev/full", "--", sys.executable, "-c", "exit(3)")
     assert done.returncode == 2 and "exited with 3" in done.stderr
     assert "/dev/full" in done.stderr and "Traceback" not in done.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("goes_on", [True, False])
+def test_a_compile_that_fails_is_called_so(script, goes_on):
+    text = f"torch._dynamo.config.suppress_errors = {goes_on}\n"
+    text += "torch.compile(lambda x: x.exp() - 7)(torch.ones(4))\n"
+    for _ in range(2):
+        done = script(text, CXX="/nowhere")
+        (miss,) = json.loads(done.stderr.splitlines()[-1])["misses"]
+        assert (done.returncode, miss["verdict"]) == (int(not goes_on), "failed")
+        assert "C++ compiler" in miss["reason"]
+    assert script(text, prefix=EXPECT_HITS, CXX="/nowhere").returncode == 1

@@ -1,11 +1,12 @@
 """torch 2.4 to the newest, in each of its modes, as the judge."""
 
+import json
 import shutil
 
 import pytest
 
 from cachedoctor import fix, migrate, prune, scan, verify
-from tests.support.common import contents, cut, rules, snapshot
+from tests.support.common import CLI, contents, cut, rules, run, snapshot
 from tests.support.torches import MODES, TorchJob, since
 
 pytestmark = pytest.mark.torches
@@ -79,3 +80,13 @@ def test_sealed_files_are_judged_as_torch_judges_them(jobs, release, tmp_path):
             "sealed.py", "load", path, root=tmp_path / "root", prefix=["timeout", seconds]
         )
         assert done.returncode == status
+
+
+@pytest.mark.parametrize("release", ["2.4.1", "2.8.0", "2.16.0"])
+def test_why_sees_a_failed_compile_that_the_job_outlives(jobs, release, tmp_path):
+    env = {"CXX": "/nowhere", "TORCHDYNAMO_SUPPRESS_ERRORS": 1, "TORCHINDUCTOR_FX_GRAPH_CACHE": 1}
+    env["TORCHINDUCTOR_CACHE_DIR"] = tmp_path
+    program = "import torch; torch.compile(lambda x: x.exp() - 7)(torch.ones(4))"
+    done = run(*CLI, "why", "--format", "json", "--", jobs(release).python, "-c", program, env=env)
+    (miss,) = json.loads(done.stderr.splitlines()[-1])["misses"]
+    assert (done.returncode, miss["verdict"]) == (0, "failed")
