@@ -31,7 +31,6 @@ _BACK_END = "TRITON_REMOTE_CACHE_BACKEND"
 _NO_CLIENT = "and this interpreter cannot import redis"
 _INDUCTOR_DIR = "TORCHINDUCTOR_CACHE_DIR"
 _BLANK_FAILS = "is empty, so a compile fails here"
-_LAST_KNOWN_TO_FAIL_ON_BLANK = (2, 8)
 
 
 def is_on_for_triton(variable: str) -> bool:
@@ -76,12 +75,13 @@ def _is_blank(variable: str) -> bool:
 
 
 def _can_use_blank_root(python: Python) -> bool:
+    """Before 2.13, torch tries to make a folder with no name."""
     try:
         root = os.path.abspath(os.environ[_INDUCTOR_DIR])
     except FileNotFoundError:
         return False
     is_usable = files.is_writable(root) and not paths.breaks_compiler(root)
-    return is_usable and release(python.torch_version)[:2] > _LAST_KNOWN_TO_FAIL_ON_BLANK
+    return is_usable and release(python.torch_version) >= (2, 13)
 
 
 def _check_torch(path: str, python: Python, torch: Torch) -> Iterator[Finding]:

@@ -97,6 +97,16 @@ def test_the_graph_cache_that_torch_2_4_has_off(tmp_path):
     assert "cache-disabled" not in paste(line, [*CLI, *arguments]).stdout
 
 
+@pytest.mark.torches
+def test_an_empty_variable_stops_an_earlier_torch(tmp_path):
+    python = PROJECT / ".tools/torch-2.8.0/bin/python"
+    options = {"env": {"TORCHINDUCTOR_CACHE_DIR": ""}, "cwd": tmp_path}
+    done = run(python, "-c", "import torch; torch.compile(torch.sin)(torch.ones(4))", **options)
+    assert "No such file or directory: ''" in done.stderr
+    report = cli_json("preflight", "--no-compile", "--python", python, **options)
+    assert [each["severity"] for each in findings(report, "cache-disabled")] == ["error"]
+
+
 TUNED = """
 import triton
 import triton.language as tl
