@@ -53,7 +53,8 @@ runs:
         "$bin/python" -m pip install --quiet "$GITHUB_ACTION_PATH"
 
         paths=()
-        while IFS= read -r line; do
+        # `read` drops the spaces around a line, and here a carriage return too.
+        while IFS=$' \t\r' read -r line; do
           [ -z "$line" ] || paths+=("$line")
         done <<< "$INPUT_PATHS"
         options=(--python "$INPUT_PYTHON" --fail-on "$INPUT_FAIL_ON" --format github)

@@ -94,9 +94,14 @@ def test_the_actions_script(tmp_path, source, root, entry, bare_python, triton_s
     (step,) = yaml.safe_load((PROJECT / "action.yml").read_text())["runs"]["steps"]
     moved = root.rename(tmp_path / "restored cache")
     env = dict.fromkeys(step["env"], "") | {"PYTHONPATH": str(triton_site("3.6.0"))}
-    env |= {"INPUT_PATHS": f"{moved}\n", "INPUT_PYTHON": str(bare_python), "INPUT_FAIL_ON": "error"}
+    env |= {
+        "INPUT_PATHS": f" {moved} \r\n\n",
+        "INPUT_PYTHON": str(bare_python),
+        "INPUT_FAIL_ON": "error",
+    }
     env |= {"INPUT_FIX": "true", "INPUT_HOOK": "true", "GITHUB_ENV": str(tmp_path / "env")}
     env |= {"RUNNER_TEMP": str(tmp_path), "GITHUB_ACTION_PATH": str(source)}
     done = outside("bash", "-eo", "pipefail", "-c", step["run"], env=env)
     assert done.returncode == 0 and "::notice " in done.stdout, done.stdout + done.stderr
+    assert str(moved) in one(moved, "__grp__*").read_text()
     assert "TRITON_CACHE_MANAGER=" in (tmp_path / "env").read_text()

@@ -40,12 +40,12 @@ def list_kernels(
       cachedoctor list s3://bucket/kernels
     """
     from cachedoctor.cli import output
-    from cachedoctor.commands.arguments import is_url, packed_form
+    from cachedoctor.commands.arguments import is_store, is_url, packed_form
     from cachedoctor.commands.listing import list_kernels
     from cachedoctor.report.listing import write_kernel_list
     from cachedoctor.report.progress import progress_bar
 
-    if paths and is_url(paths[0]):
+    if paths and (is_url(paths[0]) or is_store(paths[0])):
         _list_store(paths, form, is_filtered=bool(kernel), missing_ok=missing_ok, verbose=verbose)
         return
     with progress_bar() as progress:

@@ -77,7 +77,7 @@ UsedWithin = Annotated[
 ForImage = Annotated[
     bool, Option("--for-image", help="Let any user id hit the copy in a container.")
 ]
-Url = Annotated[str, Argument(metavar="URL", help="A store: file://, s3://, gs:// or az://.")]
+Url = Annotated[str, Argument(metavar="URL", help="A store: a folder, s3://, gs:// or az://.")]
 NoStoreOk = Annotated[bool, Option("--missing-ok", help="No store at the URL is not an error.")]
 SavedFingerprint = Annotated[
     str | None,

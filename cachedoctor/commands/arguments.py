@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from cachedoctor import words
 from cachedoctor.errors import CacheDoctorError, reason, required
 from cachedoctor.host import files, paths
+from cachedoctor.host.folders import names_in
 from cachedoctor.host.interpreter import Interpreter
 from cachedoctor.host.limits import Target
 from cachedoctor.host.settings import Location
@@ -68,6 +69,15 @@ def on_this_host(option: str, path: StrPath) -> str:
 
 def is_url(text: str) -> bool:
     return re.match(r"[A-Za-z][A-Za-z0-9+]+://", text) is not None
+
+
+def is_store(path: str) -> bool:
+    """Whether a folder has what `push` writes."""
+    return any(re.match("[a-z]+=", name) for name in names_in(os.path.join(path, "v1")))
+
+
+def holds_cache(folder: str) -> bool:
+    return any(root.evidence.is_proof for root in tree_of(folder).roots)
 
 
 def packed_form(path: str) -> str | None:
@@ -148,9 +158,6 @@ def find_trees(
             trees.append(tree)
         elif tree and named and (not missing_ok or _is_unknown_file(place.path)):
             raise CacheDoctorError(_why_no_cache(place.path))
-    if not (trees or named or missing_ok):
-        looked = ", ".join(place.path for place in default_roots())
-        raise CacheDoctorError(f"No cache in {looked}. Give its PATH, or pass --missing-ok.")
     return trees
 
 
@@ -187,6 +194,8 @@ def _why_no_cache(path: str) -> str:
     if packed_form(path) not in (None, "blob"):
         line = words.command("migrate", path, path + ".unpacked")
         return f"{path} is packed, and this command needs a folder. Unpack it first: `{line}`."
+    if is_store(path):
+        return f"{path} is a store. `cachedoctor pull` fetches from it, and `list` shows it."
     if marker := marker_over(path):
         return f"{path} was left alone because of {marker}. Remove that file to work on it."
     return (

@@ -18,7 +18,7 @@ from cachedoctor.model import walk
 from cachedoctor.model.conventions import STAGE, marker_over
 from cachedoctor.model.copy_plan import CopyPlan, plain_copy
 from cachedoctor.model.discovery import Tree
-from cachedoctor.model.finding import Finding, finding, unreadable
+from cachedoctor.model.finding import Finding, finding, oversized, unreadable
 from cachedoctor.model.options import ScanOptions
 from cachedoctor.model.plan import Action
 from cachedoctor.model.root import Contents, PathMapping, Root
@@ -113,6 +113,7 @@ class _Planner:
             contents = contents._replace(artifacts=used)
             plan = kind.plan_copy(contents, self._copy, self._options, slim=self._slim)
             plan.actions = with_subjects(contents, plan.actions)
+            _leave_oversized(plan, contents)
         else:
             plan = CopyPlan(listing.path, self._copy.apply(listing.path), is_atomic=True)
         if self._with_foreign:
@@ -129,6 +130,13 @@ class _Planner:
         plan = CopyPlan(listing.path, self._copy.apply(listing.path))
         _add_foreign(plan, listing, sorted(listing.files))
         return plan
+
+
+def _leave_oversized(plan: CopyPlan, contents: Contents) -> None:
+    for artifact in contents.artifacts:
+        if fault := oversized(contents._replace(artifacts=[artifact])):
+            plan.files = [file for file in plan.files if file.source not in artifact.sizes]
+            plan.findings = [each for each in plan.findings if each.path != fault.path] + [fault]
 
 
 def _add_foreign(plan: CopyPlan, listing: Listing, names: list[str]) -> None:

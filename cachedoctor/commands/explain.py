@@ -140,7 +140,8 @@ def explain(subject: StrPath, *, progress: Progress | None = None) -> Explanatio
         if subject == "-"
         else open(subject, "rb") as stream,
     ):
-        size = os.fstat(stream.fileno()).st_size if progress and stream.seekable() else 0
+        size = os.fstat(stream.fileno()).st_size if stream.seekable() else 0
+        log.check_size(size)
         try:
             blocks = _with_progress(log.blocks(_text_of(stream.read)), size, progress)
             if (text := log.unless_blank(blocks)) is None:

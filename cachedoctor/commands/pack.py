@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import secrets
 import sys
 from collections.abc import Container, Iterator
@@ -21,11 +22,12 @@ from cachedoctor.model.conventions import OWN_PREFIX
 from cachedoctor.model.copy_plan import CopyPlan, PlannedFile
 from cachedoctor.model.discovery import Tree
 from cachedoctor.model.root import PathMapping
-from cachedoctor.repair import disk
+from cachedoctor.repair import disk, leftovers
 from cachedoctor.transport import archive, blob, image
 from cachedoctor.transport.packing import Cargo, File, Parcel
 from cachedoctor.transport.streams import Compression, Meter, Refused, Write
 
+_TEMPORARY = re.compile(re.escape(OWN_PREFIX) + "[0-9a-f]{16}n0")
 _COMPRESSIONS: dict[str, Compression] = {GZIP: "gzip", ZSTD: "zstd"}
 
 
@@ -83,8 +85,13 @@ def _writing(place: Place) -> Iterator[Write]:
     path = paths.for_disk(place.path)
     folder = os.path.dirname(path)
     disk.make_folders(folder)
+    leftovers.sweep(folder, _TEMPORARY)
     temporary = os.path.join(folder, f"{OWN_PREFIX}{secrets.token_hex(8)}n0")
-    with disk.publishing(path, temporary, last_check=lambda: check_again(place)) as file:
+    with (
+        contextlib.ExitStack() as until_published,
+        disk.publishing(path, temporary, last_check=lambda: check_again(place)) as file,
+    ):
+        until_published.enter_context(leftovers.in_use(temporary))
         yield file.write
 
 

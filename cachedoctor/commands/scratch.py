@@ -3,6 +3,8 @@
 import contextlib
 import copy
 import dataclasses
+import os
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any, TypeVar
 
@@ -10,6 +12,7 @@ from cachedoctor.errors import as_error
 from cachedoctor.host import mounts, paths, signals
 
 T = TypeVar("T")
+_NAME = re.compile(r"cachedoctor-[0-9a-f]{16}\.tmp")
 NO_ROOM = "Set TMPDIR to a folder with room for the cache."
 
 
@@ -18,11 +21,17 @@ def scratch_folder() -> Iterator[str]:
     """A private folder that goes afterwards, even if a scheduler ends the program."""
     import tempfile
 
-    from cachedoctor.repair import disk
+    from cachedoctor.repair import disk, leftovers
 
-    with signals.as_interrupts():
+    with signals.as_interrupts(), contextlib.ExitStack() as stack:
         with as_error(NO_ROOM):
-            folder = paths.real(tempfile.mkdtemp(prefix="cachedoctor-", dir=mounts.scratch_home()))
+            home = paths.real(mounts.scratch_home())
+            leftovers.sweep(home, _NAME)
+            unnamed = tempfile.mkdtemp(prefix="cachedoctor-", dir=home)
+            stack.enter_context(leftovers.in_use(unnamed))
+            # Only now that it is locked does it get a name that a sweep looks at.
+            folder = os.path.join(home, f"cachedoctor-{os.urandom(8).hex()}.tmp")
+            disk.replace(unnamed, folder)
         try:
             yield paths.for_disk(folder)
         finally:

@@ -17,6 +17,15 @@ _UNITS = {
 }
 
 
+_SPELLINGS = {
+    "w": "w|wks?|weeks?",
+    "d": "d|days?",
+    "h": "h|hrs?|hours?",
+    "m": "m|mins?|minutes?",
+    "s": "s|secs?|seconds?",
+}
+
+
 def parse_age(age: str | timedelta, option: str = "--older-than") -> float:
     """Seconds. A bare number is refused, since it may mean days."""
     text = (
@@ -24,8 +33,11 @@ def parse_age(age: str | timedelta, option: str = "--older-than") -> float:
         if isinstance(age, timedelta)
         else required(option, str(age)).strip()
     )
-    if match := re.fullmatch(_NUMBER + "([smhdw])", text):
-        return float(match[1]) * _UNITS[match[2]][0]
+    if re.fullmatch(_NUMBER + "M", text):
+        raise CacheDoctorError(f"{option} {text} may mean months or minutes. Write 30d or 45min.")
+    for unit, spellings in _SPELLINGS.items():
+        if match := re.fullmatch(f"{_NUMBER}(?:{spellings})", text.lower()):
+            return float(match[1]) * _UNITS[unit][0]
     raise CacheDoctorError(f"{option} {age!r} is no age. Write 30d, 12h, 45m or 2w.")
 
 
@@ -34,7 +46,7 @@ def parse_size(size: str | int) -> int:
     text = required("--max-size", str(size)).strip()
     if re.fullmatch(r"[1-9][0-9]{0,2}(\.[0-9]+)?|0\.[0-9]+", text):
         raise CacheDoctorError(f"--max-size {text} needs a unit: {text}G, or {text}B for bytes.")
-    if match := re.fullmatch(_NUMBER + "([KMGT]?)(I?B)?", text.upper()):
+    if match := re.fullmatch(_NUMBER + "(?:([KMGT])I?)?B?", text.upper()):
         return int(float(match[1]) * 1024 ** " KMGT".index(match[2] or " "))
     raise CacheDoctorError(f"--max-size {size!r} is no size. Write 5G, 500M or 1.5T.")
 

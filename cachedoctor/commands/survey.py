@@ -10,7 +10,7 @@ from cachedoctor.kinds.registry import KINDS
 from cachedoctor.model import walk
 from cachedoctor.model.artifact import Artifact
 from cachedoctor.model.discovery import Tree
-from cachedoctor.model.finding import Finding, in_order
+from cachedoctor.model.finding import Finding, in_order, oversized
 from cachedoctor.model.options import ScanOptions
 from cachedoctor.model.root import Contents, Reach, Root
 from cachedoctor.model.subject import with_subjects
@@ -46,6 +46,8 @@ def survey(trees: list[Tree], options: ScanOptions, pool: Pool, *, plan: bool = 
     def judge(contents: Contents) -> tuple[list[Finding], Any, list[Repair]] | None:
         kind, own = contents.root.kind, by_root[contents.root]
         found = kind.check(contents, own)
+        if (large := oversized(contents)) and all(each.path != large.path for each in found):
+            found.append(large)
         facts = kind.facts(contents, own)
         if not found:
             return ([], facts, []) if facts else None

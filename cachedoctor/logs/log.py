@@ -5,7 +5,11 @@ import itertools
 import re
 from collections.abc import Callable, Iterator
 
+from cachedoctor import words
+from cachedoctor.errors import CacheDoctorError
+
 BLOCK = 1 << 20
+_MAX_SIZE = 2 << 30
 _ESCAPE = re.compile(
     r"(?:\x1b|\\x1b|\\033|\\u001b|\^\[|␛|\ufffd)?\[[0-9;]{1,20}m|\x1b\[[0-9;?]*[A-Za-z]"
 )
@@ -26,12 +30,22 @@ def _encoding(head: bytes) -> str:
     return "utf-8-sig"
 
 
+def check_size(size: int) -> None:
+    if size > _MAX_SIZE:
+        raise CacheDoctorError(
+            f"The log is over the limit of {words.size(_MAX_SIZE)}. Give its end: "
+            "`tail -c 100M LOG | cachedoctor explain -`."
+        )
+
+
 def blocks(read: Callable[[int], bytes]) -> Iterator[str]:
     """The text in pieces that end at line ends, unless one line is longer than a piece."""
     data = read(BLOCK)
     decoder = codecs.getincrementaldecoder(_encoding(data))("replace")
-    rest = ""
+    rest, size = "", 0
     while data:
+        size += len(data)
+        check_size(size)
         text = rest + decoder.decode(data).replace("\r\n", "\n").replace("\r", "\n")
         cut = text.rfind("\n") + 1 or max(0, len(text) - MAX_LINE)
         yield text[:cut]

@@ -5,11 +5,13 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from cachedoctor import words
 from cachedoctor.errors import reason
 from cachedoctor.host import paths
 from cachedoctor.host.folders import Listing
 from cachedoctor.model.artifact import WRITER_LIFETIME, Artifact
 from cachedoctor.model.conventions import is_own_temporary
+from cachedoctor.model.root import Contents
 from cachedoctor.model.rules import RULES, SEVERITIES, Severity
 from cachedoctor.model.subject import Subject
 
@@ -134,3 +136,15 @@ def unread_names(listing: Listing) -> Iterator[Finding]:
 
 def in_order(found: Iterable[Finding]) -> list[Finding]:
     return sorted(found, key=lambda f: (SEVERITIES.index(f.severity), f.rule, f.path, f.line or 0))
+
+
+def oversized(contents: Contents) -> Finding | None:
+    """The first file of a folder's artifacts that no compiler would have made so large."""
+    limit = contents.root.kind.largest_file
+    for artifact in contents.artifacts:
+        if sum(artifact.sizes.values()) > limit:
+            for name in (name for name, size in artifact.sizes.items() if size > limit):
+                message = f"Over the limit of {words.size(limit)} for a file of its kind."
+                path = contents.listing.child(name)
+                return finding("unreadable", path, message, cure="Move it out of the cache.")
+    return None

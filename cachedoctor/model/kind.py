@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from cachedoctor.host import files
 from cachedoctor.model import subject
 from cachedoctor.model.artifact import Artifact, Links, Role
 from cachedoctor.model.conventions import PLAIN_FILES, Conventions
@@ -53,6 +54,9 @@ class Kind:
     """Whether `push` takes it. It then needs a `home` and a `label_for_store`."""
     holds_gpu_kernels = False
     """Whether its kernels count in a root's summary, and `verify` starts the driver early."""
+
+    largest_file = files.MAX_BINARY
+    """A file of its cache that is larger is neither read nor copied."""
 
     # What is cache.
 

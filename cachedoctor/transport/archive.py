@@ -5,6 +5,7 @@
 
 import hashlib
 import json
+import re
 import stat
 import time
 import zlib
@@ -28,8 +29,6 @@ MARK = "cachedoctor archive"
 MARK_WITH_FOREIGN = MARK + " with foreign files"
 MAX_INDEX = 256 << 20
 _CACHEKIT_MANIFEST = "triton-cachekit.manifest.json"
-# tar pads its output to whole records, which are never this long.
-_MAX_TAIL = 16 << 20
 
 
 class LaterVersion(Refused):
@@ -61,7 +60,7 @@ def write(cargo: Cargo, sink: Write, compression: Compression, meter: Meter) -> 
 
 def unpack_tar(read: Read, unpacker: Unpacker, only: Container[str] | None = None) -> str:
     """`read` gives the tar itself, decompressed. Returns its comment."""
-    reader = tar.Reader(read)
+    reader = tar.Reader(read, needs_end=not unpacker.has_layers)
     try:
         for member in reader.members():
             if only is not None and member.name not in only:
@@ -71,21 +70,27 @@ def unpack_tar(read: Read, unpacker: Unpacker, only: Container[str] | None = Non
     except tar.TarError as error:
         raise Refused(str(error)) from None
     # A compressed stream has its checksum at the very end.
-    tail = read(_MAX_TAIL)
-    if tail.strip(b"\0") or len(tail) == _MAX_TAIL:
-        raise Refused("is damaged: it goes on after its end")
+    tail = read(streams.MAX_PADDING)
+    if tail.strip(b"\0") or len(tail) == streams.MAX_PADDING:
+        raise Refused(streams.GOES_ON)
     return reader.comment
 
 
+def _below_top(name: str) -> str:
+    """`tar -P`, as GitHub's cache action runs it, keeps the way up to a folder outside its own."""
+    return re.sub(r"^(\.{0,2}(/|$))+", "", name)
+
+
 def _take(member: tar.Member, reader: tar.Reader, unpacker: Unpacker) -> None:
+    name = _below_top(member.name)
     if member.type == "file":
-        unpacker.add_file(member.name, member.size, reader.content(), member.time)
-    elif member.type == "folder" and not member.size:
-        unpacker.add_folder(member.name)
+        unpacker.add_file(name, member.size, reader.content(), member.time)
+    elif member.type == "folder":
+        unpacker.add_folder(name, member.size)
     elif member.type == "hard link":
-        unpacker.add_copy(member.name, member.target, member.time)
+        unpacker.add_copy(name, _below_top(member.target), member.time)
     else:
-        unpacker.skip(member.name, member.size)
+        unpacker.skip(name, member.size, member.target)
 
 
 def unpack_zip(path: str, unpacker: Unpacker, meter: Meter) -> None:

@@ -12,7 +12,10 @@ from cachedoctor.transport.packing import Cargo, opened_parcels
 from cachedoctor.transport.streams import Read, Refused, Write
 from cachedoctor.transport.unpacking import Unpacker
 
-_TOO_LARGE = f"is over the limit of {words.size(files.MAX_BINARY)} for a blob"
+
+def check_size(size: int) -> None:
+    if size > files.MAX_BINARY:
+        raise Refused(f"is over the limit of {words.size(files.MAX_BINARY)} for a blob")
 
 
 class Opened(NamedTuple):
@@ -28,8 +31,7 @@ def unpack(read: Read, unpacker: Unpacker) -> Opened:
     data = bytearray()
     while chunk := read(16 << 20):
         data += chunk
-        if len(data) > files.MAX_BINARY:
-            raise Refused(_TOO_LARGE)
+        check_size(len(data))
     try:
         blob = sealed.parse(bytes(data))
     except ValueError as error:
@@ -52,8 +54,7 @@ def unpack(read: Read, unpacker: Unpacker) -> Opened:
 
 def write(cargo: Cargo, sink: Write, opaque: Sequence[Record]) -> Container[str]:
     """Every file must be one that a blob can hold. Returns the names that were written."""
-    if cargo.size > files.MAX_BINARY:
-        raise Refused(_TOO_LARGE)
+    check_size(cargo.size)
     records: dict[str, Record] = {}
     for parcel in opened_parcels(cargo.parcels):
         for file, _, chunks in parcel:

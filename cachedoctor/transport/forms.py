@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import BinaryIO, NamedTuple
 
 from cachedoctor.formats import sealed, tar
@@ -13,7 +13,7 @@ from cachedoctor.repair import disk
 from cachedoctor.transport import archive, image, streams
 from cachedoctor.transport.hashing import Hashes
 from cachedoctor.transport.streams import Meter, Read, Refused
-from cachedoctor.transport.unpacking import Unpacker
+from cachedoctor.transport.unpacking import Unpacker, check_limits
 
 ARCHIVE, ZIP, BLOB, IMAGE = "archive", "zip", "blob", "image"
 _HEAD = 1024
@@ -63,7 +63,7 @@ def _reading(source: str | BinaryIO) -> Iterator[BinaryIO]:
 def unpack(source: str | BinaryIO, scratch: str, pool: Pool) -> Unpacked:
     """Unpack a file, a stream or an image's folder below `scratch`. Raises `Refused`."""
     if isinstance(source, str) and os.path.isdir(source):
-        return _unpack_image(source, scratch, pool)
+        return _unpack_image(source, {}, scratch, pool)
     hasher = Hashes()
     unpacker = Unpacker(os.path.join(scratch, "files"), hasher)
     try:
@@ -73,7 +73,7 @@ def unpack(source: str | BinaryIO, scratch: str, pool: Pool) -> Unpacked:
     if isinstance(unpacked, Unpacked):
         return unpacked
     if image.is_image(unpacker.folder):
-        return _unpack_image(unpacker.folder, scratch, pool)
+        return _unpack_image(unpacker.folder, unpacker.skipped, scratch, pool)
     root = archive.check_index(unpacker, hashes, comment=unpacked)
     archive.check_cachekit_manifest(unpacker, hashes)
     return Unpacked(unpacker.folder, ARCHIVE, root, tuple(unpacker.skipped))
@@ -84,7 +84,9 @@ def _unpack_file(
 ) -> Unpacked | str:
     """A blob, or else the comment of an archive that is still to be checked."""
     is_file = isinstance(source, str) and os.path.isfile(source)
-    meter = Meter(pool, "Unpacking", os.path.getsize(str(source)) if is_file else 0)
+    size = os.path.getsize(str(source)) if is_file else 0
+    check_limits(0, size)
+    meter = Meter(pool, "Unpacking", size)
     with _reading(source) as file:
         head, read = streams.peek(streams.watch_reads(file.read, meter.add), _HEAD)
         form = form_of(head)
@@ -97,7 +99,7 @@ def _unpack_file(
         if form == ARCHIVE:
             head, read = streams.peek(streams.decompressed(read), _HEAD)
         if form_of(head) == BLOB:
-            return _unpack_blob(read, unpacker)
+            return _unpack_blob(read, size, unpacker)
         if not (tar.is_header(head) or head == tar.END):
             raise Refused("is compressed, and holds no tar")
         return archive.unpack_tar(read, unpacker)
@@ -112,14 +114,15 @@ def _spooled(read: Read, scratch: str) -> str:
     return spool.path("zip")
 
 
-def _unpack_blob(read: Read, unpacker: Unpacker) -> Unpacked:
+def _unpack_blob(read: Read, size: int, unpacker: Unpacker) -> Unpacked:
     from cachedoctor.transport import blob
 
+    blob.check_size(size)
     root, opaque, dropped = blob.unpack(read, unpacker)
     return Unpacked(unpacker.folder, BLOB, root, (), tuple(opaque), dropped)
 
 
-def _unpack_image(folder: str, scratch: str, pool: Pool) -> Unpacked:
-    unpacker = Unpacker(os.path.join(scratch, "layers"))
-    root = image.unpack(folder, unpacker, Meter(pool, "Unpacking layers"))
+def _unpack_image(folder: str, links: Mapping[str, str], scratch: str, pool: Pool) -> Unpacked:
+    unpacker = Unpacker(os.path.join(scratch, "layers"), has_layers=True)
+    root = image.unpack(folder, links, unpacker, Meter(pool, "Unpacking layers"))
     return Unpacked(unpacker.folder, IMAGE, root, tuple(unpacker.skipped))

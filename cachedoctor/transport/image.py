@@ -4,8 +4,9 @@ import hashlib
 import json
 import os
 import platform
+import posixpath
 import re
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from cachedoctor.host import files, paths
@@ -26,8 +27,8 @@ _WHITEOUT, _OPAQUE = ".wh.", ".wh..wh..opq"
 
 
 def _blob_name(digest: str) -> str:
-    if not re.fullmatch("sha256:[0-9a-f]{64}", digest):
-        raise Refused("names a part by something other than its SHA-256")
+    if not re.fullmatch("sha256:[0-9a-f]{64}|sha512:[0-9a-f]{128}", digest):
+        raise Refused("names a part by something other than its SHA-256 or SHA-512")
     return "blobs/" + digest.replace(":", "/")
 
 
@@ -112,11 +113,18 @@ class _Layer(NamedTuple):
 class _Image:
     """Raises one of several errors for documents of the wrong form."""
 
-    def __init__(self, folder: str) -> None:
+    def __init__(self, folder: str, links: Mapping[str, str]) -> None:
         self._folder = folder
+        self._links = links
+
+    def _place_of(self, name: str) -> str:
+        # Before Docker 25, `docker save` writes a layer that comes again as a link.
+        if target := self._links.get(name):
+            name = posixpath.normpath(posixpath.join(posixpath.dirname(name), target))
+        return os.path.join(self._folder, *contained(name).split("/"))
 
     def _path(self, name: str) -> str:
-        path = os.path.join(self._folder, *contained(name).split("/"))
+        path = self._place_of(name)
         if not os.path.isfile(path):
             raise Refused(f"is cut short: {name[:200]} is missing")
         return path
@@ -125,7 +133,8 @@ class _Image:
         return archive.parse_document(files.read(path, files.MAX_JSON), os.path.basename(path))
 
     def _checked(self, descriptor: dict[str, Any]) -> str:
-        name, digest = _blob_name(descriptor["digest"]), Digest()
+        name = _blob_name(descriptor["digest"])
+        digest = Digest(name.split("/")[1])
         for chunk in files.chunks(self._path(name)):
             digest.add(chunk)
         if not name.endswith(digest.hex):
@@ -139,9 +148,15 @@ class _Image:
         # A build's attestations are listed as images of an unknown platform.
         listed = (d for d in document["manifests"] if d.get("platform", {}).get("os") != "unknown")
         distinct = list({each["digest"]: each for each in listed}.values())
-        if len(distinct) != 1 or depth == _MAX_NESTING:
+        # A copy of one platform's image keeps the index that lists them all.
+        present = [d for d in distinct if os.path.isfile(self._place_of(_blob_name(d["digest"])))]
+        if not distinct or len(distinct) > _MAX_PARTS or depth == _MAX_NESTING:
             raise _several(len(distinct))
-        yield from self._manifests(self._document(self._checked(distinct[0])), depth + 1)
+        documents = [self._document(self._checked(each)) for each in present or distinct]
+        images = [each for each in documents if not _is_attachment(each)] or documents
+        if len(images) != 1:
+            raise _several(len(images))
+        yield from self._manifests(images[0], depth + 1)
 
     def parts(self) -> tuple[Any, list[_Layer]]:
         """The configuration, and the layers from the lowest."""
@@ -157,6 +172,14 @@ class _Image:
         return config, [_Layer(self._path(name), str(digest)) for name, digest in pairs]
 
 
+def _is_attachment(manifest: dict[str, Any]) -> bool:
+    """Whether it is something that comes with an image, such as its signature or its SBOM."""
+    has_no_tar = any(
+        "tar" not in each.get("mediaType", "tar") for each in manifest.get("layers", ())
+    )
+    return has_no_tar or "subject" in manifest or "artifactType" in manifest
+
+
 def _few(layers: list[Any]) -> list[Any]:
     if len(layers) > _MAX_PARTS:
         raise Refused(f"has more than {_MAX_PARTS} layers")
@@ -167,10 +190,10 @@ def _several(count: int) -> Refused:
     return Refused(f"holds {count} images (copy one of them out with skopeo)")
 
 
-def unpack(folder: str, unpacker: Unpacker, meter: Meter) -> str | None:
+def unpack(folder: str, links: Mapping[str, str], unpacker: Unpacker, meter: Meter) -> str | None:
     """Unpack the layers of the image in `folder`. Returns the root that it was written for."""
     try:
-        config, layers = _Image(folder).parts()
+        config, layers = _Image(folder, links).parts()
         labels = (config.get("config") or {}).get("Labels") or {}
         root = archive.checked_root(labels.get(_ROOT_LABEL))
     except Refused:
@@ -184,12 +207,13 @@ def unpack(folder: str, unpacker: Unpacker, meter: Meter) -> str | None:
 
 
 def _unpack_layer(layer: _Layer, unpacker: Unpacker, meter: Meter) -> None:
-    digest = Digest()
+    algorithm = "sha512" if (layer.content_digest or "").startswith("sha512:") else "sha256"
+    digest = Digest(algorithm)
     unpacker.begin(counts_afresh=False)
     with files.opened(layer.path) as file:
         read = streams.decompressed(streams.watch_reads(file.read, meter.add))
         archive.unpack_tar(streams.watch_reads(read, digest.add), unpacker)
-    if layer.content_digest not in (None, "sha256:" + digest.hex):
+    if layer.content_digest not in (None, f"{algorithm}:{digest.hex}"):
         raise Refused("has been altered: a layer does not match its hash")
     _apply_whiteouts(unpacker)
 
@@ -202,7 +226,7 @@ def _apply_whiteouts(unpacker: Unpacker) -> None:
         if last.startswith(_WHITEOUT):
             unpacker.remove(name)
             hidden.add(folder if last == _OPAQUE else folder + slash + last[len(_WHITEOUT) :])
-    for name in unpacker.names - own if hidden else ():
+    for name in {*unpacker.names, *unpacker.skipped} - own if hidden else ():
         parts = name.split("/")
         if any("/".join(parts[:count]) in hidden for count in range(len(parts) + 1)):
             unpacker.remove(name)

@@ -13,6 +13,7 @@ from cachedoctor.transport.forms import ARCHIVE, BLOB, IMAGE, form_of
 from cachedoctor.transport.streams import Read, Refused
 
 _HEAD = 2048
+_PADDING = 1 << 20
 _CHANGED = "was changed after cachedoctor wrote it"
 
 
@@ -20,7 +21,7 @@ def why_kept(path: str, form: str) -> str | None:
     """A phrase such as 'holds foreign files', or None if it may be replaced by this form."""
     try:
         with files.opened(path) as file:
-            head, read = streams.peek(streams.decompressed(file.read), _HEAD)
+            head, read = streams.peek(streams.decompressed(file.read, is_single=True), _HEAD)
             if form != BLOB:
                 return _why_tar_is_kept(head, read, form)
             if form_of(head) != BLOB:
@@ -50,4 +51,5 @@ def _ends_with(read: Read, last: str) -> bool:
     if not any(member.name == last for member in members) or any(members):
         return False
     # Byte by byte, since a stream that is cut short gives nothing of the read that fails.
-    return not any(byte != b"\0" for byte in iter(lambda: read(1), b""))
+    rest = iter(lambda: read(1), b"")
+    return not any(byte != b"\0" or at > _PADDING for at, byte in enumerate(rest))

@@ -6,6 +6,7 @@ import io
 import sys
 import zlib
 from collections.abc import Callable, Iterator
+from functools import partial
 from types import ModuleType, SimpleNamespace
 from typing import Any, Literal
 
@@ -18,9 +19,13 @@ Write = Callable[[bytes], object]
 Compression = Literal["none", "gzip", "zstd"]
 
 CHUNK = 1 << 20
+GOES_ON = "is damaged: it goes on after its end"
+_INPUT = 128 << 10
 _GZIP, _XZ, _BZIP2 = b"\x1f\x8b", b"\xfd7zXZ\0", b"BZh"
-# pzstd begins with a frame that readers skip.
-_ZSTD = (b"\x28\xb5\x2f\xfd", b"\x50\x2a\x4d\x18")
+# A stream may begin with a frame that readers skip, as pzstd's does.
+_ZSTD = (b"\x28\xb5\x2f\xfd", *(bytes([0x50 + n]) + b"\x2a\x4d\x18" for n in range(16)))
+# tar pads its output with zeros to whole records, which are never this long.
+MAX_PADDING = 16 << 20
 # Graphs repeat the files of their kernels. The `zstd` program reads this window with no flag.
 _WINDOW_LOG = 27
 # GitHub's cache action writes this one.
@@ -60,8 +65,8 @@ class Meter:
 
 
 class Digest:
-    def __init__(self) -> None:
-        self._hash = hashlib.sha256()
+    def __init__(self, algorithm: str = "sha256") -> None:
+        self._hash = hashlib.new(algorithm)
         self.size = 0
 
     def add(self, data: bytes) -> None:
@@ -107,12 +112,49 @@ def is_compressed(head: bytes) -> bool:
     return head.startswith((_GZIP, _XZ, _BZIP2, *_ZSTD))
 
 
-def decompressed(read: Read) -> Read:
-    """The same stream if it is not compressed. Damage raises `Refused`."""
+class _Frames:
+    """Reads compressed frames one after another. bsdtar pads the last with zeros in a pipe."""
+
+    def __init__(self, read: Read, begin: Callable[[], Any], *, is_single: bool) -> None:
+        self._read, self._begin, self._is_single = read, begin, is_single
+        self._frame = begin()
+
+    def read(self, count: int) -> bytes:
+        pieces = []
+        while count and (data := self._next_input()) is not None:
+            pieces.append(self._frame.decompress(data, count))
+            count -= len(pieces[-1])
+        return b"".join(pieces)
+
+    def _next_input(self) -> bytes | None:
+        """None at the end."""
+        if not self._frame.eof:
+            data = self._read(_INPUT) if self._frame.needs_input else b""
+            if self._frame.needs_input and not data:
+                raise EOFError
+            return data
+        data, padding = self._frame.unused_data, 0
+        while not (start := data.lstrip(b"\0")):
+            padding += len(data)
+            if padding > MAX_PADDING:
+                raise Refused(GOES_ON)
+            if not (data := self._read(_INPUT)):
+                return None
+        if self._is_single:
+            raise Refused(GOES_ON)
+        self._frame = self._begin()
+        return bytes(start)
+
+
+def decompressed(read: Read, *, is_single: bool = False) -> Read:
+    """The same stream if it is not compressed. Damage raises `Refused`.
+
+    With `is_single`, so does a second frame, which our own files never have.
+    """
     head, read = peek(read, tar.BLOCK)
     if tar.is_header(head) or not is_compressed(head):
         return read
-    file, error = _decompressor(head, SimpleNamespace(read=read))
+    file, error = _decompressor(head, read, is_single=is_single)
 
     def guarded(count: int) -> bytes:
         try:
@@ -129,22 +171,27 @@ def decompressed(read: Read) -> Read:
     return guarded
 
 
-def _decompressor(head: bytes, source: Any) -> tuple[Any, type[Exception]]:
+def _decompressor(head: bytes, read: Read, *, is_single: bool) -> tuple[Any, type[Exception]]:
     if head.startswith(_GZIP):
         import gzip
 
+        source: Any = SimpleNamespace(read=read)
         return gzip.GzipFile(fileobj=source), zlib.error
+    begin: Callable[[], Any]
+    error: type[Exception]
     if head.startswith(_XZ):
         import lzma
 
-        return lzma.LZMAFile(source), lzma.LZMAError
-    if head.startswith(_BZIP2):
+        begin, error = lzma.LZMADecompressor, lzma.LZMAError
+    elif head.startswith(_BZIP2):
         import bz2
 
-        return bz2.BZ2File(source), OSError
-    zstd = _zstd()
-    options = {zstd.DecompressionParameter.window_log_max: _LARGEST_WINDOW_LOG}
-    return zstd.ZstdFile(source, options=options), zstd.ZstdError
+        begin, error = bz2.BZ2Decompressor, OSError
+    else:
+        zstd = _zstd()
+        options = {zstd.DecompressionParameter.window_log_max: _LARGEST_WINDOW_LOG}
+        begin, error = partial(zstd.ZstdDecompressor, options=options), zstd.ZstdError
+    return _Frames(read, begin, is_single=is_single), error
 
 
 def _compressor(compression: Compression) -> Any:

@@ -56,15 +56,19 @@ def check_limits(members: int, size: int) -> None:
 class Unpacker:
     """It makes no link, so no name can lead through one. A later member replaces an earlier."""
 
-    def __init__(self, folder: str, hashes: Hashes | None = None) -> None:
+    def __init__(
+        self, folder: str, hashes: Hashes | None = None, *, has_layers: bool = False
+    ) -> None:
+        """In the layers of an image, a member replaces whatever has its name, even a folder."""
         disk.make_folders(folder)
+        self.has_layers = has_layers
         self.folder = folder
         self.names: set[str] = set()
         """The files that are there now."""
         self.written: list[str] = []
         """The files that have been added since `begin`."""
-        self.skipped: list[str] = []
-        """The links and special files."""
+        self.skipped: dict[str, str] = {}
+        """The links, each with its target, and the special files."""
         self._hashes = hashes
         self._folders = {""}
         self._members = self._size = 0
@@ -90,18 +94,33 @@ class Unpacker:
         self._size += size
         check_limits(self._members, self._size)
 
-    def skip(self, name: str, size: int = 0) -> None:
-        self.count(size)
-        self.skipped.append(contained(name))
-
-    def add_folder(self, name: str) -> None:
+    def skip(self, name: str, size: int = 0, target: str = "") -> None:
         name = contained(name)
-        if name in self._folders:
-            self.count(0)
+        self.count(size)
+        self._clear(name)
+        self.skipped[name] = target
+
+    def add_folder(self, name: str, size: int = 0) -> None:
+        name = contained(name)
+        if size or name in self._folders:
+            self.count(size)
         self._make_way(name)
+
+    def _clear(self, name: str) -> None:
+        if not (self.has_layers and name):
+            return
+        if name in self._folders:
+            below = name + "/"
+            self.names = {each for each in self.names if not each.startswith(below)}
+            self._folders = {each for each in self._folders if not (each + "/").startswith(below)}
+            self.skipped = {n: to for n, to in self.skipped.items() if not n.startswith(below)}
+            disk.remove_tree(self.path(name))
+        elif name in self.names or name in self.skipped:
+            self.remove(name)
 
     def _make_way(self, name: str) -> None:
         if name not in self._folders:
+            self._clear(name)
             self._make_way(name.rpartition("/")[0])
             self.count(0)
             try:
@@ -118,22 +137,24 @@ class Unpacker:
         if self._room < 0:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), self.folder)
         self._make_way(name.rpartition("/")[0])
+        self._clear(name)
         if name in self.names:
             self.remove(name)
         path = self.path(name)
         content = self._hashes.passing(name, chunks) if self._hashes else chunks
         self.written.append(name)
+        # Even one that breaks off is there to be removed.
+        self.names.add(name)
         try:
             disk.create(path, content, None, _MODE)
         except OSError as error:
+            self.names.remove(name)
             raise _explained(error, name) from None
-        self.names.add(name)
         if FIXED_TIME < time < _LAST_TIME:
             disk.set_written_time(path, time)
 
-    def add_copy(self, name: str, of: str, time: float) -> None:
+    def add_copy(self, name: str, original: str, time: float) -> None:
         """A hard link becomes a file of its own, if it leads to an earlier member."""
-        original = of.removeprefix("./")
         if original not in self.names:
             self.skip(name)
         elif contained(name) == original:
@@ -143,8 +164,10 @@ class Unpacker:
             self.add_file(name, os.path.getsize(path), files.chunks(path), time)
 
     def remove(self, name: str) -> None:
-        self.names.discard(name)
-        disk.unlink(self.path(name))
+        self.skipped.pop(name, None)
+        if name in self.names:
+            self.names.remove(name)
+            disk.unlink(self.path(name))
 
 
 def _explained(error: OSError, name: str) -> Exception:

@@ -147,3 +147,9 @@ def test_rows_keep_their_bytes(csv):
     csv.write_bytes(REAL + row + row)
     fix(csv, **ROWS_ONLY)
     assert csv.read_bytes() == REAL + row
+
+
+def test_a_file_with_no_result_is_pointed_out(tmp_path):
+    (path := tmp_path / "tunableop_results0.csv").touch()
+    (found,) = scan(path).findings
+    assert (found.rule, found.severity, found.fixable) == ("tunableop-corrupt", "warning", False)

@@ -93,8 +93,10 @@ def test_implied_roots_say_how_they_were_found(tmp_path, root, entry):
     (found,) = cli_json("scan", env=env, cwd=tmp_path)["roots"]
     assert (found["path"], found["found_by"]) == (str(root), "TRITON_CACHE_DIR")
     env["TRITON_CACHE_DIR"] = None
-    assert cli("scan", env=env, cwd=tmp_path).returncode == 2
-    assert cli("scan", "--missing-ok", env=env, cwd=tmp_path).returncode == 0
+    store = str(tmp_path / "store")
+    commands = ["scan", "scan --missing-ok", "fix", "list", "why", "verify", "prune --max-size 1G"]
+    for command in [*map(str.split, commands), ["push", store]]:
+        assert cli(*command, env=env, cwd=tmp_path).returncode == 0, command
 
 
 def test_other_programs_hashed_folders_and_overrides_are_left_alone(tmp_path):

@@ -260,7 +260,17 @@ def test_without_the_extra_a_folder_still_works(folder_store, root, entry, monke
 
 
 @pytest.mark.parametrize(
-    "url", ["/shared/store", "file://me:hunter2@store", "ftp://x/y", "s3://", "s3://a/../b", " "]
+    "url",
+    [
+        "s3:/bucket/x",
+        "s3//bucket",
+        "host:/store",
+        "file://me:hunter2@store",
+        "ftp://x/y",
+        "s3://",
+        "s3://a/../b",
+        " ",
+    ],
 )
 def test_a_url_that_names_no_store(root, entry, url):
     with pytest.raises(CacheDoctorError, match=r"file:///FOLDER|empty") as raised:

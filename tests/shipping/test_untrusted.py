@@ -98,11 +98,16 @@ def with_members(packed, path, *members):
     return path
 
 
-@pytest.mark.parametrize(
-    "name", ["../../../../../../out", "cache/../../out", "{}/out", "a/" * 50 + "b"]
-)
+@pytest.mark.parametrize("name", ["../../../../../../out", "{}/out"])
+def test_a_name_that_begins_outside_stays_inside(packed, tmp_path, name):
+    path = with_members(packed, tmp_path / "a.tar", (name.format(tmp_path), {"size": 1}))
+    migrate(path, tmp_path / "new", include_foreign=True)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["a.tar", "new"]
+    assert not any((folder / "out").exists() for folder in tmp_path.parents)
+
+
+@pytest.mark.parametrize("name", ["cache/../../out", "../a/../../out", "a/" * 50 + "b"])
 def test_a_name_that_leads_out(packed, tmp_path, name):
-    name = name.format(tmp_path)
     with zipfile.ZipFile(tmp_path / "a.zip", "w") as zipped:
         zipped.writestr(zipfile.ZipInfo(name), "x")
     for path in (with_members(packed, tmp_path / "a.tar", (name, {"size": 1})), tmp_path / "a.zip"):

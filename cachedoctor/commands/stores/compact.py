@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 
 from cachedoctor import words
+from cachedoctor.commands.arguments import StrPath
 from cachedoctor.commands.results import Report
 from cachedoctor.commands.scratch import NO_ROOM, scratch_folder
 from cachedoctor.commands.selectors import duration, parse_age
@@ -27,7 +28,7 @@ _STRAY_LIFETIME = 86400
 
 
 def compact(
-    url: str,
+    url: StrPath,
     *,
     older_than: str | timedelta | None = None,
     dry_run: bool = False,

@@ -3,6 +3,7 @@
 from dataclasses import asdict, dataclass
 from datetime import datetime
 
+from cachedoctor.commands.arguments import StrPath
 from cachedoctor.commands.listing import date_at
 from cachedoctor.commands.results import SCHEMA
 from cachedoctor.commands.stores.opening import damage, open_store
@@ -51,7 +52,7 @@ class StoreList:
 
 
 def list_store(
-    url: str, *, missing_ok: bool = False, progress: Progress | None = None
+    url: StrPath, *, missing_ok: bool = False, progress: Progress | None = None
 ) -> StoreList:
     """What the store at `url` holds, by fingerprint. It reads the indexes, and no pack."""
     store = open_store(url, Pool(None, progress), missing_ok=missing_ok)

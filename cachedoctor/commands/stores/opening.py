@@ -1,9 +1,11 @@
 """What every command on a store begins with."""
 
+import json
 import os
 
 from cachedoctor import words
-from cachedoctor.commands.arguments import StrPath, on_this_host
+from cachedoctor.commands.arguments import StrPath, holds_cache, is_store, is_url, on_this_host
+from cachedoctor.commands.destination import is_named_as_packed
 from cachedoctor.commands.results import Transfer
 from cachedoctor.errors import CacheDoctorError, as_error
 from cachedoctor.host import files
@@ -45,19 +47,35 @@ def host_of(
     with as_error(_SAVE):
         data = files.read(os.path.realpath(path), files.MAX_JSON)
     try:
-        return Fingerprint.from_json(files.parse_json(data))
+        return Fingerprint.from_json(json.loads(data))
+    except (json.JSONDecodeError, UnicodeError, RecursionError):
+        raise CacheDoctorError(f"{path} is not valid JSON. {_SAVE}") from None
     except ValueError as error:
         raise CacheDoctorError(f"{path} {error}. {_SAVE}") from None
 
 
-def open_store(url: str, pool: Pool, *, missing_ok: bool) -> Store:
-    store = Store(objects.connect(url), pool)
+def open_store(url: StrPath, pool: Pool, *, missing_ok: bool) -> Store:
+    store = Store(objects.connect(os.fspath(url)), pool)
+    if store.folder and not is_url(os.fspath(url)):
+        _check_plain_path(store.folder)
     if not (missing_ok or store.exists()):
         raise CacheDoctorError(
             f"{store.url} does not exist. Check the URL and its mount, or pass --missing-ok if "
             "nothing may have been pushed yet."
         )
     return store
+
+
+def _check_plain_path(path: str) -> None:
+    """Someone who forgets the store must not find packs written into their cache."""
+    if os.path.isfile(path) or is_named_as_packed(path):
+        raise CacheDoctorError(
+            f"{path} is no folder, and so no store. `cachedoctor migrate` packs and unpacks files."
+        )
+    if os.path.isdir(path) and not is_store(path) and holds_cache(path):
+        raise CacheDoctorError(
+            f"{path} holds a cache, and is no store. Name the store too, as a folder or a URL."
+        )
 
 
 def damage(store: Store, pack: Damaged, *, is_harmless: bool = False) -> Finding:

@@ -33,7 +33,7 @@ _MISFITS_SHOWN = 5
 
 
 def pull(
-    url: str,
+    url: StrPath,
     destination: StrPath | None = None,
     *,
     dry_run: bool = False,

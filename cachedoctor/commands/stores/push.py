@@ -31,7 +31,7 @@ _ADVICE = "The cache is unchanged. Run the same command again when that is put r
 
 def push(
     paths: Paths,
-    url: str,
+    url: StrPath,
     *,
     dry_run: bool = False,
     slim: bool = False,

@@ -29,6 +29,8 @@ _BUILDING = "a job may be building this extension"
 
 class Extensions(Kind):
     name = "extension"
+    # A library may hold kernels for every GPU.
+    largest_file = 16 << 30
 
     def default_roots(self) -> list[Location]:
         return [builds.configured_root()]

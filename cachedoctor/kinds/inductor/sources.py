@@ -10,6 +10,16 @@ _TRITON_DEFINITION = re.compile(r"^@triton\.jit\r?\ndef (\w+)\(", re.M)
 _CPP_KERNEL = re.compile(r"^(\w+) = async_compile\.cpp\w*\((?:\[[^\]\n]*\], )?r?'''", re.M)
 _OPENED_BINARY = re.compile(r'loadKernel\("([^"\n]+[/\\]c[a-z2-7]{51}\.\w+)"')
 _INCLUDED_HEADER = re.compile(rb'#include "([^"\n]+)[/\\][a-z2-7]{2}[/\\]c[a-z2-7]{51}\.h"')
+# The lines that some torch ends with a space.
+_ENDS_WITH_A_SPACE = [
+    re.compile(pattern, re.M)
+    for pattern in (
+        r"^ *size_hints=.*[]}],$(?!\n *reduction_hint)",
+        r"^Compile-time auto-tuning block:$",
+        r'^extern "C"$',
+        r"= loadKernel\(.*;$",
+    )
+]
 # torch hashes a module's text as UTF-8, and writes it in the locale's encoding.
 _LOCALE_ENCODINGS = (
     *(f"cp{number}" for number in (*range(1250, 1259), 874, 932, 936, 949, 950)),
@@ -42,13 +52,23 @@ def readings_of(data: bytes) -> Iterator[str]:
             yield data.decode(encoding)
 
 
+def _as_written(text: str) -> Iterator[str]:
+    """What torch may have hashed, if an editor or a git hook has only trimmed the lines since."""
+    yield from (text.strip(), text)
+    spellings = [text.strip()]
+    for line in _ENDS_WITH_A_SPACE:
+        if line.search(text):
+            spellings += [line.sub(r"\g<0> ", each) for each in spellings]
+    yield from spellings[1:]
+
+
 def python_problem(name: str, data: bytes) -> str | None:
     """What is wrong with a generated module, as a phrase such as 'is empty'."""
     if not data.strip(b"\0 \r\n"):
         return "is empty"
     data = data.replace(b"\r\n", b"\n") if b"\r" in data else data
     for text in readings_of(data):
-        if any(content_hash(each.encode()) == name[1:52] for each in (text.strip(), text)):
+        if any(content_hash(each.encode()) == name[1:52] for each in _as_written(text)):
             return None
     wrapper = b"def call(" in data or data.startswith(b"# AOT ID")
     template = not wrapper and b"triton_heuristics.template" in data

@@ -117,6 +117,8 @@ def check_loose(contents: Contents, setting: Setting, options: ScanOptions) -> l
         if artifact.category == claims.LIBRARY:
             damaged = shared_checks.check_binary("library-corrupt", listing, name, options)
             found.append(damaged or helpers.check_root(contents, name))
+        elif artifact.category == claims.BINARY:
+            found.append(shared_checks.check_binary("binary-corrupt", listing, name, options))
         else:
             found.append(shared_checks.check_timings(listing, name))
     return [*filter(None, found), *names.check_loose(listing, looked_up, setting)]

@@ -6,7 +6,12 @@ from cachedoctor.hook.cachedoctor_hook import AUTOTUNE, IR, LIBRARIES
 from cachedoctor.host.files import is_remains_of
 from cachedoctor.host.folders import Listing
 from cachedoctor.kinds.triton import roots
-from cachedoctor.kinds.triton.conventions import WRITTEN, is_temporary_file, is_temporary_folder
+from cachedoctor.kinds.triton.conventions import (
+    GPU_BINARIES,
+    WRITTEN,
+    is_temporary_file,
+    is_temporary_folder,
+)
 from cachedoctor.kinds.triton.entry import Entry, Kernel
 from cachedoctor.kinds.triton.manifest import is_manifest
 from cachedoctor.kinds.triton.versions import V2, V33, scheme_of_key
@@ -20,7 +25,7 @@ from cachedoctor.model.artifact import (
 )
 from cachedoctor.model.root import Claim, Reach, Root, Shape
 
-AUTOTUNE_RESULTS, LIBRARY, PARTIAL = "autotune", "library", "partial"
+AUTOTUNE_RESULTS, BINARY, LIBRARY, PARTIAL = "autotune", "binary", "library", "partial"
 _NOT_IN_ENTRY = "no manifest lists it, and neither its name nor its content makes it a kernel's"
 _MAYBE_AN_OVERRIDE = "nothing proves that their folder is a cache, and not one of overrides"
 
@@ -44,6 +49,16 @@ def claim(root: Root, listing: Listing) -> Claim:
     entry = roots.read_key_directory(listing)
     if entry is None:
         return Claim(temporary_folder(listing, lambda name: name.endswith(WRITTEN)))
+    if root.evidence.is_proof and (name := lone_binary(entry)):
+        evidence = "Inductor's static launcher writes such a binary alone, on a hit"
+        binary = single_file(listing, name, BINARY, evidence)._replace(
+            id=entry.key,
+            kept_because=None,
+            name=name.partition(".")[0],
+            version=entry.scheme.versions,
+            looked_up=(name,),
+        )
+        return Claim([binary], entry, _NOT_IN_ENTRY)
     may_be_dump = entry.scheme.dumps_anywhere or not root.evidence.is_proof
     if may_be_dump and entry.kernels and roots.is_dump(entry, entry.kernels[0]):
         return Claim([], why_not="a binary without metadata is what TRITON_KERNEL_DUMP writes")
@@ -56,6 +71,16 @@ def claim(root: Root, listing: Listing) -> Claim:
         partial = _kernel_artifact(entry, entry.kernels[0])
         return Claim([partial._replace(kept_because=_MAYBE_AN_OVERRIDE)], entry, _NOT_IN_ENTRY)
     return Claim([], why_not="nothing in its folder confirms the folder's name as a key")
+
+
+def lone_binary(entry: Entry) -> str | None:
+    """The name of the binary of one of Inductor's kernels, if the folder has no other stage."""
+    stages = [name for name in entry.loose if name.endswith(WRITTEN)]
+    if entry.kernels or len(stages) != 1:
+        return None
+    (name,) = stages
+    is_named = name.startswith("triton_") and name.endswith(GPU_BINARIES)
+    return name if is_named and is_remains_of(entry.listing.head(name, 4), b"\x7fELF") else None
 
 
 def _kernel_artifact(entry: Entry, kernel: Kernel) -> Artifact:

@@ -7,7 +7,7 @@ from cachedoctor.formats.elf import Elf
 from cachedoctor.hook.cachedoctor_hook import short_name
 from cachedoctor.host import files, paths
 from cachedoctor.host.folders import list_folder
-from cachedoctor.kinds.triton import checks, damage, repairs, roots
+from cachedoctor.kinds.triton import checks, claims, damage, repairs, roots
 from cachedoctor.kinds.triton.conventions import ENTRY
 from cachedoctor.kinds.triton.entry import Entry, Kernel
 from cachedoctor.kinds.triton.fixes import DropIr, Quarantine, Rename
@@ -116,7 +116,8 @@ def merge_kernels(plan: CopyPlan, other: str) -> None:
 
 def _other_names(entry: Entry) -> set[str]:
     listing = entry.listing
-    return {*entry.loose, *listing.folders, *listing.links, *listing.special}
+    names = {*entry.loose, *listing.folders, *listing.links, *listing.special}
+    return names - {claims.lone_binary(entry) or ""}
 
 
 def _is_sound(entry: Entry, kernel: Kernel) -> bool:

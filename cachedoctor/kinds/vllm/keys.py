@@ -51,8 +51,21 @@ def architecture(artifacts: list[Artifact]) -> str:
     """The module of vLLM's that the model was traced from. Nothing names the checkpoint."""
     traced = (each for each in artifacts if each.role is Role.GRAPH or each.category == DEBUGGING)
     sizes = {os.path.join(a.folder, name): size for a in traced for name, size in a.sizes.items()}
-    for path in sorted(sizes, key=lambda path: (sizes[path], path)):
-        with contextlib.suppress(OSError):
-            if modules := Counter(_MODEL_LINE.findall(files.read(path, files.MAX_TEXT))):
-                return str(modules.most_common(1)[0][0].decode())
+    notes = [path for each in artifacts if each.category == DEBUGGING for path in each.file_paths]
+    others = sorted(sizes.keys() - set(notes), key=lambda path: (sizes[path], path))
+    for group in (notes, *([path] for path in others)):
+        if modules := Counter(module for path in group for module in _modules_in(path)):
+            # Qwen3 is built from parts of Qwen2, and not the other way round.
+            commonest = modules.most_common(1)[0][0]
+            return max(each for each in modules if _family(each) == _family(commonest))
     return ""
+
+
+def _modules_in(path: str) -> list[str]:
+    with contextlib.suppress(OSError):
+        return [name.decode() for name in _MODEL_LINE.findall(files.read(path, files.MAX_TEXT))]
+    return []
+
+
+def _family(module: str) -> str:
+    return re.sub("[0-9].*", "", module)

@@ -14,6 +14,7 @@ from cachedoctor.repair import disk
 
 UNFINISHED = ".part"
 _CLOUDS = ("s3", "gs", "az")
+_MISTYPED_URL = re.compile(r"[\w.@-]{2,}:|(s3|gs|az|file)//|-$")
 
 
 class Gone(Exception):
@@ -54,25 +55,33 @@ def connect(url: str) -> Objects:
             "The URL has a login or a query in it. Give credentials in environment variables."
         )
     if scheme == "file" and separator:
-        return Folder(url, rest)
+        return Folder(url.rstrip("/"), _path_in(rest))
+    if not separator and not _MISTYPED_URL.match(url):
+        path = paths.on_this_host(os.path.expanduser(url))
+        return Folder(path, path)
     if scheme in _CLOUDS and {"", ".", ".."}.isdisjoint(rest.rstrip("/").split("/")):
         from cachedoctor.transport.store.cloud import Cloud
 
         return Cloud(url.rstrip("/"))
     raise CacheDoctorError(
-        "The store's URL must be file:///FOLDER, s3://BUCKET/PREFIX, gs://BUCKET/PREFIX or "
+        "A store is a folder, file:///FOLDER, s3://BUCKET/PREFIX, gs://BUCKET/PREFIX or "
         "az://CONTAINER/PREFIX."
     )
 
 
+def _path_in(rest: str) -> str:
+    """That of a URL, given what follows `file://`."""
+    path = re.sub("^localhost(?=/)", "", rest)
+    path = path[1:] if os.name == "nt" and paths.is_windows(path[1:]) else path
+    if not paths.is_absolute(path) or "\0" in unquote(path):
+        raise CacheDoctorError("The URL names no absolute path. Write file:///FOLDER.")
+    return paths.on_this_host(unquote(path, errors="surrogateescape"))
+
+
 class Folder:
-    def __init__(self, url: str, rest: str) -> None:
-        path = re.sub("^localhost(?=/)", "", rest)
-        path = path[1:] if os.name == "nt" and paths.is_windows(path[1:]) else path
-        if not paths.is_absolute(path) or "\0" in unquote(path):
-            raise CacheDoctorError("The URL names no absolute path. Write file:///FOLDER.")
-        self.url = url.rstrip("/")
-        self.path = paths.for_disk(paths.on_this_host(unquote(path, errors="surrogateescape")))
+    def __init__(self, url: str, path: str) -> None:
+        self.url = url
+        self.path = paths.for_disk(path)
         self.folder: str | None = self.path
 
     def _path_of(self, name: str) -> str:

@@ -1,12 +1,13 @@
 """Generated source in shapes and encodings that are sound, and what still counts as damage."""
 
+import re
 import sys
 
 import pytest
 
 from cachedoctor import fix, scan
 from cachedoctor.kinds.inductor import cpp_syntax, sources
-from tests.support.common import one, run
+from tests.support.common import one, run, unpack
 
 SOUND = {
     "Triton source in a raw string": 'const char *s = R"TRITON(\nd = {"a": x // 2}\ne = { # "\n)TRITON";\nvoid f() {}\n',
@@ -66,3 +67,17 @@ def test_cpp_that_is_cut_in_a_signature():
         cpp_syntax.problem_of("c.main.cpp", b'extern "C" void kernel(const float* in_')
         == "is cut short"
     )
+
+
+def test_a_module_that_lost_only_trailing_spaces_is_sound(tmp_path):
+    root = unpack("inductor-cpp-wrapper", tmp_path)
+    text = "@triton_heuristics.pointwise(\n    size_hints={'x': 8}, \n    filename=__file__,\n)\n"
+    key = "c" + sources.content_hash(text.strip().encode())
+    (root / key[1:3]).mkdir(exist_ok=True)
+    (kernel := root / key[1:3] / f"{key}.py").write_text(text)
+    trimmed = [path for path in root.glob("??/*.py") if " \n" in path.read_text()]
+    for path in trimmed:
+        path.write_text(re.sub(r" +\n", "\n", path.read_text()))
+    assert len(trimmed) == 2 and not scan(root, select="source-corrupt").findings
+    kernel.write_text(kernel.read_text().replace("8", "9"))
+    assert len(scan(root, select="source-corrupt").findings) == 1

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from cachedoctor import fix, scan, undo
+from cachedoctor import fix, migrate, scan, undo
 from tests.support.common import (
     age,
     cli,
@@ -244,3 +244,23 @@ def test_a_compile_that_stopped_after_its_binary(root, judges, version):
     age(root, 1)
     assert rules(scan(root)) == {"entry-partial"}
     assert fix(root).findings == [] and os.listdir(entry) == []
+
+
+def test_a_binary_that_the_static_launcher_wrote_alone_is_cache(judges, root, tmp_path):
+    name = "triton_poi_fused_add_0"
+    judges().fill(root, "other", name)
+    whole = tmp_path / "whole"
+    migrate(root, whole)
+    binary = one(root, name + ".cubin")
+    for path in set(binary.parent.iterdir()) - {binary}:
+        path.unlink()
+    report = scan(root)
+    assert (report.findings, report.foreign.files) == ([], 0)
+    assert migrate(whole, root).findings == []
+    assert judges()(root, name, peek=True) == "HIT"
+    for path in set(binary.parent.iterdir()) - {binary}:
+        path.unlink()
+    cut(binary)
+    assert rules(scan(root)) == {"binary-corrupt"}
+    fix(root)
+    assert not binary.exists()

@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from cachedoctor import prune
+from cachedoctor import list_kernels, prune
 from cachedoctor.kinds.inductor import graphs
 from cachedoctor.repair import disk
 from tests.kinds.vllm.conftest import STORED
@@ -133,3 +133,15 @@ def test_vllms_names_alone_prove_nothing(stored, tmp_path):
     age(root, 2)
     prune(root, older_than="1d")
     assert all(path.exists() for path in mine)
+
+
+def test_a_model_is_not_named_after_the_one_that_it_builds_on(tmp_path):
+    folder = tmp_path / "torch_compile_cache/0123456789/rank_0_0/backbone"
+    folder.mkdir(parents=True)
+    line = "# File: /env/vllm/model_executor/models/{}.py:10 in forward\n".format
+    (folder / "vllm_compile_cache.py").write_text("{}")
+    (folder / "transformed_code.py").write_text(line("qwen2"))
+    (folder / "computation_graph.py").write_text(
+        line("qwen2") * 9 + line("qwen3") * 5 + line("utils")
+    )
+    assert [model.name for model in list_kernels(tmp_path).models] == ["qwen3"]
