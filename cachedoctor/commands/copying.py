@@ -1,5 +1,6 @@
 """Planning the copy of caches, and delivering it to a folder."""
 
+import contextlib
 import os
 from collections.abc import Collection, Iterator
 from dataclasses import replace
@@ -8,15 +9,17 @@ from typing import NamedTuple
 
 from cachedoctor import words
 from cachedoctor.commands.unused import NOTHING, Unused
+from cachedoctor.formats import sealed
 from cachedoctor.host import files, paths
 from cachedoctor.host.folders import Listing, list_names
 from cachedoctor.host.limits import Limits
 from cachedoctor.host.parallel import Pool
 from cachedoctor.kinds.records import reading as records
 from cachedoctor.kinds.registry import DEFAULT_KIND
-from cachedoctor.model import walk
+from cachedoctor.kinds.sealed import KIND as SEALED
+from cachedoctor.model import file_plans, walk
 from cachedoctor.model.conventions import STAGE, marker_over
-from cachedoctor.model.copy_plan import CopyPlan, plain_copy
+from cachedoctor.model.copy_plan import CopyPlan, PlannedFile, plain_copy
 from cachedoctor.model.discovery import Tree
 from cachedoctor.model.finding import Finding, finding, oversized, unreadable
 from cachedoctor.model.options import ScanOptions
@@ -147,13 +150,22 @@ def _add_foreign(plan: CopyPlan, listing: Listing, names: list[str]) -> None:
     readable = []
     for name in names:
         try:
-            files.read_head(listing.child(name), 0)
-            readable.append(plain_copy(listing, name)._replace(is_foreign=True))
+            readable.append(_foreign_copy(listing, name))
         except FileNotFoundError:
             continue
         except OSError as error:
             plan.findings.append(unreadable(listing.child(name), error))
     plan.files[:0] = readable
+
+
+def _foreign_copy(listing: Listing, name: str) -> PlannedFile:
+    """A blob that a job saved in its cache is foreign, and still holds the job's variables."""
+    file = plain_copy(listing, name)._replace(is_foreign=True)
+    if sealed.form_of(files.read_head(listing.child(name), sealed.HEAD)):
+        with contextlib.suppress(ValueError):
+            sealed.parse(listing.read(name, files.MAX_BINARY))
+            return file_plans.redacted(SEALED, file, listing.path)
+    return file
 
 
 def _merge(

@@ -15,7 +15,7 @@ from cachedoctor.commands.sources import Sources
 from cachedoctor.errors import CacheDoctorError
 from cachedoctor.host import paths
 from cachedoctor.host.parallel import Pool
-from cachedoctor.kinds.inductor import blobs
+from cachedoctor.kinds.inductor import blobs, redaction
 from cachedoctor.kinds.inductor.kind import KIND as INDUCTOR
 from cachedoctor.model import walk
 from cachedoctor.model.conventions import OWN_PREFIX
@@ -98,7 +98,11 @@ def _writing(place: Place) -> Iterator[Write]:
 def write(cargo: Cargo, place: Place, sources: Sources, pool: Pool) -> Container[str]:
     """Returns the names that went in."""
     meter = Meter(pool, "Packing", cargo.size)
-    opaque = [record for each in sources.packed for record in each.unpacked.opaque]
+    opaque = [
+        record._replace(payload=redaction.redact_pickle(record.payload))
+        for each in sources.packed
+        for record in each.unpacked.opaque
+    ]
     if place.form == MEGA and not (cargo.parcels or opaque):
         raise CacheDoctorError(
             "There is no graph of Inductor's to put in a blob. An archive holds any cache."

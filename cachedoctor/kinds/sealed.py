@@ -6,7 +6,7 @@ Their names are the user's, so a file is a root only when it is given as a PATH.
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 from cachedoctor.host import files, paths
@@ -85,10 +85,15 @@ class SealedFile(Kind):
 
         return fit.judge(artifacts, interpreter, pool)
 
-    def rewrite(self, contents: Contents, name: str) -> tuple[str, Content]:
+    def rewrite(self, contents: Contents, name: str) -> Content:
         from cachedoctor.kinds.inductor import graph_checks
 
         return graph_checks.rewrite(contents.root, contents.listing, name)
+
+    def redactor(self, name: str) -> Callable[[bytes], bytes] | None:
+        from cachedoctor.kinds.inductor import redaction
+
+        return redaction.redact_file
 
 
 def _check_records(listing: Listing, name: str) -> Iterator[Finding]:

@@ -1,5 +1,7 @@
 """What one source folder becomes at the destination of a migration."""
 
+import os
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -19,8 +21,6 @@ class PlannedFile(NamedTuple):
     is_interchangeable: bool = False
     """Whether any other file of this name serves a job as well."""
     is_foreign: bool = False
-    is_named_by_content: bool = False
-    """Whether a file of this name with any other content is damaged."""
 
 
 def plain_copy(listing: Listing, name: str) -> PlannedFile:
@@ -39,6 +39,15 @@ class CopyPlan:
     findings: list[Finding] = field(default_factory=list)
     skipped_folders: list[str] = field(default_factory=list)
     """Folders below the source that are of no use, or do harm, without what was left."""
+
+    replaced: list[str] = field(default_factory=list)
+    """Damaged files in the destination, which go once these have come."""
+
+    def drop(self, names: Collection[str]) -> None:
+        """Take out files that the destination has already."""
+        dropped = {os.path.join(self.destination, name) for name in names}
+        self.actions = [action for action in self.actions if action.path not in dropped]
+        self.files = [file for file in self.files if file.name not in names]
 
     def leave(self, path: str, why: str, rule: str | None) -> None:
         self.actions.append(Action("leave", path, why, rule))

@@ -1,15 +1,26 @@
 """Plans for files that stand alone, which serve every kind that does not bring its own."""
 
+import errno
 import os
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
-from cachedoctor.host import paths
+from cachedoctor.host import files, paths
 from cachedoctor.model.artifact import Artifact, Role
 from cachedoctor.model.copy_plan import CopyPlan, PlannedFile, plain_copy
-from cachedoctor.model.finding import Finding, Remove, RemoveFolder, Rewrite
-from cachedoctor.model.kind import Removal
+from cachedoctor.model.finding import Finding, Remove, RemoveFolder, Rewrite, unreadable
+from cachedoctor.model.kind import Kind, Removal
 from cachedoctor.model.options import ScanOptions
-from cachedoctor.model.plan import Action, Repair, action_for, repair_of_files, write_like
+from cachedoctor.model.plan import (
+    Action,
+    Content,
+    Repair,
+    action_for,
+    chunks_of,
+    repair_of_files,
+    write_like,
+)
 from cachedoctor.model.root import Contents, PathMapping
 from cachedoctor.model.subject import with_subjects
 
@@ -61,7 +72,8 @@ def _describe_rewrite(contents: Contents, path: str, fault: Finding) -> Action:
 
 def _plan_rewrite(contents: Contents, name: str, fault: Finding) -> list[Repair]:
     try:
-        new_name, content = contents.root.kind.rewrite(contents, name)
+        content = contents.root.kind.rewrite(contents, name)
+        new_name = contents.root.kind.name_for(name, content)
     except (OSError, ValueError):
         # It changed since it was judged. The scan after the repair reports what is left.
         return []
@@ -117,11 +129,36 @@ def plan_copy(contents: Contents, copy: PathMapping, options: ScanOptions) -> Co
 def plan_file(plan: CopyPlan, contents: Contents, name: str, fault: Finding | None) -> None:
     if fault and isinstance(fault.fix, Remove):
         plan.leave_for(fault)
-    elif fault and fault.old_root:
-        new_name, content = contents.root.kind.rewrite(contents, name)
-        size = contents.listing.files[name].st_size
-        plan.files.append(PlannedFile(new_name, name, size, content))
-        path = os.path.join(plan.destination, new_name)
+        return
+    kind, file = contents.root.kind, plain_copy(contents.listing, name)
+    if fault and fault.old_root:
+        file = file._replace(content=kind.rewrite(contents, name))
+    try:
+        file = redacted(kind, file, contents.listing.path)
+    except OSError as error:
+        plan.findings.append(unreadable(contents.listing.child(name), error))
+        return
+    plan.files.append(file)
+    if fault and fault.old_root:
+        path = os.path.join(plan.destination, file.name)
         plan.actions.append(_describe_rewrite(contents, path, fault))
-    else:
-        plan.files.append(plain_copy(contents.listing, name))
+
+
+def redacted(kind: Kind, file: PlannedFile, folder: str) -> PlannedFile:
+    """The same file without the values of variables, under the name that its content needs."""
+    redact, source = kind.redactor(file.source), os.path.join(folder, file.source)
+    if redact is None:
+        return file
+    content = partial(_redacted_content, redact, source, file.content)
+    # A file that cannot be redacted must fail here, and not halfway through an archive.
+    return file._replace(name=kind.name_for(file.name, b"".join(content())), content=content)
+
+
+def _redacted_content(
+    redact: Callable[[bytes], bytes], source: str, content: Content | None
+) -> list[bytes]:
+    data = files.read(source, files.MAX_BINARY) if content is None else b"".join(chunks_of(content))
+    try:
+        return [redact(data)]
+    except ValueError as error:
+        raise OSError(errno.EINVAL, f"It may hold secrets, and {error}", source) from error

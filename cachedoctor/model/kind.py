@@ -207,9 +207,17 @@ class Kind:
 
         return file_plans.plan_repairs(contents, found)
 
-    def rewrite(self, contents: Contents, name: str) -> tuple[str, Content]:
-        """The new name and content of a file whose finding has a `Rewrite` fix."""
+    def rewrite(self, contents: Contents, name: str) -> Content:
+        """The new content of a file whose finding has a `Rewrite` fix."""
         raise NotImplementedError
+
+    def name_for(self, name: str, content: Content) -> str:
+        """The name of a file once it has new content."""
+        return name
+
+    def redactor(self, name: str) -> Callable[[bytes], bytes] | None:
+        """What takes the values of variables out of such a file. None if it never holds any."""
+        return None
 
     def spare_files(self, contents: Contents) -> list[str]:
         """The files that `prune --slim` removes, because no job reads them."""

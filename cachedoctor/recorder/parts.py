@@ -33,6 +33,15 @@ _SETTINGS = re.compile(
 )
 
 
+# The words that a setting may consist of and still go into a copy of a cache.
+_PLAIN_SETTING = re.compile(
+    r"(?:[\s,:()\[\]{}'-]|(?:True|False|None|inf|default|none|off|auto|DEFAULT|EXHAUSTIVE"
+    r"|ATEN|TRITON|CPP|CUTLASS|CK|g\+\+|clang\+\+|[0-9][0-9.e-]{0,11})(?![\w.]))*"
+)
+MASK = "*"
+"""What a copy of a graph has in place of each byte of any other setting."""
+
+
 def digest(text: str) -> str:
     return hashlib.sha256(text.encode("utf-8", "replace")).hexdigest()[:_DIGEST]
 
@@ -53,11 +62,23 @@ def code(text: str) -> tuple[str, str]:
 
 def guarded_value(name: str, value: object) -> tuple[str, str]:
     """A variable or a field that may be a secret. A switch or a number that was parsed is none."""
+    if isinstance(value, str) and value.startswith(HIDDEN):
+        return value[-_SHORT_DIGEST:], HIDDEN
     is_switch = value in ("true", "false", "0", "1", "")
     if value is None or isinstance(value, (int, float)) or is_switch or _SETTINGS.fullmatch(name):
         return part(value)
     # So short a digest tells that a value changed, and is too short to confirm a guess at it.
     return digest(str(value))[:_SHORT_DIGEST], HIDDEN
+
+
+def redacted_value(name: str, value: object) -> object:
+    """What a copy holds in place of such a value. `guarded_value` makes the same part of both."""
+    short, text = guarded_value(name, value)
+    return f"{HIDDEN} {short}" if text == HIDDEN else value
+
+
+def is_plain_setting(text: str) -> bool:
+    return _PLAIN_SETTING.fullmatch(text) is not None
 
 
 def variables(values: Mapping[str, object]) -> dict[str, tuple[str, str]]:
@@ -99,6 +120,8 @@ def _from_line(line: str, version: str) -> tuple[str, tuple[str, str]] | None:
         text = without_literals(text)
     elif name in _UNREADABLE:
         text = version if name == "torch_version" else ""
+    elif text and not text.strip(MASK):
+        text = HIDDEN
     elif not name.startswith("system_info"):
         text = _IN_SETTING.sub(_masked_in_setting, text)
     return name, (match[1][:_DIGEST], text)

@@ -75,6 +75,11 @@ def parse_use(data: bytes) -> tuple[dict[str, Any], list[dict[str, Any]]]:
     return header, list(filter(_is_event, lines))
 
 
+def render_key(fields: dict[str, Any]) -> bytes:
+    packer = zlib.compressobj(3, zlib.DEFLATED, 31)
+    return packer.compress(_line({"version": VERSION, **fields})) + packer.flush()
+
+
 def parse_key(data: bytes) -> dict[str, Any]:
     """Empty if it is damaged, or of another version."""
     try:
@@ -138,9 +143,7 @@ class Writer:
         return False
 
     def add_key(self, fields: dict[str, Any]) -> None:
-        packer = zlib.compressobj(3, zlib.DEFLATED, 31)
-        data = packer.compress(_line({"version": VERSION, **fields})) + packer.flush()
-        _publish(self.folder, fields["id"] + KEY, data)
+        _publish(self.folder, fields["id"] + KEY, render_key(fields))
 
 
 def keep_small(folder: str) -> None:

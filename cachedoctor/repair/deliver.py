@@ -215,6 +215,8 @@ class Destination:
         self._make_way(place, plan.source)
         for file in plan.files:
             disk.replace(os.path.join(folder, file.name), os.path.join(place, file.name))
+        for name in set(plan.replaced).difference(file.name for file in plan.files):
+            disk.unlink(os.path.join(place, name))
         disk.remove_folder(folder)
 
     def _make_way(self, folder: str, model: str) -> None:

@@ -1,6 +1,5 @@
 """What a copy may still bring to a destination that already holds something."""
 
-import contextlib
 import os
 
 from cachedoctor.host import files
@@ -15,27 +14,14 @@ def drop_taken_names(plan: CopyPlan, present: dict[str, str], limits: Limits) ->
     """`present` maps each name that is taken to the file that stays."""
     staying = {limits.fold(name): path for name, path in present.items()}
     taken = [f for f in plan.files if f.kernel is None and limits.fold(f.name) in staying]
-    taken = [f for f in taken if not _mends(staying[limits.fold(f.name)], plan, f)]
+    taken = [f for f in taken if f.name not in plan.replaced]
     for file in taken:
         kept = staying[limits.fold(file.name)]
         if not file.is_interchangeable and not _has_content(kept, plan, file):
             source = os.path.join(plan.source, file.source)
             message = f"One name, two contents. {kept} is kept."
             plan.findings.append(finding("name-collision", source, message, severity="warning"))
-    names = {file.name for file in taken}
-    dropped = {os.path.join(plan.destination, name) for name in names}
-    plan.actions = [action for action in plan.actions if action.path not in dropped]
-    plan.files = [file for file in plan.files if file.name not in names]
-
-
-def _mends(path: str, plan: CopyPlan, file: PlannedFile) -> bool:
-    """Whether the file in DEST is a damaged copy of the planned one."""
-    is_in_destination = os.path.dirname(path) == plan.destination and not os.path.islink(path)
-    if not (file.is_named_by_content and is_in_destination and os.path.isfile(path)):
-        return False
-    with contextlib.suppress(PermissionError):
-        return not _has_content(path, plan, file)
-    return False
+    plan.drop({file.name for file in taken})
 
 
 def _has_content(path: str, plan: CopyPlan, file: PlannedFile) -> bool:

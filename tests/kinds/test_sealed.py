@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from cachedoctor import CacheDoctorError, fix, migrate, prune, scan, undo
 from cachedoctor.formats import sealed
-from cachedoctor.kinds.inductor import graphs
+from cachedoctor.kinds.inductor import graphs, redaction
 from tests.support.common import contents, cut, rules, unpack
 
 FORMS = ["mega", "binary", "aot"]
@@ -80,7 +80,9 @@ def test_any_cut_or_changed_byte_is_refused(originals, which, where, change):
         sealed.parse(damaged)
 
 
-def test_the_copy_of_a_standalone_artifact_keeps_every_byte(saved, tmp_path):
+def test_the_copy_of_a_standalone_artifact_loses_only_its_variables(saved, tmp_path):
     report = migrate(saved / "binary", tmp_path / "backup")
     assert rules(report, "info") == {"graph-stale"}
-    assert (tmp_path / "backup/binary").read_bytes() == (saved / "binary").read_bytes()
+    assert (tmp_path / "backup/binary").read_bytes() == redaction.redact_file(
+        (saved / "binary").read_bytes()
+    )

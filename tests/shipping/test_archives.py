@@ -17,6 +17,7 @@ from tests.support.common import (
     CLI,
     FIXTURES,
     age,
+    as_copied,
     cli,
     cli_json,
     contents,
@@ -33,7 +34,7 @@ FORMS = ["tar", "tar.gz", "tar.zst", "oci"]
 
 
 def cache_files(root):
-    return {name: digest for name, digest in contents(root).items() if name != ".env"}
+    return {name: digest for name, digest in as_copied(root).items() if name != ".env"}
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -366,8 +367,7 @@ def test_what_version_1_stored_opens_whole(tmp_path):
     stored = unpack("shipped-v1", tmp_path)
     for name in ("cache.tar.zst", "image.tar"):
         migrate(stored / name, tmp_path / name, form="folder", for_root="/opt/cache")
-        found = contents(tmp_path / name)
-        assert found == json.loads((stored / "files.json").read_text())
+        assert contents(tmp_path / name) == fleet.shipped_files(stored)
 
 
 def test_list_does_not_advise_pruning_an_archive(root, entry, tmp_path):

@@ -5,7 +5,7 @@ import pytest
 from cachedoctor import CacheDoctorError, fix, list_kernels, migrate, scan, undo, why
 from cachedoctor.formats import sealed
 from cachedoctor.formats.sealed import Record
-from cachedoctor.kinds.inductor import graphs
+from cachedoctor.kinds.inductor import graphs, redaction
 from tests.support.common import contents, cut, rules, unpack
 
 
@@ -15,7 +15,8 @@ def blob(tmp_path):
 
 
 def records(path):
-    return sorted(sealed.parse(path.read_bytes()).records)
+    """As a copy has them."""
+    return sorted(sealed.parse(redaction.redact_file(path.read_bytes())).records)
 
 
 def with_groups(path, *groups):

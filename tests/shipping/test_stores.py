@@ -242,7 +242,7 @@ def test_what_version_1_stored_opens_whole(tmp_path):
     stored = unpack("shipped-v1", tmp_path)
     url, host = f"file://{stored}/store", stored / "fingerprint.json"
     pull(url, tmp_path / "new", fingerprint=host, for_root="/opt/cache")
-    assert contents(tmp_path / "new") == json.loads((stored / "files.json").read_text())
+    assert contents(tmp_path / "new") == fleet.shipped_files(stored)
     fix(tmp_path / "new")
     assert push(tmp_path / "new", url, fingerprint=host).transfer.entries == 0
 

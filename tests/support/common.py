@@ -12,6 +12,8 @@ import tarfile
 import time
 from pathlib import Path
 
+from cachedoctor.kinds.registry import KINDS
+
 PROJECT = Path(__file__).resolve().parents[2]
 FIXTURES = PROJECT / "fixtures"
 WORKLOADS = FIXTURES / "workloads"
@@ -160,3 +162,17 @@ def wait_until(condition):
             return
         time.sleep(0.01)
     raise AssertionError("it never happened")
+
+
+def as_copied(root):
+    """`contents`, as they would be without the values of variables."""
+    found = {}
+    for name in contents(root):
+        path = Path(root, name)
+        data, own = path.read_bytes(), path.name
+        for kind in (each for each in KINDS if each.name != "sealed"):
+            if redact := kind.redactor(own):
+                data = redact(data)
+                own = kind.name_for(own, data)
+        found[str(Path(name).with_name(own))] = hashlib.sha256(data).hexdigest()
+    return found

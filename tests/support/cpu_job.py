@@ -28,7 +28,7 @@ class CpuJob:
     def report(self, *arguments, **options):
         done = self.start(*arguments, **options)
         assert done.returncode == 0, done.stderr
-        return json.loads(done.stdout)
+        return json.loads(done.stdout.splitlines()[-1])
 
 
 WARM = {"right": True, "compiles": 0, "graph_hits": 1, "graph_misses": 0}

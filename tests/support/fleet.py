@@ -7,11 +7,21 @@ import json
 import shutil
 import socket
 import subprocess
+import tarfile
 import urllib.request
 
-from cachedoctor import Fingerprint, migrate, pull, push
+from cachedoctor import Fingerprint, fix, migrate, pull, push
 from cachedoctor.host.interpreter import Gpu
-from tests.support.common import FIXTURES, PROJECT, edit_json, environment, wait_until
+from cachedoctor.transport import streams
+from tests.support.common import (
+    FIXTURES,
+    PROJECT,
+    as_copied,
+    contents,
+    edit_json,
+    environment,
+    wait_until,
+)
 
 # The host of the GPU fixtures.
 GPU_HOST = Fingerprint(
@@ -103,3 +113,18 @@ def through(form, source, new, home, **host):
     assert migrate(source, home / f"{form}.packed", form=form).exit_code() == 0
     shutil.rmtree(source)
     return migrate(home / f"{form}.packed", new)
+
+
+def shipped_files(stored):
+    """What the frozen archive, image and store hold, as a copy of them has it."""
+    plain = stored / "plain"
+    plain.mkdir(exist_ok=True)
+    with (
+        streams._zstd().open(stored / "cache.tar.zst") as file,
+        tarfile.open(fileobj=file) as archive,
+    ):
+        archive.extractall(plain, filter="data")
+    (plain / ".cachedoctor.index.json").unlink()
+    fix(plain, for_root="/opt/cache", no_undo=True)
+    assert contents(plain) == json.loads((stored / "files.json").read_text())
+    return as_copied(plain)

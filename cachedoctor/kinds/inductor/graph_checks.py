@@ -144,11 +144,10 @@ def _check_binary(root: Root, binary: str, *, deep: bool) -> tuple[str, str] | N
     return ("binary-corrupt", problem) if problem else None
 
 
-def rewrite(root: Root, listing: Listing, name: str) -> tuple[str, Content]:
-    """The new name and content of a graph or a sealed file that has been found stale."""
+def rewrite(root: Root, listing: Listing, name: str) -> Content:
+    """The new content of a graph or a sealed file that has been found stale."""
     moves = moves_for(root, graphs.roots_in_file(listing.child(name)))
-    content = partial(_relocated, root, listing.child(name), moves)
-    return graphs.new_name(name, content), content
+    return partial(_relocated, root, listing.child(name), moves)
 
 
 def _relocated(root: Root, path: str, moves: dict[str, str]) -> list[bytes]:

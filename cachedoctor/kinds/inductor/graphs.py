@@ -10,10 +10,13 @@ from typing import NamedTuple
 from cachedoctor.formats import pickles, sealed
 from cachedoctor.hook.cachedoctor_hook import split_path
 from cachedoctor.host import files, paths
-from cachedoctor.kinds.inductor import sources
+from cachedoctor.host.folders import list_folder
+from cachedoctor.kinds.inductor import redaction, sources
 from cachedoctor.kinds.triton.conventions import GPU_BINARIES
 from cachedoctor.kinds.triton.versions import V33, scheme_of_key
 from cachedoctor.model.artifact import Links
+from cachedoctor.model.copy_plan import CopyPlan
+from cachedoctor.model.plan import Content, chunks_of
 
 _MODULE_BYTES = re.compile(rb"[/\\]([a-z2-7]{2})[/\\]c\1[a-z2-7]{49}\.py")
 _MODULE_LENGTH = len("/xx/.py") + 52
@@ -59,9 +62,11 @@ def name_problem(name: str, data: bytes) -> str | None:
     return None
 
 
-def new_name(name: str, content: Callable[[], list[bytes]]) -> str:
+def new_name(name: str, content: Content) -> str:
     """The name of a rewritten file. Only a hash changes, and not a name such as `entry`."""
-    return sources.content_hash(b"".join(content())) if _HASHED_NAME.fullmatch(name) else name
+    if _HASHED_NAME.fullmatch(name):
+        return sources.content_hash(b"".join(chunks_of(content)))
+    return name
 
 
 def root_in(text: str) -> str | None:
@@ -223,3 +228,17 @@ def repointed(path: str, move: Callable[[str], str]) -> bytes | None:
         if hints_of(data).roots:
             return sealed.render(sealed.with_pickles(sealed.parse(data), change))
     return None
+
+
+def merge(plan: CopyPlan) -> None:
+    """Bring no graph that DEST has with its variables still in it, and replace its damaged ones."""
+    if not any(_HASHED_NAME.fullmatch(file.name) for file in plan.files):
+        return
+    listing = list_folder(plan.destination)
+    for name in filter(_HASHED_NAME.fullmatch, listing.files):
+        with contextlib.suppress(PermissionError, FileNotFoundError):
+            data = listing.read(name, files.MAX_BINARY)
+            if name_problem(name, data):
+                plan.replaced.append(name)
+            else:
+                plan.drop({sources.content_hash(redaction.redact_pickle(data))})

@@ -15,7 +15,7 @@ from cachedoctor.recorder import parts
 CATEGORIES = (claims.GRAPH, claims.CPP_KERNEL)
 _COMMENT = re.compile(r" *# File: (.+):([0-9]{1,9}) in (\S+), code: (.*)")
 _NODE = re.compile(r" +(\w+)(?::| =) ")
-_VARIABLE = re.compile(r"^os\.environ\['(TORCHINDUCTOR_\w+)'\]", re.M)
+_VARIABLE = re.compile(r"^(?:os\.environ\['|# set: )(TORCHINDUCTOR_\w+)", re.M)
 _VERSION = re.compile(r"^# torch version: (\S+)", re.M)
 _MAX_DEPTH = 30
 

@@ -160,10 +160,21 @@ class Inductor(Kind):
     def running_job(self, path: str, artifacts: Sequence[Artifact] = ()) -> str | None:
         return roots.running_job(path, artifacts)
 
-    def rewrite(self, contents: Contents, name: str) -> tuple[str, Content]:
+    def rewrite(self, contents: Contents, name: str) -> Content:
         from cachedoctor.kinds.inductor import graph_checks
 
         return graph_checks.rewrite(contents.root, contents.listing, name)
+
+    def name_for(self, name: str, content: Content) -> str:
+        from cachedoctor.kinds.inductor import graphs
+
+        return graphs.new_name(name, content)
+
+    def redactor(self, name: str) -> Callable[[bytes], bytes] | None:
+        from cachedoctor.kinds.inductor import redaction
+
+        is_graph = name == "entry" or grammar.GRAPH_FILE.fullmatch(name)
+        return redaction.redact_file if is_graph else None
 
     def plan_copy(
         self, contents: Contents, copy: PathMapping, options: ScanOptions, *, slim: bool
@@ -176,14 +187,14 @@ class Inductor(Kind):
         options = options._replace(hashes_graphs=True, deep=options.deep or has_no_hash)
         plan = super().plan_copy(contents, copy, options, slim=slim)
         # Inductor names its files by their content, or may use either of two.
-        plan.files = [
-            file._replace(
-                is_interchangeable=True,
-                is_named_by_content=grammar.GRAPH_FILE.fullmatch(file.name) is not None,
-            )
-            for file in plan.files
-        ]
+        plan.files = [file._replace(is_interchangeable=True) for file in plan.files]
         return plan
+
+    def merge_kernels(self, plan: CopyPlan, other: str) -> None:
+        from cachedoctor.kinds.inductor import graphs
+
+        if other == plan.destination:
+            graphs.merge(plan)
 
     def repointed(self, artifact: Artifact, path: str, move: Callable[[str], str]) -> bytes | None:
         from cachedoctor.kinds.inductor import graphs

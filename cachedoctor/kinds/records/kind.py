@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from cachedoctor.host.folders import Listing, Names
@@ -10,7 +11,7 @@ from cachedoctor.model.artifact import Role, single_file, temporary_file
 from cachedoctor.model.kind import Kind
 from cachedoctor.model.options import ScanOptions
 from cachedoctor.model.root import Claim, Contents, Evidence, PathMapping, Root, Site
-from cachedoctor.recorder.names import FOLDER, TEMPORARY_NAME, is_record
+from cachedoctor.recorder.names import FOLDER, KEY_NAME, TEMPORARY_NAME, is_record
 
 if TYPE_CHECKING:
     from cachedoctor.model.copy_plan import CopyPlan
@@ -43,6 +44,11 @@ class Records(Kind):
         from cachedoctor.kinds.records import reading
 
         return list(reading.read_keys(contents.listing))
+
+    def redactor(self, name: str) -> Callable[[bytes], bytes] | None:
+        from cachedoctor.kinds.records import reading
+
+        return reading.redact_key if KEY_NAME.fullmatch(name) else None
 
     def plan_copy(
         self, contents: Contents, copy: PathMapping, options: ScanOptions, *, slim: bool

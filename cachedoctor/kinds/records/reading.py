@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 from cachedoctor.formats.json_values import checked
 from cachedoctor.host import files, settings
 from cachedoctor.host.folders import Listing, list_folder
+from cachedoctor.kinds.records.kind import KIND
+from cachedoctor.model import file_plans
 from cachedoctor.model.copy_plan import CopyPlan, plain_copy
 from cachedoctor.model.key import Key, SourceLine
 from cachedoctor.model.root import PathMapping, Root
@@ -31,7 +33,10 @@ def plan_fetching(root: Root, copy: PathMapping) -> Iterator[CopyPlan]:
     if listing := kept_elsewhere(root.path):
         plan = CopyPlan(listing.path, os.path.join(copy.apply(root.path), FOLDER))
         names = filter(is_record, sorted(listing.files))
-        plan.files = [plain_copy(listing, n)._replace(is_interchangeable=True) for n in names]
+        copies = (plain_copy(listing, name)._replace(is_interchangeable=True) for name in names)
+        for file in copies:
+            with contextlib.suppress(OSError):
+                plan.files.append(file_plans.redacted(KIND, file, listing.path))
         yield plan
 
 
@@ -83,6 +88,21 @@ def read_keys(listing: Listing) -> Iterator[Key]:
     for name in sorted(filter(KEY_NAME.fullmatch, listing.files)):
         with contextlib.suppress(OSError, LookupError, TypeError, ValueError, AttributeError):
             yield _key_of(records.parse_key(listing.read(name, records.MAX_KEY_BYTES)))
+
+
+def redact_key(data: bytes) -> bytes:
+    """A record of a key with no more of its settings than a copy of its graph has."""
+    fields = records.parse_key(data)
+    found, is_changed = fields.get("parts"), False
+    for name, part in found.items() if isinstance(found, dict) else ():
+        is_setting = name == "cache_key_tag" or "config[" in name
+        if (
+            is_setting
+            and isinstance(part, list)
+            and not parts.is_plain_setting("".join(map(str, part[1:])))
+        ):
+            part[1:], is_changed = [parts.HIDDEN], True
+    return records.render_key(fields) if is_changed else data
 
 
 def _texts(values: Any) -> tuple[str, ...]:

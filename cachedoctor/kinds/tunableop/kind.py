@@ -85,10 +85,10 @@ class TunableOp(Kind):
             _ = options.interpreter.torch
         return options
 
-    def rewrite(self, contents: Contents, name: str) -> tuple[str, Content]:
+    def rewrite(self, contents: Contents, name: str) -> Content:
         from cachedoctor.kinds.tunableop import results
 
-        return name, results.parse(contents.listing.read(name, results.MAX_SIZE)).clean
+        return results.parse(contents.listing.read(name, results.MAX_SIZE)).clean
 
 
 def _configured_pattern() -> Location:

@@ -1,6 +1,7 @@
 """The factors of a model's key, which vLLM writes down beside its graphs."""
 
 import contextlib
+import json
 import os
 import re
 from collections import Counter
@@ -45,6 +46,26 @@ def _flattened(name: str, value: object, depth: int = 0) -> Iterator[tuple[str, 
             yield f"code_hash[{file.get('path')}]", parts.opaque(file)
     else:
         yield name, parts.guarded_value(name.rpartition(".")[2], value)
+
+
+def redact(data: bytes) -> bytes:
+    """The factors with no more in them than `why` shows. vLLM never reads them."""
+    try:
+        factors = files.parse_json(data)
+        variables = factors.pop("env", {}).items()
+        kept = {name: _redacted(name, value) for name, value in factors.items()}
+    except (ValueError, AttributeError, TypeError):
+        return b"{}"
+    kept["env"] = {name: parts.redacted_value(name, value) for name, value in variables}
+    return json.dumps(kept, indent=2, sort_keys=True).encode()
+
+
+def _redacted(name: str, value: object, depth: int = 0) -> object:
+    if name.endswith("_hash") or (name, depth) == ("code", 0):
+        return value
+    if isinstance(value, dict) and depth < _MAX_DEPTH:
+        return {key: _redacted(key, inner, depth + 1) for key, inner in value.items()}
+    return parts.redacted_value(name, value)
 
 
 def architecture(artifacts: list[Artifact]) -> str:

@@ -192,13 +192,21 @@ class Vllm(Kind):
 
         return plans.plan_repairs(contents, found)
 
-    def rewrite(self, contents: Contents, name: str) -> tuple[str, Content]:
+    def rewrite(self, contents: Contents, name: str) -> Content:
         from cachedoctor.kinds.inductor import graph_checks
         from cachedoctor.kinds.vllm import plans
 
         if name == HANDLES:
-            return name, plans.rewritten_handles(contents)
+            return plans.rewritten_handles(contents)
         return graph_checks.rewrite(contents.root, contents.listing, name)
+
+    def redactor(self, name: str) -> Callable[[bytes], bytes] | None:
+        from cachedoctor.kinds.inductor import redaction
+        from cachedoctor.kinds.vllm import keys
+
+        if name == layout.MODEL or ARTIFACT.fullmatch(name):
+            return redaction.redact_file
+        return keys.redact if name == layout.KEY_FACTORS else None
 
     def plan_copy(
         self, contents: Contents, copy: PathMapping, options: ScanOptions, *, slim: bool

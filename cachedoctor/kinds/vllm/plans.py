@@ -123,9 +123,7 @@ def _is_held(root: Root, listing: Listing, name: str, *, in_doubt: bool) -> bool
 
 
 def _drop(plan: CopyPlan, groups: set[str]) -> None:
-    dropped = {os.path.join(plan.destination, f.name) for f in plan.files if f.kernel in groups}
-    plan.files = [file for file in plan.files if file.kernel not in groups]
-    plan.actions = [action for action in plan.actions if action.path not in dropped]
+    plan.drop({file.name for file in plan.files if file.kernel in groups})
 
 
 def confirm(plan: CopyPlan, root: Root) -> None:

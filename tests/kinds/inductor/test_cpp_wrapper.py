@@ -6,7 +6,7 @@ tests/gpu runs the jobs.
 import pytest
 
 from cachedoctor import fix, migrate, scan, undo
-from tests.support.common import cli, contents, cut, one, rules, snapshot, unpack
+from tests.support.common import as_copied, cli, contents, cut, one, rules, snapshot, unpack
 
 WRITTEN_AT = "/tmp/w1"
 
@@ -19,7 +19,7 @@ def wrapper(tmp_path):
 def test_it_is_healthy_where_it_was_written(wrapper, tmp_path):
     assert scan(wrapper, for_root=WRITTEN_AT, deep=True).findings == []
     assert migrate(wrapper, tmp_path / "copy", for_root=WRITTEN_AT).findings == []
-    assert contents(tmp_path / "copy") == contents(wrapper)
+    assert contents(tmp_path / "copy") == as_copied(wrapper)
 
 
 @pytest.mark.parametrize("how", ["fix", "migrate"])

@@ -6,7 +6,7 @@ import pytest
 
 from cachedoctor import fix, list_kernels, migrate, prune, scan, verify
 from cachedoctor.kinds.inductor import graphs
-from tests.support.common import FIXTURE_HOME, age, contents, cut, one, rules, unpack
+from tests.support.common import FIXTURE_HOME, age, as_copied, contents, cut, one, rules, unpack
 from tests.support.strategies import module_path
 from tests.support.torches import VERSIONS, since
 
@@ -35,7 +35,7 @@ def test_a_move_loses_only_what_the_report_names(cache, release, tmp_path):
     assert report.findings == []
     lost = {action.path for action in report.actions if action.costs_a_compile}
     assert {
-        str(cache / name) for name in contents(cache).keys() - contents(tmp_path / "new")
+        str(cache / name) for name in as_copied(cache).keys() - contents(tmp_path / "new")
     } == lost
     assert bool(lost) == (release not in since("2.8.0"))
     assert all(path.endswith(".py") for path in lost)

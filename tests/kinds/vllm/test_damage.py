@@ -11,6 +11,7 @@ from tests.kinds.vllm.conftest import STORED
 from tests.support.common import (
     UNPRIVILEGED,
     age,
+    as_copied,
     cli_json,
     contents,
     cut,
@@ -41,7 +42,7 @@ def assert_loadable(root, whole, case):
 @pytest.mark.parametrize("layout", STORED)
 def test_each_file_cut_or_missing(stored, layout, tmp_path):
     pristine, root = stored(layout), tmp_path / "damaged"
-    whole, home = contents(pristine), STORED[layout][2]
+    whole, copied, home = contents(pristine), as_copied(pristine), STORED[layout][2]
     assert scan(pristine, deep=True, for_root=home).findings == []
     for number, (path, how) in enumerate(damaged_in_turn(root, pristine)):
         name, before = str(path.relative_to(root)), snapshot(root)
@@ -49,7 +50,7 @@ def test_each_file_cut_or_missing(stored, layout, tmp_path):
             assert rules(scan(root, for_root=home), "error"), name
         copy = tmp_path / f"copy{number}"
         assert migrate(root, copy, for_root=home).findings == [], (name, how)
-        assert_loadable(copy, whole, (name, how))
+        assert_loadable(copy, copied, (name, how))
         assert fix(root, for_root=home).findings == [], (name, how)
         assert_loadable(root, whole, (name, how))
         # What vLLM can do without costs it no hit.

@@ -11,7 +11,7 @@ from cachedoctor import fix, list_kernels, migrate, scan
 from cachedoctor.formats import sealed
 from cachedoctor.kinds.inductor import graphs
 from tests.kinds.vllm.conftest import STORED
-from tests.support.common import UNPRIVILEGED, cli_json, contents, cut, one, rules
+from tests.support.common import UNPRIVILEGED, as_copied, cli_json, contents, cut, one, rules
 from tests.support.strategies import module_path
 
 HANDLES = "vllm_compile_cache.py"
@@ -22,7 +22,7 @@ def test_a_moved_cache_of_0_32_is_healthy_and_migrates_whole(stored, layout, tmp
     root, new = stored(layout), tmp_path / "a new home with many spaces in its name"
     assert scan(root, deep=True).findings == []
     assert migrate(root, new).findings == []
-    assert contents(new).keys() == contents(root).keys()
+    assert contents(new).keys() == as_copied(root).keys()
     for path in new.rglob(HANDLES):
         old = one(root, HANDLES).read_text()
         expected = repr(ast.literal_eval(old)).replace(STORED[layout][2], str(new))
@@ -108,7 +108,7 @@ def test_a_merge_mixes_no_graphs_into_an_unpacked_artifact(stored, tmp_path):
     entry.rename(entry.with_name("a" * 52))
     (one(second, "*subgraph_1/fxgraph") / ".DS_Store").touch()
     assert migrate([first, second], tmp_path / "new").findings == []
-    assert contents(tmp_path / "new").keys() == contents(first).keys()
+    assert contents(tmp_path / "new").keys() == as_copied(first).keys()
 
 
 def test_each_model_is_one_root_with_all_its_bytes(stored):
@@ -202,7 +202,7 @@ def test_a_merge_takes_the_handle_file_of_the_sound_source(stored, tmp_path):
     graph = min(first.rglob("fxgraph/*/*/*"))
     graph.write_bytes(graph.read_bytes().replace(b"def call", b"def cell"))
     assert migrate([first, second], tmp_path / "new", deep=True).findings == []
-    assert contents(tmp_path / "new").keys() == contents(second).keys()
+    assert contents(tmp_path / "new").keys() == as_copied(second).keys()
 
 
 def test_a_handle_file_that_vllm_cannot_have_printed(stored, tmp_path):
