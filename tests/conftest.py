@@ -41,6 +41,8 @@ def _clean_environment():
             if ours or name in ("COLUMNS", "FORCE_COLOR", "VIRTUAL_ENV", "CONDA_PREFIX"):
                 patch.delenv(name)
         patch.setenv("CACHEDOCTOR_PAUSE", "0")
+        # Some fixtures have C++ for AVX2, and some for AVX-512.
+        patch.setenv("CACHEDOCTOR_VECTOR_BITS", "any")
         yield
 
 
@@ -59,6 +61,13 @@ def state(tmp_path_factory, monkeypatch):
     folder = tmp_path_factory.mktemp("state")
     monkeypatch.setenv("CACHEDOCTOR_STATE_DIR", str(folder))
     return folder
+
+
+@pytest.fixture(autouse=True)
+def _own_cpu_for_real_jobs(request, monkeypatch):
+    """What a job has just compiled here must never be called another CPU's."""
+    if "cpu_job" in request.fixturenames or request.path.parent.name in ("live", "gpu"):
+        monkeypatch.delenv("CACHEDOCTOR_VECTOR_BITS")
 
 
 @pytest.fixture

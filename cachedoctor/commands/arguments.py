@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from cachedoctor import words
 from cachedoctor.errors import CacheDoctorError, reason, required
-from cachedoctor.host import files, paths
+from cachedoctor.host import cpu, files, paths
 from cachedoctor.host.folders import names_in
 from cachedoctor.host.interpreter import Interpreter
 from cachedoctor.host.limits import Target
@@ -17,7 +17,8 @@ from cachedoctor.model.discovery import Discovery, Tree
 from cachedoctor.model.finding import unreadable
 from cachedoctor.model.kind import Kind
 from cachedoctor.model.options import ScanOptions, scan_options
-from cachedoctor.model.root import Evidence, Root, Site
+from cachedoctor.model.root import Cpu, Evidence, Root, Site
+from cachedoctor.model.walk import roots_of
 
 StrPath = str | os.PathLike[str]
 Paths = StrPath | Iterable[StrPath] | None
@@ -159,6 +160,18 @@ def find_trees(
         elif tree and named and (not missing_ok or _is_unknown_file(place.path)):
             raise CacheDoctorError(_why_no_cache(place.path))
     return trees
+
+
+def use_here(trees: list[Tree], interpreter: Interpreter, *, is_new: bool = False) -> list[Tree]:
+    """Have caches judged for this host's CPU."""
+    roots = [root for root in roots_of(trees) if root.kind.depends_on_the_cpu]
+    use_on(trees, cpu.vector_bits(interpreter) if roots else None, is_new=is_new)
+    return trees
+
+
+def use_on(trees: list[Tree], vector_bits: int | None, *, is_new: bool) -> None:
+    for root in roots_of(trees):
+        root.cpu = Cpu(vector_bits, is_new) if vector_bits else None
 
 
 def trees_among(places: list[str]) -> list[Tree]:

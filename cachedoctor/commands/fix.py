@@ -2,7 +2,7 @@
 
 from cachedoctor import words
 from cachedoctor.commands import undoable
-from cachedoctor.commands.arguments import Paths, StrPath, Words, find_trees, read_options
+from cachedoctor.commands.arguments import Paths, StrPath, Words, find_trees, read_options, use_here
 from cachedoctor.commands.results import Report
 from cachedoctor.commands.survey import survey
 from cachedoctor.errors import as_error
@@ -42,7 +42,7 @@ def fix(
     limits, pool = Target(target, max_name, max_path), Pool(jobs, progress)
     options = read_options(limits, python, deep=deep, select=select, ignore=ignore)
     trees = find_trees(paths, for_root=for_root, missing_ok=missing_ok, to_change=True)
-    roots = walk.reported_roots(trees)
+    roots = walk.reported_roots(use_here(trees, options.interpreter))
     resumed: list[Action] = []
     notes: list[str] = []
     if dry_run:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 
 from cachedoctor import words
@@ -14,6 +14,7 @@ from cachedoctor.commands.arguments import (
     find_trees,
     job_path_of,
     read_options,
+    use_here,
 )
 from cachedoctor.commands.copying import Choice, Copy
 from cachedoctor.commands.destination import (
@@ -147,9 +148,19 @@ class _Migration:
                 records = words.count(len(each.unpacked.opaque), "item")
                 yield f"Left in {each.name}, as only a blob can hold such: {records}."
 
+    @property
+    def _is_for_this_host(self) -> bool:
+        """A packed copy, or one for an image, another path or another system, may go anywhere."""
+        path = self.place.path
+        is_here = paths.same_folder(job_path_of(self.for_root, path), path)
+        is_plain = not (self.is_for_image or self.options.target.name)
+        return self.place.form == FOLDER and is_here and is_plain
+
     def _placed(self, trees: list[Tree], root: str) -> list[Tree]:
         for tree in trees:
             tree.place_at(root)
+        if self._is_for_this_host:
+            use_here(trees, self.options.interpreter, is_new=True)
         return self.sources.in_order(trees)
 
     def into_folder(self, folders: list[Tree]) -> Report:
@@ -170,8 +181,9 @@ class _Migration:
         notes += for_image.prepare_folder(path, copy.plans, self.pool) if self.is_for_image else []
         notes += _note_on_foreign(copying.planned_summary(shown, trees, copy.plans), "were")
         copied = find_trees(shown, for_root=self.for_root, missing_ok=True)
-        result = survey(copied, self.options, self.pool)
-        found = in_order([*copy.findings, *_check_owner(model, shown), *result.findings])
+        result = survey(use_here(copied, self.options.interpreter), self.options, self.pool)
+        left = result.findings if self._is_for_this_host else map(_for_elsewhere, result.findings)
+        found = in_order([*copy.findings, *_check_owner(model, shown), *left])
         return Report(
             "migrate", result.summaries, found, actions, notes=notes, foreign=result.foreign
         )
@@ -230,6 +242,13 @@ class _Migration:
             notes=[*notes, *_note_on_foreign(summary, "would be" if self.dry_run else "were")],
             foreign=Foreign(summary.foreign_files, summary.foreign_bytes),
         )
+
+
+def _for_elsewhere(fault: Finding) -> Finding:
+    if fault.rule != "cpu-mismatch":
+        return fault
+    cure = "If jobs on this host will use the copy, run `cachedoctor fix` on it first."
+    return replace(fault, rule="graph-foreign", severity="warning", fix=None, cure=cure)
 
 
 def _note_on_foreign(copied: walk.RootSummary, verb: str) -> Iterator[str]:

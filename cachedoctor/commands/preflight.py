@@ -3,7 +3,7 @@
 import contextlib
 import glob
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from cachedoctor import words
@@ -20,6 +20,7 @@ from cachedoctor.commands.arguments import (
     job_path_of,
     on_this_host,
     read_options,
+    use_here,
     values_of,
 )
 from cachedoctor.commands.inventory import take_inventory
@@ -80,6 +81,7 @@ def preflight(
         interpreter.compiling() if trial else contextlib.nullcontext(),
     ):
         trees = caches.trees(for_root)
+        in_place = use_here(caches.folders_among(trees), interpreter)
         result = survey(trees, options, pool)
         found = [_with_hook_as_error(fault, options) for fault in result.findings]
         pool.report("Asking the interpreter", 0, 1)
@@ -91,7 +93,6 @@ def preflight(
             found += baked.toolchain_faults(tools, inventory, interpreter)
             found += dict.fromkeys(baked.check_caches(inventory, pool))
         else:
-            in_place = [tree for tree in trees if tree not in caches.packed_trees]
             written = _directories(places, in_place) if given else _default_directories(interpreter)
             found += [*tools, *_check_directories(written, for_root, options)]
             job_paths = {p: job_path_of(for_root, p) for p in _open_to_inductor(written, in_place)}
@@ -101,7 +102,7 @@ def preflight(
         # In a read-only cache every miss is a crash.
         least = min_fit or (0 if read_only else None)
         if interpreter.torch or interpreter.python.triton_version or least is not None:
-            found += fit.check(inventory, interpreter, pool, places, least=least)
+            found += _not_told(fit.check(inventory, interpreter, pool, places, least=least), found)
         found += _check_source(source_files, interpreter, pool)
         found += toolchain.check_trials(interpreter, tools) if trial else []
         kernels = None
@@ -127,6 +128,11 @@ def preflight(
         max_name=max_name,
         max_path=max_path,
     )
+
+
+def _not_told(new: Iterable[Finding], known: list[Finding]) -> list[Finding]:
+    told = {fault.path for fault in known if fault.rule == "cpu-mismatch"}
+    return [fault for fault in new if fault.rule != "graph-foreign" or fault.path not in told]
 
 
 def _places(given: list[str]) -> list[str]:

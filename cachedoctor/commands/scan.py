@@ -1,6 +1,6 @@
 """Read-only diagnosis."""
 
-from cachedoctor.commands.arguments import Paths, StrPath, Words, read_options
+from cachedoctor.commands.arguments import Paths, StrPath, Words, read_options, use_here
 from cachedoctor.commands.results import Report
 from cachedoctor.commands.sources import read_sources
 from cachedoctor.commands.survey import survey
@@ -27,7 +27,9 @@ def scan(
     limits, pool = Target(target, max_name, max_path), Pool(jobs, progress)
     options = read_options(limits, python, deep=deep, select=select, ignore=ignore)
     with read_sources(paths, pool, missing_ok=missing_ok, opens_blobs=False) as sources:
-        result = survey(sources.trees(for_root), options, pool)
+        trees = sources.trees(for_root)
+        use_here(sources.folders_among(trees), options.interpreter)
+        result = survey(trees, options, pool)
     report = Report(
         "scan",
         result.summaries,

@@ -84,6 +84,10 @@ class Sources:
     def packed_trees(self) -> list[Tree]:
         return [each.tree for each in self.packed]
 
+    def folders_among(self, trees: list[Tree]) -> list[Tree]:
+        """Those that jobs use where they lie."""
+        return [tree for tree in trees if tree not in self.packed_trees]
+
     def in_order(self, trees: list[Tree]) -> list[Tree]:
         """As they were given."""
         given = {each.tree.path: each.path for each in self.packed}

@@ -11,12 +11,14 @@ from cachedoctor.commands.arguments import (
     StrPath,
     Words,
     read_options,
+    use_here,
     values_of,
 )
 from cachedoctor.commands.listing import matches
 from cachedoctor.commands.results import Verification
 from cachedoctor.commands.scratch import scratch_folder
 from cachedoctor.commands.sources import read_sources
+from cachedoctor.commands.survey import survey
 from cachedoctor.errors import CacheDoctorError
 from cachedoctor.host.limits import Target
 from cachedoctor.host.parallel import Pool, Progress
@@ -67,7 +69,16 @@ def verify(
     with read_sources(paths, pool, missing_ok=missing_ok) as sources:
         trees = sources.trees(for_root)
         result = verify_trees(trees, options, pool, patterns, device, timeout, no_launch=no_launch)
+        result.findings.extend(_wrong_for_this_cpu(sources.folders_among(trees), options, pool))
         return sources.reported(result, deep=True, for_root=for_root)
+
+
+def _wrong_for_this_cpu(trees: list[Tree], options: ScanOptions, pool: Pool) -> list[Finding]:
+    """Each library launches, and yet a job would build the graph's C++ anew and wrongly."""
+    use_here(trees, options.interpreter)
+    with_graphs = [tree for tree in trees if any(root.cpu for root in tree.roots)]
+    chosen = options._replace(deep=False, rules=frozenset(["cpu-mismatch"]))
+    return survey(with_graphs, chosen, pool).findings
 
 
 def verify_trees(

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
 class SealedFile(Kind):
     name = "sealed"
+    depends_on_the_cpu = True
 
     def find_file_root(self, path: str, site: Site) -> Evidence | None:
         if not site.is_given:
@@ -75,6 +76,7 @@ class SealedFile(Kind):
         """The file's new folder is not the root that it will be loaded into."""
         root = contents.root
         unmoved = Root(root.path, self, root.evidence, paths.plain(root.path))
+        unmoved.cpu = root.cpu
         plan = super().plan_copy(contents._replace(root=unmoved), copy, options, slim=slim)
         if plan.files:
             plan.findings += _describe_roots(root.path)

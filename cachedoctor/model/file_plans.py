@@ -131,7 +131,7 @@ def plan_file(plan: CopyPlan, contents: Contents, name: str, fault: Finding | No
         plan.leave_for(fault)
         return
     kind, file = contents.root.kind, plain_copy(contents.listing, name)
-    if fault and fault.old_root:
+    if is_rewritten := fault and (fault.old_root or fault.costs_a_compile):
         file = file._replace(content=kind.rewrite(contents, name))
     try:
         file = redacted(kind, file, contents.listing.path)
@@ -139,7 +139,7 @@ def plan_file(plan: CopyPlan, contents: Contents, name: str, fault: Finding | No
         plan.findings.append(unreadable(contents.listing.child(name), error))
         return
     plan.files.append(file)
-    if fault and fault.old_root:
+    if fault and is_rewritten:
         path = os.path.join(plan.destination, file.name)
         plan.actions.append(_describe_rewrite(contents, path, fault))
 

@@ -5,6 +5,7 @@ import sys
 from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
 
+from cachedoctor.host import cpu
 from cachedoctor.host.interpreter import Gpu, Interpreter
 
 VERSION = 1
@@ -50,7 +51,7 @@ class Fingerprint:
             glibc=python.glibc,
             torch=torch.version if torch else None,
             torch_build=torch.key_hash if torch else None,
-            vector_bits=torch.vector_bits if torch else None,
+            vector_bits=cpu.own_vector_bits(interpreter) if torch else None,
             triton=python.triton_version,
             gpus=sorted(set(interpreter.gpus)),
         )

@@ -52,6 +52,8 @@ class Kind:
     """Whether it has a `check_across_roots`."""
     is_stored = False
     """Whether `push` takes it. It then needs a `home` and a `label_for_store`."""
+    depends_on_the_cpu = False
+    """Whether an entry may hit on a CPU on which it is wrong."""
     holds_gpu_kernels = False
     """Whether its kernels count in a root's summary, and `verify` starts the driver early."""
 

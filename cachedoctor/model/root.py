@@ -46,6 +46,12 @@ class Evidence(NamedTuple):
     shape: Shape = Shape.FOLDER
 
 
+class Cpu(NamedTuple):
+    vector_bits: int
+    is_new: bool = False
+    """Whether the cache is yet to come to it. Then C++ that does not tell its width stays away."""
+
+
 class Root:
     def __init__(
         self,
@@ -68,6 +74,8 @@ class Root:
         self.top: Root = host.top if host else self
         """The root that reports, locks and journals name."""
         self.job_view = PathMapping(path, job_path)
+        self.cpu: Cpu | None = None
+        """That of the jobs which will use it. None where they may run on any host."""
 
     @property
     def job_path(self) -> str:

@@ -202,11 +202,21 @@ _CACHE = [
         _CRASH,
     ),
     Rule(
+        "cpu-mismatch",
+        "error",
+        "A graph would hit on this host, but its C++ is for another vector width, such as AVX-512 "
+        "on a host with AVX2.",
+        "`cachedoctor fix` quarantines the graph, and the job compiles it again. If only other "
+        "hosts use this cache, give their width in CACHEDOCTOR_VECTOR_BITS.",
+        _WRONG,
+    ),
+    Rule(
         "graph-foreign",
         "error",
-        "A job here would load C++ that was generated for another CPU's vector width, such as "
-        "AVX-512 on a host with AVX2, and compute wrong numbers.",
-        _STALE,
+        "A packed cache, or a copy for another place, has C++ that is for another vector width "
+        "than this host's.",
+        "Use it on hosts of that width. `cachedoctor prune --stale` removes such graphs from a "
+        "folder, and `migrate` leaves them out of one that is for this host.",
         _WRONG,
     ),
     Rule(

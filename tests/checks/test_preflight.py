@@ -369,7 +369,7 @@ def test_a_graph_baked_for_wider_vectors(tmp_path, cpu_job):
     (tmp_path / "sitecustomize.py").write_text("" if "avx512vl" in flags else WIDE_VECTORS)
     assert cpu_job.start(root, PYTHONPATH=tmp_path).returncode == 0
     narrow = {"ATEN_CPU_CAPABILITY": "avx2"}
-    assert rules(preflight(root, env=narrow), "error") == {"graph-foreign"}
+    assert rules(preflight(root, env=narrow), "error") == {"cpu-mismatch"}
     # The overlong loads give wrong numbers, or abort where the C library checks them.
     assert '"right": true' not in cpu_job.start(root, **narrow).stdout
     assert cli("prune", root, "--stale", env=narrow).returncode == 0

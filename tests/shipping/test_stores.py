@@ -111,7 +111,7 @@ def cpu_cache(tmp_path):
     root = unpack("inductor-cpu", tmp_path / "node").parent
     graph = graphs.read(str(min(root.rglob("fxgraph/*/*/*"))))
     return root, replace(
-        GPU_HOST, gpus=[], torch_build=graph.torch_hash, vector_bits=graph.vector_bits
+        GPU_HOST, gpus=[], torch_build=graph.torch_hash, vector_bits=max(graph.widths)
     )
 
 

@@ -20,6 +20,7 @@ WORKLOADS = FIXTURES / "workloads"
 FIXTURE_HOME = "/tmp/cachedoctor-fixtures"
 SCHEMA = json.loads((PROJECT / "cachedoctor/report/schema.json").read_text())
 CLI = [sys.executable, "-m", "cachedoctor"]
+HAS_AVX_512 = " avx512vl" in Path("/proc/cpuinfo").read_text()
 LOGGED_NAME = (
     "triton_per_fused__log_softmax__to_copy_abs_add_binary_cross_entropy_with_logits_div_gt_hypot_"
     "lt_mean_mse_loss_mul_neg_nll_loss_forward_pow_randint_relu_rsub_sigmoid_smooth_l1_loss_sub_"

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from cachedoctor import words
 from cachedoctor.commands import copying, for_image
-from cachedoctor.commands.arguments import tree_of
+from cachedoctor.commands.arguments import tree_of, use_on
 from cachedoctor.commands.copying import Choice
 from cachedoctor.commands.destination import FOLDER, Place, check_place
 from cachedoctor.commands.inventory import take_inventory
@@ -43,8 +43,9 @@ class Filling:
     findings: list[Finding] = field(default_factory=list)
     plans: list[CopyPlan] = field(default_factory=list)
 
-    def placed(self, tree: Tree, home: str) -> Tree:
+    def placed(self, tree: Tree, home: str, *, is_new: bool = False) -> Tree:
         tree.place_at(self.view.apply(home))
+        use_on([tree], self.host.vector_bits, is_new=is_new)
         return tree
 
     def trees_of(self, folders: list[str]) -> list[Tree]:
@@ -94,7 +95,7 @@ class Filling:
             unpacker = Unpacker(os.path.join(landing, os.path.basename(home)))
             if not (taken := self.supply.fetch(home, present, unpacker, self.scratch)):
                 return
-            trees = [self.placed(tree_of(unpacker.folder, kinds), home)]
+            trees = [self.placed(tree_of(unpacker.folder, kinds), home, is_new=True)]
             copy = copying.plan_copy(trees, path, self.options, self.pool, Choice(replaces=damaged))
             opened.check_room(copy.plans)
             actions = copying.deliver_copy(opened, copy, self.pool)

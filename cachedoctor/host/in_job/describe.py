@@ -130,6 +130,21 @@ def _switches() -> dict[str, bool]:
     return found
 
 
+def _vector_bits(capability: str) -> int | None:
+    if platform.machine() in ("x86_64", "AMD64"):
+        # With no instruction set chosen, ATen's portable vectors have 256 bits.
+        return 512 if capability == "AVX512" else 256
+    if capability == "SVE256":
+        return 256
+    # NEON's have 256 bits in early versions, and 128 in later ones.
+    with contextlib.suppress(ImportError, AttributeError):
+        from torch._inductor import cpu_vec_isa
+
+        if platform.machine().lower() in ("aarch64", "arm64"):
+            return int(cpu_vec_isa.VecNEON._bit_width)
+    return None
+
+
 def torch_facts() -> dict[str, Any]:
     os.environ.setdefault("USER", "cachedoctor")
     import torch
@@ -143,15 +158,11 @@ def torch_facts() -> dict[str, Any]:
     if gpus:
         with contextlib.suppress(Exception):
             validators = dict(torch.cuda.tunable.get_validators())
-    # With no instruction set chosen, ATen's portable vectors have 256 bits.
-    widths = {"AVX512": 512, "AVX2": 256, "NO AVX": 256, "SVE256": 256}
-    if platform.machine() in ("x86_64", "AMD64"):
-        widths["DEFAULT"] = 256
     return {
         "version": str(torch.__version__),
         "key_hash": _key_hash(),
         "gpus": gpus,
-        "vector_bits": widths.get(torch.backends.cpu.get_cpu_capability()),
+        "vector_bits": _vector_bits(torch.backends.cpu.get_cpu_capability()),
         "validators": validators,
         "tf32": bool(torch.backends.cuda.matmul.allow_tf32),
         "compiler_error": _compiler_error(),

@@ -4,12 +4,12 @@ import contextlib
 
 from cachedoctor.formats import pickle_values, sealed
 from cachedoctor.formats.pickle_values import Instance, field
-from cachedoctor.host import files
+from cachedoctor.host import cpu, files
 from cachedoctor.host.interpreter import Interpreter, Torch
 from cachedoctor.host.parallel import Pool
 from cachedoctor.host.versions import release
 from cachedoctor.kinds import libraries
-from cachedoctor.kinds.inductor import claims, graphs
+from cachedoctor.kinds.inductor import claims, graphs, vectors
 from cachedoctor.model.artifact import Artifact, Role
 from cachedoctor.model.finding import finding
 from cachedoctor.model.fit import Fit, Miss, against
@@ -27,7 +27,7 @@ def judge(artifacts: list[Artifact], interpreter: Interpreter, pool: Pool) -> Fi
     described = [(each, graph) for each, graph in zip(pickled, read, strict=True) if graph]
     fit.untold.extend(each for each, graph in zip(pickled, read, strict=True) if not graph)
     for artifact, graph in described:
-        _judge_graph(fit, artifact, graph, torch)
+        _judge_graph(fit, artifact, graph, torch, cpu.vector_bits(interpreter))
     # Libraries are loaded through the graphs.
     if described and len(fit.misses) == len(described):
         return fit
@@ -72,7 +72,9 @@ def _system_of(path: str) -> Instance | None:
     return None
 
 
-def _judge_graph(fit: Fit, artifact: Artifact, graph: graphs.Graph, torch: Torch) -> None:
+def _judge_graph(
+    fit: Fit, artifact: Artifact, graph: graphs.Graph, torch: Torch, bits: int | None
+) -> None:
     # On ROCm the key holds the architecture in place of the card's name.
     devices = {word for gpu in torch.gpus for word in gpu}
     if torch.key_hash and graph.torch_hash not in (None, torch.key_hash):
@@ -83,10 +85,10 @@ def _judge_graph(fit: Fit, artifact: Artifact, graph: graphs.Graph, torch: Torch
     elif graph.device and graph.device.partition(":")[0] not in devices:
         present = against({gpu.name for gpu in torch.gpus})
         fit.misses.append(Miss(artifact, f"{graph.device}, {present}"))
-    elif torch.vector_bits and graph.vector_bits not in (None, torch.vector_bits):
+    elif bits and graph.widths and bits not in graph.widths:
+        made_for = vectors.describe(graph.widths)
         message = (
-            f"Its C++ assumes {graph.vector_bits}-bit vectors, and this host builds it with "
-            f"{torch.vector_bits}."
+            f"Its C++ is for {made_for}-bit vectors, and jobs here would build it with {bits}."
         )
         fit.hazards.append((artifact, finding("graph-foreign", artifact.path, message)))
     elif not graph.torch_hash and artifact.category != claims.GRAPH:

@@ -14,8 +14,9 @@ from cachedoctor.formats.pickles import PickleError, TooManyOpcodes
 from cachedoctor.hook.cachedoctor_hook import split_path
 from cachedoctor.host import files, paths
 from cachedoctor.host.folders import Listing, list_file
-from cachedoctor.kinds.inductor import graphs
+from cachedoctor.kinds.inductor import graphs, vectors
 from cachedoctor.kinds.inductor.graphs import Graph, Hints
+from cachedoctor.kinds.inductor.vectors import Widths
 from cachedoctor.model.finding import Finding, Remove, Rewrite, damaged, finding
 from cachedoctor.model.root import Root
 from cachedoctor.model.rules import NOT_REPOINTED
@@ -71,7 +72,21 @@ def check_sealed(
 
 
 def _is_suspect(root: Root, hints: Hints) -> bool:
-    return hints.may_open_binaries or bool(moves_for(root, hints.roots))
+    is_moved = bool(moves_for(root, hints.roots))
+    return is_moved or hints.may_open_binaries or _why_wrong(root, hints.widths) is not None
+
+
+def _why_wrong(root: Root, widths: Widths) -> str | None:
+    """Why a job on the root's CPU must not hit C++ that suits these widths."""
+    cpu = root.top.cpu
+    if cpu is None or widths is None or cpu.vector_bits in widths:
+        return None
+    if widths:
+        return (
+            f"Its C++ is for {vectors.describe(widths)}-bit vectors, and jobs here would build it "
+            f"with {cpu.vector_bits}."
+        )
+    return "Its C++ does not tell which vectors it is for." if cpu.is_new else None
 
 
 def _not_read(rule: str, listing: Listing, name: str, error: ValueError) -> Finding:
@@ -92,12 +107,14 @@ def _check_place(
     can_drop_graphs: bool = False,
 ) -> Finding | None:
     path = listing.child(name)
+    fix = (Rewrite if can_drop_graphs else Remove)(name, costs_a_compile=True)
+    if why := _why_wrong(root, graph.widths):
+        return finding("cpu-mismatch", path, f"{why} It would give wrong numbers.", fix=fix)
     if lost := _moves_of_binaries(root, graph):
         message = (
             f"Its C++ wrapper opens kernels under {min(lost)}, by a path that cannot be "
             f"rewritten. The graph{_of_kernels(graph)} has to compile again."
         )
-        fix = (Rewrite if can_drop_graphs else Remove)(name, costs_a_compile=True)
         return finding(
             "graph-stale",
             path,
@@ -152,8 +169,10 @@ def rewrite(root: Root, listing: Listing, name: str) -> Content:
 
 def _relocated(root: Root, path: str, moves: dict[str, str]) -> list[bytes]:
     def relocate(pickled: bytes) -> bytes | None:
-        if file.form == sealed.MEGA_CACHE and _moves_of_binaries(root, graphs.describe(pickled)):
-            return None
+        if file.form == sealed.MEGA_CACHE:
+            graph = graphs.describe(pickled)
+            if _moves_of_binaries(root, graph) or _why_wrong(root, graph.widths):
+                return None
         return graphs.relocate(pickled, moves)
 
     try:

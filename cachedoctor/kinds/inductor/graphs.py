@@ -11,7 +11,8 @@ from cachedoctor.formats import pickles, sealed
 from cachedoctor.hook.cachedoctor_hook import split_path
 from cachedoctor.host import files, paths
 from cachedoctor.host.folders import list_folder
-from cachedoctor.kinds.inductor import redaction, sources
+from cachedoctor.kinds.inductor import redaction, sources, vectors
+from cachedoctor.kinds.inductor.vectors import Widths
 from cachedoctor.kinds.triton.conventions import GPU_BINARIES
 from cachedoctor.kinds.triton.versions import V33, scheme_of_key
 from cachedoctor.model.artifact import Links
@@ -23,9 +24,11 @@ _MODULE_LENGTH = len("/xx/.py") + 52
 # A whole string is followed by an opcode, a mention in source by more text.
 _MODULE_END = re.compile(rb"\.py(?=[^\"\n\r' :])")
 _IN_ROOT = re.compile(r"([^\n]+?)[/\\]([a-z2-7]{2})[/\\](?:c\2[a-z2-7]{49}|[0-9a-f]{64})\.[\w.]+")
-_KEY_LINE = re.compile(r"\[([a-z2-7]{51})\] (torch_version|system_info\[device\]): (.*)", re.S)
+_KEY_PARTS = r"torch_version|system_info\[device\]|inductor_config\[cpp\.simdlen\]"
+_KEY_LINE = re.compile(rf"\[([a-z2-7]{{51}})\] ({_KEY_PARTS}): (.*)", re.S)
 # The opcode and the length of a string that could be a path.
 _STRING_START = re.compile(rb"(?=(\x8c.|X..\0\0))", re.S)
+_SOURCE_START = re.compile(rb"\x8c\x0bsource_code\x94X(....)", re.S)
 _HASHED_NAME = re.compile("[a-z2-7]{51}")
 _MAX_PATH = 4096
 _WINDOW = 64 << 10
@@ -41,8 +44,8 @@ class Graph(NamedTuple):
     kernels: frozenset[str]
     torch_hash: str | None
     device: str | None
-    vector_bits: int | None
-    has_cpp_kernels: bool
+    widths: Widths
+    """Those of the vectors that its C++ suits."""
     triton_keys: frozenset[str]
     """The key directories that it bundles, among other strings that look like keys."""
     binaries: frozenset[str]
@@ -54,6 +57,7 @@ class Hints(NamedTuple):
 
     roots: set[str]
     may_open_binaries: bool
+    widths: Widths
 
 
 def name_problem(name: str, data: bytes) -> str | None:
@@ -91,11 +95,16 @@ def describe(*pickled: bytes) -> Graph:
         kernels=_kernel_names(texts, wrappers),
         torch_hash=torch[1] if torch else None,
         device=device_name[1] if device_name else None,
-        vector_bits=next(filter(None, map(sources.vector_bits, wrappers)), None),
-        has_cpp_kernels=any(map(sources.has_cpp_kernels, wrappers)),
+        widths=_widths_of(wrappers, key.get("inductor_config[cpp.simdlen]")),
         triton_keys=frozenset(filter(_is_triton_key, texts)),
         binaries=frozenset(path for text in long_texts for path in sources.opened_binaries(text)),
     )
+
+
+def _widths_of(wrappers: list[str], simdlen: re.Match[str] | None) -> Widths:
+    """A job that sets `cpp.simdlen` gets that width on any CPU which has it."""
+    widths = vectors.widths_of(wrappers)
+    return frozenset([256, 512]) if widths and simdlen and simdlen[3] == "256" else widths
 
 
 def _is_wrapper(text: str) -> bool:
@@ -155,26 +164,41 @@ def links_of(path: str) -> Links | None:
 def hints_of_graph(path: str, size: int) -> Hints:
     """Check that a graph's pickle is whole, and take hints from its two ends.
 
-    Reads the frame headers, then the end of the file back to the last path. Raises PickleError.
+    Reads the frame headers, the generated code, and the end of the file back to the last path.
+    Raises PickleError.
     """
     with files.opened(path) as file:
         pickles.check_whole(file, size)
         file.seek(0)
         head = file.read(_WINDOW)
         is_wrapper = any(start in head for start in _WRAPPER_STARTS)
+        widths = _widths_in(head + file.read(_rest_of_the_source(head, size)))
         for end in range(size, 0, -_WINDOW):
             start = max(0, end - _WINDOW - _MAX_PATH)
             file.seek(start)
             window = file.read(end - start)
             roots = _roots_in(window)
             if roots or any(marker in window for marker in _BEFORE_THE_PATHS):
-                return Hints(roots, is_wrapper)
-    return Hints(set(), is_wrapper)
+                return Hints(roots, is_wrapper, widths)
+    return Hints(set(), is_wrapper, widths)
 
 
 def hints_of(data: bytes) -> Hints:
     """The hints in a whole file of any form."""
-    return Hints(_roots_in(data), b'loadKernel("' in data)
+    return Hints(_roots_in(data), b'loadKernel("' in data, _widths_in(data))
+
+
+def _rest_of_the_source(head: bytes, size: int) -> int:
+    """How many more bytes hold generated code. An AOT entry may hold several whole graphs."""
+    if b"BundledCompiledForward" in head:
+        return size
+    if source := _SOURCE_START.search(head):
+        return max(0, source.end() + int.from_bytes(source[1], "little") - len(head))
+    return size if b"source_code" in head else 0
+
+
+def _widths_in(data: bytes) -> Widths:
+    return vectors.widths_of([data.decode("latin-1")]) if b"at::vec::" in data else None
 
 
 def _roots_in(data: bytes) -> set[str]:

@@ -35,6 +35,7 @@ class Inductor(Kind):
     is_job_directory = True
     is_stored = True
     compares_roots = True
+    depends_on_the_cpu = True
 
     def default_roots(self) -> list[Location]:
         return roots.default_roots()

@@ -8,7 +8,16 @@ from cachedoctor.host import files
 from cachedoctor.host.folders import names_in
 from cachedoctor.host.versions import release
 from cachedoctor.kinds import libraries
-from cachedoctor.kinds.inductor import claims, fit, grammar, graphs, keys, sources
+from cachedoctor.kinds.inductor import (
+    claims,
+    cpp_names,
+    fit,
+    grammar,
+    graphs,
+    keys,
+    vectors,
+)
+from cachedoctor.kinds.inductor.vectors import Widths
 from cachedoctor.model.artifact import Artifact, Role
 from cachedoctor.model.fingerprint import Facts, Fingerprint, Label, Unlabelled
 
@@ -26,20 +35,25 @@ def label(artifact: Artifact, host: Fingerprint) -> Label | Unlabelled:
     if artifact.role is Role.GRAPH:
         return _label_graph(artifact, host, facts)
     if artifact.category == claims.MODULE:
-        with contextlib.suppress(OSError):
-            text = files.read_text(artifact.path)
-            has_cpp = sources.has_cpp_kernels(text)
-            facts |= _vectors(sources.vector_bits(text), host, has_cpp=has_cpp)
+        facts |= _vectors_of_source(artifact.path)
     elif artifact.category in (claims.CPP_KERNEL, claims.LIBRARY, claims.CPP):
-        facts |= host.for_vectors | libraries.made_for(artifact.path, host)
+        # A library's key has the compiler's flags, so a wrong label costs no more than a miss.
+        source = _vectors_of_source(cpp_names.source_of(artifact.path))
+        facts |= (source or host.for_vectors) | libraries.made_for(artifact.path, host)
     return Label(name, facts)
 
 
-def _vectors(bits: int | None, host: Fingerprint, *, has_cpp: bool) -> Facts:
+def _vectors(widths: Widths) -> Facts:
     """A graph's key omits the vector width, and at another width its C++ gives wrong numbers."""
-    if bits:
-        return {"vector": str(bits)}
-    return host.for_vectors if has_cpp else {}
+    if widths is None:
+        return {}
+    return {"vector": "-".join(map(str, sorted(widths))) or "untold"}
+
+
+def _vectors_of_source(path: str) -> Facts:
+    with contextlib.suppress(OSError):
+        return _vectors(vectors.widths_of([files.read_text(path)]))
+    return {}
 
 
 def _label_graph(artifact: Artifact, host: Fingerprint, facts: Facts) -> Label | Unlabelled:
@@ -54,23 +68,23 @@ def _label_graph(artifact: Artifact, host: Fingerprint, facts: Facts) -> Label |
             if version not in (None, host.torch):
                 return _OTHER_TORCH
             facts |= {"gpu": gpu} if gpu else {}
-        facts |= _vectors(graph.vector_bits, host, has_cpp=graph.has_cpp_kernels)
+        facts |= _vectors(graph.widths)
         facts |= {"gpu": graph.device.partition(":")[0]} if graph.device else {}
     for key in keys.read(artifact) if artifact.category == claims.GRAPH else ():
-        facts = _vectors_of_graphs(artifact, key.graphs, host) | facts
+        facts = _vectors_of_graphs(artifact, key.graphs) | facts
         # The graphs of one key differ in their guards. Their bytes hold the root and the time too.
         if grammar.GRAPH_FILE.fullmatch(name):
             name = "guards-" + hashlib.sha256(key.guards.encode(errors="replace")).hexdigest()[:16]
     return Label(name, facts)
 
 
-def _vectors_of_graphs(entry: Artifact, fx_keys: tuple[str, ...], host: Fingerprint) -> Facts:
+def _vectors_of_graphs(entry: Artifact, fx_keys: tuple[str, ...]) -> Facts:
     """An AOT entry holds no code, and goes where the FX graphs that it names do."""
     area = os.path.join(os.path.dirname(os.path.dirname(entry.folder)), grammar.FX_GRAPHS)
     for key in (key for key in fx_keys if grammar.is_fx_key(key[1:3], key)):
         folder = os.path.join(area, key[1:3], key)
         for name in sorted(names_in(folder))[:1]:
             graph = graphs.read(os.path.join(folder, name))
-            if graph and graph.has_cpp_kernels:
-                return _vectors(graph.vector_bits, host, has_cpp=True)
+            if graph and graph.widths is not None:
+                return _vectors(graph.widths)
     return {}

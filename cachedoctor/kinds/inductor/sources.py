@@ -27,15 +27,6 @@ _LOCALE_ENCODINGS = (
     *("koi8-r", "koi8-u", "euc-jp", "euc-kr", "gb18030", "big5hkscs"),
 )
 _CPP_SIGNATURE = re.compile(r'extern "C"\s+(?:\S+\s+)??void\s+((?!_)\w+)\(([^()]*)\)\s*\{')
-# A loop's step, or a type with the number of registers that one step of it fills.
-_VECTOR_CODE = re.compile(
-    r"\+=(?:static_cast<\w+>\()?([0-9]{1,4})L*\)"
-    r"|(?:VectorizedN|VecMask|vec::convert)<(\w+), ?([1-9])(?:,|>::loadu\(|>::from\()"
-    r"|Vectorized<(\w+)>::loadu\("
-)
-# A loop over bytes steps as one over floats does. One over 16-bit floats has either of two steps.
-_BITS = {"float": 32, "int32_t": 32, "double": 64, "int64_t": 64, "int8_t": 32, "uint8_t": 32}
-_REGISTER_WIDTHS = (128, 256, 512)
 
 
 def content_hash(data: bytes) -> str:
@@ -113,25 +104,3 @@ def header_root(data: bytes) -> bytes | None:
     """The root from which C++ of torch 2.4 to 2.7 includes its header by absolute path."""
     match = _INCLUDED_HEADER.search(data)
     return match[1] if match else None
-
-
-def has_cpp_kernels(text: str) -> bool:
-    """For a wrapper in Python or in C++."""
-    return "cpp_fused" in text or "at::vec::" in text or _CPP_KERNEL.search(text) is not None
-
-
-def vector_bits(text: str) -> int | None:
-    """The register width that C++ kernels were written for: loop step times element size."""
-    kernels = (part for part in text.split('extern "C"') if "Vec" in part or "vec::" in part)
-    found = (width for kernel in kernels for width in _widths_in(kernel))
-    widths = [width for width in found if width in _REGISTER_WIDTHS]
-    return max(set(widths), key=widths.count) if widths else None
-
-
-def _widths_in(kernel: str) -> Iterator[int]:
-    step = 1
-    for increment, many, count, single in _VECTOR_CODE.findall(kernel):
-        if increment:
-            step = int(increment) if int(increment) > 1 else step
-        elif step > 1 and (many or single) in _BITS:
-            yield step * _BITS[many or single] // int(count or 1)

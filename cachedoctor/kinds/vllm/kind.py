@@ -52,6 +52,7 @@ class Vllm(Kind):
     conventions = _HandlesLast()
     is_unit = True
     is_stored = True
+    depends_on_the_cpu = True
 
     def default_roots(self) -> list[Location]:
         return [servers.configured_root()]

@@ -75,6 +75,8 @@ def differences(folder: str, host: Fingerprint) -> list[str]:
     """Why a host cannot use what a folder holds, as phrases. Empty if it can."""
     offered, wanted = _offered(host), _pairs(folder)
     differing = [fact for fact, value in wanted.items() if value not in offered.get(fact, ())]
+    if "vector" in differing and offered["vector"][0] in wanted["vector"].split("-"):
+        differing.remove("vector")
     if not host.gpus and "target" in differing:
         differing.remove("target")
     if "glibc" in differing and release(host.glibc) >= release(wanted["glibc"]) > ():
