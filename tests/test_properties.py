@@ -35,7 +35,7 @@ def test_any_metadata_gets_a_verdict(root, entry, field):
     def check(value):
         metadata.write_text(json.dumps({**real, field: value}))
         assert scan(root, deep=True).roots[0].kernels == 1
-        (candidates,) = collect(find_trees(root), options, Pool(1)).by_kind.values()
+        (candidates,) = collect(find_trees(root), options, Pool(1)).by_root.values()
         assert len(candidates) == 1
 
     check()

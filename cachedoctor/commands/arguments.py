@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from cachedoctor import words
 from cachedoctor.errors import CacheDoctorError, reason, required
-from cachedoctor.host import cpu, files, paths
+from cachedoctor.host import confinement, cpu, files, paths
 from cachedoctor.host.folders import names_in
 from cachedoctor.host.interpreter import Interpreter
 from cachedoctor.host.limits import Target
@@ -14,7 +14,7 @@ from cachedoctor.host.settings import Location
 from cachedoctor.kinds.registry import DEFAULT_KIND, KINDS
 from cachedoctor.model.conventions import marker_over
 from cachedoctor.model.discovery import Discovery, Tree
-from cachedoctor.model.finding import unreadable
+from cachedoctor.model.finding import finding, unreadable
 from cachedoctor.model.kind import Kind
 from cachedoctor.model.options import ScanOptions, scan_options
 from cachedoctor.model.root import Cpu, Evidence, Root, Site
@@ -148,11 +148,12 @@ def find_trees(
     else:
         places = [place for place in default_roots() if os.path.exists(place.path)]
     chosen_job_path = job_path_of(for_root, "")
-    places = _outermost(places)
+    refused = _behind_foreign_links(places) if to_change else {}
+    places = _outermost([place for place in places if place.path not in refused])
     if for_root is not None:
         require_one_path(len(places))
     discovery = Discovery(KINDS, to_change=to_change)
-    trees = []
+    trees = list(refused.values())
     for place in places:
         tree = _discover(discovery, place, chosen_job_path or place.path, is_alone=len(places) == 1)
         if tree and (tree.roots or tree.problems):
@@ -172,6 +173,20 @@ def use_here(trees: list[Tree], interpreter: Interpreter, *, is_new: bool = Fals
 def use_on(trees: list[Tree], vector_bits: int | None, *, is_new: bool) -> None:
     for root in roots_of(trees):
         root.cpu = Cpu(vector_bits, is_new) if vector_bits else None
+
+
+def _behind_foreign_links(places: list[Location]) -> dict[str, Tree]:
+    """A repair through such a link would write its name into somebody else's cache."""
+    refused = {}
+    for place in places:
+        try:
+            confinement.check_links(place.path)
+        except confinement.ForeignLink as error:
+            cure = "If that is the cache you mean, give the path that the link leads to."
+            fault = finding("dir-untrusted", place.path, f"{reason(error)}.", cure=cure)
+            refused[place.path] = Tree(place.path)
+            refused[place.path].problems.append(fault)
+    return refused
 
 
 def trees_among(places: list[str]) -> list[Tree]:

@@ -1,7 +1,8 @@
 """What a cache needs so that any user can hit it in a container with a fresh `/tmp`."""
 
 import os
-from collections.abc import Iterator
+import stat
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from cachedoctor import words
@@ -9,11 +10,12 @@ from cachedoctor.commands.arguments import tree_of
 from cachedoctor.commands.copying import Copy
 from cachedoctor.commands.inventory import Inventory, take_inventory
 from cachedoctor.host import paths
+from cachedoctor.host.confinement import confined
 from cachedoctor.host.parallel import Pool
 from cachedoctor.kinds.inductor import grammar
 from cachedoctor.model.copy_plan import CopyPlan
 from cachedoctor.model.discovery import Tree
-from cachedoctor.model.root import PathMapping
+from cachedoctor.model.finding import Finding, finding
 from cachedoctor.repair import disk
 
 _FIRST_START = "A first start will still build"
@@ -61,41 +63,53 @@ def _first_start(builds: list[str]) -> Iterator[str]:
         yield "A first start is not known to build anything that this cache has held."
 
 
-def prepare_folder(folder: str, plans: list[CopyPlan], pool: Pool) -> list[str]:
-    """Open the cache in `folder` to every user, with what was there before. Returns the notes."""
-    trees = [tree_of(folder)]
-    inventory = take_inventory(trees, pool)
-    needs = _needs(trees, inventory, plans)
-    places = {os.path.join(folder, *name.split("/")) for name in needs.folders}
-    for place in places:
-        if not os.path.lexists(place):
-            disk.make_folders(place)
-    shared = 0
-    for _, artifact in inventory.held:
-        places.add(artifact.folder)
-        for path in artifact.file_paths:
-            if _has_other_names(path):
-                shared += 1
-            else:
-                disk.allow(path, 0o666)
-    places |= {plan.destination for plan in plans if os.path.isdir(plan.destination)}
-    places |= {above for place in places for above in paths.ancestors(place)}
-    real = PathMapping(folder, os.path.realpath(folder))
-    for place in (folder, *(each for each in places if paths.is_within(each, folder))):
-        # What a link leads to is not the cache's.
-        if os.path.realpath(place) == real.apply(place):
-            disk.allow(place, 0o777)
-    notes = needs.notes
-    if shared:
-        notes.append(f"Files that keep their mode, as they are hard links: {shared:,}.")
-    if foreign := inventory.foreign.files:
-        notes.append(f"Foreign files in it, which others can now reach: {foreign:,}.")
-    return notes
+class Opening:
+    """Opens to every user what a command adds to some folders, and nothing that was there."""
+
+    def __init__(self, folders: Iterable[str]) -> None:
+        """Make it before anything is added."""
+        self._before: set[str] = set()
+        for folder in folders:
+            self._before.update(filter(os.path.lexists, paths.ancestors(folder)))
+            for place, _, names in os.walk(folder):
+                self._before.update([place, *(os.path.join(place, name) for name in names)])
+        self._filled = {os.path.dirname(path) for path in self._before}
+        self.findings: list[Finding] = []
+
+    def open(self, folder: str, plans: list[CopyPlan], pool: Pool) -> list[str]:
+        """Returns the notes."""
+        trees = [tree_of(folder)]
+        inventory = take_inventory(trees, pool)
+        needs = _needs(trees, inventory, plans)
+        is_closed = folder in self._before and not os.stat(folder).st_mode & stat.S_IWOTH
+        # A kernel that anyone can write would be a way into the jobs that use this cache now.
+        mask = 0o555 if is_closed and folder in self._filled else 0o777
+        empty = {os.path.join(folder, *name.split("/")) for name in needs.folders}
+        files = {path for _, artifact in inventory.held for path in artifact.file_paths}
+        folders = {folder, *empty, *(plan.destination for plan in plans)}
+        folders |= {above for place in folders | files for above in paths.ancestors(place)}
+        with confined([folder]):
+            for place in (each for each in empty if not os.path.lexists(each)):
+                disk.make_folders(place)
+            for place in (folders | files) - self._before:
+                if paths.is_within(place, folder):
+                    disk.allow(place, mask & (0o666 if place in files else 0o777))
+        notes = needs.notes
+        if is_closed:
+            self.findings.append(_still_closed(folder))
+            notes.remove(_OPEN)
+        elif foreign := inventory.foreign.files:
+            notes.append(f"Foreign files in it, which others can now reach: {foreign:,}.")
+        return notes
 
 
-def _has_other_names(path: str) -> bool:
-    """A new mode would then also open a file outside the cache."""
-    try:
-        return os.stat(path).st_nlink > 1
-    except OSError:
-        return False
+def _still_closed(folder: str) -> Finding:
+    message = "It was there before and keeps its mode, so another user's job cannot write in it."
+    line = f"chmod -R a+rwX {words.quote(paths.plain(folder))}"
+    cure = f"Fill a new folder. Or, in an image build: `{line}`."
+    return finding("dir-unwritable", folder, message, severity="warning", cure=cure)
+
+
+def as_intended(found: list[Finding]) -> list[Finding]:
+    """Those of a copy that was opened on purpose."""
+    return [fault for fault in found if fault.rule != "dir-untrusted"]

@@ -98,6 +98,7 @@ def migrate(
         folders = read.in_place()
         check_is_no_source(place, read.packed_paths)
         check_place(place, folders)
+        read.confine(folders)
         carry_out = migration.into_folder if place.form == FOLDER else migration.into_file
         return read.reported(carry_out(folders))
 
@@ -173,16 +174,21 @@ class _Migration:
             notes += for_image.needs_of(trees, copy, self.pool).notes if self.is_for_image else []
             return self._report_of_plan(trees, copy, notes)
         model = folders[0].top if folders else None
+        opening = for_image.Opening([path]) if self.is_for_image else None
         with deliver.opened(path, model, self.pool) as opened:
             trees = self._placed(folders + self.sources.unpack(opened.landing), root)
             copy, notes = self._plan(trees, path)
             opened.check_room(copy.plans)
             actions = copying.deliver_copy(opened, copy, self.pool)
-        notes += for_image.prepare_folder(path, copy.plans, self.pool) if self.is_for_image else []
+        notes += opening.open(path, copy.plans, self.pool) if opening else []
         notes += _note_on_foreign(copying.planned_summary(shown, trees, copy.plans), "were")
         copied = find_trees(shown, for_root=self.for_root, missing_ok=True)
         result = survey(use_here(copied, self.options.interpreter), self.options, self.pool)
-        left = result.findings if self._is_for_this_host else map(_for_elsewhere, result.findings)
+        left = result.findings
+        if not self._is_for_this_host:
+            left = list(map(_for_elsewhere, left))
+        if opening:
+            left = for_image.as_intended(left) + opening.findings
         found = in_order([*copy.findings, *_check_owner(model, shown), *left])
         return Report(
             "migrate", result.summaries, found, actions, notes=notes, foreign=result.foreign

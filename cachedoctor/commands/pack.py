@@ -14,6 +14,8 @@ from cachedoctor.commands.destination import GZIP, MEGA, OCI, ZSTD, Place, check
 from cachedoctor.commands.sources import Sources
 from cachedoctor.errors import CacheDoctorError
 from cachedoctor.host import paths
+from cachedoctor.host.confinement import confined
+from cachedoctor.host.limits import nearest_folder
 from cachedoctor.host.parallel import Pool
 from cachedoctor.kinds.inductor import blobs, redaction
 from cachedoctor.kinds.inductor.kind import KIND as INDUCTOR
@@ -84,15 +86,13 @@ def _writing(place: Place) -> Iterator[Write]:
         return
     path = paths.for_disk(place.path)
     folder = os.path.dirname(path)
-    disk.make_folders(folder)
-    leftovers.sweep(folder, _TEMPORARY)
     temporary = os.path.join(folder, f"{OWN_PREFIX}{secrets.token_hex(8)}n0")
-    with (
-        contextlib.ExitStack() as until_published,
-        disk.publishing(path, temporary, last_check=lambda: check_again(place)) as file,
-    ):
-        until_published.enter_context(leftovers.in_use(temporary))
-        yield file.write
+    with confined([nearest_folder(folder)]), contextlib.ExitStack() as until_published:
+        disk.make_folders(folder)
+        leftovers.sweep(folder, _TEMPORARY)
+        with disk.publishing(path, temporary, last_check=lambda: check_again(place)) as file:
+            until_published.enter_context(leftovers.in_use(temporary))
+            yield file.write
 
 
 def write(cargo: Cargo, place: Place, sources: Sources, pool: Pool) -> Container[str]:

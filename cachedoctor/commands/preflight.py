@@ -107,7 +107,9 @@ def preflight(
         found += toolchain.check_trials(interpreter, tools) if trial else []
         kernels = None
         if verify:
-            verified = verify_trees(trees, read_options(Target(), python, deep=deep), pool)
+            verified = verify_trees(
+                trees, caches.origins, read_options(Target(), python, deep=deep), pool
+            )
             kernels = verified.kernels
             found += [fault for fault in verified.findings if fault not in found]
     report = Report(

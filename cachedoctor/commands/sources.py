@@ -23,6 +23,7 @@ from cachedoctor.commands.arguments import (
 )
 from cachedoctor.errors import CacheDoctorError
 from cachedoctor.host import paths
+from cachedoctor.host.confinement import confined
 from cachedoctor.host.parallel import Pool
 from cachedoctor.model.discovery import Tree
 from cachedoctor.model.finding import Finding
@@ -61,6 +62,11 @@ class Sources:
             return []
         return find_trees(places, for_root=for_root, missing_ok=self._missing_ok)
 
+    def confine(self, trees: list[Tree]) -> None:
+        """Read nothing for a copy through a link that is put in these folders meanwhile."""
+        folders = [tree.top for tree in self.folders_among(trees)]
+        self._stack.enter_context(confined(folders))
+
     def scratch(self) -> str:
         """A new folder that lasts as long as the sources do."""
         from cachedoctor.commands.scratch import scratch_folder
@@ -83,6 +89,10 @@ class Sources:
     @property
     def packed_trees(self) -> list[Tree]:
         return [each.tree for each in self.packed]
+
+    @property
+    def origins(self) -> dict[Tree, str]:
+        return {each.tree: each.path for each in self.packed}
 
     def folders_among(self, trees: list[Tree]) -> list[Tree]:
         """Those that jobs use where they lie."""

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from cachedoctor.checks.ownership import Watch
 from cachedoctor.host.parallel import Pool
+from cachedoctor.host.rights import Writers
 from cachedoctor.kinds.registry import KINDS
 from cachedoctor.model import walk
 from cachedoctor.model.artifact import Artifact
@@ -28,6 +31,18 @@ class Survey(NamedTuple):
     """By the root that reports name."""
 
 
+# Of one folder. Plain tuples cross fastest from a worker.
+_Judged = tuple[list[Finding], Any, list["Repair"], Writers | None]
+
+
+def _watches(trees: list[Tree]) -> dict[Root, Watch]:
+    watches = {}
+    for top in walk.reported_roots(trees):
+        with contextlib.suppress(OSError):
+            watches[top] = Watch(top)
+    return watches
+
+
 def options_by_root(trees: list[Tree], options: ScanOptions) -> dict[Root, ScanOptions]:
     """Each root's options, with the limits of its own file system."""
     roots = walk.roots_of(trees)
@@ -43,29 +58,37 @@ def options_by_root(trees: list[Tree], options: ScanOptions) -> dict[Root, ScanO
 def survey(trees: list[Tree], options: ScanOptions, pool: Pool, *, plan: bool = False) -> Survey:
     by_root = options_by_root(trees, options)
 
-    def judge(contents: Contents) -> tuple[list[Finding], Any, list[Repair]] | None:
+    watches = _watches(trees) if "dir-untrusted" in options.rules else {}
+
+    def judge(contents: Contents) -> _Judged | None:
         kind, own = contents.root.kind, by_root[contents.root]
         found = kind.check(contents, own)
         if (large := oversized(contents)) and all(each.path != large.path for each in found):
             found.append(large)
         facts = kind.facts(contents, own)
+        watch = watches.get(contents.root.top)
+        writers = watch.writers_in(contents) if watch else None
         if not found:
-            return ([], facts, []) if facts else None
+            return ([], facts, [], writers) if facts or writers else None
         found = with_subjects(contents, options.chosen(found))
         repairs = _plan_repairs(contents, found, own) if plan and found else []
-        return found, facts, repairs
+        return found, facts, repairs, writers
 
     visited = walk.visit(trees, pool, "Scanning", judge)
     findings = visited.problems
     repairs: dict[Root, list[Repair]] = {}
     facts_by_root: dict[Root, list[Any]] = {}
-    for root, (found, facts, planned) in visited.results:
+    other_writers: dict[Root, list[Writers]] = {top: [] for top in watches}
+    for root, (found, facts, planned, writers) in visited.results:
         assert root is not None
         findings += found
         if planned:
             repairs.setdefault(root.top, []).extend(planned)
         if facts:
             facts_by_root.setdefault(root, []).append(facts)
+        if writers:
+            other_writers[root.top].append(writers)
+    findings += filter(None, (watches[top].finding(each) for top, each in other_writers.items()))
     for kind in dict.fromkeys(root.kind for root in facts_by_root):
         findings += kind.check_across_roots(facts_by_root, by_root)
     findings = in_order(options.chosen(findings))

@@ -2,8 +2,9 @@
 
 import contextlib
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from cachedoctor.commands.arguments import (
@@ -14,15 +15,18 @@ from cachedoctor.commands.arguments import (
     use_here,
     values_of,
 )
+from cachedoctor.commands.guests import Guests
 from cachedoctor.commands.listing import matches
 from cachedoctor.commands.results import Verification
 from cachedoctor.commands.scratch import scratch_folder
 from cachedoctor.commands.sources import read_sources
 from cachedoctor.commands.survey import survey
 from cachedoctor.errors import CacheDoctorError
+from cachedoctor.host.files import attributes_of
 from cachedoctor.host.limits import Target
 from cachedoctor.host.parallel import Pool, Progress
 from cachedoctor.launch.devices import Devices
+from cachedoctor.launch.process import Guest
 from cachedoctor.launch.verdict import Candidate, Verdict
 from cachedoctor.model import walk
 from cachedoctor.model.artifact import Artifact, Role
@@ -40,7 +44,7 @@ NOT_LAUNCHED = "Not launched: --no-launch."
 
 
 class Collected(NamedTuple):
-    by_kind: dict[Kind, list[Candidate]]
+    by_root: dict[Root, list[Candidate]]
     statuses: dict[str, os.stat_result]
     """Those of the files that the job's compiler or the dynamic loader may read."""
     problems: list[Finding]
@@ -68,7 +72,9 @@ def verify(
     patterns = values_of("--kernel", kernel)
     with read_sources(paths, pool, missing_ok=missing_ok) as sources:
         trees = sources.trees(for_root)
-        result = verify_trees(trees, options, pool, patterns, device, timeout, no_launch=no_launch)
+        result = verify_trees(
+            trees, sources.origins, options, pool, patterns, device, timeout, no_launch=no_launch
+        )
         result.findings.extend(_wrong_for_this_cpu(sources.folders_among(trees), options, pool))
         return sources.reported(result, deep=True, for_root=for_root)
 
@@ -83,6 +89,7 @@ def _wrong_for_this_cpu(trees: list[Tree], options: ScanOptions, pool: Pool) -> 
 
 def verify_trees(
     trees: list[Tree],
+    origins: Mapping[Tree, str],
     options: ScanOptions,
     pool: Pool,
     patterns: Sequence[str] = (),
@@ -91,22 +98,55 @@ def verify_trees(
     *,
     no_launch: bool = False,
 ) -> Verification:
+    """`origins` has the file that each unpacked tree came from."""
+    guests = Guests(origins)
+    verdicts: list[Verdict] = []
+    found: list[Finding] = []
+    names: list[str] = []
     with contextlib.ExitStack() as stack:
-        builds = stack.enter_context(scratch_folder()) if options.deep and not no_launch else None
-        devices = Devices(options.interpreter, device, timeout, builds)
-        stack.callback(devices.close)
+        opened = partial(_devices, options, device, timeout, no_launch=no_launch)
+        own_devices = stack.enter_context(opened(None))
         if not no_launch and any(root.kind.holds_gpu_kernels for root in walk.roots_of(trees)):
-            devices.start_early()
+            own_devices.start_early()
         collected = collect(trees, options, pool)
         stack.callback(_restore_access_times, collected.statuses)
-        candidates, found = _reload(_matching(collected.by_kind, patterns), options, pool)
-        if no_launch:
-            verdicts = list(map(_not_launched, candidates))
-        else:
-            verdicts = devices.launch(candidates, pool)
+        for guest, by_kind in _by_guest(_matching(collected.by_root, patterns), guests).items():
+            candidates, faults = _reload(by_kind, options, pool, guest)
+            found += [fault for fault in faults if fault not in found]
+            if no_launch:
+                verdicts += map(_not_launched, candidates)
+                continue
+            with opened(guest) if guest else contextlib.nullcontext(own_devices) as devices:
+                verdicts += devices.launch(candidates, pool)
+                names += devices.names
     verdicts.sort(key=lambda verdict: (verdict.path, verdict.name))
     found += collected.problems + _findings_of(verdicts, trees)
-    return Verification(verdicts, in_order(found), devices.names, collected.foreign)
+    found += [] if no_launch else guests.findings
+    return Verification(verdicts, in_order(found), list(dict.fromkeys(names)), collected.foreign)
+
+
+@contextlib.contextmanager
+def _devices(
+    options: ScanOptions, device: int, timeout: float, guest: Guest | None, *, no_launch: bool
+) -> Iterator[Devices]:
+    with contextlib.ExitStack() as stack:
+        builds = stack.enter_context(scratch_folder()) if options.deep and not no_launch else None
+        if builds and guest:
+            uid, gid, _ = guest.account
+            disk.set_attributes(builds, attributes_of(os.stat(builds))._replace(uid=uid, gid=gid))
+        devices = Devices(options.interpreter, device, timeout, builds, guest)
+        stack.callback(devices.close)
+        yield devices
+
+
+def _by_guest(
+    by_root: dict[Root, list[Candidate]], guests: Guests
+) -> dict[Guest | None, dict[Kind, list[Candidate]]]:
+    groups: dict[Guest | None, dict[Kind, list[Candidate]]] = {}
+    for root, candidates in by_root.items():
+        for guest, candidate in (guests.assign(root, each) for each in candidates):
+            groups.setdefault(guest, {}).setdefault(root.kind, []).append(candidate)
+    return groups
 
 
 def collect(trees: list[Tree], options: ScanOptions, pool: Pool) -> Collected:
@@ -134,7 +174,7 @@ def collect(trees: list[Tree], options: ScanOptions, pool: Pool) -> Collected:
         collected.statuses.update(statuses)
     for root, (artifacts, candidates) in by_root.items():
         names = root.kind.kernel_names(artifacts)
-        collected.by_kind.setdefault(root.kind, []).extend(_named(c, names) for c in candidates)
+        collected.by_root[root] = [_named(each, names) for each in candidates]
     return collected
 
 
@@ -145,13 +185,13 @@ def _named(candidate: Candidate, names: dict[str, str]) -> Candidate:
 
 
 def _matching(
-    by_kind: dict[Kind, list[Candidate]], patterns: Sequence[str]
-) -> dict[Kind, list[Candidate]]:
+    by_root: dict[Root, list[Candidate]], patterns: Sequence[str]
+) -> dict[Root, list[Candidate]]:
     if not patterns:
-        return by_kind
+        return by_root
     chosen = {
-        kind: [each for each in candidates if matches(each.verdict.name, patterns)]
-        for kind, candidates in by_kind.items()
+        root: [each for each in candidates if matches(each.verdict.name, patterns)]
+        for root, candidates in by_root.items()
     }
     if not any(chosen.values()):
         raise CacheDoctorError(
@@ -161,11 +201,11 @@ def _matching(
 
 
 def _reload(
-    by_kind: dict[Kind, list[Candidate]], options: ScanOptions, pool: Pool
+    by_kind: dict[Kind, list[Candidate]], options: ScanOptions, pool: Pool, guest: Guest | None
 ) -> tuple[list[Candidate], list[Finding]]:
     candidates, found = [], []
     for kind, own in by_kind.items():
-        reloaded, faults = kind.reload(own, options.interpreter, pool)
+        reloaded, faults = kind.reload(own, options.interpreter, pool, guest)
         candidates += reloaded
         found += faults
     return candidates, found

@@ -10,9 +10,11 @@ import os
 import stat
 import sys
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, BinaryIO, NamedTuple
 
 from cachedoctor import words
+from cachedoctor.host import confinement
 
 MAX_JSON = 4 << 20
 MAX_TEXT = 64 << 20
@@ -85,13 +87,14 @@ def can_change_mode(path: str) -> bool:
 
 def open_quietly(path: str, flags: int, folder: int | None = None) -> int:
     """`os.open`, without changing the access time where the system allows that."""
+    opener = confinement.open_at if folder is None else partial(os.open, dir_fd=folder)
     try:
-        return os.open(path, flags | _NO_ATIME, dir_fd=folder)
+        return opener(path, flags | _NO_ATIME)
     except PermissionError as error:
         # Only the owner and root may ask for that.
         if error.errno != errno.EPERM:
             raise
-        return os.open(path, flags, dir_fd=folder)
+        return opener(path, flags)
 
 
 def open_regular(path: str) -> tuple[int, os.stat_result]:

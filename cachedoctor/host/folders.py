@@ -71,6 +71,10 @@ class Listing:
     def child(self, name: str) -> str:
         return self.path + os.sep + name
 
+    def status(self) -> os.stat_result:
+        """That of the folder itself."""
+        return os.stat(self.path if self._descriptor is None else self._descriptor)
+
     @property
     def size(self) -> int:
         return sum([status.st_size for status in self.files.values()])

@@ -1,6 +1,8 @@
 """Paths that the environment sets, and where cachedoctor keeps its own state."""
 
+import contextlib
 import os
+import sys
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -50,7 +52,18 @@ def state_folder() -> str:
     )
     if chosen is None and os.name == "nt":
         chosen = from_variable("LOCALAPPDATA", "cachedoctor")
-    return chosen.path if chosen else os.path.expanduser("~/.local/state/cachedoctor")
+    return chosen.path if chosen else os.path.join(_own_home(), ".local", "state", "cachedoctor")
+
+
+def _own_home() -> str:
+    """`sudo` may keep the caller's HOME, and that user could then forge root's journals."""
+    home = os.path.expanduser("~")
+    if sys.platform != "win32" and os.geteuid() == 0:
+        import pwd
+
+        with contextlib.suppress(OSError, KeyError):
+            return pwd.getpwuid(0).pw_dir if os.stat(home).st_uid else home
+    return home
 
 
 def records_folder() -> str:

@@ -1,11 +1,11 @@
 """`verify --deep`: does the cubin write what the driver's build of its PTX writes?"""
 
 import contextlib
-import os
 import re
 import struct
 from collections.abc import Callable, Iterator
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from cachedoctor.host import files
@@ -16,6 +16,8 @@ from cachedoctor.launch.signatures import size_of
 from cachedoctor.launch.spec import LaunchSpec
 
 T = TypeVar("T")
+# Read now, as a worker that gives up root may not reach it later.
+_BUFFER_KERNELS = Path(__file__).with_name("buffers.ptx").read_bytes()
 _REPEATS = 8
 _UNSUPPORTED_PTX_VERSION = 222
 _OLDER_PTX = (b"9.0", b"8.7", b"8.4", b"8.0")
@@ -81,9 +83,9 @@ def build_ahead(driver: Cuda, paths: list[str], threads: int) -> Iterator[None]:
 class Comparer:
     def __init__(self, driver: Cuda, arena: Arena) -> None:
         self.driver, self.arena = driver, arena
-        with open(os.path.join(os.path.dirname(__file__), "buffers.ptx"), "rb") as file:
-            source = file.read()
-        self._seed, self._digest = (driver.load_image(source, name) for name in ("seed", "digest"))
+        self._seed, self._digest = (
+            driver.load_image(_BUFFER_KERNELS, name) for name in ("seed", "digest")
+        )
         self._total = driver.allocate(8)
 
     def compare(

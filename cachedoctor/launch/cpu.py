@@ -19,6 +19,7 @@ _INTEGERS = {1: ctypes.c_int8, 2: ctypes.c_int16, 4: ctypes.c_int32, 8: ctypes.c
 _ABSENT_LIBRARY = re.compile(r"(lib[\w.+-]+): cannot open shared object file")
 _JOB_LIBRARY = re.compile("lib(torch|c10|gomp|omp|iomp|python|sleef|Triton)")
 _TORCH_SYMBOL = re.compile(r"undefined symbol: (_ZN?K?(2at|3c10|5torch)|Sleef_|aoti_)")
+JOB_LIBRARIES = ("libtorch_cpu.so", "libtorch.so", "libtorch_python.so", "libgomp.so.1")
 _PROGRAM_ID, _GRID = (0, 0, 0), (1, 1, 1)
 
 

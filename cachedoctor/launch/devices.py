@@ -8,6 +8,7 @@ from cachedoctor.errors import CacheDoctorError
 from cachedoctor.host.interpreter import Interpreter
 from cachedoctor.host.parallel import Pool, cores
 from cachedoctor.launch.launcher import Launcher
+from cachedoctor.launch.process import Guest
 from cachedoctor.launch.spec import LaunchSpec
 from cachedoctor.launch.verdict import Candidate, Verdict
 
@@ -16,10 +17,16 @@ _Ready = tuple[Verdict, LaunchSpec]
 
 class Devices:
     def __init__(
-        self, interpreter: Interpreter, device: int, timeout: float, builds: str | None
+        self,
+        interpreter: Interpreter,
+        device: int,
+        timeout: float,
+        builds: str | None,
+        guest: Guest | None = None,
     ) -> None:
         """`builds` is a scratch folder, if kernels are to be compared with their PTX."""
         self._builds = builds
+        self._guest = guest
         self._interpreter = interpreter
         self._device = device
         self._timeout = timeout
@@ -46,7 +53,7 @@ class Devices:
         if backend not in self._launchers:
             libraries = self._hip_libraries() if backend == "hip" else None
             self._launchers[backend] = Launcher(
-                backend, self._device, self._timeout, libraries, self._builds
+                backend, self._device, self._timeout, libraries, self._builds, self._guest
             )
         return self._launchers[backend]
 
@@ -101,7 +108,9 @@ class Devices:
             with contextlib.ExitStack() as stack:
                 launchers = []
                 for _ in batch:
-                    launchers.append(Launcher("cpu", 0, self._timeout, libraries))
+                    launchers.append(
+                        Launcher("cpu", 0, self._timeout, libraries, guest=self._guest)
+                    )
                     stack.callback(launchers[-1].close)
                 for launcher, (verdict, spec) in zip(launchers, batch, strict=True):
                     verdicts.append(launcher.run(verdict, spec))

@@ -14,7 +14,7 @@ _MAX_SHARED = 74
 _PROPERTIES_SIZE, _ARCH_OFFSET = 1472, 1160
 
 
-def _runtimes() -> Iterator[str]:
+def runtimes() -> Iterator[str]:
     """The paths and names to try, in Triton's order."""
     if chosen := os.environ.get("TRITON_LIBHIP_PATH"):
         yield chosen
@@ -32,7 +32,7 @@ class Hip(GpuDriver):
     memory_name, wait_name = "MemGetInfo", "DeviceSynchronize"
 
     def __init__(self, ordinal: int) -> None:
-        super().__init__(_runtimes())
+        super().__init__(runtimes())
         self.library.hipGetErrorName.restype = ctypes.c_char_p
         self.call("Init", 0)
         self.check_ordinal(ordinal, self.get(ctypes.c_int, "GetDeviceCount").value)

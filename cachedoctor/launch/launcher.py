@@ -7,12 +7,15 @@ from typing import Any
 
 from cachedoctor.errors import CacheDoctorError
 from cachedoctor.host.parallel import Pool, cores
-from cachedoctor.launch.process import STARTUP, Lost, Process
+from cachedoctor.launch.process import STARTUP, Guest, Lost, Process
 from cachedoctor.launch.spec import LaunchSpec
 from cachedoctor.launch.verdict import Verdict
 
 _PACKAGE_HOME = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
 _BOOT = "import sys; sys.path.append(sys.argv[3]); import cachedoctor.launch.worker as w; w.main()"
+
+
+_REPLY_FIELDS = ("status", "detail", "compared", "other_device")
 
 
 class Launcher:
@@ -25,6 +28,7 @@ class Launcher:
         timeout: float,
         libraries: str | None = None,
         builds: str | None = None,
+        guest: Guest | None = None,
     ) -> None:
         """`builds` is a folder for the driver's cache. The user's own is never used."""
         python = [sys.executable, "-I", "-S"]
@@ -36,13 +40,14 @@ class Launcher:
             known = self._env.get("LD_LIBRARY_PATH")
             self._env["LD_LIBRARY_PATH"] = known + os.pathsep + libraries if known else libraries
         self._timeout = timeout
-        self._process: Process | None = Process(self._command, self._env)
+        self._guest = guest
+        self._process: Process | None = Process(self._command, self._env, self._guest)
         self._greeting: dict[str, Any] | None = None
 
     def greeting(self) -> dict[str, Any]:
         """The worker's `device`, or the `error` that kept its driver from starting."""
         if self._process is None:
-            self._process, self._greeting = Process(self._command, self._env), None
+            self._process, self._greeting = Process(self._command, self._env, self._guest), None
         if self._greeting is None:
             try:
                 self._greeting = self._process.receive(STARTUP)
@@ -53,7 +58,9 @@ class Launcher:
     def build_ahead(self, paths: list[str], pool: Pool) -> None:
         """Have the driver build PTX files on all cores. If that fails, it builds each in turn."""
         assert self._process is not None
-        self._process.send({"build": paths, "threads": pool.jobs or cores()})
+        self._process.send(
+            {"build": list(map(self._as_seen, paths)), "threads": pool.jobs or cores()}
+        )
         try:
             for done in range(1, len(paths) + 1):
                 self._process.receive(STARTUP)
@@ -67,7 +74,10 @@ class Launcher:
                 f"A worker could not be started: {greeting['error']}. Check the device."
             )
         assert self._process is not None
-        self._process.send(vars(spec))
+        files = {name: getattr(spec, name) for name in ("binary", "ptx", "launcher")}
+        self._process.send(
+            vars(spec) | {n: self._as_seen(path) for n, path in files.items() if path}
+        )
         stage = "loading"
         try:
             while True:
@@ -79,7 +89,13 @@ class Launcher:
             reply = {**_after_loss(stage, str(error)), "spoiled": True}
         if reply.pop("spoiled", False):
             self.close()
-        return replace(verdict, **reply)
+        # The code under test can write replies too.
+        return replace(verdict, **{name: reply[name] for name in _REPLY_FIELDS if name in reply})
+
+    def _as_seen(self, path: str) -> str:
+        if self._guest is None:
+            return path
+        return os.path.join(os.curdir, os.path.relpath(path, self._guest.folder))
 
     def _time_for(self, stage: str) -> float:
         if stage in ("loading", "building"):

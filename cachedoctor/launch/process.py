@@ -7,7 +7,9 @@ import signal
 import subprocess
 import threading
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
+
+from cachedoctor.host.rights import Account
 
 STARTUP = 120.0
 
@@ -16,14 +18,28 @@ class Lost(Exception):
     """The process died or gave no answer in time. The message reads like 'ended with SIGSEGV'."""
 
 
+class Guest(NamedTuple):
+    """How root runs code that others can write."""
+
+    account: Account
+    folder: str
+    """The cache. A process starts there, since the account may not be able to reach it."""
+
+
 class Process:
-    def __init__(self, command: list[str], env: Mapping[str, str]) -> None:
+    def __init__(
+        self, command: list[str], env: Mapping[str, str], guest: Guest | None = None
+    ) -> None:
+        """The command of a `guest` gets its account as one more argument."""
+        if guest:
+            command, env = [*command, json.dumps(guest.account)], guest.account.environment(env)
         self._child = subprocess.Popen(
             command,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
             env=env,
+            cwd=guest.folder if guest else None,
             start_new_session=True,
         )
         self._lines: queue.SimpleQueue[bytes] = queue.SimpleQueue()

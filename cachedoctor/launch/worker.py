@@ -1,6 +1,7 @@
 """The process that runs code from the cache. It reads specs and writes replies, a line each."""
 
 import contextlib
+import ctypes
 import json
 import os
 import queue
@@ -8,9 +9,12 @@ import sys
 import threading
 from collections.abc import Callable
 from functools import cached_property
+from importlib import import_module
 from typing import Any
 
 from cachedoctor import words
+from cachedoctor.host import rights
+from cachedoctor.launch import cpu, hip
 from cachedoctor.launch import driver as drivers
 from cachedoctor.launch.arguments import Arena
 from cachedoctor.launch.compare import Comparer, build_ahead
@@ -25,6 +29,8 @@ DRIVERS: dict[str, Callable[[int], Driver]] = {"cuda": Cuda, "hip": Hip, "cpu": 
 _TOO_LARGE = (drivers.OUT_OF_MEMORY, drivers.OUT_OF_RESOURCES, drivers.TOO_MANY_BLOCKS)
 # The last four come from descriptor metadata that makes no sense.
 _NO_ARGUMENTS = (Unavailable, DriverError, LookupError, TypeError, ValueError, StopIteration)
+_PR_SET_NO_NEW_PRIVS = 38
+
 Reply = dict[str, Any]
 
 
@@ -120,14 +126,31 @@ class Runner:
         return {"status": status, "detail": result.detail, "compared": result.compared}
 
 
-def main() -> None:
-    # Kernels print, so the replies get a descriptor of their own.
-    replies = os.fdopen(os.dup(1), "w", buffering=1)
-    os.dup2(2, 1)
+def _give_up_root(backend: str, account: rights.Account) -> None:
+    """First load what is needed later, since the account may not be able to read it."""
+    import_module("concurrent.futures.thread")
+    for name in {"cpu": cpu.JOB_LIBRARIES, "hip": hip.runtimes()}.get(backend, ()):
+        with contextlib.suppress(OSError):
+            ctypes.CDLL(name)
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
+    rights.become(account)
+
+
+def _restrain() -> None:
     if sys.platform != "win32":
         import resource
 
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    if sys.argv[4:]:
+        _give_up_root(sys.argv[1], rights.Account(*json.loads(sys.argv[4])))
+
+
+def main() -> None:
+    # Kernels print, so the replies get a descriptor of their own.
+    replies = os.fdopen(os.dup(1), "w", buffering=1)
+    os.dup2(2, 1)
+    _restrain()
     lines: queue.SimpleQueue[str] = queue.SimpleQueue()
 
     def listen() -> None:

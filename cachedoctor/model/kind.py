@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from cachedoctor.host.interpreter import Interpreter
     from cachedoctor.host.parallel import Pool
     from cachedoctor.host.settings import Home, Location
+    from cachedoctor.launch.process import Guest
     from cachedoctor.launch.verdict import Candidate
     from cachedoctor.model.copy_plan import CopyPlan
     from cachedoctor.model.fingerprint import Fingerprint, Label, Unlabelled
@@ -280,7 +281,7 @@ class Kind:
                 yield Candidate(verdict)
 
     def reload(
-        self, candidates: list[Candidate], interpreter: Interpreter, pool: Pool
+        self, candidates: list[Candidate], interpreter: Interpreter, pool: Pool, guest: Guest | None
     ) -> tuple[list[Candidate], list[Finding]]:
         """The same candidates, after the job's own compiler has tried to read them."""
         return candidates, []

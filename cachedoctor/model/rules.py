@@ -289,6 +289,13 @@ _HOST = [
         _CRASH,
     ),
     Rule(
+        "dir-untrusted",
+        "warning",
+        "Another user owns the job's cache or store, or can write in it, and so can run code in "
+        "the job.",
+        "Unless you trust them, start a new cache in a folder that only the job's user can write.",
+    ),
+    Rule(
         "dir-noexec",
         "error",
         "The cache is on a noexec mount, so compiled libraries cannot be loaded.",

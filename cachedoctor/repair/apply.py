@@ -137,7 +137,7 @@ def _attempt(step: _Step, index: int, repair: Repair, state: _State) -> _State:
         return state
     except _LeftAlone as why:
         state.status, state.why = "skipped", str(why)
-    except FileNotFoundError:
+    except (FileNotFoundError, NotADirectoryError):
         state.status, state.why = "skipped", _BUSY
     except OSError as error:
         state.status, state.why = "failed", f"{reason(error)}."

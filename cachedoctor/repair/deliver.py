@@ -1,14 +1,16 @@
 """Writing planned copies into the destination, each entry whole or not at all."""
 
 import contextlib
+import errno
 import os
 import shutil
-import time
+import stat
 from collections.abc import Iterator, Sequence
 
 from cachedoctor import words
 from cachedoctor.errors import CacheDoctorError, reason
-from cachedoctor.host import mounts, signals
+from cachedoctor.host import signals
+from cachedoctor.host.confinement import Located, confined
 from cachedoctor.host.files import Attributes, attributes_of
 from cachedoctor.host.limits import nearest_folder, probe
 from cachedoctor.host.parallel import Pool
@@ -49,20 +51,11 @@ def opened(path: str, model: str | None, pool: Pool) -> Iterator["Destination"]:
 
     With no model, it goes to the owner of the folder that it is made in, if root makes it.
     """
-    made = disk.make_folders(path)
-    if made and not model and is_root():
-        around = os.stat(os.path.dirname(made[0]))
-        for folder in made if around.st_uid else ():
-            own = attributes_of(os.stat(folder))
-            disk.set_attributes(folder, own._replace(uid=around.st_uid, gid=around.st_gid))
-    if made and model:
-        for parent in made[:-1]:
-            # Others may reach what lies in it, and not list it.
-            disk.allow(parent, 0o111)
-        like = attributes_of(os.stat(model))
-        disk.set_attributes(path, like._replace(mode=like.mode | 0o700))
     stage = os.path.join(path, STAGE)
-    with locked([path], pool):
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(confined([nearest_folder(path)]))
+        made = _make_destination(path, model)
+        stack.enter_context(locked([path], pool))
         try:
             # Before planning: leftovers take room, and telling a case-blind folder takes a name.
             disk.remove_tree(stage)
@@ -75,6 +68,22 @@ def opened(path: str, model: str | None, pool: Pool) -> Iterator["Destination"]:
                 for folder in reversed(made):
                     with contextlib.suppress(OSError):
                         disk.remove_folder(folder)
+
+
+def _make_destination(path: str, model: str | None) -> list[str]:
+    made = disk.make_folders(path)
+    if made and not model and is_root():
+        around = os.stat(os.path.dirname(made[0]))
+        for folder in made if around.st_uid else ():
+            own = attributes_of(os.stat(folder))
+            disk.set_attributes(folder, own._replace(uid=around.st_uid, gid=around.st_gid))
+    if made and model:
+        for parent in made[:-1]:
+            # Others may reach what lies in it, and not list it.
+            disk.allow(parent, 0o111)
+        like = attributes_of(os.stat(model))
+        disk.set_attributes(path, like._replace(mode=like.mode | 0o700))
+    return made
 
 
 def _takes_all(plan: CopyPlan) -> bool:
@@ -96,8 +105,6 @@ class Destination:
         # What root merges into a user's cache must be that user's, or their job cannot lock it.
         takes_over = is_root() and not is_new and status.st_uid != 0
         self._owner = {"uid": status.st_uid, "gid": status.st_gid} if takes_over else {}
-        self._has_access_times: dict[int, bool] = {}
-        """By device."""
 
     @property
     def landing(self) -> str | None:
@@ -119,7 +126,11 @@ class Destination:
         return like._replace(mode=like.mode | 0o600, **self._owner)
 
     def _like(self, path: str) -> Attributes:
-        return self._usable(attributes_of(os.stat(path)))
+        with Located(path) as at:
+            status = os.stat(at.name, dir_fd=at.folder, follow_symlinks=at.folder is None)
+        if stat.S_ISLNK(status.st_mode):
+            raise OSError(errno.ELOOP, "It has been replaced by a link", path)
+        return self._usable(attributes_of(status))
 
     def deliver(self, plans: Sequence[CopyPlan], pool: Pool) -> list[str | None]:
         """For each plan, why it could not be carried out."""
@@ -168,31 +179,19 @@ class Destination:
                 disk.unlink(source)
                 disk.create(plan.source + os.sep + file.name, chunks, like)
 
-    def _tells_of_use(self, folder: str) -> bool:
-        device = os.stat(folder).st_dev
-        if device not in self._has_access_times:
-            self._has_access_times[device] = mounts.keeps_access_times(folder)
-        return self._has_access_times[device]
-
     def _fill(self, folder: str, plan: CopyPlan) -> None:
         disk.make_folder(folder, self._like(plan.source))
         has_landed = self._has_landed(plan)
-        # An access time that was never kept up would say here that no job has used the file.
-        would_mislead = not self._tells_of_use(plan.source) and self._tells_of_use(self._path)
-
-        def for_copy(like: Attributes) -> Attributes:
-            return self._usable(like._replace(atime_ns=time.time_ns()) if would_mislead else like)
-
         for file in plan.files:
             source, path = plan.source + os.sep + file.source, folder + os.sep + file.name
             if file.content is None and has_landed:
-                disk.link(source, path)
                 if self._owner:
-                    disk.set_attributes(path, self._like(source))
+                    disk.set_attributes(source, self._like(source))
+                disk.link(source, path)
             elif file.content is None:
-                disk.copy(source, path, for_copy)
+                disk.copy(source, path, self._usable)
             else:
-                disk.create(path, chunks_of(file.content), for_copy(attributes_of(os.stat(source))))
+                disk.create(path, chunks_of(file.content), self._like(source))
 
     def _try_publishing(self, folder: str, plan: CopyPlan) -> str | None:
         try:

@@ -10,9 +10,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import BinaryIO
 
 from cachedoctor.host import files
+from cachedoctor.host.confinement import Located, confined, open_at
 from cachedoctor.host.files import Attributes, attributes_of
+from cachedoctor.host.folders import list_names
 
 _CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | files.BINARY
+_SET_IDS = stat.S_ISUID | stat.S_ISGID
 _FICLONE = 0x40049409
 _FEW_FILES = 64
 _RETRIES = (0.05, 0.15, 0.4) if os.name == "nt" else ()
@@ -21,14 +24,14 @@ _unclonable: set[int] = set()
 
 def creating(path: str, mode: int = 0o600) -> BinaryIO:
     """A new file. It fails if the name exists, even as a link."""
-    return open(os.open(path, _CREATE, mode), "wb")
+    return open(open_at(path, _CREATE, mode), "wb")
 
 
 def create(
     path: str, chunks: Iterable[bytes], like: Attributes | None = None, mode: int = 0o600
 ) -> None:
     """The same with its content, in as few system calls as may be."""
-    descriptor = os.open(path, _CREATE, mode)
+    descriptor = open_at(path, _CREATE, mode)
     try:
         for chunk in chunks:
             done = 0
@@ -44,16 +47,22 @@ def create(
 
 @contextlib.contextmanager
 def publishing(
-    path: str, temporary: str, *, last_check: Callable[[], None] = lambda: None
+    path: str,
+    temporary: str,
+    like: Attributes | None = None,
+    *,
+    last_check: Callable[[], None] = lambda: None,
 ) -> Iterator[BinaryIO]:
     """A file that appears at `path` only once it is whole and on the disk.
 
-    It takes the owner and the mode of one that it replaces.
+    It takes the owner and the mode of `like`, or else of one that it replaces.
     """
     try:
         with creating(temporary, 0o666) as file:
             with contextlib.suppress(OSError):
-                _set_owner_and_mode(temporary, attributes_of(os.stat(path)))
+                _set_owner_and_mode(
+                    _handle_of(file, temporary), like or attributes_of(os.stat(path))
+                )
             yield file
         sync([temporary])
         last_check()
@@ -62,9 +71,13 @@ def publishing(
         unlink(temporary)
 
 
+def _handle_of(file: BinaryIO, path: str) -> int | str:
+    return path if os.name == "nt" else file.fileno()
+
+
 def overwrite(path: str, content: bytes, like: Attributes) -> None:
     """Write over a file of text in one call, padded with spaces. It takes no room on the disk."""
-    descriptor = os.open(path, os.O_WRONLY | getattr(os, "O_NOFOLLOW", 0) | files.BINARY)
+    descriptor = open_at(path, os.O_WRONLY | getattr(os, "O_NOFOLLOW", 0) | files.BINARY)
     try:
         status = os.fstat(descriptor)
         # Another name of the file may be another cache's.
@@ -83,7 +96,7 @@ def copy(source: str, path: str, adjust: Callable[[Attributes], Attributes] = la
         return
     reader, status = files.open_regular(source)
     try:
-        writer = os.open(path, _CREATE, 0o600)
+        writer = open_at(path, _CREATE, 0o600)
         try:
             if not _clone(reader, writer, status.st_dev):
                 _send(reader, writer, status.st_size)
@@ -128,25 +141,43 @@ def _set_owner_and_mode(file: int | str, like: Attributes) -> None:
                 os.chown(file, owner, like.gid)
                 break
     with contextlib.suppress(OSError):
-        os.chmod(file, like.mode)
+        # A copy that changes hands must not lend its new owner's rights to whoever runs it.
+        is_folder = like.mode & _SET_IDS and stat.S_ISDIR(os.stat(file).st_mode)
+        os.chmod(file, like.mode if is_folder else like.mode & ~_SET_IDS)
+
+
+@contextlib.contextmanager
+def _held(file: int | str) -> Iterator[int | str]:
+    """A descriptor for a path that is no link of either kind, so that no other file changes."""
+    if isinstance(file, int) or os.name == "nt":
+        yield file
+        return
+    descriptor = open_at(file, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+    try:
+        status = os.fstat(descriptor)
+        if status.st_nlink > 1 and not stat.S_ISDIR(status.st_mode):
+            raise OSError(errno.EMLINK, "It has another name", file)
+        yield descriptor
+    finally:
+        os.close(descriptor)
 
 
 def set_attributes(file: int | str, like: Attributes) -> None:
-    _set_owner_and_mode(file, like)
-    with contextlib.suppress(OSError):
-        os.utime(file, ns=(like.atime_ns, like.mtime_ns))
+    with contextlib.suppress(OSError), _held(file) as held:
+        _set_owner_and_mode(held, like)
+        os.utime(held, ns=(like.atime_ns, like.mtime_ns))
 
 
 def set_written_time(path: str, seconds: float) -> None:
-    """Its access time is the present, since an old one would say that no job has used it."""
-    with contextlib.suppress(OSError):
-        os.utime(path, (time.time(), seconds))
+    """It counts as not read since."""
+    with contextlib.suppress(OSError), _held(path) as held:
+        os.utime(held, (seconds, seconds))
 
 
 def allow(path: str, bits: int) -> None:
     """Add to the mode of a file or a folder."""
-    with contextlib.suppress(OSError):
-        os.chmod(path, stat.S_IMODE(os.stat(path).st_mode) | bits)
+    with contextlib.suppress(OSError), _held(path) as held:
+        os.chmod(held, stat.S_IMODE(os.stat(held).st_mode) | bits)
 
 
 def restore_access_time(path: str, before: os.stat_result) -> None:
@@ -161,24 +192,29 @@ def restore_access_time(path: str, before: os.stat_result) -> None:
 def link(source: str, path: str) -> None:
     """A second name for a file, or a copy where there are no hard links."""
     try:
-        if os.link in os.supports_follow_symlinks:
-            os.link(source, path, follow_symlinks=False)
-        else:
-            os.link(source, path)
+        with Located(source) as old, Located(path) as new:
+            follows = os.link not in os.supports_follow_symlinks
+            os.link(
+                old.name,
+                new.name,
+                src_dir_fd=old.folder,
+                dst_dir_fd=new.folder,
+                follow_symlinks=follows,
+            )
     except (FileExistsError, FileNotFoundError):
         raise
     except OSError:
         copy(source, path)
 
 
-def _with_retries(operation: Callable[..., None], *arguments: str) -> None:
+def _with_retries(operation: Callable[[], None]) -> None:
     """Windows refuses to replace or delete a file while another process has it open."""
     for delay in _RETRIES:
         try:
-            return operation(*arguments)
+            return operation()
         except PermissionError:
             time.sleep(delay)
-    return operation(*arguments)
+    return operation()
 
 
 def is_in_use(error: OSError) -> bool:
@@ -190,18 +226,22 @@ def is_full(error: OSError) -> bool:
 
 
 def replace(source: str, path: str) -> None:
-    _with_retries(os.replace, source, path)
+    with Located(source) as old, Located(path) as new:
+        _with_retries(
+            lambda: os.replace(old.name, new.name, src_dir_fd=old.folder, dst_dir_fd=new.folder)
+        )
 
 
 def unlink(path: str) -> None:
-    with contextlib.suppress(FileNotFoundError):
-        _with_retries(os.unlink, path)
+    with contextlib.suppress(FileNotFoundError), Located(path) as at:
+        _with_retries(lambda: os.unlink(at.name, dir_fd=at.folder))
 
 
-def make_folder(path: str, like: Attributes | None = None) -> None:
+def make_folder(path: str, like: Attributes | None = None, mode: int = 0o777) -> None:
     """With `like`, the folder stays writable for its owner whatever that says."""
     try:
-        os.mkdir(path, 0o777 if like is None else 0o700)
+        with Located(path) as at:
+            os.mkdir(at.name, mode if like is None else 0o700, dir_fd=at.folder)
     except FileExistsError:
         if not os.path.isdir(path):
             raise
@@ -210,19 +250,21 @@ def make_folder(path: str, like: Attributes | None = None) -> None:
         set_attributes(path, like._replace(mode=like.mode | 0o700))
 
 
-def make_folders(path: str) -> list[str]:
+def make_folders(path: str, mode: int = 0o777) -> list[str]:
     """Create a folder and its parents, and return those that were missing."""
     parent = os.path.dirname(path)
     if os.path.isdir(path) or parent == path:
         return []
-    made = make_folders(parent)
-    make_folder(path)
+    made = make_folders(parent, mode)
+    make_folder(path, None, mode)
     return [*made, path]
 
 
 def remove_folder(path: str) -> None:
-    with contextlib.suppress(FileNotFoundError):
-        os.rmdir(path)
+    with contextlib.suppress(FileNotFoundError), Located(path) as at:
+        # No folder can be removed from within.
+        name, folder = (path, None) if at.name == os.curdir else (at.name, at.folder)
+        os.rmdir(name, dir_fd=folder)
 
 
 def remove_tree(path: str) -> None:
@@ -230,11 +272,13 @@ def remove_tree(path: str) -> None:
     if os.path.islink(path) or not os.path.isdir(path):
         unlink(path)
         return
-    with os.scandir(path) as items:
-        inside = [(item.path, item.is_dir(follow_symlinks=False)) for item in items]
-    for child, is_folder in inside:
-        (remove_tree if is_folder else unlink)(child)
-    remove_folder(path)
+    with confined([os.path.dirname(path)]):
+        names = list_names(path)
+        for name in names.others:
+            unlink(names.child(name))
+        for name in names.folders:
+            remove_tree(names.child(name))
+        remove_folder(path)
 
 
 def sync(paths: Sequence[str], within: str | None = None) -> None:
@@ -249,7 +293,7 @@ def sync(paths: Sequence[str], within: str | None = None) -> None:
     devices = set()
     samples = [within] if within else paths
     for path in samples:
-        with contextlib.suppress(FileNotFoundError, PermissionError):
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError, PermissionError):
             device = os.lstat(path).st_dev
             if device not in devices and _sync_with(_sync_file_system, path):
                 devices.add(device)
@@ -257,8 +301,8 @@ def sync(paths: Sequence[str], within: str | None = None) -> None:
 
 def _sync_with(call: Callable[[int], None], path: str) -> bool:
     try:
-        descriptor = os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)
-    except (FileNotFoundError, PermissionError):
+        descriptor = open_at(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY | os.O_NONBLOCK)
+    except (FileNotFoundError, NotADirectoryError, PermissionError):
         return False
     try:
         call(descriptor)

@@ -8,8 +8,9 @@ import tempfile
 import time
 from collections.abc import Iterable, Iterator
 
-from cachedoctor.errors import CacheDoctorError
+from cachedoctor.errors import CacheDoctorError, as_error
 from cachedoctor.host import files, paths
+from cachedoctor.host.confinement import confined
 from cachedoctor.host.parallel import Pool
 
 _PATIENCE = 600
@@ -22,7 +23,8 @@ _MAX_LOCKS = 32
 
 @contextlib.contextmanager
 def locked(folders: Iterable[str], pool: Pool) -> Iterator[None]:
-    """Hold each folder alone and share its parents. No file is created in the cache."""
+    """Hold each folder alone, share its parents, and confine all work to it. It makes no file."""
+    folders = list(folders)
     own = {os.path.realpath(paths.plain(folder)) for folder in folders}
     while len(own) > _MAX_LOCKS:
         own = {os.path.dirname(folder) for folder in own}
@@ -33,6 +35,8 @@ def locked(folders: Iterable[str], pool: Pool) -> Iterator[None]:
     by_identity = {repr(files.identity(folder)): folder for folder in sorted(wanted)}
     held_alone = {repr(files.identity(folder)) for folder in own}
     with contextlib.ExitStack() as stack:
+        with as_error("Give the path that it leads to."):
+            stack.enter_context(confined(folders))
         for identity, folder in sorted(by_identity.items()):
             try:
                 descriptor = _open(folder)
@@ -45,7 +49,7 @@ def locked(folders: Iterable[str], pool: Pool) -> Iterator[None]:
 
 def _open(folder: str) -> int:
     if os.name != "nt":
-        return os.open(folder, os.O_RDONLY)
+        return os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
     # Windows cannot lock a folder.
     digest = hashlib.sha256(os.fsencode(folder.lower())).hexdigest()[:16]
     name = os.path.join(tempfile.gettempdir(), f"cachedoctor-{digest}.lock")

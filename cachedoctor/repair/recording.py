@@ -35,7 +35,7 @@ def record(root: str, base: str, repairs: Sequence[Repair], number: int) -> Reco
     saved, changes, header = (os.path.join(folder, name) for name in (SAVED, CHANGES, HEADER))
     saver = _Saver(base)
     try:
-        made = disk.make_folders(folder)
+        made = disk.make_folders(folder, mode=0o755)
         disk.create(saved, saver.chunks(repairs))
         disk.create(changes, saver.lines)
         counts = Counter(action.action for repair in saver.repairs for action in repair.actions)

@@ -3,13 +3,14 @@
 Both compare contents, not steps taken, so either can be killed and run again.
 """
 
+import contextlib
 import os
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
 from cachedoctor.errors import reason
-from cachedoctor.host import files, paths
+from cachedoctor.host import files, paths, rights, settings
 from cachedoctor.host.files import Attributes
 from cachedoctor.host.folders import Listing, list_folder, respell
 from cachedoctor.model.conventions import Conventions, marker_over
@@ -49,6 +50,11 @@ def plan_resume(run: Run, conventions: ConventionsByName) -> Replay | UnusableRu
 
 def _plan(run: Run, side: Side, conventions: ConventionsByName) -> Replay | UnusableRun:
     replay = Replay([], [])
+    if who := _strangers_in(run):
+        message = (
+            f"The undo journal {run.folder} was not used: {who} can write it, and not the cache."
+        )
+        return UnusableRun(run.folder, message)
     try:
         for change in run.changes():
             if side == "before" or change.get("resumable", True):
@@ -56,6 +62,18 @@ def _plan(run: Run, side: Side, conventions: ConventionsByName) -> Replay | Unus
     except (ValueError, KeyError, TypeError, AttributeError, OSError):
         return journal.damaged(run.folder)
     return replay
+
+
+def _strangers_in(run: Run) -> str:
+    """Whoever can write a journal can have it write any bytes in the folder that it names."""
+    with contextlib.suppress(OSError):
+        state = settings.state_folder()
+        parts = (os.path.join(run.folder, name) for name in (journal.HEADER, journal.CHANGES))
+        writers = rights.joined(rights.writers_of(path, state) for path in parts)
+        writers = writers.without(rights.own_id())
+        if not writers.are_among(rights.writers_of(run.base, run.base)):
+            return writers.description
+    return ""
 
 
 def _add_change(

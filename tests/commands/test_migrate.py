@@ -196,7 +196,7 @@ def test_root_merges_into_a_users_cache(public, root):
 
 def test_a_destination_that_stays_roots_is_pointed_out(public):
     (public / "new").mkdir(mode=0o755)
-    (finding,) = migrate(public / "theirs", public / "new").findings
+    finding = migrate(public / "theirs", public / "new").findings[-1]
     assert finding.rule == "dir-unwritable" and f"`chown 1234 {public}/new`" in finding.message
 
 

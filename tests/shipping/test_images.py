@@ -134,7 +134,7 @@ def test_for_image_opens_nothing_behind_a_link(gpu_cache, tmp_path):
     report = migrate(gpu_cache, tmp_path / "new", for_image=True)
     assert stat.S_IMODE((tmp_path / "private").stat().st_mode) == 0o700
     assert stat.S_IMODE((tmp_path / "new/notes").stat().st_mode) == 0o600
-    assert "others can now reach" in " ".join(report.notes)
+    assert "dir-unwritable" in rules(report)
 
 
 def test_for_image_opens_no_file_through_a_hard_link(gpu_cache, tmp_path):
@@ -142,7 +142,7 @@ def test_for_image_opens_no_file_through_a_hard_link(gpu_cache, tmp_path):
     run("cp", "-al", gpu_cache, tmp_path / "new", check=True)
     report = migrate(gpu_cache, tmp_path / "new", for_image=True)
     assert not [path for path in gpu_cache.rglob("*") if path.stat().st_mode & 0o077]
-    assert "hard links" in " ".join(report.notes)
+    assert "dir-unwritable" in rules(report)
 
 
 def test_for_image_says_what_a_first_start_builds(tmp_path):

@@ -104,12 +104,12 @@ class Filling:
         self.actions += renamed(actions, {unpacker.folder: home})
         self.findings += renamed(copy.findings, {unpacker.folder: home})
 
-    def open_to_all(self, homes: list[str]) -> list[str]:
+    def open_to_all(self, homes: list[str], opening: for_image.Opening) -> list[str]:
         trees = self.trees_of(homes)
         folders = [tree.path for tree in trees]
         if not self.view.source:
             # vLLM needs a folder beside its cache.
             tops = walk.reported_roots(trees)
             folders = sorted({root.kind.folder_for_jobs(root) for root in tops})
-        notes = (for_image.prepare_folder(folder, self.plans, self.pool) for folder in folders)
+        notes = (opening.open(folder, self.plans, self.pool) for folder in folders)
         return list(dict.fromkeys(note for each in notes for note in each))

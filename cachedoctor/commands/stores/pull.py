@@ -1,8 +1,11 @@
 """Merge what fits this host from a store into its caches."""
 
+import contextlib
 import os
 from collections.abc import Iterator
+from dataclasses import replace
 
+from cachedoctor.checks import ownership
 from cachedoctor.commands.arguments import (
     STANDARD_STREAM,
     StrPath,
@@ -12,6 +15,7 @@ from cachedoctor.commands.arguments import (
     read_options,
 )
 from cachedoctor.commands.destination import FOLDER, Place, check_place, is_named_as_packed
+from cachedoctor.commands.for_image import Opening, as_intended
 from cachedoctor.commands.results import Report
 from cachedoctor.commands.scratch import scratch_folder
 from cachedoctor.commands.stores.filling import Filling
@@ -19,7 +23,7 @@ from cachedoctor.commands.stores.opening import damage, host_of, open_store, tra
 from cachedoctor.commands.stores.supply import Supply
 from cachedoctor.commands.survey import survey
 from cachedoctor.errors import CacheDoctorError, as_error
-from cachedoctor.host import paths
+from cachedoctor.host import paths, rights
 from cachedoctor.host.limits import Target
 from cachedoctor.host.parallel import Pool, Progress
 from cachedoctor.model.finding import Finding, finding, in_order
@@ -56,11 +60,12 @@ def pull(
     view = PathMapping(folder, job_path_of(for_root, folder)) if folder else PathMapping("", "")
     with scratch_folder() as scratch, as_error(_ADVICE):
         filling = Filling(supply, host, options, pool, scratch, view)
+        homes = [folder] if folder else supply.homes
+        opening = Opening(map(paths.for_disk, homes)) if for_image else None
         for home in supply.homes:
             (filling.plan if dry_run else filling.fill)(home)
-        homes = [folder] if folder else supply.homes
         filled = [] if dry_run else homes
-        notes = filling.open_to_all(filled) if for_image else []
+        notes = filling.open_to_all(filled, opening) if opening else []
         result = survey(filling.trees_of(filled), options, pool)
     if folder and len(kinds := supply.kinds_at_the_top) > 1:
         notes.append(
@@ -68,6 +73,9 @@ def pull(
             "pull with no DEST."
         )
     found = [*filling.findings, *result.findings]
+    if opening:
+        found = as_intended(found) + opening.findings
+    found += _other_writers(store, supply.catalogue)
     found += [damage(store, pack) for pack in supply.damaged.values()]
     if supply.catalogue.packs or supply.damaged:
         notes += [f"Not for this host: {each}" for each in _misfits(supply.catalogue, host)]
@@ -83,6 +91,20 @@ def pull(
         foreign=result.foreign,
         transfer=transfer_of(store, filling.taken),
     )
+
+
+def _other_writers(store: Store, catalogue: Catalogue) -> Iterator[Finding]:
+    if not (store.folder and store.exists()):
+        return
+    objects = (name for pack in catalogue.packs for name in (pack.name, pack.index_name))
+    places = {store.folder, *(paths.join(store.folder, name) for name in objects)}
+    found = []
+    for place in places:
+        # A compaction may have taken it since.
+        with contextlib.suppress(OSError):
+            found.append(rights.writers_of(place, store.folder))
+    if fault := ownership.describe(store.url, rights.joined(found), rights.own_id()):
+        yield replace(fault, cure="Pull from it only if they may run code in your jobs.")
 
 
 def _folder_to_fill(destination: StrPath, store: Store) -> str:

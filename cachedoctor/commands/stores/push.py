@@ -47,6 +47,7 @@ def push(
     store = open_store(url, pool, missing_ok=True)
     with read_sources(paths, pool, missing_ok=missing_ok) as sources, as_error(_ADVICE):
         trees, scratch = sources.trees(), sources.scratch()
+        sources.confine(trees)
         host = host_of(fingerprint, options.interpreter, pool)
         unused = NOTHING
         if used_within is not None:

@@ -20,6 +20,7 @@ from cachedoctor.model.options import ScanOptions
 from cachedoctor.model.root import Claim, Contents, Evidence, PathMapping, Reach, Root, Site
 
 if TYPE_CHECKING:
+    from cachedoctor.launch.process import Guest
     from cachedoctor.launch.verdict import Candidate
     from cachedoctor.model.copy_plan import CopyPlan
     from cachedoctor.model.fingerprint import Fingerprint, Label, Unlabelled
@@ -155,11 +156,11 @@ class Triton(Kind):
             yield from launching.candidates(contents, contents.parsed, compare=options.deep)
 
     def reload(
-        self, candidates: list[Candidate], interpreter: Interpreter, pool: Pool
+        self, candidates: list[Candidate], interpreter: Interpreter, pool: Pool, guest: Guest | None
     ) -> tuple[list[Candidate], list[Finding]]:
         from cachedoctor.kinds.triton import reload
 
-        return reload.reload_all(candidates, interpreter, pool)
+        return reload.reload_all(candidates, interpreter, pool, guest)
 
 
 KIND = Triton()

@@ -8,7 +8,7 @@ from cachedoctor.host import hook_settings
 from cachedoctor.host.interpreter import SCRIPTS, Interpreter
 from cachedoctor.host.parallel import Pool
 from cachedoctor.kinds.triton.versions import same_triton
-from cachedoctor.launch.process import STARTUP, Lost, Process
+from cachedoctor.launch.process import STARTUP, Guest, Lost, Process
 from cachedoctor.launch.verdict import Candidate
 from cachedoctor.model.finding import Finding, finding
 
@@ -23,7 +23,7 @@ class Request(NamedTuple):
 
 
 def reload_all(
-    candidates: list[Candidate], interpreter: Interpreter, pool: Pool
+    candidates: list[Candidate], interpreter: Interpreter, pool: Pool, guest: Guest | None
 ) -> tuple[list[Candidate], list[Finding]]:
     results = list(candidates)
     requests: dict[int, Request] = {i: c.reload for i, c in enumerate(candidates) if c.reload}
@@ -34,7 +34,9 @@ def reload_all(
     # Before 3.4 a process keeps the first cache manager that it is given.
     for hook in (False, True):
         group = [index for index in chosen if requests[index].needs_hook == hook]
-        if group and (error := _reload(results, group, _start(interpreter, hook=hook), pool)):
+        if group and (
+            error := _reload(results, group, _start(interpreter, guest, hook=hook), pool)
+        ):
             message = f"No entry was reloaded: its Triton does not import ({error})."
             return results, [
                 finding("triton-missing", interpreter.path, message, severity="warning")
@@ -42,14 +44,14 @@ def reload_all(
     return results, []
 
 
-def _start(interpreter: Interpreter, *, hook: bool) -> Process:
+def _start(interpreter: Interpreter, guest: Guest | None, *, hook: bool) -> Process:
     env = hook_settings.own_environment()
     env.pop(hook_settings.VARIABLE, None)
     if hook:
         env[hook_settings.VARIABLE] = hook_settings.MANAGER
         known = env.get("PYTHONPATH", "")
         env["PYTHONPATH"] = hook_settings.with_python_path(hook_settings.FOLDER, known)
-    return Process([interpreter.path, os.path.join(SCRIPTS, "reload.py")], env)
+    return Process([interpreter.path, os.path.join(SCRIPTS, "reload.py")], env, guest)
 
 
 def _reload(results: list[Candidate], group: list[int], process: Process, pool: Pool) -> str | None:

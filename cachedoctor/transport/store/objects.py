@@ -3,13 +3,17 @@
 import contextlib
 import os
 import re
+import time
 from collections.abc import Iterator
 from typing import NamedTuple, Protocol
 from urllib.parse import unquote
 
 from cachedoctor.errors import CacheDoctorError, reason, required
 from cachedoctor.host import files, paths
+from cachedoctor.host.confinement import confined
+from cachedoctor.host.files import Attributes, attributes_of
 from cachedoctor.host.folders import list_folder
+from cachedoctor.host.limits import nearest_folder
 from cachedoctor.repair import disk
 
 UNFINISHED = ".part"
@@ -129,10 +133,29 @@ class Folder:
     def write(self, name: str, chunks: Iterator[bytes], size: int) -> None:
         path = self._path_of(name)
         with self._reporting("write to"):
-            disk.make_folders(os.path.dirname(path))
-            with disk.publishing(path, path + UNFINISHED) as file:
-                file.writelines(chunks)
-            disk.sync([os.path.dirname(path)])
+            with confined([nearest_folder(self.path)]):
+                disk.make_folders(self.path)
+            with confined([self.path]):
+                like = self._shared_folder(os.path.dirname(path))
+                readable = like._replace(mode=like.mode & 0o444 | 0o200)
+                with disk.publishing(path, path + UNFINISHED, readable) as file:
+                    file.writelines(chunks)
+                disk.sync([os.path.dirname(path)])
+
+    def _shared_folder(self, path: str) -> Attributes:
+        """Make it like the folder above, whatever the umask, for all who can use that one."""
+        if path != self.path and not os.path.isdir(path):
+            like = self._shared_folder(os.path.dirname(path))
+            # No other node may find it before it has that mode.
+            unnamed = f"{path}.{os.urandom(8).hex()}{UNFINISHED}"
+            disk.make_folder(unnamed, like._replace(mtime_ns=time.time_ns()))
+            try:
+                disk.replace(unnamed, path)
+            except OSError:
+                disk.remove_folder(unnamed)
+                if not os.path.isdir(path):
+                    raise
+        return attributes_of(os.stat(path))
 
     def delete(self, name: str) -> None:
         with self._reporting("delete from"):

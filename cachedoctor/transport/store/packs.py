@@ -16,8 +16,9 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
-from cachedoctor.errors import CacheDoctorError
+from cachedoctor.errors import CacheDoctorError, as_error
 from cachedoctor.host import files
+from cachedoctor.host.confinement import confined
 from cachedoctor.host.parallel import Pool
 from cachedoctor.repair import disk
 from cachedoctor.transport import archive, streams
@@ -259,7 +260,11 @@ class Store:
     def delete(self, names: list[str]) -> None:
         """The indexes go first, and quickly, since readers wait until they all have."""
         is_index = {name: _INDEX_NAME.fullmatch(name) is not None for name in names}
-        with ThreadPoolExecutor(_AT_ONCE) as executor:
+        with (
+            as_error("Give the path that it leads to."),
+            confined([self.folder] if self.folder else []),
+            ThreadPoolExecutor(_AT_ONCE) as executor,
+        ):
             for indexes_now in (True, False):
                 chosen = (name for name in names if is_index[name] == indexes_now)
                 list(executor.map(self._objects.delete, chosen))

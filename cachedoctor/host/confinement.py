@@ -1,0 +1,153 @@
+"""Keeping file operations inside the folders that a command works on.
+
+Whoever can write in a cache can put a link in place of a folder at any moment. So below a confined
+folder, each operation goes down from that very folder and follows no link.
+"""
+
+import contextlib
+import errno
+import os
+import stat
+import sys
+from collections.abc import Iterable, Iterator
+
+_FOLDER = getattr(os, "O_PATH", os.O_RDONLY) | getattr(os, "O_DIRECTORY", 0)
+_NO_LINK = getattr(os, "O_NOFOLLOW", 0)
+_MAX_LINKS = 40
+_REPLACED = "A folder on the way to it has been replaced"
+
+# The device and the inode of each confined folder. None for one that was not there.
+_identities: dict[str, tuple[int, int] | None] = {}
+
+
+class ForeignLink(PermissionError):
+    """A user's link leads to what is not that user's, and they could turn it anywhere."""
+
+
+def check_links(path: str) -> None:
+    """Raises ForeignLink. The path need not exist."""
+    _identity_of(path)
+
+
+@contextlib.contextmanager
+def confined(folders: Iterable[str]) -> Iterator[None]:
+    """Raises ForeignLink. A folder inside one that is confined already stays under that one."""
+    added = []
+    try:
+        for folder in sorted(set(folders), key=len) if sys.platform != "win32" else ():
+            if _anchor_of(folder) is None:
+                _identities[folder] = _identity_of(folder)
+                added.append(folder)
+        yield
+    finally:
+        for folder in added:
+            del _identities[folder]
+
+
+def _identity_of(path: str) -> tuple[int, int] | None:
+    if sys.platform == "win32":
+        return None
+    try:
+        descriptor = _open_through_links(path, None, _MAX_LINKS)
+    except ForeignLink:
+        raise
+    except OSError:
+        return None
+    status = os.fstat(descriptor)
+    os.close(descriptor)
+    return status.st_dev, status.st_ino
+
+
+def _open_through_links(path: str, start: int | None, links_left: int) -> int:
+    """As the system would open a folder, but for the links of other users."""
+    current = os.open("/" if path.startswith("/") else ".", _FOLDER, dir_fd=start)
+    for name in filter(None, path.split("/")):
+        try:
+            below = _open_step(name, current, links_left)
+        finally:
+            os.close(current)
+        current = below
+    return current
+
+
+def _open_step(name: str, folder: int, links_left: int) -> int:
+    link = os.lstat(name, dir_fd=folder)
+    if not stat.S_ISLNK(link.st_mode):
+        return os.open(name, _FOLDER | _NO_LINK, dir_fd=folder)
+    if not links_left:
+        raise OSError(errno.ELOOP, os.strerror(errno.ELOOP))
+    is_trusted = link.st_uid in (0, os.geteuid())
+    why = f"{name} is a link of user {link.st_uid} to something that is not theirs"
+    # Its end may be a file too.
+    if not is_trusted and os.stat(name, dir_fd=folder).st_uid != link.st_uid:
+        raise ForeignLink(errno.EACCES, why)
+    target = _open_through_links(os.readlink(name, dir_fd=folder), folder, links_left - 1)
+    if not is_trusted and os.fstat(target).st_uid != link.st_uid:
+        os.close(target)
+        raise ForeignLink(errno.EACCES, why)
+    return target
+
+
+def _anchor_of(path: str) -> str | None:
+    while path not in _identities:
+        path, _, name = path.rpartition("/")
+        if not path:
+            return "/" if name and "/" in _identities else None
+    return path
+
+
+class Located:
+    """`with Located(path) as at:` gives the `name` and the `folder` to pass on as `dir_fd`.
+
+    Outside the confined folders they are the path itself, and None.
+    """
+
+    __slots__ = ("_path", "folder", "name")
+
+    def __init__(self, path: str) -> None:
+        self._path = self.name = path
+        self.folder: int | None = None
+
+    def __enter__(self) -> "Located":
+        if _identities and (anchor := _anchor_of(self._path)) is not None:
+            *way, self.name = (self._path[len(anchor) :].strip("/") or ".").split("/")
+            try:
+                self.folder = _descend(anchor, way)
+            except OSError as error:
+                error.filename = self._path
+                raise
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if self.folder is not None:
+            os.close(self.folder)
+            if isinstance(error, OSError) and error.filename == self.name:
+                error.filename = self._path
+
+    @property
+    def flags(self) -> int:
+        """Those to add when it is opened."""
+        return 0 if self.folder is None else _NO_LINK
+
+
+def _descend(anchor: str, way: list[str]) -> int:
+    current = os.open(anchor, _FOLDER)
+    status = os.fstat(current)
+    if (status.st_dev, status.st_ino) != _identities.get(anchor) or os.pardir in way:
+        os.close(current)
+        raise NotADirectoryError(errno.ENOTDIR, _REPLACED)
+    for name in way:
+        try:
+            below = os.open(name, _FOLDER | _NO_LINK, dir_fd=current)
+        finally:
+            os.close(current)
+        current = below
+    return current
+
+
+def open_at(path: str, flags: int, mode: int = 0o777) -> int:
+    """`os.open`, within the confinement."""
+    if not _identities:
+        return os.open(path, flags, mode)
+    with Located(path) as at:
+        return os.open(at.name, flags | at.flags, mode, dir_fd=at.folder)
