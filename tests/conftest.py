@@ -9,6 +9,7 @@ import sys
 import pytest
 
 from tests.support import mounts
+from tests.support.clock import Clock
 from tests.support.common import place_fixture, run
 from tests.support.cpu_job import CpuJob
 from tests.support.judge import TESTED, Judge, site_of
@@ -68,6 +69,11 @@ def _own_cpu_for_real_jobs(request, monkeypatch):
     """What a job has just compiled here must never be called another CPU's."""
     if "cpu_job" in request.fixturenames or request.path.parent.name in ("live", "gpu"):
         monkeypatch.delenv("CACHEDOCTOR_VECTOR_BITS")
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    return Clock(monkeypatch)
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from cachedoctor.host import paths
+from cachedoctor.host import births, paths
 from cachedoctor.host.folders import Listing
 from cachedoctor.host.parallel import Pool
 from cachedoctor.model import walk
@@ -30,6 +30,14 @@ class Inventory(NamedTuple):
     problems: list[Finding]
     hidden: list[str]
     """Where there may be artifacts that are not listed: what is marked to keep, or unreadable."""
+
+    @property
+    def by_top(self) -> dict[Root, list[Artifact]]:
+        """By reported root, with those of the roots that it hosts."""
+        found: dict[Root, list[Artifact]] = {}
+        for root, artifacts in self.by_root.items():
+            found.setdefault(root.top, []).extend(artifacts)
+        return found
 
     @property
     def held(self) -> list[Held]:
@@ -69,8 +77,14 @@ def take_inventory(trees: list[Tree], pool: Pool, *, slim: bool = False) -> Inve
 
 
 def _with_access_time(artifact: Artifact, listing: Listing) -> Artifact:
-    times = (listing.files[name].st_atime for name in artifact.sizes)
-    return artifact._replace(accessed=max(times, default=0))
+    statuses = {listing.child(name): listing.files[name] for name in artifact.sizes}
+    arrivals = {path: births.arrival(path, status) for path, status in statuses.items()}
+    reads = [each.st_atime for path, each in statuses.items() if each.st_atime > arrivals[path]]
+    return artifact._replace(
+        accessed=max((each.st_atime for each in statuses.values()), default=0),
+        arrived=min(arrivals.values(), default=artifact.time),
+        reads=(min(reads), max(reads)) if reads else (),
+    )
 
 
 def _if_marked(listing: Listing) -> _Folder | None:

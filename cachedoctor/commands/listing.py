@@ -1,6 +1,5 @@
 """See what a cache holds."""
 
-import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, replace
@@ -209,11 +208,7 @@ def _spare_bytes(inventory: Inventory, held: list[Held]) -> int:
 
 
 def _unused_bytes(held: list[Held], use: Use, pool: Pool) -> int:
-    long_ago = time.time() - UNUSED_DAYS * 86400
-    # Finding what needs what reads every graph, which is in vain where nothing is old.
-    if all(use.latest_possible(each) >= long_ago for each in held):
-        return 0
-    unused = unused_among(held, use, long_ago, pool)
+    unused = unused_among(held, use, UNUSED_DAYS * 86400, pool)
     return sum(each.size for each in unused if each.kept_because is None)
 
 

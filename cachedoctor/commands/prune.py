@@ -6,9 +6,10 @@ from datetime import timedelta
 from cachedoctor import words
 from cachedoctor.commands import removal
 from cachedoctor.commands.arguments import Paths, StrPath, Words, as_list, find_trees, values_of
+from cachedoctor.commands.eviction import Weight
 from cachedoctor.commands.inventory import take_inventory
 from cachedoctor.commands.results import SLIM_NOTE, Report
-from cachedoctor.commands.selection import Selection, Weight
+from cachedoctor.commands.selection import Selection
 from cachedoctor.commands.selectors import Selectors, parse_age, parse_size
 from cachedoctor.commands.use import Use
 from cachedoctor.errors import CacheDoctorError, as_error
@@ -58,8 +59,8 @@ def prune(
     with locked(folders, pool), as_error("Run `cachedoctor prune` again."):
         before = take_inventory(trees, pool, slim=slim)
         use = Use(before)
-        if unused_for is not None:
-            use.require("--unused-for")
+        if selectors.unused_for is not None:
+            use.require("--unused-for", selectors.unused_for)
         selection = Selection(before, selectors, pool)
         selection.choose(interpreter, use)
         slimmed = {(r, each.folder) for r, each in before.held if each.folder in before.spare_files}
@@ -134,7 +135,8 @@ def _describe_rest(
 def _describe_order(selectors: Selectors, use: Use) -> Iterator[str]:
     if selectors.unused_for is not None:
         yield from use.describe(selectors.unused_for)
-    if selectors.by_size and use.is_known_anywhere:
-        yield "The least recently used goes first, where use is known."
-    elif selectors.by_size or selectors.older_than is not None:
+    if selectors.by_size and (blind := use.untraced):
+        more = f" and {words.count(len(blind) - 1, 'more cache')}" if blind[1:] else ""
+        yield f"Use is unknown in {blind[0]}{more}, so what is old goes first even if it is in use."
+    if selectors.older_than is not None:
         yield _AGE_NOTE

@@ -9,7 +9,7 @@ from cachedoctor.host.parallel import Pool
 from cachedoctor.model import walk
 from cachedoctor.model.finding import Finding, unreadable
 from cachedoctor.model.kind import Removal
-from cachedoctor.model.plan import Repair, finished_plan
+from cachedoctor.model.plan import Repair, finished_plan, with_first_steps
 from cachedoctor.model.root import Contents, Root
 
 
@@ -50,7 +50,7 @@ def plan(
             planned, [Held(root, each.artifact) for each in by_folder[root, folder]], dependencies
         )
         repairs += [(root, repair) for repair in planned]
-    return repairs, problems
+    return with_first_steps(repairs), problems
 
 
 def _is_unchanged(removal: Removal, contents: Contents) -> bool:
@@ -76,4 +76,4 @@ def _guard(repairs: list[Repair], removed: list[Held], dependencies: Dependencie
 
 def _new_job(root: Root) -> str | None:
     job = root.kind.running_job(root.path)
-    return job and f"A job ({job}) has started on this cache, and may be about to open it."
+    return f"A job ({job}) has started on this cache, and may be about to open it." if job else None

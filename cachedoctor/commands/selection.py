@@ -2,42 +2,35 @@
 
 import time
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from functools import partial
 
+from cachedoctor.commands import eviction
 from cachedoctor.commands.dependencies import Aged, Dependencies, unit_of
+from cachedoctor.commands.eviction import Place, Weight
 from cachedoctor.commands.inventory import Held, Inventory
 from cachedoctor.commands.listing import matches
 from cachedoctor.commands.selectors import Selectors, duration
 from cachedoctor.commands.use import Use
 from cachedoctor.errors import CacheDoctorError
 from cachedoctor.host import activity, paths
+from cachedoctor.host.activity import Job
 from cachedoctor.host.interpreter import Interpreter
 from cachedoctor.host.parallel import Pool
 from cachedoctor.kinds.registry import KINDS
 from cachedoctor.model.artifact import WRITER_LIFETIME, Artifact, Role
 from cachedoctor.model.root import Root
 
-Place = tuple[str, str]
 
-
-class Weight(NamedTuple):
-    size: int = 0
-    files: int = 0
-
-    def plus(self, other: "Weight", times: int = 1) -> "Weight":
-        return Weight(self.size + times * other.size, self.files + times * other.files)
-
-
-def _running_jobs(inventory: Inventory) -> dict[Root, str | None]:
+def _running_jobs(inventory: Inventory) -> dict[Root, Job | None]:
     """By reported root. A library that a job has loaded from any part of it shows that job."""
-    by_top: dict[Root, list[Artifact]] = {}
-    for root, artifacts in inventory.by_root.items():
-        by_top.setdefault(root.top, []).extend(artifacts)
-    return {
-        top: top.kind.running_job(top.path, artifacts)
-        for top, artifacts in by_top.items()
-        if top.kind.is_unit or any(artifact.looked_up for artifact in artifacts)
-    }
+    jobs = {}
+    for top, artifacts in inventory.by_top.items():
+        if top.kind.is_unit or any(artifact.looked_up for artifact in artifacts):
+            written = max((artifact.time for artifact in artifacts), default=0)
+            jobs[top] = top.kind.running_job(top.path, artifacts) or activity.unseen_job(
+                top.folder, written
+            )
+    return jobs
 
 
 class Selection:
@@ -56,6 +49,8 @@ class Selection:
         self.emptied: list[Root] = []
         """The units that go as a whole."""
         self._spared: set[Place] = set()
+        self._whole: dict[Place, Place] = {}
+        """For each part of an artifact that a running job has split, that artifact."""
         jobs = _running_jobs(inventory)
         for root, artifacts in inventory.by_root.items():
             self._sort_in(root, artifacts, jobs.get(root.top))
@@ -66,7 +61,7 @@ class Selection:
 
     # What must stay.
 
-    def _sort_in(self, root: Root, artifacts: list[Artifact], job: str | None) -> None:
+    def _sort_in(self, root: Root, artifacts: list[Artifact], job: Job | None) -> None:
         for artifact in artifacts:
             why = self._why_stays(root, artifact)
             in_use = f"a running job ({job}) may be about to open them"
@@ -75,6 +70,7 @@ class Selection:
             elif job and artifact.looked_up and not why:
                 self._add(Held(root, artifact.only(artifact.looked_up)), in_use)
                 rest = [name for name in artifact.sizes if name not in artifact.looked_up]
+                self._whole |= {(artifact.folder, name): artifact.place for name in artifact.sizes}
                 if rest:
                     self._add(Held(root, artifact.only(rest)._replace(looked_up=())), None)
             else:
@@ -188,9 +184,13 @@ class Selection:
             self._choose_before(self._now - older_than, lambda held: held.artifact.time, why)
         if unused_for is not None:
             why = f"No job is known to have used it for {duration(unused_for)}."
-            self._choose_before(self._now - unused_for, use.latest_possible, why)
+            times = use.latest_possible(unused_for)
+            self._choose_before(self._now - unused_for, partial(self._time_in, times), why)
         if self._selectors.by_size:
             self._choose_to_fit(use)
+
+    def _time_in(self, times: dict[Place, float], held: Held) -> float:
+        return times[self._whole.get(held.artifact.place, held.artifact.place)]
 
     def _choose_before(self, limit: float, time_of: Callable[[Held], float], why: str) -> None:
         for then, group in self._oldest_first(time_of):
@@ -198,14 +198,24 @@ class Selection:
                 self._remove_group(group, why)
 
     def _choose_to_fit(self, use: Use) -> None:
-        """The least recently used first, until all the roots together meet the limits."""
-        weight = self._weight_to_limit(self._remaining())
-        why = "It was used or compiled longest ago, and the cache is over the limit."
-        for _, group in self._oldest_first(use.last_or_compiled):
-            if not self._selectors.is_over(*weight):
-                break
-            free = [held for held in group if held.artifact.place not in self._stays]
-            weight = weight.plus(self._total(self._remove_group(free, why)), -1)
+        """What is worth least for its size first, until all the roots together meet the limits."""
+        rest = self._remaining()
+        weight, limits = self._weight_to_limit(rest), self._selectors
+        excess = Weight(
+            0 if limits.max_size is None else max(0, weight.size - limits.max_size),
+            0 if limits.max_files is None else max(0, weight.files - limits.max_files),
+        )
+        if not any(excess):
+            return
+        found = eviction.items_of(rest, self.dependencies, use.last_or_compiled, self._pool)
+        weights = {held.artifact.place: self._weigh(held) for held in rest}
+        going = eviction.choose(found, weights, self._stays.keys(), excess)
+        why = "It is worth least for its size, and the cache is over the limit."
+        by_unit: dict[Root | None, list[Held]] = {}
+        for held in (held for held in rest if held.artifact.place in going):
+            by_unit.setdefault(unit_of(held), []).append(held)
+        for group in by_unit.values():
+            self._remove_group(group, why)
 
     def _remove_group(self, group: list[Held], why: str) -> list[Held]:
         """Returns those that go."""

@@ -76,14 +76,13 @@ def survey(trees: list[Tree], options: ScanOptions, pool: Pool, *, plan: bool = 
 
     visited = walk.visit(trees, pool, "Scanning", judge)
     findings = visited.problems
-    repairs: dict[Root, list[Repair]] = {}
+    repairs: list[tuple[Root, Repair]] = []
     facts_by_root: dict[Root, list[Any]] = {}
     other_writers: dict[Root, list[Writers]] = {top: [] for top in watches}
     for root, (found, facts, planned, writers) in visited.results:
         assert root is not None
         findings += found
-        if planned:
-            repairs.setdefault(root.top, []).extend(planned)
+        repairs += [(root, repair) for repair in planned]
         if facts:
             facts_by_root.setdefault(root, []).append(facts)
         if writers:
@@ -92,7 +91,16 @@ def survey(trees: list[Tree], options: ScanOptions, pool: Pool, *, plan: bool = 
     for kind in dict.fromkeys(root.kind for root in facts_by_root):
         findings += kind.check_across_roots(facts_by_root, by_root)
     findings = in_order(options.chosen(findings))
-    return Survey(visited.summaries, visited.foreign, findings, repairs)
+    return Survey(visited.summaries, visited.foreign, findings, _by_top(repairs) if repairs else {})
+
+
+def _by_top(planned: list[tuple[Root, Repair]]) -> dict[Root, list[Repair]]:
+    from cachedoctor.model.plan import with_first_steps
+
+    repairs: dict[Root, list[Repair]] = {}
+    for root, repair in with_first_steps(planned):
+        repairs.setdefault(root.top, []).append(repair)
+    return repairs
 
 
 def _plan_repairs(contents: Contents, found: list[Finding], options: ScanOptions) -> list[Repair]:
@@ -102,7 +110,7 @@ def _plan_repairs(contents: Contents, found: list[Finding], options: ScanOptions
     for artifact in contents.artifacts:
         needs = (kind.needed_from_outside(contents.root, artifact) for kind in KINDS)
         if why := next(filter(None, needs), None):
-            _hold_back(repairs, artifact, f"{why}. Run `fix` on the whole folder of the model.")
+            _hold_back(repairs, artifact, f"{why}. Run `fix` on the whole cache.")
     return finished_plan(contents, repairs)
 
 

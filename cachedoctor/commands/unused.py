@@ -25,9 +25,13 @@ class Unused(NamedTuple):
 NOTHING = Unused(frozenset(), ())
 
 
-def unused_among(held: list[Held], use: Use, limit: float, pool: Pool) -> list[Artifact]:
-    """What was last used before `limit`. What a used artifact needs counts as used."""
-    aged = Dependencies(held, pool).oldest_first(held, use.latest_possible)
+def unused_among(held: list[Held], use: Use, age: float, pool: Pool) -> list[Artifact]:
+    """What no job has used for that long. What a used artifact needs counts as used."""
+    limit, times = time.time() - age, use.latest_possible(age)
+    # Finding what needs what reads every graph, which is in vain where nothing is old.
+    if all(times[each.artifact.place] >= limit for each in held):
+        return []
+    aged = Dependencies(held, pool).oldest_first(held, lambda each: times[each.artifact.place])
     return [each.artifact for then, members in aged if then < limit for each in members]
 
 
@@ -36,9 +40,9 @@ def find_unused(trees: list[Tree], packed: list[Tree], age: str | timedelta, poo
     seconds = parse_age(age, "--used-within")
     inventory = take_inventory(trees, pool)
     use = Use(inventory, packed)
-    use.require("--used-within")
+    use.require("--used-within", seconds)
     held = inventory.held
-    unused = unused_among(held, use, time.time() - seconds, pool)
+    unused = unused_among(held, use, seconds, pool)
     places = frozenset(each.place for each in unused)
     amount = words.amount(sum(a.size for a in unused), sum(len(a.sizes) for a in unused))
     note = f"Left behind, as no job has used it within {duration(seconds)}: {amount}."

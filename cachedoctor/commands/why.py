@@ -1,5 +1,6 @@
 """Name the reason for each recompile."""
 
+import os
 from collections.abc import Iterator
 
 from cachedoctor import words
@@ -14,6 +15,7 @@ from cachedoctor.host.parallel import Pool, Progress
 from cachedoctor.keys.offline import Comparison
 from cachedoctor.model.discovery import Tree
 from cachedoctor.model.key import FX
+from cachedoctor.recorder import ONCE_VARIABLE, RECORD_VARIABLE
 
 _ONLY_LIVE = (
     "Files do not show a cache that is bypassed or off, an entry that is lost or never saved, or "
@@ -41,8 +43,12 @@ def why(
         named = (path for path in given if not packed_form(path))
         also = [*named, *(tree.path for tree in sources.packed_trees)]
         return sources.reported(
-            watch(job.words_of(command), with_records({}), also=also, pool=pool)
+            watch(job.words_of(command), with_records(_once()), also=also, pool=pool)
         )
+
+
+def _once() -> dict[str, str]:
+    return {} if os.environ.get(RECORD_VARIABLE) else {ONCE_VARIABLE: "1"}
 
 
 def _compare(trees: list[Tree], pool: Pool, *, is_named: bool) -> Reasons:

@@ -290,7 +290,15 @@ def put_file(folder: str, name: str, data: object) -> str:
 def _build_class() -> type:
     from triton.runtime.cache import FileCacheManager
 
-    class CacheManager(FileCacheManager):  # type: ignore[misc]
+    class LikeTheStockOne(type(FileCacheManager)):  # type: ignore[misc]
+        """torch exports and imports a cache only if its manager equals Triton's own."""
+
+        def __eq__(cls, other: object) -> bool:
+            return other is cls or other is FileCacheManager
+
+        __hash__ = type.__hash__
+
+    class CacheManager(FileCacheManager, metaclass=LikeTheStockOne):  # type: ignore[misc]
         # Triton fixes these signatures, positional flags included.
         def __init__(self, key: str, override: bool = False, dump: bool = False) -> None:  # noqa: FBT001, FBT002
             self._stock = override or dump

@@ -1,6 +1,7 @@
 """What other processes are doing with a file, as far as this host can tell."""
 
 import contextlib
+import math
 import os
 import signal
 import sys
@@ -8,43 +9,79 @@ import time
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from cachedoctor.host import files, mounts, paths
+from cachedoctor.host import files, mounts, paths, rights
 from cachedoctor.host.folders import names_in
+
+_DAY = 86400
 
 
 class Process(NamedTuple):
     pid: int
     uid: int
     environment: dict[str, str]
-    """The variables that it was started with."""
+    """The variables that it was started with. Empty if it has set its title, which wipes them."""
     folder: str
     """Its working directory."""
     mapped_files: frozenset[str]
-    age: float
-    """Seconds since it started."""
+    started: float
 
     def has_loaded(self, library: str) -> bool:
         return any(os.path.basename(path).startswith(library) for path in self.mapped_files)
 
+    def sees(self, theirs: str, ours: str) -> bool:
+        """Whether a path of its own, which may be in a container, leads to one of ours."""
+        return _sees(self.pid, theirs, ours)
+
+
+class Job(NamedTuple):
+    name: str
+    started: float = -math.inf
+
+    def __str__(self) -> str:
+        return self.name
+
 
 def job_using(
     root: str, library: str, root_of: Callable[[Process], str], libraries_in_root: list[str]
-) -> str | None:
-    """A running job that uses a cache, in words.
+) -> Job | None:
+    """The oldest running job that uses a cache.
 
     Such a job has loaded `library`, and `root_of` leads from its settings to this root. Or it has
     loaded one of the cache's own libraries, which shows even from another container.
     """
     real_root = os.path.realpath(root)
-    for process in _RECENT.processes():
+    by_name = {os.path.basename(path): path for path in libraries_in_root}
+    for process in sorted(_RECENT.processes(), key=lambda process: process.started):
         if not process.has_loaded(library):
             continue
-        has_mapped = any(paths.is_within(path, real_root) for path in process.mapped_files)
-        if has_mapped or paths.same_folder(root_of(process), root):
-            return f"process {process.pid}"
+        mapped = process.mapped_files
+        ours = ((path, by_name.get(os.path.basename(path))) for path in mapped)
+        has_mapped = any(paths.is_within(path, real_root) for path in mapped) or any(
+            process.sees(path, own) for path, own in ours if own
+        )
+        if has_mapped or _may_be_set_to(root_of(process), root, process):
+            return Job(f"process {process.pid}", process.started)
     if not libraries_in_root or mounts.mount_of(root).is_network:
         return None
-    return "another process" if any(map(_is_open_here, libraries_in_root)) else None
+    return Job("another process") if any(map(_is_open_here, libraries_in_root)) else None
+
+
+def _may_be_set_to(theirs: str, root: str, process: Process) -> bool:
+    if theirs and not process.environment:
+        return rights.can_enter(process.uid, root)
+    return bool(theirs) and (paths.same_folder(theirs, root) or process.sees(theirs, root))
+
+
+def unseen_job(root: str, last_written: float) -> Job | None:
+    """Where processes cannot be seen, a cache that was written today is taken to have a job."""
+    is_hidden = sys.platform != "linux" or mounts.mount_of(root).is_network
+    if is_hidden and time.time() - last_written < _DAY:
+        return Job("perhaps, as something has written there today")
+    return None
+
+
+def compiling_processes() -> list[Process]:
+    return _RECENT.processes()
 
 
 class _RecentProcesses:
@@ -70,16 +107,22 @@ _RECENT = _RecentProcesses()
 def _compiling_processes() -> list[Process]:
     found = []
     for pid in process_ids():
-        with contextlib.suppress(OSError, IndexError):
+        with contextlib.suppress(OSError, IndexError, ValueError):
             maps = read_proc(pid, "maps")
             if not is_compiler(maps):
                 continue
             mapped = frozenset(line[line.find("/") :] for line in maps.splitlines() if "/" in line)
-            pairs = (pair.partition("=") for pair in read_proc(pid, "environ").split("\0"))
-            environment = {name: value for name, _, value in pairs}
+            environment = environment_of(pid)
             uid, folder = os.stat(f"/proc/{pid}").st_uid, os.readlink(f"/proc/{pid}/cwd")
-            found.append(Process(pid, uid, environment, folder, mapped, _age_of(pid)))
+            found.append(Process(pid, uid, environment, folder, mapped, _start_of(pid)))
     return found
+
+
+def environment_of(pid: int) -> dict[str, str]:
+    """What a process was started with. Empty if it has written its title over that."""
+    pairs = read_proc(pid, "environ").split("\0")[:-1]
+    is_whole = all("=" in pair for pair in pairs)
+    return dict(pair.split("=", 1) for pair in pairs) if is_whole else {}
 
 
 def is_compiler(maps: str) -> bool:
@@ -95,10 +138,10 @@ def parent_of(pid: int) -> int:
     return _status_field(pid, 1)
 
 
-def _age_of(pid: int) -> float:
-    ticks = _status_field(pid, 19)
-    with open("/proc/uptime") as file:
-        return float(file.read().split()[0]) - ticks / os.sysconf("SC_CLK_TCK")
+def _start_of(pid: int) -> float:
+    with open("/proc/stat") as file:
+        (booted,) = (int(line.split()[1]) for line in file if line.startswith("btime "))
+    return booted + _status_field(pid, 19) / os.sysconf("SC_CLK_TCK")
 
 
 def process_ids() -> list[int]:
@@ -125,7 +168,32 @@ def is_being_written(path: str) -> bool:
 
 def is_open(path: str) -> bool | None:
     """Whether any process, in any container, has a file open. None where that cannot be told."""
-    return None if mounts.mount_of(os.path.dirname(path)).is_network else _is_open_here(path)
+    mount = mounts.mount_of(os.path.dirname(path))
+    if mount.is_network:
+        return None
+    # An overlay maps the file of the layer below, on which it holds no lease.
+    return (mount.type == "overlay" and _is_mapped(path)) or _is_open_here(path)
+
+
+def _is_mapped(path: str) -> bool:
+    name = "/" + os.path.basename(path)
+    for pid in process_ids():
+        with contextlib.suppress(OSError):
+            lines = (line for line in read_proc(pid, "maps").splitlines() if line.endswith(name))
+            if any(_sees(pid, line[line.find("/") :], path) for line in lines):
+                return True
+    return False
+
+
+def _sees(pid: int, theirs: str, ours: str) -> bool:
+    with contextlib.suppress(OSError, ValueError):
+        return os.path.samefile(f"/proc/{pid}/root{theirs}", ours)
+    return False
+
+
+def is_seen_at(theirs: str, ours: str) -> bool:
+    """Whether any process, as in a container, has one of our folders at that path."""
+    return any(_sees(pid, theirs, ours) for pid in process_ids())
 
 
 def _is_open_here(path: str) -> bool | None:

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Iterator
 
-from cachedoctor.host.activity import parent_of, process_ids, read_proc
+from cachedoctor.host.activity import environment_of, parent_of, process_ids
 
 
 class Family:
@@ -31,6 +31,5 @@ class Family:
         """What each was started with. A process that sets its title wipes that, and is left out."""
         for pid in self.members(first):
             with contextlib.suppress(OSError):
-                pairs = read_proc(pid, "environ").split("\0")[:-1]
-                if all("=" in pair for pair in pairs):
-                    yield pid, dict(pair.split("=", 1) for pair in pairs)
+                if environment := environment_of(pid):
+                    yield pid, environment

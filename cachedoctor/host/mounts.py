@@ -5,13 +5,16 @@ import os
 import re
 import shutil
 import sys
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from cachedoctor.host import paths, settings
 
 _NETWORK = re.compile(
     r"nfs4?|cifs|smb\w*|lustre|gpfs|beegfs|wekafs|ceph|glusterfs|panfs|afs|9p|unc"
-    r"|fuse\.(sshfs|glusterfs|ceph\S*|gcsfuse|s3fs|juicefs|rclone|blobfuse2?|mountpoint\S*|daos)"
+    r"|virtiofs|vboxsf|prl_fs|vmhgfs|ocfs2|gfs2|pvfs2|orangefs|davfs|dtfs|fakeowner"
+    r"|fuse\.(sshfs|glusterfs|ceph\S*|gcsfuse|s3fs|juicefs|rclone|blobfuse2?|mountpoint\S*|daos"
+    r"|goofys|geesefs|ossfs2?|alluxio\S*|mfs\S*|quobyte|seaweedfs|grpcfuse|osxfs|vmhgfs\S*|dfuse)"
 )
 # A server's clients read from their own memory, and an overlay never changes an image's layers.
 _MARK_READS = ("ext2", "ext3", "ext4", "xfs", "btrfs", "f2fs", "zfs", "bcachefs", "tmpfs")
@@ -29,15 +32,54 @@ class Mount(NamedTuple):
         return _NETWORK.fullmatch(self.type) is not None
 
 
+def _unescaped(field: str) -> str:
+    return re.sub(r"\\([0-7]{3})", lambda match: chr(int(match[1], 8)), field)
+
+
 def find_in_table(path: str, table: str) -> tuple[str, str]:
     """Mount point and type for a real path, from the text of /proc/self/mounts."""
     best = ("", "")
     for fields in (line.split() for line in table.splitlines()):
         if len(fields) >= 3:
-            point = re.sub(r"\\([0-7]{3})", lambda match: chr(int(match[1], 8)), fields[1])
-            if (path + "/").startswith(point.rstrip("/") + "/") and len(point) >= len(best[0]):
-                best = point, fields[2]
+            point = _unescaped(fields[1])
+            if paths.is_within(path, point) and len(point) >= len(best[0]):
+                # Some FUSE programs give their name as the source, and not in the type.
+                name = re.sub("[#:].*", "", fields[0]).lower()
+                best = point, f"fuse.{name}" if fields[2] == "fuse" else fields[2]
     return best
+
+
+class _Line(NamedTuple):
+    """One of /proc/PID/mountinfo."""
+
+    device: str
+    source: str
+    """The folder of its file system that it shows."""
+    point: str
+    options: list[str]
+
+
+def _mounts_of(process: int | str) -> list[_Line]:
+    with contextlib.suppress(OSError), open(f"/proc/{process}/mountinfo", "rb") as table:
+        rows = (os.fsdecode(line).split() for line in table)
+        return [_Line(r[2], _unescaped(r[3]), _unescaped(r[4]), r[5].split(",")) for r in rows]
+    return []
+
+
+def unmarking_mount(folder: str, processes: Iterable[int]) -> str | None:
+    """Another mount of a folder, ours or those processes', through which a read leaves no mark."""
+    real, own = os.path.realpath(folder), _mounts_of("self")
+    around = [line for line in reversed(own) if paths.is_within(real, line.point)]
+    if not around:
+        return None
+    here = max(around, key=lambda line: len(line.point))
+    inside = os.path.normpath(os.path.join(here.source, os.path.relpath(real, here.point)))
+    for line in (*own, *(each for pid in processes for each in _mounts_of(pid))):
+        shows_it = line.device == here.device and paths.overlap(line.source, inside)
+        # A container or a service may have all of a disk read-only, and its cache on top of that.
+        if shows_it and line.source != "/" and {"ro", "noatime"}.intersection(line.options):
+            return line.point
+    return None
 
 
 def mount_of(folder: str) -> Mount:

@@ -102,6 +102,15 @@ def lets_others_in(path: str, status: os.stat_result) -> bool:
     return bool(status.st_mode & stat.S_IXGRP) and is_shared
 
 
+def can_enter(uid: int, folder: str) -> bool:
+    """Whether a user may be able to reach what lies in a folder."""
+    with contextlib.suppress(OSError):
+        real = os.path.realpath(folder)
+        way = {place: os.stat(place) for place in (real, *paths.ancestors(real))}
+        return all(uid in (0, each.st_uid) or lets_others_in(p, each) for p, each in way.items())
+    return True
+
+
 def writers_of(path: str, top: str) -> Writers:
     """Those who can change a path, or replace it or a folder between it and `top`."""
     way = [each for each in reversed([path, *paths.ancestors(path)]) if paths.is_within(each, top)]

@@ -34,8 +34,7 @@ _CACHE_FAULTS = [
         "cache-manager",
         "error",
         "TRITON_CACHE_MANAGER names a class that this job cannot import or use.",
-        "Start the job with `cachedoctor run -- CMD`, which also sets PYTHONPATH. For torch's "
-        "runtime-cache export, unset it and use a cache with no short names.",
+        "Start the job with `cachedoctor run -- CMD`, which also sets PYTHONPATH.",
     ),
     Rule(
         "other-cache",

@@ -56,7 +56,11 @@ class Artifact(NamedTuple):
     is_being_built: bool = False
     """Whether a build may be at work on it, though no lock shows that."""
     accessed: float = 0
-    """When any of its files was last read. Only an inventory has this."""
+    """The latest access time of its files. Only an inventory has this and what follows."""
+    arrived: float = 0
+    """When it was written here, or copied here."""
+    reads: tuple[float, ...] = ()
+    """The first and the last of those access times that a read has set since then."""
 
     @property
     def size(self) -> int:
@@ -147,3 +151,22 @@ class Links(NamedTuple):
             none.union(*(part.kernel_names for part in parts)),
             any(part.is_unknown for part in parts),
         )
+
+
+class Worth(NamedTuple):
+    """What it costs to lose an artifact, and what must stay with it for a job to hit."""
+
+    seconds: float
+    names: frozenset[str] = frozenset()
+    """Besides its id, what other artifacts call it."""
+    uses: frozenset[str] = frozenset()
+    """The names of what a hit on it would build again, if that were gone."""
+    function: str = ""
+    """The user's function that a graph was traced from."""
+
+
+def worth_by_size(artifact: Artifact) -> Worth:
+    """Where nothing recorded the time: a kernel takes about 5 s for each MiB of its files."""
+    # A helper library serves many kernels, and should outlast them.
+    seconds = 10 if artifact.role is Role.SHARED else 5 * min(artifact.size / 2**20, 2)
+    return Worth(0 if artifact.role is Role.UNFINISHED else seconds)

@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from cachedoctor.host import files
 from cachedoctor.model import subject
-from cachedoctor.model.artifact import Artifact, Links, Role
+from cachedoctor.model.artifact import Artifact, Links, Role, Worth, worth_by_size
 from cachedoctor.model.conventions import PLAIN_FILES, Conventions
 from cachedoctor.model.finding import Finding, leftover, unread_names, unreadable
 from cachedoctor.model.root import Claim, Contents, Evidence, PathMapping, Reach, Root, Shape, Site
 
 if TYPE_CHECKING:
+    from cachedoctor.host.activity import Job
     from cachedoctor.host.folders import Listing, Names
     from cachedoctor.host.interpreter import Interpreter
     from cachedoctor.host.parallel import Pool
@@ -189,6 +190,9 @@ class Kind:
     def links(self, artifact: Artifact) -> Links | None:
         return None
 
+    def worth(self, artifact: Artifact) -> Worth:
+        return worth_by_size(artifact)
+
     def needed_from_outside(self, root: Root, artifact: Artifact) -> str | None:
         """How an artifact in a root of any kind is needed by a file that the walk did not reach."""
         return None
@@ -197,8 +201,8 @@ class Kind:
         """Why an artifact in a root of any kind must stay, for the sake of this kind."""
         return self.needed_from_outside(root, artifact)
 
-    def running_job(self, path: str, artifacts: Sequence[Artifact] = ()) -> str | None:
-        """A job that is using the root at `path` now, in words."""
+    def running_job(self, path: str, artifacts: Sequence[Artifact] = ()) -> Job | None:
+        """A job that is using the root at `path` now."""
         return None
 
     # How it is changed.
@@ -209,6 +213,10 @@ class Kind:
         from cachedoctor.model import file_plans
 
         return file_plans.plan_repairs(contents, found)
+
+    def plan_first(self, root: Root) -> Repair | None:
+        """What must be done before any file of the root is removed."""
+        return None
 
     def rewrite(self, contents: Contents, name: str) -> Content:
         """The new content of a file whose finding has a `Rewrite` fix."""

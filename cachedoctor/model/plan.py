@@ -12,7 +12,7 @@ from cachedoctor.host.files import Attributes, Stamp, attributes_of, stamp_of
 from cachedoctor.host.folders import Listing
 from cachedoctor.model.conventions import PLAIN_FILES, Conventions, is_own_temporary
 from cachedoctor.model.finding import Finding
-from cachedoctor.model.root import Contents
+from cachedoctor.model.root import Contents, Root
 from cachedoctor.model.subject import Subject, with_subjects
 
 Status = Literal["planned", "done", "skipped", "failed"]
@@ -151,3 +151,18 @@ def finished_plan(contents: Contents, repairs: list[Repair]) -> list[Repair]:
         else:
             safe.append(repair)
     return safe
+
+
+def with_first_steps(planned: list[tuple[Root, Repair]]) -> list[tuple[Root, Repair]]:
+    """Adds what each kind does before any removal, and has the removals wait for that."""
+    removing: dict[Root, list[Repair]] = {}
+    for root, repair in planned:
+        if repair.removals:
+            removing.setdefault(root, []).append(repair)
+    first_steps = []
+    for root, repairs in removing.items():
+        if first := root.kind.plan_first(root):
+            first_steps.append((root, first))
+            for repair in repairs:
+                repair.waits_for += map(first.path, first.removals)
+    return first_steps + planned

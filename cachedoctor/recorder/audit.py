@@ -57,7 +57,7 @@ def _on_listdir(path: Any) -> None:
     if _text(path) and log.caller("torch._inductor.triton_bundler", "read_and_emit"):
         root, key = os.path.split(os.path.abspath(_text(path)))
         if len(key) >= 32:
-            log.use(root, key)
+            kernels.use(root, key)
 
 
 def _on_mkdir(path: Any, *_: Any) -> None:

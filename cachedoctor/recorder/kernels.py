@@ -28,6 +28,11 @@ def version() -> str:
     return str(getattr(sys.modules["triton"], "__version__", ""))
 
 
+def use(root: str, key: str) -> None:
+    log.triton_roots.add(root)
+    log.use(root, key)
+
+
 def on_mkdir(path: str) -> None:
     """Triton makes the key directory at every lookup, whatever its cache manager."""
     manager = log.caller("triton.runtime.cache", "__init__")
@@ -37,7 +42,7 @@ def on_mkdir(path: str) -> None:
         return
     root, key = os.path.split(os.path.abspath(path))
     trial.confine(root)
-    log.use(root, key)
+    use(root, key)
     if path in _looked_up:
         return
     _keys.add(key)
@@ -65,7 +70,7 @@ def on_read(path: str) -> None:
         and folder not in _looked_up
         and log.caller("triton.compiler", "__init__")
     ):
-        log.use(*os.path.split(os.path.abspath(folder)))
+        use(*os.path.split(os.path.abspath(folder)))
 
 
 def _asker(manager: FrameType) -> FrameType:

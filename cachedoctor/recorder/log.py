@@ -13,18 +13,21 @@ from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
 
-from . import RECORD_VARIABLE, WATCH_VARIABLE, WHOLE, names, records, trial
+from . import ONCE_VARIABLE, RECORD_VARIABLE, WATCH_VARIABLE, WHOLE, names, records, trial
 
 _WATCH = os.environ.get(WATCH_VARIABLE, "")
 _FALLBACK = os.environ.get(RECORD_VARIABLE, "")
 # A long job that comes back to an entry records it again after this many seconds.
 _REFRESH = 3600
+_HEARTBEAT = 6 * _REFRESH
 
 _thread = threading.local()
 # By root. The empty name stands for the folder of a watched job.
 _writers: dict[str, records.Writer | None] = {}
 _used: dict[tuple[str, str], float] = {}
 is_watched = bool(_WATCH)
+triton_roots: set[str] = set()
+_EXTRA = {"once": True} if os.environ.get(ONCE_VARIABLE) else {}
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_writers.clear)
@@ -87,9 +90,13 @@ def _header() -> dict[str, Any]:
 
 
 def _open_in(root: str) -> records.Writer:
-    folder = os.path.join(root, names.FOLDER)
+    folder = os.path.join(root, names.TRITON_FOLDER if root in triton_roots else names.FOLDER)
     if os.path.islink(folder) or os.path.lexists(os.path.join(root, names.KEEP_MARKER)):
         raise PermissionError
+    plain = os.path.join(root, names.FOLDER)
+    if not os.path.lexists(folder) and os.path.isdir(plain) and not os.path.islink(plain):
+        with contextlib.suppress(OSError):
+            os.rename(plain, folder)
     with contextlib.suppress(FileExistsError):
         os.mkdir(folder)
         # Whoever may write in a shared cache may record there.
@@ -157,15 +164,25 @@ def tell(layer: str, outcome: str, **fields: Any) -> None:
 
 def _record(root: str, layer: str, name: str, outcome: str) -> None:
     event = {"layer": layer, "id": name, "outcome": outcome, "time": round(time.time(), 3)}
-    _write(root, lambda writer: writer.add(event))
+    _write(root, lambda writer: writer.add({**event, **_EXTRA}))
 
 
 def use(root: str, name: str) -> None:
     """The job has read or written the files that a hash names."""
     now = time.time()
+    if not _used and _FALLBACK and not _EXTRA:
+        threading.Thread(target=_keep_recording, name="cachedoctor", daemon=True).start()
     if now - _used.get((root, name), 0) > _REFRESH:
         _used[root, name] = now
         _record("" if trial.is_on else root, "", name, "used")
+
+
+def _keep_recording() -> None:
+    """A server uses what it has loaded for as long as it runs, and other hosts cannot see that."""
+    while True:
+        time.sleep(_HEARTBEAT)
+        for root, name in list(_used):
+            guarded(use, root, name)
 
 
 def lookup(root: str, layer: str, key: str, outcome: str, **fields: Any) -> None:

@@ -3,6 +3,9 @@
 import re
 
 FOLDER = ".cachedoctor"
+# torch refuses to export a Triton cache that holds anything but keys and names that begin so.
+TRITON_FOLDER = ".runtime_cache_bundle" + FOLDER
+FOLDERS = (FOLDER, TRITON_FOLDER)
 # A file by which the user declares that all in its folder and below is theirs.
 KEEP_MARKER = ".cachedoctor-keep"
 USE, KEY, TEMPORARY = ".use", ".key", ".tmp"

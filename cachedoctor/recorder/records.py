@@ -195,6 +195,10 @@ def _merge(folder: str, names: list[str]) -> list[dict[str, Any]]:
     latest: dict[tuple[str, str], dict[str, Any]] = {}
     for event in events:
         latest.setdefault((event["id"], event["outcome"]), event)
+        # `prune` must still see on which days jobs were recorded.
+        if not event.get("once"):
+            hour = f"hour-{int(event['time']) // 3600}"
+            latest.setdefault((hour, "ran"), {**event, "id": hour, "layer": "", "outcome": "ran"})
     kept = list(latest.values())[:MAX_EVENTS]
     if taken:
         _publish(folder, _new_name(USE), b"".join(map(_line, [{"version": VERSION}, *kept])))

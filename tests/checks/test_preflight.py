@@ -399,3 +399,10 @@ def test_a_helper_for_another_python_counts_only_if_it_would_be_loaded(
     for version, expected in (("3.1.0", {"library-foreign"}), ("3.6.0", set())):
         report = preflight(root, "--python", bare_python, env={"PYTHONPATH": triton_site(version)})
         assert rules(report, "error") == expected
+
+
+@pytest.mark.parametrize(
+    "line", ["blobfuse2 /m fuse rw 0 0", "mountpoint-s3 /m fuse rw 0 0", "x /m virtiofs rw 0 0"]
+)
+def test_shared_file_systems_as_the_table_names_them(line):
+    assert mounts.Mount(*mounts.find_in_table("/m/cache", line), False, 0, None).is_network

@@ -14,7 +14,7 @@ from cachedoctor.model.finding import finding
 from cachedoctor.model.rules import RULES
 from cachedoctor.report.ci import annotations
 from cachedoctor.report.problems import problems_of
-from tests.support.common import age, cli, cli_json, cut, edit_json, one, place_fixture, run, unpack
+from tests.support.common import cli, cli_json, cut, edit_json, one, place_fixture, run, unpack
 from tests.support.pasting import commands_in, paste
 
 WIDE = {"COLUMNS": 100}
@@ -204,34 +204,42 @@ def freed_by_prune(root, **selector):
     return sum((root / path).stat().st_size for each in actions for path in each.files)
 
 
-def test_what_list_says_can_go_is_what_prune_frees(root, entry, monkeypatch):
+@pytest.fixture
+def used_for_forty_days(clock, monkeypatch):
+    """Jobs have read these files on the first day, and those on the last."""
     monkeypatch.setattr("cachedoctor.host.mounts.keeps_access_times", lambda path: True)
-    age(place_fixture("triton-3.9.0", root), days=40)
+
+    def use(first, last):
+        for day, path in ((1, first), (40, last)):
+            clock.go_to(day)
+            clock.mark_read(path)
+
+    return use
+
+
+def test_what_list_says_can_go_is_what_prune_frees(root, entry, used_for_forty_days):
+    other = place_fixture("triton-3.9.0", root)
+    used_for_forty_days(one(other, "__grp__*"), one(entry, "__grp__*"))
     listed = list_kernels(root)
     assert listed.spare_bytes == freed_by_prune(root, slim=True) > 0
     assert listed.unused_bytes == freed_by_prune(root, unused_for="30d") > 0
 
 
 @pytest.mark.parametrize("fixture", ["inductor-losses", "inductor-cpp-wrapper"])
-def test_list_counts_what_a_used_graph_needs_as_used(tmp_path, monkeypatch, fixture):
-    monkeypatch.setattr("cachedoctor.host.mounts.keeps_access_times", lambda path: True)
+def test_list_counts_what_a_used_graph_needs_as_used(tmp_path, used_for_forty_days, fixture):
     root = unpack(fixture, tmp_path)
-    age(root, days=40)
-    min(root.glob("fxgraph/*/*/*")).touch()
+    used_for_forty_days(min(root.rglob("*.cubin")), min(root.glob("fxgraph/*/*/*")))
     assert list_kernels(root).unused_bytes == freed_by_prune(root, unused_for="30d") > 0
 
 
-def test_list_counts_a_helper_as_used_while_any_kernel_is(root, entry, tmp_path, monkeypatch):
-    monkeypatch.setattr("cachedoctor.host.mounts.keeps_access_times", lambda path: True)
-    idle = tmp_path / "idle"
-    place_fixture("triton-3.9.0", idle)
-    helper = idle / ("a" * 64) / "cuda_utils.so"
+def test_list_counts_a_helper_as_used_while_any_kernel_is(root, entry, used_for_forty_days):
+    other = place_fixture("triton-3.9.0", root)
+    helper = root / ("a" * 64) / "cuda_utils.so"
     helper.parent.mkdir()
     shutil.copy(sys.executable, helper)
-    age(idle, days=40)
-    alone, beside_a_used_cache = (list_kernels(each).unused_bytes for each in (idle, [idle, root]))
-    assert alone == freed_by_prune(idle, unused_for="30d")
-    assert beside_a_used_cache == alone - helper.stat().st_size
+    used_for_forty_days(one(other, "__grp__*"), one(entry, "__grp__*"))
+    unused = sum(path.stat().st_size for path in other.iterdir())
+    assert list_kernels(root).unused_bytes == freed_by_prune(root, unused_for="30d") == unused
 
 
 @pytest.mark.parametrize("rules", [2, 10, 11, 30])

@@ -5,7 +5,9 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 from datetime import timedelta
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -23,6 +25,7 @@ from tests.support.common import (
     cli,
     cli_json,
     contents,
+    environment,
     one,
     place_fixture,
     run,
@@ -241,3 +244,49 @@ def test_the_api_does_not_guess_a_unit(root, entry, selector):
     with pytest.raises(CacheDoctorError, match=r"no age|needs a unit"):
         prune(root, **selector)
     assert prune(root, older_than=timedelta(days=9999)).limits["older_than"] == 9999 * 86400
+
+
+RETITLED = """
+import ctypes, os, sys, triton
+# What setproctitle does: it copies the variables away, and blanks what /proc shows.
+for name, value in os.environ.items():
+    os.putenv(name, value)
+start, end = map(int, open("/proc/self/stat").read().rpartition(")")[2].split()[47:49])
+ctypes.memset(start, 0, end - start)
+# As another user, so that the caches of the tests beside this one cannot be its own.
+os.setuid(65534)
+print(flush=True)
+sys.stdin.read()
+"""
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
+def test_a_job_that_has_set_its_title(triton_site):
+    with tempfile.TemporaryDirectory() as folder:
+        os.chmod(folder, 0o755)
+        timings = Path(folder, "A" * 52, "add_one.autotune.json")
+        timings.parent.mkdir()
+        timings.write_text('{"key": [1], "configs_timings": [[{"kwargs": {}}, [1.0]]]}')
+        age(folder, 40)
+        env = environment(PYTHONPATH=triton_site("3.6.0"), TRITON_CACHE_DIR=folder)
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        with subprocess.Popen([sys.executable, "-c", RETITLED], env=env, **pipes) as job:
+            job.stdout.readline()
+            done = cli("prune", folder, "--older-than", "30d")
+        assert timings.exists() and f"process {job.pid}" in done.stdout
+        cli("prune", folder, "--older-than", "30d")
+        assert not timings.exists()
+
+
+def test_a_library_that_is_loaded_from_an_overlay(mount, tmp_path):
+    for name in ("lower", "upper", "work"):
+        (tmp_path / name).mkdir()
+    run("cc", "-shared", "-x", "c", "-", "-o", tmp_path / "upper/a.so", input="int f;")
+    layers = f"lowerdir={tmp_path}/lower,upperdir={tmp_path}/upper,workdir={tmp_path}/work"
+    library = str(mount("overlay", options=layers) / "a.so")
+    code = "import ctypes, sys; ctypes.CDLL(sys.argv[1]); print(flush=True); sys.stdin.read()"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", code, library], **pipes) as job:
+        job.stdout.readline()
+        assert activity.is_open(library)
+    assert not activity.is_open(library)

@@ -2,13 +2,12 @@
 
 import json
 import shutil
-import time
 
 import pytest
 
 from cachedoctor import migrate, why
 from tests.gpu.conftest import job, start, together
-from tests.support.common import CLI, WORKLOADS, age, run
+from tests.support.common import CLI, RECORDS, WORKLOADS, run
 from tests.support.variants import assert_causes
 
 pytestmark = pytest.mark.gpu
@@ -52,7 +51,7 @@ def test_each_change_is_named(recorded, tmp_path):
         name, change, has_records = case
         root = tmp_path / f"{name}-{change}-{has_records}"
         migrate(recorded / name, root)
-        for folder in [] if has_records else list(root.rglob(".cachedoctor")):
+        for folder in [] if has_records else list(root.rglob(RECORDS)):
             shutil.rmtree(folder)
         report = explained(name, root, CHANGE=change)
         expected = [f"changed {CHANGES[change]}"] if change else []
@@ -67,17 +66,16 @@ def test_each_change_is_named(recorded, tmp_path):
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_a_cache_cut_down_by_use_keeps_every_hit(recorded, tmp_path, name):
+def test_a_cache_cut_down_by_use_keeps_every_hit(recorded, clock, tmp_path, name):
     root, cut = tmp_path / "whole", tmp_path / "cut"
     other = {"gpt2": "resnet", "resnet": "gpt2"}[name]
     migrate([recorded / name, recorded / other], root)
-    for folder in list(root.rglob(".cachedoctor")):
+    for folder in list(root.rglob(RECORDS)):
         shutil.rmtree(folder)
-    started = time.time()
     warm = job(name, root, RECORD, **WORKERS)
     # Only the records tell of that start.
-    age(root, 30)
-    assert migrate(root, cut, used_within=f"{time.time() - started + 60:.0f}s").exit_code() == 0
+    clock.repeat_records(root, days=(2, 14, 28, 40))
+    assert migrate(root, cut, used_within="30d").exit_code() == 0
     shutil.rmtree(root)
     assert len(list(cut.glob("fxgraph/*/*"))) == len(list((recorded / name).glob("fxgraph/*/*")))
     assert len(list(cut.rglob("*.cubin"))) <= len(list((recorded / name).rglob("*.cubin")))

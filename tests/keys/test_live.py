@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from cachedoctor import fix
-from tests.support.common import CLI, WORKLOADS, cli, cut, name_of, one, run, validated
+from tests.support.common import CLI, RECORDS, WORKLOADS, cli, cut, name_of, one, run, validated
 from tests.support.cpu_job import WARM
 from tests.support.variants import assert_causes
 
@@ -45,7 +45,7 @@ def test_expect_hits_with_triton(root, triton_site, version):
     assert (cold.returncode, warm.returncode) == (1, 0)
     assert "Triton kernel add_one" in cold.stderr
     assert warm.stderr.endswith("cachedoctor: Nothing compiled: 1 Triton kernel hit.\n")
-    assert not (root / ".cachedoctor").exists()
+    assert not any(root.glob(RECORDS))
 
 
 def test_expect_hits_with_torch_compile(cpu_job):
@@ -119,10 +119,11 @@ def test_a_cache_that_was_filled_without_records(filled):
 
 
 def test_a_job_is_not_its_own_past_once_its_records_are_merged(root, triton_env):
-    crowd = 'for n in $(seq 10 49); do echo > "$0/.cachedoctor/$n-0123456789ab.use"; done'
-    steps = f'"$@" one; {crowd}; touch -d "1 hour ago" "$0"/.cachedoctor/*; "$@" two'
-    report = report_of(run(*WHY, "sh", "-c", steps, root, *COMPILE, env=triton_env))
-    assert len(list(root.glob(".cachedoctor/*.use"))) == 2
+    records = root / ".runtime_cache_bundle.cachedoctor"
+    crowd = 'for n in $(seq 10 49); do echo > "$0/$n-0123456789ab.use"; done'
+    steps = f'"$@" one; {crowd}; touch -d "1 hour ago" "$0"/*; "$@" two'
+    report = report_of(run(*WHY, "sh", "-c", steps, records, *COMPILE, env=triton_env))
+    assert len(list(records.glob("*.use"))) == 2
     assert [miss["verdict"] for miss in report["misses"]] == ["new", "new"]
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from cachedoctor import migrate, why
 from tests.live.test_vllm import layouts
-from tests.support.common import CLI, age, cut, explained, one
+from tests.support.common import CLI, RECORDS, cut, explained, one
 from tests.support.variants import assert_causes
 from tests.support.vllm import Server
 
@@ -21,7 +21,7 @@ def assert_hits(misses):
 
 
 @layouts("aot", "binary")
-def test_why(tmp_path, layout):
+def test_why(clock, tmp_path, layout):
     server, root, output = Server(tmp_path), tmp_path / "cache", tmp_path / "why.json"
 
     def misses(root=root, **env):
@@ -48,13 +48,13 @@ def test_why(tmp_path, layout):
     assert_causes(misses(BATCHED_TOKENS=128), [tokens])
     assert_causes(why(root).to_json()["misses"], [variable, tokens])
 
-    for folder in list(root.rglob(".cachedoctor")):
+    for folder in list(root.rglob(RECORDS)):
         shutil.rmtree(folder)
     assert_causes(why(root).to_json()["misses"], [variable, "changed vLLM's configuration"])
 
     server.report(layout, root, [*CLI, "run", "--record", "--"])
-    age(root, 30)
-    assert migrate(root, tmp_path / "used", used_within="1h").exit_code() == 0
+    clock.repeat_records(root, days=(2, 14, 28, 40))
+    assert migrate(root, tmp_path / "used", used_within="30d").exit_code() == 0
     shutil.rmtree(root)
     assert (
         len(list(tmp_path.glob("used/**/model" if layout == "aot" else "used/**/vllm_*.py"))) == 1

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from cachedoctor import CacheDoctorError, list_kernels, migrate, prune, scan, why
 from cachedoctor.kinds.records import reading
 from cachedoctor.recorder import records
+from cachedoctor.recorder.names import FOLDERS, TRITON_FOLDER
 from tests.support.common import CLI, WORKLOADS, age, contents, one, run, unpack
 from tests.support.variants import causes
 
@@ -67,6 +68,7 @@ def test_many_jobs_leave_few_files_and_forget_no_use(tmp_path, monkeypatch):
     last = {}
     for event in sorted(events_in(tmp_path), key=lambda event: event["time"]):
         last[event["id"]] = event["time"]
+    del last["hour-0"]
     assert last == {**{f"{number:064x}": number for number in range(200)}, "daily": 199}
     assert len(list(tmp_path.glob("*.key"))) <= 3 + records.MAX_USE_FILES
     assert (tmp_path / "notes.use").read_text() == "not ours"
@@ -82,7 +84,7 @@ def test_a_merge_while_reading_hides_no_use(tmp_path):
     records.keep_small(str(tmp_path))
     assert one(tmp_path, "*")
     ids = {event["id"] for record in (first, *reader) for event in record.events}
-    assert len(ids) == records.MAX_USE_FILES + 1
+    assert len(ids - {"hour-0"}) == records.MAX_USE_FILES + 1
 
 
 def test_a_writer_whose_file_was_taken_begins_another(tmp_path):
@@ -103,9 +105,10 @@ def test_no_failure_to_record_reaches_the_job(request, tmp_path, judges, triton_
     if is_full:
         run("sh", "-c", 'cat /dev/zero > "$0"', root / "filler")
     elif obstacle == "link":
-        os.symlink(tmp_path / "elsewhere", root / ".cachedoctor")
+        for name in FOLDERS:
+            os.symlink(tmp_path / "elsewhere", root / name)
     else:
-        (root / ".cachedoctor").write_text("")
+        (root / TRITON_FOLDER).write_text("")
     job = [sys.executable, WORKLOADS / "compile_once.py", "cuda:90", "add_one"]
     env = {"PYTHONPATH": triton_site("3.6.0"), "TRITON_CACHE_DIR": root}
     done = run(*CLI, "run", "--record", "--", *job, env=env | {"CACHEDOCTOR_STATE_DIR": "/proc/no"})

@@ -19,6 +19,7 @@ FIXTURES = PROJECT / "fixtures"
 WORKLOADS = FIXTURES / "workloads"
 FIXTURE_HOME = "/tmp/cachedoctor-fixtures"
 SCHEMA = json.loads((PROJECT / "cachedoctor/report/schema.json").read_text())
+RECORDS = "*.cachedoctor"
 CLI = [sys.executable, "-m", "cachedoctor"]
 HAS_AVX_512 = " avx512vl" in Path("/proc/cpuinfo").read_text()
 LOGGED_NAME = (

@@ -20,10 +20,10 @@ class CpuJob:
         shutil.copytree(self.home / "pristine", self.root)
         return self
 
-    def start(self, root=None, model="pointwise", prefix=(), **env):
+    def start(self, root=None, model="pointwise", prefix=(), python=(sys.executable,), **env):
         # Precompiled headers go below TMPDIR, whatever the root.
         env = {"TORCHINDUCTOR_CACHE_DIR": root or self.root, "TMPDIR": self.home / "tmp", **env}
-        return run(*prefix, sys.executable, WORKLOADS / "cpu_model.py", model, env=env)
+        return run(*prefix, *python, WORKLOADS / "cpu_model.py", model, env=env)
 
     def report(self, *arguments, **options):
         done = self.start(*arguments, **options)

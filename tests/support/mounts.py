@@ -12,6 +12,7 @@ RECIPES = {
     "ntfs": IMAGE + 'mkntfs -F -Q "$0.img" && lowntfs-3g -o ignore_case "$0.img" "$0"',
     "btrfs": 'truncate -s 200M "$0.img" && mkfs.btrfs -q "$0.img" && mount -o loop "$0.img" "$0"',
     "tmpfs": 'mount -t tmpfs -o "$OPTIONS" tmpfs "$0"',
+    "bind": 'mount --bind "$FOLDER" "$0" && mount -o "remount,bind,$OPTIONS" "$0"',
     "overlay": 'mount -t overlay -o "$OPTIONS" overlay "$0"',
     "passthrough": (
         'cc -O2 "$SOURCE" $(pkg-config --cflags --libs fuse3) -o "$0.fs" && '

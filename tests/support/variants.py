@@ -7,7 +7,7 @@ import sys
 from typing import NamedTuple
 
 from cachedoctor import why
-from tests.support.common import CLI, WORKLOADS, run, validated
+from tests.support.common import CLI, RECORDS, WORKLOADS, run, validated
 from tests.support.judge import site_of
 from tests.support.torches import TorchJob
 
@@ -214,7 +214,7 @@ class Variants:
         return self
 
     def forget(self):
-        for folder in list(self.root.rglob(".cachedoctor")):
+        for folder in list(self.root.rglob(RECORDS)):
             shutil.rmtree(folder)
 
     def start(self, variant, *prefix, **env):

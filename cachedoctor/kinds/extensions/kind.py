@@ -20,6 +20,7 @@ from cachedoctor.model.options import ScanOptions
 from cachedoctor.model.root import Claim, Contents, Evidence, PathMapping, Root, Site
 
 if TYPE_CHECKING:
+    from cachedoctor.host.activity import Job
     from cachedoctor.host.parallel import Pool
     from cachedoctor.model.copy_plan import CopyPlan
 
@@ -90,7 +91,7 @@ class Extensions(Kind):
                 fault = shared_checks.check_binary("library-corrupt", listing, name, options)
                 yield from filter(None, [fault])
 
-    def running_job(self, path: str, artifacts: Sequence[Artifact] = ()) -> str | None:
+    def running_job(self, path: str, artifacts: Sequence[Artifact] = ()) -> Job | None:
         from cachedoctor.host import activity
 
         libraries = [artifact.path for artifact in artifacts if artifact.path.endswith(".so")]

@@ -32,7 +32,7 @@ class CppNames:
         for path in wrappers:
             with contextlib.suppress(OSError):
                 for name, code in sources.cpp_kernels(read_text(path)):
-                    self._names.setdefault(_hash_of_body(code), name)
+                    self._names.setdefault(hash_of_body(code), name)
 
     @classmethod
     def in_roots(cls, roots: Iterable[str]) -> "CppNames":
@@ -42,12 +42,14 @@ class CppNames:
     def of(self, library: str) -> str:
         fallback = os.path.basename(library).partition(".")[0]
         try:
-            return self._names.get(_hash_of_body(read_text(source_of(library))), fallback)
+            return self._names.get(hash_of_body(read_text(source_of(library))), fallback)
         except OSError:
             return fallback
 
 
-def _hash_of_body(code: str) -> str:
+def hash_of_body(code: str) -> str:
     code = code.replace("\r", "")
     start = code.find('extern "C"')
-    return sources.content_hash(code[start:].partition("\n}")[0].encode())
+    body = code[start:].partition("\n}")[0]
+    # Whatever encoding it was read in.
+    return sources.content_hash(body.encode("ascii", "ignore"))

@@ -15,13 +15,14 @@ from cachedoctor.host.settings import Home, Location
 from cachedoctor.kinds import shared_checks
 from cachedoctor.kinds.inductor import claims, cpp_names, grammar, roots, sources
 from cachedoctor.kinds.triton import kind as triton
-from cachedoctor.model.artifact import Artifact, Links, Role
+from cachedoctor.model.artifact import Artifact, Links, Role, Worth
 from cachedoctor.model.finding import Finding
 from cachedoctor.model.kind import Kind
 from cachedoctor.model.options import ScanOptions
 from cachedoctor.model.root import Claim, Contents, Evidence, PathMapping, Reach, Root, Site
 
 if TYPE_CHECKING:
+    from cachedoctor.host.activity import Job
     from cachedoctor.launch.verdict import Candidate
     from cachedoctor.model.copy_plan import CopyPlan
     from cachedoctor.model.fingerprint import Fingerprint, Label, Unlabelled
@@ -158,7 +159,12 @@ class Inductor(Kind):
             return _links_of_module(artifact.path)
         return graphs.links_of(artifact.path) if artifact.role is Role.GRAPH else None
 
-    def running_job(self, path: str, artifacts: Sequence[Artifact] = ()) -> str | None:
+    def worth(self, artifact: Artifact) -> Worth:
+        from cachedoctor.kinds.inductor import worth
+
+        return worth.of(artifact)
+
+    def running_job(self, path: str, artifacts: Sequence[Artifact] = ()) -> Job | None:
         return roots.running_job(path, artifacts)
 
     def rewrite(self, contents: Contents, name: str) -> Content:

@@ -19,7 +19,7 @@ from cachedoctor.model.root import Evidence, Site
 from cachedoctor.recorder import INDUCTOR_DEFAULT
 
 if TYPE_CHECKING:
-    from cachedoctor.host.activity import Process
+    from cachedoctor.host.activity import Job, Process
 
 _VARIABLE = "TORCHINDUCTOR_CACHE_DIR"
 
@@ -88,7 +88,7 @@ def _user_name(uid: int) -> str:
     return f"uid_{uid}"
 
 
-def running_job(path: str, artifacts: Sequence[Artifact]) -> str | None:
+def running_job(path: str, artifacts: Sequence[Artifact]) -> Job | None:
     from cachedoctor.host import activity
 
     libraries = [artifact.path for artifact in artifacts if artifact.path.endswith(".so")]

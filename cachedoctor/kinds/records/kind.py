@@ -7,11 +7,11 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from cachedoctor.host.folders import Listing, Names
-from cachedoctor.model.artifact import Role, single_file, temporary_file
+from cachedoctor.model.artifact import Artifact, Role, Worth, single_file, temporary_file
 from cachedoctor.model.kind import Kind
 from cachedoctor.model.options import ScanOptions
 from cachedoctor.model.root import Claim, Contents, Evidence, PathMapping, Root, Site
-from cachedoctor.recorder.names import FOLDER, KEY_NAME, TEMPORARY_NAME, is_record
+from cachedoctor.recorder.names import FOLDERS, KEY_NAME, TEMPORARY_NAME, is_record
 
 if TYPE_CHECKING:
     from cachedoctor.model.copy_plan import CopyPlan
@@ -25,7 +25,7 @@ class Records(Kind):
     is_always_hosted = True
 
     def find_root(self, folder: Names, site: Site) -> Evidence | None:
-        if os.path.basename(folder.path) == FOLDER and any(map(is_record, folder.others)):
+        if os.path.basename(folder.path) in FOLDERS and any(map(is_record, folder.others)):
             return Evidence("it holds records of use")
         return None
 
@@ -44,6 +44,11 @@ class Records(Kind):
         from cachedoctor.kinds.records import reading
 
         return list(reading.read_keys(contents.listing))
+
+    def worth(self, artifact: Artifact) -> Worth:
+        """The record of a key goes with its entry. One of use cannot be made again."""
+        key, _, suffix = artifact.id.partition(".")
+        return Worth(0, frozenset([f"record of {key}"])) if suffix == "key" else Worth(60)
 
     def redactor(self, name: str) -> Callable[[bytes], bytes] | None:
         from cachedoctor.kinds.records import reading

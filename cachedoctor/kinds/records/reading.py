@@ -16,7 +16,7 @@ from cachedoctor.model.copy_plan import CopyPlan, plain_copy
 from cachedoctor.model.key import Key, SourceLine
 from cachedoctor.model.root import PathMapping, Root
 from cachedoctor.recorder import parts, records
-from cachedoctor.recorder.names import FOLDER, KEY_NAME, USE_NAME, is_record
+from cachedoctor.recorder.names import FOLDER, FOLDERS, KEY_NAME, TRITON_FOLDER, USE_NAME, is_record
 
 _MAX_LISTINGS = 10
 
@@ -31,7 +31,8 @@ def kept_elsewhere(root: str) -> Listing | None:
 def plan_fetching(root: Root, copy: PathMapping) -> Iterator[CopyPlan]:
     """Those records travel with a copy too."""
     if listing := kept_elsewhere(root.path):
-        plan = CopyPlan(listing.path, os.path.join(copy.apply(root.path), FOLDER))
+        name = TRITON_FOLDER if root.kind.name == "triton" else FOLDER
+        plan = CopyPlan(listing.path, os.path.join(copy.apply(root.path), name))
         names = filter(is_record, sorted(listing.files))
         copies = (plain_copy(listing, name)._replace(is_interchangeable=True) for name in names)
         for file in copies:
@@ -53,9 +54,9 @@ _UNREADABLE = Record({}, [], is_readable=False)
 
 
 def use_of(root: str) -> Iterator[Record]:
-    folder = os.path.join(root, FOLDER)
-    if not os.path.islink(folder):
-        yield from read_use(folder)
+    for folder in (os.path.join(root, name) for name in FOLDERS):
+        if not os.path.islink(folder):
+            yield from read_use(folder)
     yield from read_use(records.fallback_folder(settings.records_folder(), root))
 
 

@@ -9,7 +9,7 @@ from cachedoctor import words
 from cachedoctor.host.folders import list_folder
 from cachedoctor.host.limits import Limits
 from cachedoctor.kinds import shared_checks
-from cachedoctor.kinds.triton import claims, damage, helpers, names, roots
+from cachedoctor.kinds.triton import claims, damage, helpers, names, roots, runtime_cache
 from cachedoctor.kinds.triton.conventions import STAGES, WRITTEN
 from cachedoctor.kinds.triton.entry import Entry, Kernel
 from cachedoctor.kinds.triton.fixes import Quarantine, QuarantineEntry
@@ -70,6 +70,15 @@ def check_kernel(
     contents: Contents, entry: Entry, kernel: Kernel, setting: Setting, options: ScanOptions
 ) -> list[Finding]:
     """For a kernel that got as far as its metadata or its manifest."""
+    found = _check_kernel(contents, entry, kernel, setting, options)
+    if found and runtime_cache.holds_bundle(contents.root):
+        return runtime_cache.whole_or_gone(found, kernel.stem)
+    return found
+
+
+def _check_kernel(
+    contents: Contents, entry: Entry, kernel: Kernel, setting: Setting, options: ScanOptions
+) -> list[Finding]:
     fatal = names.check_shared_files(entry, kernel) if len(entry.kernels) > 1 else None
     if fatal := fatal or damage.check_files(entry, kernel, deep=options.deep):
         return [fatal]

@@ -5,7 +5,7 @@ import os
 from cachedoctor.hook.cachedoctor_hook import AUTOTUNE, IR, LIBRARIES
 from cachedoctor.host.files import is_remains_of
 from cachedoctor.host.folders import Listing
-from cachedoctor.kinds.triton import roots
+from cachedoctor.kinds.triton import roots, runtime_cache
 from cachedoctor.kinds.triton.conventions import (
     GPU_BINARIES,
     WRITTEN,
@@ -45,7 +45,7 @@ def reach(root: Root, parts: tuple[str, ...]) -> Reach:
 def claim(root: Root, listing: Listing) -> Claim:
     is_top = listing.path == root.path and root.evidence.shape is Shape.FOLDER
     if is_top:
-        return Claim([], why_not="Triton writes only in key directories")
+        return Claim(runtime_cache.claim(listing), why_not="Triton writes only in key directories")
     entry = roots.read_key_directory(listing)
     if entry is None:
         return Claim(temporary_folder(listing, lambda name: name.endswith(WRITTEN)))

@@ -11,15 +11,16 @@ from cachedoctor.host.folders import Listing, Names
 from cachedoctor.host.interpreter import Interpreter
 from cachedoctor.host.parallel import Pool
 from cachedoctor.host.settings import Home, Location
-from cachedoctor.kinds.triton import checks, claims, layout, manifest, roots
+from cachedoctor.kinds.triton import checks, claims, layout, manifest, roots, runtime_cache
 from cachedoctor.kinds.triton.conventions import ENTRY
-from cachedoctor.model.artifact import Artifact
+from cachedoctor.model.artifact import Artifact, Role, Worth
 from cachedoctor.model.finding import Finding
 from cachedoctor.model.kind import Kind, Removal
 from cachedoctor.model.options import ScanOptions
-from cachedoctor.model.root import Claim, Contents, Evidence, PathMapping, Reach, Root, Site
+from cachedoctor.model.root import Claim, Contents, Evidence, PathMapping, Reach, Root, Shape, Site
 
 if TYPE_CHECKING:
+    from cachedoctor.host.activity import Job
     from cachedoctor.launch.process import Guest
     from cachedoctor.launch.verdict import Candidate
     from cachedoctor.model.copy_plan import CopyPlan
@@ -90,7 +91,22 @@ class Triton(Kind):
 
         return list(keys.read(contents.parsed, contents.artifacts)) if contents.parsed else None
 
-    def running_job(self, path: str, artifacts: Sequence[Artifact] = ()) -> str | None:
+    def worth(self, artifact: Artifact) -> Worth:
+        worth, name = super().worth(artifact), frozenset([f"kernel {artifact.name}"])
+        if artifact.category == claims.AUTOTUNE_RESULTS:
+            return worth._replace(uses=name, function=artifact.name)
+        return worth._replace(names=name) if artifact.role is Role.KERNEL else worth
+
+    def needed_from_outside(self, root: Root, artifact: Artifact) -> str | None:
+        is_alone = root.kind is self and root.evidence.shape is Shape.ENTRY
+        if is_alone and runtime_cache.is_marked(root):
+            return "torch has marked the cache around them, and fails without them"
+        return None
+
+    def plan_first(self, root: Root) -> Repair | None:
+        return runtime_cache.plan_unmarking(root)
+
+    def running_job(self, path: str, artifacts: Sequence[Artifact] = ()) -> Job | None:
         return roots.running_job(path, artifacts)
 
     def plan_repairs(
@@ -106,7 +122,8 @@ class Triton(Kind):
         from cachedoctor.kinds.triton import repairs
 
         entry = contents.parsed
-        kernels = repairs.slimmable(entry) if entry else []
+        is_slimmable = entry and not runtime_cache.holds_bundle(contents.root)
+        kernels = repairs.slimmable(entry) if is_slimmable else []
         return [name for kernel in kernels for name in repairs.spare_files(entry, kernel)]
 
     def plan_pruning(
@@ -124,7 +141,12 @@ class Triton(Kind):
         from cachedoctor.kinds.triton import copying
 
         if contents.parsed is None:
-            return super().plan_copy(contents, copy, options, slim=slim)
+            plan = super().plan_copy(contents, copy, options, slim=slim)
+            # All that it can hold is torch's mark, and the copy may lack entries.
+            former = (each._replace(name=runtime_cache.FORMER_MARK) for each in plan.files[:1])
+            plan.files = [each._replace(is_interchangeable=True) for each in former]
+            return plan
+        slim = slim and not runtime_cache.holds_bundle(contents.root)
         return copying.plan_copy(contents, contents.parsed, copy, options, slim=slim)
 
     def repointed(self, artifact: Artifact, path: str, move: Callable[[str], str]) -> bytes | None:
@@ -138,7 +160,7 @@ class Triton(Kind):
     def label_for_store(self, artifact: Artifact, host: Fingerprint) -> Label | Unlabelled | None:
         from cachedoctor.kinds.triton import fit
 
-        return fit.label(artifact, host)
+        return None if artifact.category == runtime_cache.CATEGORY else fit.label(artifact, host)
 
     def cache_here(self, place: str) -> str | None:
         """Unless TRITON_CACHE_DIR is set, Inductor keeps its kernels in its own root."""

@@ -82,8 +82,9 @@ def _in_progress(entry: Entry, kernel: Kernel, options: ScanOptions) -> set[str]
     """IR that is newer than the manifest: a job missed on this entry and is compiling it now."""
     if not kernel.manifests:
         return set()
-    times = {name: entry.listing.files[name].st_mtime for name in kernel.files}
-    published = times[kernel.manifests[0].file] + 1
+    statuses = entry.listing.files
+    times = {name: statuses[name].st_mtime for name in kernel.files if statuses[name].st_size}
+    published = statuses[kernel.manifests[0].file].st_mtime + 1
     fresh = (name for name, time in times.items() if time > published and name.endswith(IR))
     return {name for name in fresh if not options.is_abandoned(times[name])}
 

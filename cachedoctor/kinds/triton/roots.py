@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from cachedoctor.hook.cachedoctor_hook import AUTOTUNE, LIBRARIES, split_path
 from cachedoctor.host import paths
@@ -15,6 +16,9 @@ from cachedoctor.kinds.triton.versions import V33, scheme_of_key
 from cachedoctor.model.artifact import Artifact, Role
 from cachedoctor.model.root import Evidence, Root, Shape, Site
 from cachedoctor.recorder import TRITON_DEFAULT
+
+if TYPE_CHECKING:
+    from cachedoctor.host.activity import Job
 
 _HELPER = re.compile(r"((cuda|hip|spirv|arch)_utils|__triton_\w+)(\.[\w-]+)?\.(so|pyd)")
 _DEFAULT_WORKBENCHES = tuple(os.path.join("", ".triton", name) for name in ("dump", "override"))
@@ -42,7 +46,7 @@ def home(root: Root | None) -> Home:
     return Home([path], {"TRITON_HOME": paths.ancestors(path)[1], TRITON_DEFAULT: path})
 
 
-def running_job(path: str, artifacts: Sequence[Artifact]) -> str | None:
+def running_job(path: str, artifacts: Sequence[Artifact]) -> "Job | None":
     from cachedoctor.host import activity
 
     return activity.job_using(

@@ -18,7 +18,7 @@ from cachedoctor.host.parallel import Pool
 from cachedoctor.host.settings import Home, Location
 from cachedoctor.kinds.vllm import claims, layout, servers
 from cachedoctor.kinds.vllm.layout import ARTIFACT, HANDLES, INDUCTOR_FOLDER
-from cachedoctor.model.artifact import WRITER_LIFETIME, Artifact, Links, Role
+from cachedoctor.model.artifact import WRITER_LIFETIME, Artifact, Links, Role, Worth
 from cachedoctor.model.conventions import Conventions
 from cachedoctor.model.finding import Finding, finding
 from cachedoctor.model.kind import Kind
@@ -26,6 +26,7 @@ from cachedoctor.model.options import ScanOptions
 from cachedoctor.model.root import Claim, Contents, Evidence, PathMapping, Reach, Root, Site
 
 if TYPE_CHECKING:
+    from cachedoctor.host.activity import Job
     from cachedoctor.model.copy_plan import CopyPlan
     from cachedoctor.model.fingerprint import Fingerprint, Label, Unlabelled
     from cachedoctor.model.fit import FirstStart, Fit
@@ -35,6 +36,10 @@ if TYPE_CHECKING:
 _AOT_ROOT = re.compile(
     rf".*[/\\]{layout.AOT_FOLDERS}[/\\]([0-9a-f]{{64}})[/\\]{INDUCTOR_FOLDER}", re.S
 )
+
+
+# What a model saves beyond the time that its graphs recorded.
+_TRACING_SECONDS = 20
 
 
 class _HandlesLast(Conventions):
@@ -169,6 +174,15 @@ class Vllm(Kind):
                 parts.append(Links(frozenset(targets.graph_keys(artifact.folder, handle))))
         return Links.joined(parts)
 
+    def worth(self, artifact: Artifact) -> Worth:
+        from cachedoctor.kinds.inductor import worth
+
+        with contextlib.suppress(OSError):
+            if artifact.role is Role.GRAPH:
+                graphs = worth.of_graphs(artifact)
+                return graphs._replace(seconds=graphs.seconds + _TRACING_SECONDS)
+        return Worth(0)
+
     def needed_from_outside(self, root: Root, artifact: Artifact) -> str | None:
         """Where the walk has the handle file too, it is dealt with first."""
         handle_files = _handle_files_for(root.path) if artifact.role is Role.GRAPH else None
@@ -183,7 +197,7 @@ class Vllm(Kind):
             return "they are under an hour old, and vLLM may be about to name them in a handle file"
         return super().pin(root, artifact)
 
-    def running_job(self, path: str, artifacts: Sequence[Artifact] = ()) -> str | None:
+    def running_job(self, path: str, artifacts: Sequence[Artifact] = ()) -> Job | None:
         return servers.running_job(path, artifacts)
 
     def plan_repairs(

@@ -1,12 +1,17 @@
 """Where vLLM keeps its cache, and whether a server is using a model's folder."""
 
 import os
+import time
 from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from cachedoctor.host import paths
 from cachedoctor.host.settings import Home, Location, from_variable, user_cache_folder
 from cachedoctor.kinds.vllm.layout import MODELS, cache_of
 from cachedoctor.model.artifact import WRITER_LIFETIME, Artifact
+
+if TYPE_CHECKING:
+    from cachedoctor.host.activity import Job
 
 
 def configured_root(environment: Mapping[str, str] = os.environ, cwd: str = "") -> Location:
@@ -24,13 +29,13 @@ def home(model: str | None) -> Home | None:
     return Home([cache], {"VLLM_CACHE_ROOT": parent}) if name == MODELS else None
 
 
-def running_job(path: str, artifacts: Sequence[Artifact]) -> str | None:
+def running_job(path: str, artifacts: Sequence[Artifact]) -> "Job | None":
     """A server opens artifacts only while it starts, and nothing tells which model it wants."""
     from cachedoctor.host import activity
 
     def root_of(process: activity.Process) -> str:
         is_vllm = any("/vllm/" in file for file in process.mapped_files)
-        if not is_vllm or process.age > WRITER_LIFETIME:
+        if not is_vllm or time.time() - process.started > WRITER_LIFETIME:
             return ""
         # vLLM's workers set their title, which wipes the environment that we can read.
         is_known = "PATH" in process.environment and MODELS in path.split(os.sep)

@@ -106,18 +106,19 @@ def test_on_a_real_case_blind_file_system(root, mount, judges, kind):
     twin_key(place_fixture("triton-3.2.0", root))
     judges().fill(root, "MixedCase", name_of(140, "Long"))
     report = migrate(root, blind)
-    assert (rules(report), report.roots[0].kernels) == ({"name-collision"}, 3)
+    # These mounts let every user write.
+    assert (rules(report), report.roots[0].kernels) == ({"name-collision", "dir-untrusted"}, 3)
     assert judges()(blind, "MixedCase") == "HIT"
 
     # exFAT has no hard links, and this NTFS mount lists every name in lower case.
     before = contents(blind)
-    assert scan(blind, deep=True).findings == []
+    assert rules(scan(blind, deep=True)) == {"dir-untrusted"}
     assert fix(blind, max_name=143).exit_code() == 0
     assert judges(hook=True)(blind, name_of(140, "Long")) == "HIT"
     undo(blind)
     assert contents(blind) == before
     one(blind, "__grp__[Mm]ixed*").unlink()
-    assert fix(blind).findings == []
+    assert rules(fix(blind)) == {"dir-untrusted"}
     assert judges()(blind, "MixedCase") == "HIT"
 
 

@@ -184,11 +184,11 @@ def test_a_plain_scan_finds_a_changed_byte_in_a_graph_that_a_handle_names(stored
 
 
 @pytest.mark.parametrize("layout", ["binary", "unpacked"])
-def test_fix_of_one_artifact_points_to_the_models_folder(stored, layout):
+def test_fix_of_one_artifact_points_to_the_whole_cache(stored, layout):
     artifact = one(stored(layout), "*subgraph_1")
     cut(artifact if layout == "binary" else one(artifact, "fxgraph/*/*/*"))
     report = fix(artifact)
-    assert [(a.status, "folder of the model" in a.message) for a in report.actions] == [
+    assert [(a.status, "on the whole cache" in a.message) for a in report.actions] == [
         ("skipped", True)
     ]
     assert report.exit_code() == 1
