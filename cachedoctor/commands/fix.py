@@ -4,7 +4,7 @@ from cachedoctor import words
 from cachedoctor.commands import undoable
 from cachedoctor.commands.arguments import Paths, StrPath, Words, find_trees, read_options, use_here
 from cachedoctor.commands.results import Report
-from cachedoctor.commands.survey import survey
+from cachedoctor.commands.volumes import Volumes, remember_places
 from cachedoctor.errors import as_error
 from cachedoctor.host.limits import Target
 from cachedoctor.host.parallel import Pool, Progress
@@ -43,10 +43,11 @@ def fix(
     options = read_options(limits, python, deep=deep, select=select, ignore=ignore)
     trees = find_trees(paths, for_root=for_root, missing_ok=missing_ok, to_change=True)
     roots = walk.reported_roots(use_here(trees, options.interpreter))
+    volumes = Volumes(trees, for_root)
     resumed: list[Action] = []
     notes: list[str] = []
     if dry_run:
-        result = survey(trees, options, pool, plan=True)
+        result = volumes.survey(options, pool, plan=True)
         actions = {
             root: [action for repair in repairs for action in repair.actions]
             for root, repairs in result.repairs.items()
@@ -56,12 +57,14 @@ def fix(
         with locked([root.folder for root in roots], pool), as_error(undoable.ADVICE):
             if not no_undo:
                 resumed, notes = _finish_interrupted(roots, pool)
-            result = survey(trees, options, pool, plan=True)
+            result = volumes.survey(options, pool, plan=True)
             actions, can_undo = undoable.carry_out(result.repairs, pool, no_undo=no_undo)
+            if for_root is not None:
+                remember_places(trees)
             if not (can_undo or resumed):
                 journal.note_empty_fix()
             if actions:
-                result = survey(trees, options, pool)
+                result = volumes.survey(options, pool)
     return Report(
         "fix",
         result.summaries,
@@ -94,7 +97,7 @@ def _finish_interrupted(roots: list[Root], pool: Pool) -> tuple[list[Action], li
 def _repointing_notes(
     actions: dict[Root, list[Action]], *, dry_run: bool, no_undo: bool
 ) -> list[str]:
-    """From here, a cache that was moved looks the same as a volume that a container mounts."""
+    """A cache that was copied into a volume looks like any other copy."""
     moves = dict.fromkeys(
         (root, action.old_root)
         for root, each in actions.items()

@@ -29,6 +29,7 @@ from cachedoctor.commands.results import SLIM_NOTE, Report
 from cachedoctor.commands.sources import Sources, read_sources
 from cachedoctor.commands.survey import survey
 from cachedoctor.commands.unused import NOTHING, find_unused
+from cachedoctor.commands.volumes import remember_places
 from cachedoctor.errors import CacheDoctorError, as_error
 from cachedoctor.host import paths
 from cachedoctor.host.limits import Target
@@ -183,6 +184,8 @@ class _Migration:
         notes += opening.open(path, copy.plans, self.pool) if opening else []
         notes += _note_on_foreign(copying.planned_summary(shown, trees, copy.plans), "were")
         copied = find_trees(shown, for_root=self.for_root, missing_ok=True)
+        if self.for_root is not None:
+            remember_places(copied)
         result = survey(use_here(copied, self.options.interpreter), self.options, self.pool)
         left = result.findings
         if not self._is_for_this_host:

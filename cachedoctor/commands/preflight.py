@@ -26,8 +26,8 @@ from cachedoctor.commands.arguments import (
 from cachedoctor.commands.inventory import take_inventory
 from cachedoctor.commands.results import Report
 from cachedoctor.commands.sources import read_sources
-from cachedoctor.commands.survey import survey
 from cachedoctor.commands.verify import verify_trees
+from cachedoctor.commands.volumes import Volumes
 from cachedoctor.errors import CacheDoctorError
 from cachedoctor.host.interpreter import Interpreter
 from cachedoctor.host.limits import Target
@@ -82,7 +82,9 @@ def preflight(
     ):
         trees = caches.trees(for_root)
         in_place = use_here(caches.folders_among(trees), interpreter)
-        result = survey(trees, options, pool)
+        # The job that follows sees the cache here.
+        volumes = Volumes(trees, for_root, in_place=in_place, severity="error")
+        result = volumes.survey(options, pool)
         found = [_with_hook_as_error(fault, options) for fault in result.findings]
         pool.report("Asking the interpreter", 0, 1)
         inventory = take_inventory(trees, pool)

@@ -3,7 +3,7 @@
 from cachedoctor.commands.arguments import Paths, StrPath, Words, read_options, use_here
 from cachedoctor.commands.results import Report
 from cachedoctor.commands.sources import read_sources
-from cachedoctor.commands.survey import survey
+from cachedoctor.commands.volumes import Volumes
 from cachedoctor.host.limits import Target
 from cachedoctor.host.parallel import Pool, Progress
 
@@ -28,8 +28,8 @@ def scan(
     options = read_options(limits, python, deep=deep, select=select, ignore=ignore)
     with read_sources(paths, pool, missing_ok=missing_ok, opens_blobs=False) as sources:
         trees = sources.trees(for_root)
-        use_here(sources.folders_among(trees), options.interpreter)
-        result = survey(trees, options, pool)
+        in_place = use_here(sources.folders_among(trees), options.interpreter)
+        result = Volumes(trees, for_root, in_place=in_place).survey(options, pool)
     report = Report(
         "scan",
         result.summaries,

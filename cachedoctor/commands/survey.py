@@ -29,10 +29,12 @@ class Survey(NamedTuple):
     findings: list[Finding]
     repairs: dict[Root, list[Repair]]
     """By the root that reports name."""
+    old_roots: dict[Root, dict[str, list[str]]]
+    """For each of those, the other places that its files name, with those files."""
 
 
 # Of one folder. Plain tuples cross fastest from a worker.
-_Judged = tuple[list[Finding], Any, list["Repair"], Writers | None]
+_Judged = tuple[list[Finding], Any, list["Repair"], Writers | None, list[tuple[str, str]]]
 
 
 def _watches(trees: list[Tree]) -> dict[Root, Watch]:
@@ -69,18 +71,24 @@ def survey(trees: list[Tree], options: ScanOptions, pool: Pool, *, plan: bool = 
         watch = watches.get(contents.root.top)
         writers = watch.writers_in(contents) if watch else None
         if not found:
-            return ([], facts, [], writers) if facts or writers else None
+            return ([], facts, [], writers, []) if facts or writers else None
+        if contents.root.top.keeps_its_paths:
+            found = [each for each in found if each.old_root is None]
+        moves = [(each.old_root, each.path) for each in found if each.old_root]
         found = with_subjects(contents, options.chosen(found))
         repairs = _plan_repairs(contents, found, own) if plan and found else []
-        return found, facts, repairs, writers
+        return found, facts, repairs, writers, moves
 
     visited = walk.visit(trees, pool, "Scanning", judge)
     findings = visited.problems
     repairs: list[tuple[Root, Repair]] = []
     facts_by_root: dict[Root, list[Any]] = {}
     other_writers: dict[Root, list[Writers]] = {top: [] for top in watches}
-    for root, (found, facts, planned, writers) in visited.results:
+    old_roots: dict[Root, dict[str, list[str]]] = {}
+    for root, (found, facts, planned, writers, moves) in visited.results:
         assert root is not None
+        for old, path in moves:
+            old_roots.setdefault(root.top, {}).setdefault(old, []).append(path)
         findings += found
         repairs += [(root, repair) for repair in planned]
         if facts:
@@ -91,7 +99,8 @@ def survey(trees: list[Tree], options: ScanOptions, pool: Pool, *, plan: bool = 
     for kind in dict.fromkeys(root.kind for root in facts_by_root):
         findings += kind.check_across_roots(facts_by_root, by_root)
     findings = in_order(options.chosen(findings))
-    return Survey(visited.summaries, visited.foreign, findings, _by_top(repairs) if repairs else {})
+    by_top = _by_top(repairs) if repairs else {}
+    return Survey(visited.summaries, visited.foreign, findings, by_top, old_roots)
 
 
 def _by_top(planned: list[tuple[Root, Repair]]) -> dict[Root, list[Repair]]:

@@ -74,6 +74,8 @@ class Root:
         self.top: Root = host.top if host else self
         """The root that reports, locks and journals name."""
         self.job_view = PathMapping(path, job_path)
+        self.keeps_its_paths = False
+        """Whether jobs may see it at several paths, so that none in its files is stale."""
         self.cpu: Cpu | None = None
         """That of the jobs which will use it. None where they may run on any host."""
 

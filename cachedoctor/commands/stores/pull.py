@@ -22,6 +22,7 @@ from cachedoctor.commands.stores.filling import Filling
 from cachedoctor.commands.stores.opening import damage, host_of, open_store, transfer_of
 from cachedoctor.commands.stores.supply import Supply
 from cachedoctor.commands.survey import survey
+from cachedoctor.commands.volumes import remember_places
 from cachedoctor.errors import CacheDoctorError, as_error
 from cachedoctor.host import paths, rights
 from cachedoctor.host.limits import Target
@@ -66,7 +67,10 @@ def pull(
             (filling.plan if dry_run else filling.fill)(home)
         filled = [] if dry_run else homes
         notes = filling.open_to_all(filled, opening) if opening else []
-        result = survey(filling.trees_of(filled), options, pool)
+        trees = filling.trees_of(filled)
+        if for_root is not None:
+            remember_places(trees)
+        result = survey(trees, options, pool)
     if folder and len(kinds := supply.kinds_at_the_top) > 1:
         notes.append(
             f"DEST takes the caches of {' and '.join(kinds)}. Name it in the variable of each, or "

@@ -1,0 +1,75 @@
+"""A survey that points no cache away from the path at which its jobs may see it."""
+
+import contextlib
+import os
+
+from cachedoctor import words
+from cachedoctor.commands.arguments import StrPath
+from cachedoctor.commands.survey import Survey, survey
+from cachedoctor.host import paths
+from cachedoctor.host.parallel import Pool
+from cachedoctor.model import walk
+from cachedoctor.model.discovery import Tree
+from cachedoctor.model.finding import Finding, finding, in_order
+from cachedoctor.model.options import ScanOptions
+from cachedoctor.model.root import Root
+from cachedoctor.model.rules import Severity
+
+
+class Volumes:
+    """The caches among some trees that are judged at the path which their own files name."""
+
+    def __init__(
+        self,
+        trees: list[Tree],
+        for_root: StrPath | None,
+        *,
+        in_place: list[Tree] | None = None,
+        severity: Severity = "warning",
+    ) -> None:
+        self._trees = trees
+        self._severity = severity
+        self._undecided = [] if for_root is not None else trees if in_place is None else in_place
+        self._findings: list[Finding] = []
+
+    def survey(self, options: ScanOptions, pool: Pool, *, plan: bool = False) -> Survey:
+        result = survey(self._trees, options, pool, plan=plan)
+        found = [
+            self._hold(tree, top, result.old_roots[top])
+            for tree in self._undecided
+            for top in walk.reported_roots([tree])
+            if top in result.old_roots
+        ]
+        self._undecided = []
+        if any(found):
+            self._findings = options.chosen(filter(None, found))
+            result = survey(self._trees, options, pool, plan=plan)
+        if not self._findings:
+            return result
+        return result._replace(findings=in_order([*self._findings, *result.findings]))
+
+    def _hold(self, tree: Tree, top: Root, by_old_root: dict[str, list[str]]) -> Finding | None:
+        from cachedoctor.host import placement
+
+        for old, files in by_old_root.items():
+            with contextlib.suppress(OSError):
+                if why := placement.why_seen_at(old, top.path, files):
+                    tree.place_at(old, top)
+                    top.keeps_its_paths = True
+                    return self._finding(paths.plain(top.path), old, why)
+        return None
+
+    def _finding(self, path: str, old: str, why: str) -> Finding:
+        message = f"It names {old}, and is not pointed elsewhere, as {why}."
+        there, here = (words.command("fix", path, "--for-root", each) for each in (old, path))
+        cure = f"If its jobs see it there: `{there}`. If they see it here: `{here}`."
+        return finding("manifest-stale", path, message, severity=self._severity, cure=cure)
+
+
+def remember_places(trees: list[Tree]) -> None:
+    """After --for-root, so that a plain `fix` does not take that back."""
+    from cachedoctor.host import placement
+
+    for top in walk.reported_roots(trees):
+        if os.path.isdir(top.path):
+            placement.remember(top.path, top.job_path)
