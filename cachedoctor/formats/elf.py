@@ -32,6 +32,11 @@ class Section(NamedTuple):
     size: int
     link: int
 
+    @property
+    def is_stored(self) -> bool:
+        """NVIDIA's own section types may describe memory that the file does not hold."""
+        return self.type != _NO_BITS and self.type < _PROCESSOR_SPECIFIC
+
 
 def _chain(data: bytes, start: int) -> Iterator[int]:
     """The offsets of 16-byte records, each of which ends with the distance to the next."""
@@ -61,9 +66,7 @@ class Elf:
         self._budget = 4 * len(data)
         self.sections = [Section(self._string(rows[names][3] + row[0]), *row[1:]) for row in rows]
         for section in self.sections:
-            # NVIDIA's own section types may describe memory that the file does not hold.
-            stored = section.type != _NO_BITS and section.type < _PROCESSOR_SPECIFIC
-            if stored and section.offset + section.size > len(data):
+            if section.is_stored and section.offset + section.size > len(data):
                 raise ElfError("has a section that ends beyond the file")
 
     def _string(self, offset: int) -> str:

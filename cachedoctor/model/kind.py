@@ -269,6 +269,16 @@ class Kind:
         """Where such a cache goes when it is pulled into `folder`."""
         return folder
 
+    def essence(self, artifact: Artifact) -> list[bytes]:
+        """What two sound compiles of it have in common. Raises OSError or ValueError."""
+        from cachedoctor.formats import essence
+
+        parts = []
+        for path in sorted(artifact.file_paths):
+            data, redact = files.read(path, files.MAX_BINARY), self.redactor(os.path.basename(path))
+            parts.append(essence.of(redact(data) if redact else data))
+        return parts
+
     def cache_here(self, place: str) -> str | None:
         """Where this environment wants one that another node had at `place` below its PATH."""
         home = self.home()

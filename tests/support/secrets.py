@@ -18,19 +18,29 @@ MARKED = {name: f"MARK_{name}" for name in _NAMES.split()} | {
 }
 
 
-def _marks(data):
+def _found(pattern, data):
     if data.startswith(b"\x1f\x8b"):
-        return _marks(gzip.decompress(data))
+        return _found(pattern, gzip.decompress(data))
     if data.startswith(b"\x28\xb5\x2f\xfd"):
-        return _marks(streams._zstd().decompress(data))
-    found = {mark.decode() for mark in re.findall(rb"MARK_([A-Z_]+)", data)}
+        return _found(pattern, streams._zstd().decompress(data))
+    found = {mark.decode() for mark in re.findall(pattern, data)}
     if data[257:262] == b"ustar":
         with contextlib.closing(tarfile.open(fileobj=io.BytesIO(data))) as archive:
             members = [archive.extractfile(each).read() for each in archive if each.isfile()]
-        return found.union(*map(_marks, members))
+        return found.union(*(_found(pattern, each) for each in members))
     return found
 
 
+def _found_in(pattern, folder):
+    files = [path for path in Path(folder).rglob("*") if path.is_file()]
+    texts = (text for path in files for text in (bytes(path) + b"\0", path.read_bytes()))
+    return set().union(*(_found(pattern, text) for text in texts))
+
+
 def marks_in(folder):
-    files = (path for path in Path(folder).rglob("*") if path.is_file())
-    return set().union(*(_marks(bytes(path) + b"\0") | _marks(path.read_bytes()) for path in files))
+    return _found_in(rb"MARK_([A-Z_]+)", folder)
+
+
+def variables_in(folder):
+    """Those that a graph's script sets."""
+    return _found_in(rb"os\.environ\['(\w+)'\] = '[^']", folder)

@@ -2,6 +2,7 @@
 
 import math
 import os
+import posixpath
 import time
 from dataclasses import dataclass, field
 from datetime import timedelta
@@ -14,12 +15,18 @@ from cachedoctor.commands.selectors import duration, parse_age
 from cachedoctor.commands.stores.opening import damage, open_store, transfer_of
 from cachedoctor.errors import as_error
 from cachedoctor.host.parallel import Pool, Progress
+from cachedoctor.kinds.registry import KINDS
+from cachedoctor.model.copy_plan import PlannedFile
+from cachedoctor.model.file_plans import redacted
 from cachedoctor.model.finding import Finding
+from cachedoctor.model.kind import Kind
 from cachedoctor.model.plan import Action
 from cachedoctor.transport.packing import Cargo, File
 from cachedoctor.transport.store import facts
-from cachedoctor.transport.store.index import Cache, Entry
-from cachedoctor.transport.store.packs import Catalogue, Damaged, Pack, Store
+from cachedoctor.transport.store.index import GRAPH, REVISION, Cache, Entry
+from cachedoctor.transport.store.objects import Object
+from cachedoctor.transport.store.packs import Catalogue, Damaged, Pack, Store, newest_entries
+from cachedoctor.transport.store.renewals import Uses
 from cachedoctor.transport.streams import Refused
 from cachedoctor.transport.unpacking import Unpacker
 
@@ -35,7 +42,7 @@ def compact(
     missing_ok: bool = False,
     progress: Progress | None = None,
 ) -> Report:
-    """Leave one pack for each fingerprint of each cache, without what was pushed too long ago."""
+    """Leave one pack for each fingerprint of each cache, without what is replaced or unused."""
     age = math.inf if older_than is None else parse_age(older_than)
     store = open_store(url, Pool(None, progress), missing_ok=missing_ok)
     compaction = _Compaction(store, time.time() - age, dry_run)
@@ -44,7 +51,7 @@ def compact(
     notes = []
     if older_than is not None:
         amount = words.count(compaction.expired, "entry", "entries")
-        notes.append(f"It had {amount} from over {duration(age)} ago to drop.")
+        notes.append(f"It had {amount} that no node has pushed or renewed for {duration(age)}.")
     return Report(
         "compact",
         [],
@@ -72,9 +79,10 @@ class _Compaction:
         groups: dict[tuple[str, Cache], list[Pack]] = {}
         for pack in catalogue.packs:
             groups.setdefault((pack.fingerprint, pack.contents.cache), []).append(pack)
+        uses = self._merge_renewals(catalogue)
         for key in sorted(groups.keys() - self.finished):
             with scratch_folder() as scratch:
-                self._merge(groups[key], scratch)
+                self._merge(groups[key], uses.get(key[0], {}), scratch)
             self.finished.add(key)
         self._sweep(catalogue)
 
@@ -103,25 +111,46 @@ class _Compaction:
                 self._delete([stray.name])
                 self._note("remove", stray.name, "A killed command left it.", "temp-leftover")
 
-    def _merge(self, packs: list[Pack], scratch: str) -> None:
+    def _merge_renewals(self, catalogue: Catalogue) -> dict[str, Uses]:
+        """By fingerprint. One that cannot be read may have renewed any entry."""
+        listed: dict[str, list[Object]] = {}
+        for each in catalogue.renewals:
+            listed.setdefault(each.name.split("/")[1], []).append(each)
+        stored = newest_entries(catalogue.packs) if listed else {}
+        merged: dict[str, Uses] = {}
+        for fingerprint, objects in listed.items():
+            own = {(cache, name) for place, cache, name in stored if place == fingerprint}
+            uses = merged[fingerprint] = {}
+            for each in objects:
+                read = self.store.read_renewal(each)
+                for key, then in (dict.fromkeys(own, each.time) if read is None else read).items():
+                    if key in own:
+                        uses[key] = max(then, uses.get(key, 0))
+            if not self.dry_run and (len(objects) > 1 or not uses):
+                if uses:
+                    self.store.renew(fingerprint, uses)
+                self.store.delete([each.name for each in objects])
+        return merged
+
+    def _merge(self, packs: list[Pack], uses: Uses, scratch: str) -> None:
         """The new pack is written first, and only the packs that were read are deleted."""
-        last_push = _last_pushes(packs)
+        last_use = _last_uses(packs, uses)
         unpacker = Unpacker(os.path.join(scratch, "files"))
         kept: dict[str, Entry] = {}
         sound = []
         for pack in packs:
             new = (entry for entry in pack.contents.entries if entry.id not in kept)
-            wanted = [entry for entry in new if last_push[entry.unit or entry.id] >= self.oldest]
+            wanted = [entry for entry in new if last_use[entry.unit or entry.id] >= self.oldest]
             try:
                 if wanted and not self.dry_run:
                     self.store.fetch(pack, wanted, unpacker, scratch)
             except Refused as error:
                 self._remove_damaged(pack.as_damaged(error))
                 continue
-            kept |= {e.id: e._replace(pushed=last_push[e.unit or e.id]) for e in wanted}
+            kept |= {e.id: e._replace(pushed=last_use[e.unit or e.id]) for e in wanted}
             sound.append(pack)
         ids = {entry.id for pack in sound for entry in pack.contents.entries}
-        if len(sound) > 1 or len(kept) < len(ids):
+        if len(sound) > 1 or len(kept) < len(ids) or any(map(_needs_rewriting, sound)):
             self._replace(sound, list(kept.values()), unpacker, scratch)
         self.kept += kept.values()
         self.expired += len(ids) - len(kept)
@@ -131,7 +160,10 @@ class _Compaction:
     ) -> None:
         first = packs[0]
         if entries and not self.dry_run:
-            parcels = [[File(n, unpacker.path(n), 0) for n in entry.files] for entry in entries]
+            kinds = _kinds_to_redact(packs)
+            clean = [(e, files) for e in entries if (files := _files_of(e, kinds, unpacker))]
+            entries = [e._replace(files=[file.name for file in files]) for e, files in clean]
+            parcels = [files for _, files in clean]
             # Its files may name several roots, and a pull rewrites each by itself.
             cargo = Cargo(parcels, "/")
             self.store.add(first.fingerprint, first.contents.cache, entries, cargo, scratch)
@@ -142,10 +174,39 @@ class _Compaction:
         self._note("merge", first.stem.rpartition("/")[0], message)
 
 
-def _last_pushes(packs: list[Pack]) -> dict[str, float]:
+def _needs_rewriting(pack: Pack) -> bool:
+    """Graphs of revision 1 hold the values of variables."""
+    has_graphs = any(entry.role == GRAPH for entry in pack.contents.entries)
+    return not pack.contents.entries or (has_graphs and pack.contents.revision < REVISION)
+
+
+def _kinds_to_redact(packs: list[Pack]) -> list[Kind]:
+    if all(pack.contents.revision >= REVISION for pack in packs):
+        return []
+    # A model's folder holds Inductor's files too.
+    return [kind for kind in KINDS if kind.name in (packs[0].contents.cache.kind, "inductor")]
+
+
+def _files_of(entry: Entry, kinds: list[Kind], unpacker: Unpacker) -> list[File]:
+    """None of an entry that cannot be redacted."""
+    found = []
+    for name in entry.files:
+        folder, own = posixpath.split(name)
+        file, path = PlannedFile(own, own, 0), unpacker.path(name)
+        try:
+            for kind in kinds:
+                file = redacted(kind, file, os.path.dirname(path))
+        except OSError:
+            return []
+        found.append(File(posixpath.join(folder, file.name), path, 0, file.content))
+    return found
+
+
+def _last_uses(packs: list[Pack], uses: Uses) -> dict[str, float]:
     """By entry. The entries of a model age together, and are listed under its folder."""
     times: dict[str, float] = {}
-    for entry in (entry for pack in packs for entry in pack.contents.entries):
-        name = entry.unit or entry.id
-        times[name] = max(times.get(name, -math.inf), entry.pushed)
+    for pack in packs:
+        for entry in pack.contents.entries:
+            name, used = entry.unit or entry.id, uses.get((pack.contents.cache, entry.id), 0)
+            times[name] = max(times.get(name, -math.inf), entry.pushed, used)
     return times

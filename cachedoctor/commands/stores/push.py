@@ -1,4 +1,4 @@
-"""Send a store the sound entries that it lacks."""
+"""Send a store the sound entries that it lacks or has in an older form, and renew the rest."""
 
 import os
 from collections.abc import Iterator
@@ -12,19 +12,23 @@ from cachedoctor.commands.results import SLIM_NOTE, Report
 from cachedoctor.commands.sources import read_sources
 from cachedoctor.commands.stores import entries
 from cachedoctor.commands.stores.entries import Named, Naming, Sound
+from cachedoctor.commands.stores.news import News
 from cachedoctor.commands.stores.opening import damage, host_of, open_store, transfer_of
 from cachedoctor.commands.unused import NOTHING, find_unused
+from cachedoctor.commands.use import Use
 from cachedoctor.errors import as_error
 from cachedoctor.host import paths
 from cachedoctor.host.limits import Target
 from cachedoctor.host.parallel import Pool, Progress
+from cachedoctor.model import walk
 from cachedoctor.model.finding import Finding, finding, in_order
 from cachedoctor.model.fingerprint import Fingerprint
 from cachedoctor.model.plan import Action
 from cachedoctor.transport.packing import Cargo
 from cachedoctor.transport.store import facts
 from cachedoctor.transport.store.index import Cache, Entry
-from cachedoctor.transport.store.packs import Catalogue, Store
+from cachedoctor.transport.store.packs import Store
+from cachedoctor.transport.store.renewals import Uses
 
 _ADVICE = "The cache is unchanged. Run the same command again when that is put right."
 
@@ -58,15 +62,23 @@ def push(
         )
         own = {each.fingerprint for each in naming.named}
         catalogue = store.retrying(lambda: store.catalogue(own.__contains__))
-        new = _lacking(naming.named, catalogue)
+        news = News(catalogue, set(walk.roots_of(sources.packed_trees)), pool)
+        new = news.to_send(naming.named)
+        # Before a check reads them.
+        renewals = news.renewals(naming.named, inventory, Use(inventory, sources.packed_trees))
         top = os.path.join(scratch, "packed")
         sound, copies = entries.sound_ones(
             new, trees, inventory, options, pool, scratch=top, slim=slim
         )
-        sent, actions = _send(store, sound, scratch, dry_run=dry_run)
+        sent, actions = _send(store, news.described(sound), scratch, dry_run=dry_run)
+        for name, uses in () if dry_run else renewals.items():
+            store.renew(name, uses)
         found = [*(f for copy in copies for f in copy.findings), *_unlabelled(naming)]
         found += [damage(store, pack, is_harmless=True) for pack in catalogue.damaged]
-        notes = [*unused.notes, *([SLIM_NOTE] if slim else []), *_notes(naming, new)]
+        notes = [*unused.notes, *([SLIM_NOTE] if slim else []), *_notes(naming, new, renewals)]
+        if later := sum(news.stored(each.named) is not None for each in sound):
+            amount = words.count(later, "entry", "entries")
+            notes.append(f"Compiled after the store's, with other bytes, and so sent: {amount}.")
         report = Report(
             "push",
             inventory.summaries,
@@ -78,15 +90,6 @@ def push(
             transfer=transfer_of(store, sent),
         )
         return sources.reported(report)
-
-
-def _lacking(named: list[Named], catalogue: Catalogue) -> list[Named]:
-    stored = {
-        (pack.fingerprint, pack.contents.cache, entry.id)
-        for pack in catalogue.packs
-        for entry in pack.contents.entries
-    }
-    return [each for each in named if (each.fingerprint, each.cache, each.id) not in stored]
 
 
 def _send(
@@ -127,8 +130,10 @@ def _unlabelled(naming: Naming) -> Iterator[Finding]:
         yield finding("cache-fit", root, message, severity="warning", cure=why)
 
 
-def _notes(naming: Naming, new: list[Named]) -> Iterator[str]:
+def _notes(naming: Naming, new: list[Named], renewals: dict[str, Uses]) -> Iterator[str]:
     if known := len(naming.named) - len(new):
         yield f"Already in the store: {words.count(known, 'entry', 'entries')}."
+    if renewed := sum(map(len, renewals.values())):
+        yield f"In use here, and so renewed: {words.count(renewed, 'entry', 'entries')}."
     for root in naming.unplaced:
         yield f"Not pushed, as a store takes no such cache: {paths.plain(root.path)}"

@@ -1,11 +1,13 @@
 """The packs of a store that fit a host, by the folder that each goes into."""
 
+import time
 from collections.abc import Container, Iterator
 
 from cachedoctor.host import paths
 from cachedoctor.kinds.registry import KINDS
 from cachedoctor.model.fingerprint import Fingerprint
 from cachedoctor.model.kind import Kind
+from cachedoctor.repair import disk
 from cachedoctor.transport.store import facts
 from cachedoctor.transport.store.index import OTHER, Entry
 from cachedoctor.transport.store.packs import Catalogue, Damaged, Pack, Store
@@ -91,6 +93,10 @@ class Supply:
                 except Refused as error:
                     self.damaged[pack.name] = pack.as_damaged(error)
                     continue
+                for entry in wanted:
+                    # A later push must not take them for a new compile.
+                    for name in entry.files:
+                        disk.set_written_time(unpacker.path(name), min(entry.compiled, time.time()))
                 fetched.update(entry.id for entry in wanted)
                 taken.extend(entry for entry in wanted if entry.id not in present)
 

@@ -159,6 +159,11 @@ class Inductor(Kind):
             return _links_of_module(artifact.path)
         return graphs.links_of(artifact.path) if artifact.role is Role.GRAPH else None
 
+    def essence(self, artifact: Artifact) -> list[bytes]:
+        from cachedoctor.kinds.inductor.essence import of_graphs
+
+        return of_graphs(artifact) if artifact.role is Role.GRAPH else super().essence(artifact)
+
     def worth(self, artifact: Artifact) -> Worth:
         from cachedoctor.kinds.inductor import worth
 

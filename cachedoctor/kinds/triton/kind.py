@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
+from cachedoctor.hook.cachedoctor_hook import IR
 from cachedoctor.host import paths
 from cachedoctor.host.folders import Listing, Names
 from cachedoctor.host.interpreter import Interpreter
@@ -90,6 +91,13 @@ class Triton(Kind):
         from cachedoctor.kinds.triton import keys
 
         return list(keys.read(contents.parsed, contents.artifacts)) if contents.parsed else None
+
+    def essence(self, artifact: Artifact) -> list[bytes]:
+        """A slim kernel, or one with short names, is the same kernel."""
+        if artifact.role is not Role.KERNEL:
+            return super().essence(artifact)
+        vital = [n for n in artifact.sizes if not (n.endswith(IR) or n.startswith("__grp__"))]
+        return sorted(super().essence(artifact.only(vital)))
 
     def worth(self, artifact: Artifact) -> Worth:
         worth, name = super().worth(artifact), frozenset([f"kernel {artifact.name}"])

@@ -174,6 +174,11 @@ class Vllm(Kind):
                 parts.append(Links(frozenset(targets.graph_keys(artifact.folder, handle))))
         return Links.joined(parts)
 
+    def essence(self, artifact: Artifact) -> list[bytes]:
+        from cachedoctor.kinds.inductor.essence import of_graphs
+
+        return of_graphs(artifact) if artifact.role is Role.GRAPH else super().essence(artifact)
+
     def worth(self, artifact: Artifact) -> Worth:
         from cachedoctor.kinds.inductor import worth
 

@@ -11,6 +11,8 @@ from cachedoctor.transport.streams import Refused
 from cachedoctor.transport.unpacking import MAX_BYTES, MAX_MEMBERS, contained
 
 VERSION = 1
+# A revision adds fields that earlier readers pass over. Since 2, no pack holds a job's variables.
+REVISION = 2
 KERNEL, GRAPH, OTHER = "kernel", "graph", "other"
 
 
@@ -23,6 +25,11 @@ class Entry(NamedTuple):
     pushed: float
     unit: str = ""
     """The folder of the model that it is a part of, if there is one."""
+    compiled: float = 0
+    digest: str = ""
+    """That of its `Kind.essence`. Empty in revision 1."""
+    replaces: tuple[str, ...] = ()
+    """The digests of the entries whose place it has taken."""
 
 
 class Cache(NamedTuple):
@@ -38,11 +45,13 @@ class Index(NamedTuple):
     entries: list[Entry]
     sha256: str
     size: int
+    revision: int = REVISION
 
 
 def render(index: Index) -> bytes:
     document = {
         "version": VERSION,
+        "revision": index.revision,
         **index.cache._asdict(),
         "sha256": index.sha256,
         "size": index.size,
@@ -55,13 +64,26 @@ def _name(value: object) -> str:
     return contained(checked(value, str))
 
 
-def _entry(fields: dict[str, Any]) -> Entry:
-    size, pushed = checked(fields["size"], int), float(checked(fields["pushed"], int | float))
-    if not (0 <= size <= MAX_BYTES and math.isfinite(pushed)):
+def seconds(value: object) -> float:
+    if not math.isfinite(time := float(checked(value, int | float))):
         raise TypeError
-    names = list(map(_name, checked(fields["files"], list)))
-    role, unit = checked(fields["role"], str), _name(fields["unit"])
-    return Entry(_name(fields["id"]), role, names, size, pushed, unit)
+    return time
+
+
+def _entry(fields: dict[str, Any]) -> Entry:
+    if not 0 <= (size := checked(fields["size"], int)) <= MAX_BYTES:
+        raise TypeError
+    return Entry(
+        id=_name(fields["id"]),
+        role=checked(fields["role"], str),
+        files=list(map(_name, checked(fields["files"], list))),
+        size=size,
+        pushed=seconds(fields["pushed"]),
+        unit=_name(fields["unit"]),
+        compiled=seconds(fields.get("compiled", fields["pushed"])),
+        digest=checked(fields.get("digest", ""), str),
+        replaces=tuple(checked(each, str) for each in checked(fields.get("replaces", []), list)),
+    )
 
 
 def parse(data: bytes) -> Index:
@@ -73,8 +95,7 @@ def parse(data: bytes) -> Index:
             raise archive.LaterVersion
         entries = list(map(_entry, checked(document["entries"], list)[:MAX_MEMBERS]))
         cache = Cache(checked(document["kind"], str), _name(document["place"]))
-        return Index(
-            cache, entries, checked(document["sha256"], str), checked(document["size"], int)
-        )
+        sha256, size = checked(document["sha256"], str), checked(document["size"], int)
+        return Index(cache, entries, sha256, size, checked(document.get("revision", 1), int))
     except (LookupError, TypeError, OverflowError):
         raise Refused("is damaged: it cannot be read") from None

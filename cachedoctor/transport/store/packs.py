@@ -2,7 +2,7 @@
 
     v1/<fingerprint>/<time>-<random>.tar.zst
     v1/<fingerprint>/<time>-<random>.<SHA-256 of the index>.json.zst
-
+    v1/<fingerprint>/<time>-<random>.used.zst
 No two writers choose one name, so none needs a lock. An index is written last and deleted first.
 """
 
@@ -11,7 +11,7 @@ import os
 import re
 import secrets
 import time
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Container, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
@@ -24,6 +24,7 @@ from cachedoctor.repair import disk
 from cachedoctor.transport import archive, streams
 from cachedoctor.transport.packing import Cargo
 from cachedoctor.transport.store import index as indexes
+from cachedoctor.transport.store import renewals
 from cachedoctor.transport.store.facts import FOLDER_NAME
 from cachedoctor.transport.store.index import Cache, Entry, Index
 from cachedoctor.transport.store.objects import UNFINISHED, Gone, Object, Objects
@@ -35,8 +36,10 @@ _LAYOUT = "v1"
 _STEM = rf"({_LAYOUT}/{FOLDER_NAME.pattern}/[0-9]{{10,}}-[0-9a-f]{{16}})"
 _PACK = ".tar.zst"
 _INDEX_NAME = re.compile(_STEM + r"\.(?P<sha256>[0-9a-f]{64})\.json\.zst", re.A)
+_RENEWAL = ".used.zst"
+_RENEWAL_NAME = re.compile(_STEM + re.escape(_RENEWAL), re.A)
 _OWN_NAME = re.compile(
-    _STEM + rf"(\.tar\.zst|\.[0-9a-f]{{64}}\.json\.zst)({re.escape(UNFINISHED)})?", re.A
+    _STEM + rf"\.(tar|used|[0-9a-f]{{64}}\.json)\.zst({re.escape(UNFINISHED)})?", re.A
 )
 _PATIENCE, _LONGEST_PAUSE = 120, 2
 # A fault on the way must not pass for damage in the store, which `compact` deletes.
@@ -85,13 +88,14 @@ class Damaged(NamedTuple):
 
 class Catalogue(NamedTuple):
     packs: list[Pack]
-    """Those of the wanted fingerprints, the largest first."""
+    """Those of the wanted fingerprints, the largest first. None lists a replaced entry."""
     damaged: list[Damaged]
     fingerprints: list[str]
     """All that have a pack."""
     strays: list[Object]
     """Halves of packs, which a writer has not finished or a killed one has left."""
     has_later_layout: bool
+    renewals: list[Object]
 
 
 class Store:
@@ -129,7 +133,8 @@ class Store:
         The new one is written first, so a listing that begins after a deletion has it.
         """
         first, second = self._list_once(), self._list_once()
-        has_shrunk = any(map(_INDEX_NAME.fullmatch, first.keys() - second.keys()))
+        gone = first.keys() - second.keys()
+        has_shrunk = any(_INDEX_NAME.fullmatch(n) or _RENEWAL_NAME.fullmatch(n) for n in gone)
         return self._list_once() if has_shrunk else second
 
     def catalogue(self, is_wanted: Callable[[str], bool]) -> Catalogue:
@@ -141,14 +146,15 @@ class Store:
         chosen = set(filter(is_wanted, fingerprints))
         wanted = [name for name in stems if name.split("/")[1] in chosen]
         self._read_indexes([listed[name] for name in wanted if name not in self._indexes])
-        paired = {*stems, *(stem + _PACK for stem in stems.values())}
+        renewed = sorted(filter(_RENEWAL_NAME.fullmatch, listed))
+        paired = {*stems, *(stem + _PACK for stem in stems.values()), *renewed}
         strays = [listed[name] for name in listed.keys() - paired if _OWN_NAME.fullmatch(name)]
         is_later = any(re.match(f"(?!{_LAYOUT}/)v[0-9]+/[a-z]+=", name) for name in listed)
-        catalogue = Catalogue([], [], fingerprints, strays, is_later)
+        catalogue = Catalogue([], [], fingerprints, strays, is_later, [listed[n] for n in renewed])
         for name in wanted:
             self._sort_in(catalogue, listed[name], listed[stems[name] + _PACK])
-        catalogue.packs.sort(key=lambda pack: -len(pack.contents.entries))
-        return catalogue
+        packs = _without_replaced(catalogue.packs)
+        return catalogue._replace(packs=sorted(packs, key=lambda p: -len(p.contents.entries)))
 
     def _sort_in(self, catalogue: Catalogue, listed: Object, pack: Object) -> None:
         index, both = self._indexes[listed.name], [listed.name, pack.name]
@@ -240,7 +246,7 @@ class Store:
             disk.unlink(path)
 
     def _publish(self, fingerprint: str, index: Index, path: str) -> Pack:
-        stem = f"{_LAYOUT}/{fingerprint}/{int(time.time()):010}-{secrets.token_hex(8)}"
+        stem = _new_stem(fingerprint)
         self._upload(stem + _PACK, path)
         data = indexes.render(index)
         disk.unlink(path)
@@ -248,6 +254,20 @@ class Store:
         name = f"{stem}.{hashlib.sha256(data).hexdigest()}.json.zst"
         self._upload(name, path)
         return Pack(stem, name, index.size + len(data), index)
+
+    def renew(self, fingerprint: str, uses: renewals.Uses) -> None:
+        data = renewals.render(uses)
+        self._objects.write(_new_stem(fingerprint) + _RENEWAL, iter([data]), len(data))
+        self.traffic.requests += 1
+        self.traffic.sent += len(data)
+
+    def read_renewal(self, listed: Object) -> renewals.Uses | None:
+        """None if it cannot be read. Raises `Gone`."""
+        if listed.size > archive.MAX_INDEX:
+            return None
+        self.traffic.requests += 1
+        self.traffic.received += listed.size
+        return renewals.parse(b"".join(self._objects.read(listed.name)))
 
     def _upload(self, name: str, path: str) -> None:
         size = os.path.getsize(path)
@@ -273,3 +293,27 @@ class Store:
 
 def _whole(entries: list[Entry], written: Container[str]) -> Iterable[Entry]:
     return (entry for entry in entries if all(name in written for name in entry.files))
+
+
+def _new_stem(fingerprint: str) -> str:
+    return f"{_LAYOUT}/{fingerprint}/{int(time.time()):010}-{secrets.token_hex(8)}"
+
+
+def newest_entries(packs: list[Pack]) -> dict[tuple[str, Cache, str], Entry]:
+    """By fingerprint, cache and id."""
+    newest: dict[tuple[str, Cache, str], Entry] = {}
+    for pack in packs:
+        fingerprint, cache = pack.fingerprint, pack.contents.cache
+        for entry in pack.contents.entries:
+            known = newest.get(key := (fingerprint, cache, entry.id))
+            if known is None or entry.compiled > known.compiled:
+                newest[key] = entry
+    return newest
+
+
+def _without_replaced(packs: list[Pack]) -> Iterator[Pack]:
+    newest = newest_entries(packs)
+    for pack in packs:
+        place, index = (pack.fingerprint, pack.contents.cache), pack.contents
+        entries = [e for e in index.entries if e.digest == newest[(*place, e.id)].digest]
+        yield pack._replace(contents=index._replace(entries=entries))
