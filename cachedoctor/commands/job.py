@@ -15,7 +15,7 @@ from cachedoctor.host import signals, supervisor
 
 Command = str | Sequence[StrPath]
 _PASSED_ON = ("SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
-_POLL = 0.05
+_POLL, _LOOK = 0.05, 0.2
 
 
 def words_of(command: Command) -> list[str]:
@@ -39,14 +39,23 @@ def resolve(command: list[str]) -> str:
     return program
 
 
-def wait_for(command: list[str], variables: dict[str, str]) -> int:
-    """Run a job with those variables added, and give its exit code as a shell would."""
+def wait_for(
+    command: list[str], variables: dict[str, str], meanwhile: Callable[[int], None] | None = None
+) -> int:
+    """Run a job with those variables added, and give its exit code as a shell would.
+
+    `meanwhile` is called with the job's id, more often than torch can be imported.
+    """
     program, env = resolve(command), {**os.environ, **variables}
     with (
         as_error("Check the command."),
         subprocess.Popen(command, executable=program, env=env, close_fds=False) as child,
         _passing_signals_to(child),
     ):
+        while meanwhile and child.poll() is None:
+            meanwhile(child.pid)
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                child.wait(_LOOK)
         status = child.wait()
     return 128 - status if status < 0 else status
 

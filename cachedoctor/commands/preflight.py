@@ -93,7 +93,7 @@ def preflight(
         places = [place for place in _places(given) if place not in caches.packed_paths]
         if read_only:
             found += baked.toolchain_faults(tools, inventory, interpreter)
-            found += dict.fromkeys(baked.check_caches(inventory, pool))
+            found += dict.fromkeys(baked.check_caches(inventory, interpreter, pool))
         else:
             written = _directories(places, in_place) if given else _default_directories(interpreter)
             found += [*tools, *_check_directories(written, for_root, options)]

@@ -12,9 +12,9 @@ from cachedoctor.kinds.inductor.claims import CPP_KERNEL
 from cachedoctor.model.finding import Finding
 
 
-def check_caches(inventory: Inventory, pool: Pool) -> Iterator[Finding]:
+def check_caches(inventory: Inventory, interpreter: Interpreter, pool: Pool) -> Iterator[Finding]:
     for root in inventory.by_root:
-        yield from root.kind.check_read_only(root, inventory.by_root, pool)
+        yield from root.kind.check_read_only(root, inventory.by_root, interpreter, pool)
     with_libraries = (root for root, each in inventory.held if each.path.endswith(".so"))
     for place in dict.fromkeys(plain(root.top.path) for root in with_libraries):
         for fault in directory.check_executable(place):

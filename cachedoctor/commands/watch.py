@@ -11,6 +11,7 @@ from cachedoctor.commands import job as jobs
 from cachedoctor.commands.arguments import trees_among
 from cachedoctor.commands.known_keys import read_keys
 from cachedoctor.commands.reasons import Reasons
+from cachedoctor.commands.unwatched import Census, cache_filled_since
 from cachedoctor.errors import CacheDoctorError, as_error
 from cachedoctor.host import hook_settings, paths
 from cachedoctor.host.folders import Listing, list_folder
@@ -36,7 +37,10 @@ from cachedoctor.repair import disk
 # The releases of torch whose events the recorder is tested with, and those between them.
 _KNOWN_TORCH = tuple(f"2.{minor}." for minor in range(4, 17))
 _CTRL_C = 130
-_TO_BE_SEEN = "must inherit PYTHONPATH, and run on this host without -I, -E or -S."
+_TO_BE_SEEN = (
+    "must inherit PYTHONPATH with no other sitecustomize put first, and run on this host without "
+    "-I, -E or -S."
+)
 _NO_LOOKUP = f"No lookup of a graph or a kernel was seen. A process that makes them {_TO_BE_SEEN}"
 
 
@@ -52,10 +56,9 @@ def watch(
     advice = "Set TMPDIR to a folder with room."
     with as_error(advice), temporary_folder() as folder:
         open(os.path.join(folder, WHOLE), "x").close()
-        started = time.time()
-        status = jobs.wait_for(
-            command, hook_settings.with_recorder(variables, WATCH_VARIABLE, folder)
-        )
+        started, census = time.time(), Census()
+        watching = hook_settings.with_recorder(variables, WATCH_VARIABLE, folder)
+        status = jobs.wait_for(command, watching, census.take)
         scratch = list_folder(folder)
         seen = ((record.header, record.events) for record in records.read_use(folder))
         job = Job(seen, has_failed=status != 0)
@@ -63,7 +66,10 @@ def watch(
         _name_cpp_kernels(job)
         misses = _explain(job, scratch, started, also, pool or Pool()) if job.misses else []
     compiled = [live.label(lookup) for lookup in job.misses if lookup.layer in live.COMPILING]
-    gaps = list(_gaps(job, scratch))
+    gaps = list(_gaps(job, scratch, census))
+    saw_nothing = not (gaps or status or job.hits or job.misses)
+    if must_see and saw_nothing and (filled := cache_filled_since(started, pool or Pool())):
+        gaps.append(f"Something compiled into {filled} meanwhile. {_NO_LOOKUP}")
     notes = [*gaps, *_recorder_notes(job), *_hook_notes(job, {**os.environ, **variables})]
     if must_see and gaps and status == 0 and not compiled:
         raise CacheDoctorError(" ".join(["The job's hits are unproven.", *notes]))
@@ -126,10 +132,13 @@ def _reasons(job: Job, outcome: str) -> str:
     return ", ".join(sorted({event.reason for event in job.of(outcome)}))
 
 
-def _gaps(job: Job, scratch: Listing) -> Iterator[str]:
+def _gaps(job: Job, scratch: Listing, census: Census) -> Iterator[str]:
     """Why a compile may have gone unseen."""
     if STARTED not in scratch.files:
         yield f"No Python process of the job could be watched. It {_TO_BE_SEEN}"
+    elif census.unwatched:
+        pid, command = min(census.unwatched.items())
+        yield f"Process {pid} ({command[:80]}) could not be watched. It {_TO_BE_SEEN}"
     if WHOLE not in scratch.files:
         yield "The recorder could not write all that it saw. Set TMPDIR to a folder with room."
     if failures := _reasons(job, "failed"):

@@ -322,8 +322,21 @@ def _build_class() -> type:
     return CacheManager
 
 
+def _start_recorder() -> None:
+    """Another sitecustomize may have come before the one that does this."""
+    is_wanted = os.environ.get("CACHEDOCTOR_WATCH") or os.environ.get("CACHEDOCTOR_RECORD")
+    if is_wanted:
+        import runpy
+
+        package = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+        with contextlib.suppress(OSError):
+            script = os.path.join(package, "recorder", "startup", "sitecustomize.py")
+            runpy.run_path(script)["start_recorder"]()
+
+
 def __getattr__(name: str) -> type:
     if name != "CacheManager":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    _start_recorder()
     manager = globals()[name] = _build_class()
     return manager

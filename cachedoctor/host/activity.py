@@ -153,6 +153,12 @@ def read_proc(pid: int, name: str) -> str:
         return os.fsdecode(file.read())
 
 
+def open_files(pid: int) -> Iterator[str]:
+    for name in names_in(f"/proc/{pid}/fd"):
+        with contextlib.suppress(OSError):
+            yield os.readlink(f"/proc/{pid}/fd/{name}")
+
+
 def is_being_written(path: str) -> bool:
     """Whether a process has a file open for writing."""
     if sys.platform != "linux":

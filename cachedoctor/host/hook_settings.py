@@ -64,8 +64,7 @@ def with_records(variables: dict[str, str]) -> dict[str, str]:
 
 def own_environment() -> dict[str, str]:
     """For the processes that cachedoctor starts for itself, whose lookups are no use."""
-    off = (recorder.RECORD_VARIABLE, recorder.WATCH_VARIABLE)
-    return {name: value for name, value in os.environ.items() if name not in off}
+    return {**os.environ, recorder.RECORD_VARIABLE: "", recorder.WATCH_VARIABLE: ""}
 
 
 def enable_hook() -> None:

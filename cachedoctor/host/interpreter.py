@@ -1,6 +1,7 @@
 """Asking the job's interpreter about itself, without importing torch or Triton here."""
 
 import contextlib
+import importlib.util
 import json
 import os
 import shutil
@@ -61,36 +62,54 @@ class Needs(NamedTuple):
 _Question = tuple[tuple[str, ...], str]
 
 
-def find_python(python: str | os.PathLike[str] | None) -> str:
-    """The interpreter that was named, else that of the active environment."""
-    if python is not None:
-        found = shutil.which(required("--python", python))
-        if found is None:
-            raise CacheDoctorError(
-                f"--python {os.fspath(python)} is not a program. Name the job's interpreter, "
-                "such as .venv/bin/python."
-            )
-        return paths.on_this_host(found)
+def _named_python(python: str | os.PathLike[str]) -> str:
+    found = shutil.which(required("--python", python))
+    if found is None:
+        raise CacheDoctorError(
+            f"--python {os.fspath(python)} is not a program. Name the job's interpreter, "
+            "such as .venv/bin/python."
+        )
+    return paths.on_this_host(found)
+
+
+def _implied_python() -> str:
+    """That of the active environment, else ours or one on PATH, whichever can compile."""
     names = ("Scripts/python.exe", "python.exe") if os.name == "nt" else ("bin/python",)
     for home in filter(None, map(os.environ.get, ("VIRTUAL_ENV", "CONDA_PREFIX"))):
         for name in names:
             if os.path.exists(path := os.path.join(home, name)):
                 return path
+    on_path = list(filter(None, map(shutil.which, ("python", "python3"))))
+    for package in ("torch", "triton"):
+        if importlib.util.find_spec(package):
+            return sys.executable
+        if found := next((each for each in on_path if _has_package(each, package)), None):
+            return paths.on_this_host(found)
     # Under pipx or `uv tool` our own environment is not the job's.
     isolated = ("pipx_metadata.json", "uv-receipt.toml")
-    if any(os.path.exists(os.path.join(sys.prefix, name)) for name in isolated):
-        return shutil.which("python3") or shutil.which("python") or sys.executable
-    return sys.executable
+    is_isolated = any(os.path.exists(os.path.join(sys.prefix, name)) for name in isolated)
+    return on_path[-1] if is_isolated and on_path else sys.executable
+
+
+def _has_package(python: str, package: str) -> bool:
+    with contextlib.suppress(CacheDoctorError):
+        facts = Interpreter(python).python
+        return bool(facts.torch_version if package == "torch" else facts.triton_version)
+    return False
 
 
 class Interpreter:
     """Each answer costs a process, so it is fetched on first use."""
 
     def __init__(self, python: str | os.PathLike[str] | None = None) -> None:
-        self.path = find_python(python)
+        self._named = None if python is None else _named_python(python)
         self.torch_error: str | None = None
         self._trial: Iterator[Any] | None = None
         self._is_found: dict[_Question, bool] = {}
+
+    @cached_property
+    def path(self) -> str:
+        return self._named or _implied_python()
 
     def ask(self, script: str, *arguments: str, stdin: str = "") -> Any:
         """The JSON that a script prints. A crash reads as {'error': its last words}."""
@@ -153,6 +172,19 @@ class Interpreter:
             return self.torch.gpus
         answer = self.ask("describe.py", "gpus")
         return [Gpu(*gpu) for gpu in answer] if isinstance(answer, list) else []
+
+    @cached_property
+    def changed_settings(self) -> dict[str, tuple[str, str]]:
+        """Inductor's settings that this environment changes, each with its default and value."""
+        names = (name for name in os.environ if name.startswith("TORCHINDUCTOR_"))
+        if not (self.torch and set(names) - {"TORCHINDUCTOR_CACHE_DIR"}):
+            return {}
+        plain, own = self.ask("lookups.py", "defaults"), self.ask("lookups.py", "settings")
+        return {
+            name: (plain[name], own[name])
+            for name in own
+            if plain.get(name, own[name]) != own[name]
+        }
 
     def cannot_link(self, needs: list[Needs]) -> list[Needs]:
         """Of each library's needs, those that a job here would not find."""

@@ -10,6 +10,8 @@ from cachedoctor.host.limits import Limits
 from cachedoctor.model.finding import Finding, Remove, damaged, finding
 from cachedoctor.model.options import ScanOptions
 
+START_ONCE = "Start the job once while the cache is writable, and bake it again."
+
 
 def check_timings(listing: Listing, name: str) -> Finding | None:
     try:

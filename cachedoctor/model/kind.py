@@ -164,7 +164,11 @@ class Kind:
         return ()
 
     def check_read_only(
-        self, root: Root, by_root: Mapping[Root, list[Artifact]], pool: Pool
+        self,
+        root: Root,
+        by_root: Mapping[Root, list[Artifact]],
+        interpreter: Interpreter,
+        pool: Pool,
     ) -> Iterable[Finding]:
         """What a hit in `root` would have to write."""
         return ()

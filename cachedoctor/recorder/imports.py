@@ -71,7 +71,14 @@ def _attach_after(loader: Any, name: str) -> None:
 
 def start() -> None:
     watch = os.environ.get(WATCH_VARIABLE)
-    if watch or os.environ.get(RECORD_VARIABLE):
-        sys.meta_path.insert(0, Finder())
+    if not (watch or os.environ.get(RECORD_VARIABLE)):
+        return
+    sys.meta_path.insert(0, Finder())
+    # Where the hook starts us, it is too late for torch, but not for Triton.
+    for name in [name for name in _ATTACH if name.startswith("triton.") and name in sys.modules]:
+        _attach(sys.modules[name])
     if watch:
-        os.close(os.open(os.path.join(watch, STARTED), os.O_WRONLY | os.O_CREAT, 0o600))
+        # Left open, it shows in /proc, passes to a fork, and ends with an exec, as we do.
+        mark = os.open(os.path.join(watch, STARTED), os.O_WRONLY | os.O_CREAT, 0o600)
+        if "torch" in sys.modules or sys.platform != "linux":
+            os.close(mark)

@@ -26,6 +26,7 @@ from tests.support.common import (
 )
 from tests.support.cpu_job import WARM
 from tests.support.pasting import commands_in, paste
+from tests.support.sampling import sampled
 
 REMOTE = {"TRITON_CACHE_MANAGER": "triton.runtime.cache:RemoteCacheManager"}
 REDIS = {"TRITON_REMOTE_CACHE_BACKEND": "triton.runtime.cache:RedisRemoteCacheBackend"}
@@ -232,11 +233,20 @@ def test_a_saved_model_of_another_torch(tmp_path, on_a_gpu):
     assert status == 1 and "1 for torch 2.13.0+cpu, not 2.11.0" in message
 
 
+def add_helper(root):
+    """The fixtures come without theirs."""
+    (root / ("A" * 52)).mkdir()
+    shutil.copy(sys.executable, root / ("A" * 52) / "cuda_utils.so")
+
+
 def test_a_baked_gpu_cache_must_hold_what_its_graphs_would_unpack(tmp_path, on_a_gpu):
     root = unpack("inductor-losses", tmp_path)
     fix(root)
-    assert not findings(preflight(root, read_only=True), "dir-unwritable")
     entries = sorted(root.glob("triton/0/*"))
+    (fault,) = findings(preflight(root, read_only=True), "dir-unwritable")
+    assert "helper libraries" in fault["message"]
+    add_helper(root / "triton/0")
+    assert not findings(preflight(root, read_only=True), "dir-unwritable")
     for entry in entries:
         shutil.rmtree(entry)
     lacking = {each["path"] for each in findings(preflight(root, read_only=True), "dir-unwritable")}
@@ -248,7 +258,7 @@ def test_vllm_keeps_the_kernels_of_its_graphs_in_a_folder_of_its_own(tmp_path, o
     for name in ("inductor_cache", "triton_cache"):
         shutil.rmtree(rank / name, ignore_errors=True)
     root = unpack("inductor-losses", tmp_path).rename(rank / "inductor_cache")
-    (root / "triton/0").rename(rank / "triton_cache")
+    add_helper((root / "triton/0").rename(rank / "triton_cache"))
     assert not findings(preflight(rank.parent, read_only=True), "dir-unwritable")
     shutil.rmtree(rank / "triton_cache")
     assert findings(preflight(rank.parent, read_only=True), "dir-unwritable")
@@ -287,6 +297,31 @@ def test_a_baked_cpu_cache_agrees_with_torch(tmp_path, cpu_job, fault):
     assert rules(report, "error") == {fault} - {None}
     done = cpu_job.start(root, prefix=UNPRIVILEGED)
     assert explained(done.stderr) == [fault] if fault else json.loads(done.stdout) == WARM
+
+
+def lose_probes(pattern):
+    return lambda root: [path.unlink() for path in root.glob(pattern) if ".main." not in path.name]
+
+
+BAKING_FAULTS = {
+    "kernel": (lambda root: one(root, "*.main.so").unlink(), {}),
+    "kernel's source": (lambda root: one(root, "*.main.cpp").unlink(), {}),
+    "probes": (lose_probes("??/*.so"), {}),
+    "probes' sources": (lose_probes("??/*.cpp"), {}),
+    "compiler": (lambda root: None, {"CXX": "c++"}),
+    "setting": (lambda root: None, {"TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS": 0}),
+}
+
+
+@pytest.mark.parametrize("fault", sampled(list(BAKING_FAULTS), "kernel"))
+def test_read_only_fails_where_the_job_would_write(tmp_path, cpu_job, fault):
+    root, (damage, env) = shutil.copytree(cpu_job.root, tmp_path / "baked"), BAKING_FAULTS[fault]
+    damage(root)
+    run("chmod", "-R", "a-w", root)
+    run("chmod", "-R", "u+w", root / "locks")
+    report = cli_json("preflight", root, "--read-only", prefix=UNPRIVILEGED, env=env)
+    assert ("cache-fit" if fault == "setting" else "dir-unwritable") in rules(report, "error")
+    assert cpu_job.start(root, prefix=UNPRIVILEGED, **env).returncode != 0
 
 
 def test_the_verdict_says_what_was_not_checked(root, bare_python):

@@ -1,11 +1,14 @@
 """The real Triton and torch as the judges of each form."""
 
 import json
+import os
 import shutil
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
+import typer
 
 from cachedoctor import fingerprint, migrate, pull, push, scan
 from tests.support.common import cli, rules, run
@@ -134,3 +137,18 @@ def test_a_graph_tells_its_own_width_whoever_pushes_it(cpu_job, cpu_host, tmp_pa
     push(tmp_path / "old", url, fingerprint=narrow)
     assert pull(url, tmp_path / "narrow", fingerprint=narrow).transfer.graphs == 0
     assert pull(url, tmp_path / "same", fingerprint=cpu_host).transfer.graphs == 2
+
+
+def test_push_finds_the_jobs_python_on_path_or_fails(cpu_job, bare_python, tmp_path):
+    own = [bare_python, "-m", "cachedoctor", "push", cpu_job.root, tmp_path / "store"]
+    site = tmp_path / "site"
+    site.mkdir()
+    for package in Path(typer.__file__).parents[1].iterdir():
+        if not package.name.startswith(("torch", "triton")):
+            (site / package.name).symlink_to(package)
+    without = run(*own, env={"PYTHONPATH": site, "PATH": bare_python.parent})
+    assert without.returncode == 1 and "--python" in without.stdout
+    path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    assert run(*own, env={"PYTHONPATH": site, "PATH": path}).returncode == 0
+    pull(tmp_path / "store", tmp_path / "new")
+    assert cpu_job.report(tmp_path / "new") == WARM

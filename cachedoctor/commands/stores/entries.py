@@ -37,7 +37,7 @@ class Named(NamedTuple):
 
 class Naming(NamedTuple):
     named: list[Named]
-    unlabelled: Counter[tuple[str, str]]
+    unlabelled: Counter[tuple[Root, str]]
     """By root and reason."""
     unplaced: list[Root]
     """The roots that no store takes."""
@@ -86,7 +86,7 @@ def name_all(
         if isinstance(label, Label) and "torch" in label.made_for:
             label = strangers.get(top, label)
         if isinstance(label, Unlabelled):
-            naming.unlabelled[top.path, label.why] += 1
+            naming.unlabelled[top, label.why] += 1
         elif label and (home := homes[owner]):
             cache = Cache(owner.kind.name, _relative(home, tree_of[top].top))
             naming.named.append(_named(each, home, cache, label))

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from cachedoctor.host import files
 from cachedoctor.host.files import is_remains_of
 from cachedoctor.host.folders import Listing, Names
+from cachedoctor.host.interpreter import Interpreter
 from cachedoctor.host.settings import Home, Location
 from cachedoctor.kinds import shared_checks
 from cachedoctor.kinds.extensions import builds
@@ -69,7 +70,11 @@ class Extensions(Kind):
         return Claim(artifacts, is_building, "an extension's sources are the user's")
 
     def check_read_only(
-        self, root: Root, by_root: Mapping[Root, list[Artifact]], pool: Pool
+        self,
+        root: Root,
+        by_root: Mapping[Root, list[Artifact]],
+        interpreter: Interpreter,
+        pool: Pool,
     ) -> Iterable[Finding]:
         if by_root[root] and not files.is_writable(root.path):
             message = "torch makes a lock in it each time that it loads the extension."

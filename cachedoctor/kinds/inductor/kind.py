@@ -127,14 +127,18 @@ class Inductor(Kind):
         return checks.check_directory(path)
 
     def check_read_only(
-        self, root: Root, by_root: Mapping[Root, list[Artifact]], pool: Pool
+        self,
+        root: Root,
+        by_root: Mapping[Root, list[Artifact]],
+        interpreter: Interpreter,
+        pool: Pool,
     ) -> Iterable[Finding]:
         from cachedoctor.kinds.inductor import read_only
 
         # vLLM keeps a model's kernels in a folder of its own choosing.
         beside = (other for other in by_root if root.top.kind.is_unit and other.top is root.top)
         keys = {os.path.basename(each.folder) for other in beside for each in by_root[other]}
-        return read_only.check(root.path, by_root[root], keys, pool)
+        return read_only.check(root.path, by_root[root], keys, interpreter, pool)
 
     def judge_fit(self, artifacts: list[Artifact], interpreter: Interpreter, pool: Pool) -> Fit:
         from cachedoctor.kinds.inductor import fit

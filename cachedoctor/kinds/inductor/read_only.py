@@ -1,24 +1,35 @@
 """What a job writes in Inductor's root even on a hit."""
 
 import contextlib
+import json
 import os
+import re
 from collections.abc import Iterator
 
 from cachedoctor.formats import pickle_values
 from cachedoctor.formats.pickle_values import field
 from cachedoctor.host import files, paths, settings
 from cachedoctor.host.folders import names_in
+from cachedoctor.host.interpreter import Interpreter
 from cachedoctor.host.parallel import Pool
+from cachedoctor.host.versions import release
 from cachedoctor.kinds.inductor import bundles, checks, claims, grammar
+from cachedoctor.kinds.inductor import graphs as graph_files
+from cachedoctor.kinds.shared_checks import START_ONCE
 from cachedoctor.model.artifact import Artifact
 from cachedoctor.model.finding import Finding, finding
 
-_START_ONCE = "Start the job once while the cache is writable, and bake it again."
+_SETTING = re.compile(rb"inductor_config\[([\w.]+)\]: (True|False|None|-?[0-9]+)(?![\w.])")
+_HEADER = "cpp_cache_precompile_headers"
 _WRITABLE_LOCKS = "Mount a writable folder there, such as a tmpfs, or make it writable for all."
 
 
 def check(
-    root: str, artifacts: list[Artifact], kept_elsewhere: set[str], pool: Pool
+    root: str,
+    artifacts: list[Artifact],
+    kept_elsewhere: set[str],
+    interpreter: Interpreter,
+    pool: Pool,
 ) -> Iterator[Finding]:
     """`kept_elsewhere` are the keys of Triton entries that the job will find in another folder."""
     locks = os.path.join(root, grammar.LOCKS)
@@ -33,15 +44,76 @@ def check(
     for lacking in pool.map("Reading graphs", lambda path: _lacking(root, path), graphs):
         for path in (each for each in lacking if os.path.basename(each) not in kept_elsewhere):
             message = "It is missing, and a hit on its graph would write it."
-            yield finding("dir-unwritable", path, message, cure=_START_ONCE)
+            yield finding("dir-unwritable", path, message, cure=START_ONCE)
+    if torch := interpreter.torch:
+        known = zip(graphs, pool.map("Reading graphs", graph_files.read, graphs), strict=True)
+        own = [path for path, each in known if each and each.torch_hash in (None, torch.key_hash)]
+        yield from _check_libraries(root, own, interpreter)
+        yield from _check_settings(root, own, interpreter)
+
+
+def _check_libraries(root: str, graphs: list[str], interpreter: Interpreter) -> Iterator[Finding]:
+    """A library's name hashes the compiler's command, so only the job's torch can tell it."""
+    modules = [
+        path for path in (_module_of(root, _values(each)) for each in graphs) if _has_cpp(path)
+    ]
+    if not modules:
+        return
+    missing = interpreter.ask("lookups.py", "libraries", root, stdin=json.dumps(modules))
+    if not isinstance(missing, list):
+        message = f"torch could not look for its C++ kernels: {missing['error']}"
+        yield finding("dir-unwritable", root, message, cure=START_ONCE)
+        return
+    for path in missing:
+        message = "It is missing, and a hit on this host would build it."
+        yield finding("dir-unwritable", path, message, cure=START_ONCE)
+
+
+def _has_cpp(module: str) -> bool:
+    with contextlib.suppress(OSError):
+        return (
+            re.search(r"async_compile\.cpp|CppWrapperCodeCache", files.read_text(module))
+            is not None
+        )
+    return False
+
+
+def _check_settings(root: str, graphs: list[str], interpreter: Interpreter) -> Iterator[Finding]:
+    """A job's own code may change any setting, so only those of the environment are compared."""
+    used: dict[str, set[str]] = {}
+    for path in graphs:
+        with contextlib.suppress(OSError):
+            for name, value in _SETTING.findall(files.read(path, files.MAX_BINARY)):
+                used.setdefault(name.decode(), set()).add(value.decode())
+    changed = dict(interpreter.changed_settings) if used else {}
+    # We advise turning this one off for an image, with a variable that is easily forgotten there.
+    if interpreter.precompiles_headers and release(interpreter.python.torch_version) >= (2, 9):
+        changed[_HEADER] = ("False", "True")
+    for name, (other, own) in sorted(changed.items()):
+        if used.get(name) == {other}:
+            message = f"Its graphs were made with {name}={other}, and miss with this job's {own}."
+            cure = (
+                "Give the job the same TORCHINDUCTOR_ variables as the one that filled the cache."
+            )
+            yield finding("cache-fit", root, message, severity="error", cure=cure)
+
+
+def _values(path: str) -> object:
+    with contextlib.suppress(OSError, ValueError):
+        return pickle_values.values(files.read(path, files.MAX_BINARY))
+    return None
+
+
+def _module_of(root: str, graph: object) -> str:
+    key = field(graph, "cache_key")
+    return paths.join(root, f"{key[1:3]}/{key}.py") if isinstance(key, str) else root
 
 
 def _lacking(root: str, path: str) -> list[str]:
     """A graph writes its module and unpacks its kernels, unless they are there."""
+    graph = _values(path)
+    module = _module_of(root, graph)
     with contextlib.suppress(OSError, ValueError):
-        graph = pickle_values.values(files.read(path, files.MAX_BINARY))
-        key = field(graph, "cache_key")
-        module = paths.join(root, f"{key[1:3]}/{key}.py") if isinstance(key, str) else root
         kernels = (folder for folder in _bundled_folders(root, graph) if not names_in(folder))
         return list(kernels) if os.path.exists(module) else [module, *kernels]
     return []

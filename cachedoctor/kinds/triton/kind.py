@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from cachedoctor.hook.cachedoctor_hook import IR
@@ -12,10 +12,11 @@ from cachedoctor.host.folders import Listing, Names
 from cachedoctor.host.interpreter import Interpreter
 from cachedoctor.host.parallel import Pool
 from cachedoctor.host.settings import Home, Location
+from cachedoctor.kinds.shared_checks import START_ONCE
 from cachedoctor.kinds.triton import checks, claims, layout, manifest, roots, runtime_cache
 from cachedoctor.kinds.triton.conventions import ENTRY
 from cachedoctor.model.artifact import Artifact, Role, Worth
-from cachedoctor.model.finding import Finding
+from cachedoctor.model.finding import Finding, finding
 from cachedoctor.model.kind import Kind, Removal
 from cachedoctor.model.options import ScanOptions
 from cachedoctor.model.root import Claim, Contents, Evidence, PathMapping, Reach, Root, Shape, Site
@@ -91,6 +92,22 @@ class Triton(Kind):
         from cachedoctor.kinds.triton import keys
 
         return list(keys.read(contents.parsed, contents.artifacts)) if contents.parsed else None
+
+    def check_read_only(
+        self,
+        root: Root,
+        by_root: Mapping[Root, list[Artifact]],
+        interpreter: Interpreter,
+        pool: Pool,
+    ) -> Iterable[Finding]:
+        """Triton builds a library to reach the driver, even on a hit."""
+        if not (any(each.role is Role.KERNEL for each in by_root[root]) and interpreter.gpus):
+            return ()
+        categories = {each.category for artifacts in by_root.values() for each in artifacts}
+        if claims.LIBRARY in categories or roots.has_helper(roots.configured_root().path):
+            return ()
+        message = "It has none of Triton's helper libraries, and a hit would write them."
+        return [finding("dir-unwritable", root.path, message, cure=START_ONCE)]
 
     def essence(self, artifact: Artifact) -> list[bytes]:
         """A slim kernel, or one with short names, is the same kernel."""

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from cachedoctor.hook.cachedoctor_hook import AUTOTUNE, LIBRARIES, split_path
 from cachedoctor.host import paths
-from cachedoctor.host.folders import Listing, Names, list_folder, list_names
+from cachedoctor.host.folders import Listing, Names, list_folder, list_names, names_in
 from cachedoctor.host.settings import Home, Location, from_variable
 from cachedoctor.kinds.triton.conventions import GPU_BINARIES, is_temporary_file
 from cachedoctor.kinds.triton.entry import Entry, Kernel, read_entry
@@ -201,3 +201,8 @@ def _has_traces(path: str, site: Site) -> bool:
         return not entry.compiled and not is_dump(entry, entry.kernels[0])
     is_empty = not (entry.listing.files or entry.listing.folders or is_inductors_name(entry))
     return is_empty and (site.is_given or "triton" in path)
+
+
+def has_helper(root: str) -> bool:
+    names = (name for key in names_in(root) for name in names_in(os.path.join(root, key)))
+    return any(map(_HELPER.fullmatch, names))

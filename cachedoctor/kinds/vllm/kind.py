@@ -127,7 +127,11 @@ class Vllm(Kind):
         return named
 
     def check_read_only(
-        self, root: Root, by_root: Mapping[Root, list[Artifact]], pool: Pool
+        self,
+        root: Root,
+        by_root: Mapping[Root, list[Artifact]],
+        interpreter: Interpreter,
+        pool: Pool,
     ) -> Iterable[Finding]:
         for folder in self.first_start(root, by_root[root]).folders:
             if os.path.isdir(folder):

@@ -17,11 +17,13 @@ def _load(spec: "importlib.machinery.ModuleSpec | None") -> None:
         spec.loader.exec_module(module)
 
 
-def _start_recorder() -> None:
+def start_recorder() -> None:
     """cachedoctor need not be installed here, so the package around this folder gets a name."""
-    path = os.path.join(os.path.dirname(_HERE), "__init__.py")
-    _load(importlib.util.spec_from_file_location(_PACKAGE, path))
-    importlib.import_module(_PACKAGE + ".imports").start()
+    if _PACKAGE not in sys.modules:
+        with contextlib.suppress(Exception):
+            path = os.path.join(os.path.dirname(_HERE), "__init__.py")
+            _load(importlib.util.spec_from_file_location(_PACKAGE, path))
+            importlib.import_module(_PACKAGE + ".imports").start()
 
 
 def _run_shadowed() -> None:
@@ -33,7 +35,5 @@ def _run_shadowed() -> None:
 
 
 if __name__ == "sitecustomize":
-    with contextlib.suppress(Exception):
-        if _PACKAGE not in sys.modules:
-            _start_recorder()
+    start_recorder()
     _run_shadowed()

@@ -1,0 +1,74 @@
+"""Finding what a watched job may have compiled where the recorder could not see it."""
+
+import contextlib
+import os
+import re
+
+from cachedoctor.commands.arguments import find_trees
+from cachedoctor.commands.inventory import take_inventory
+from cachedoctor.errors import CacheDoctorError
+from cachedoctor.host import activity, hook_settings, paths
+from cachedoctor.host.family import Family
+from cachedoctor.host.parallel import Pool
+from cachedoctor.model.artifact import Role
+from cachedoctor.recorder import STARTED, WATCH_VARIABLE
+
+_MARK = re.compile(rf".*/cachedoctor-[^/]*/{STARTED}", re.S)
+
+
+class Census:
+    """The processes of a job that load torch or Triton without the recorder. Linux shows them."""
+
+    def __init__(self) -> None:
+        self.unwatched: dict[int, str] = {}
+        """Each with its command line."""
+        self._family = Family()
+        self._watched: set[tuple[int, str, str]] = set()
+
+    def take(self, first: int) -> None:
+        for pid in {first, *self._family.members(first)} - self.unwatched.keys():
+            with contextlib.suppress(OSError):
+                self._look_at(pid)
+
+    def _look_at(self, pid: int) -> None:
+        command = _command_of(pid)
+        try:
+            program = (pid, command, activity.read_proc(pid, "environ"))
+        except PermissionError:
+            # As under sudo, which passes on none of our variables.
+            if "python" in os.path.basename(command.partition(" ")[0]):
+                self.unwatched[pid] = command
+            return
+        if program in self._watched or any(map(_MARK.fullmatch, activity.open_files(pid))):
+            self._watched.add(program)
+            return
+        maps = activity.read_proc(pid, "maps")
+        # The recorder may have started in between.
+        if not activity.is_compiler(maps) or any(map(_MARK.fullmatch, activity.open_files(pid))):
+            return
+        is_harmless = _compiles_nothing_unseen(command, activity.environment_of(pid), maps)
+        # A process that ends or starts another program meanwhile gives answers that do not agree.
+        if not is_harmless and command and command == _command_of(pid):
+            self.unwatched[pid] = command
+
+
+def _command_of(pid: int) -> str:
+    return activity.read_proc(pid, "cmdline").replace("\0", " ").strip()
+
+
+def _compiles_nothing_unseen(command: str, environment: dict[str, str], maps: str) -> bool:
+    watch = environment.get(WATCH_VARIABLE)
+    is_ours, is_torchs_probe = watch == "", "cdll.LoadLibrary" in command
+    # The hook starts the recorder for Triton.
+    is_only_for_triton = "/libtorch" not in maps or "compile_worker" in command
+    is_hooked = bool(watch) and hook_settings.hook_is_on(environment)
+    return is_ours or is_torchs_probe or (is_hooked and is_only_for_triton)
+
+
+def cache_filled_since(started: float, pool: Pool) -> str | None:
+    """One of this environment's caches that has gained a kernel or a graph."""
+    with contextlib.suppress(CacheDoctorError):
+        for root, artifact in take_inventory(find_trees(None), pool).held:
+            if artifact.role in (Role.KERNEL, Role.GRAPH) and artifact.time >= started:
+                return paths.plain(root.top.path)
+    return None
