@@ -52,6 +52,7 @@ def shell(home, line):
         TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS=0,
         CUDA_VISIBLE_DEVICES="",
         CACHEDOCTOR_PAUSE=0,
+        CACHEDOCTOR_VECTOR_BITS="any",
         COLUMNS=100,
         PATH=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
         PYTHONWARNINGS="ignore",
@@ -63,10 +64,10 @@ def shell(home, line):
 
 
 def _place(fixture, root):
-    """As if its last file had just been written. `why` needs the order of the others."""
+    """As if its last file had been written a minute ago. `why` needs the order of the others."""
     unpack(fixture, root.parent / ".tmp").rename(root)
     times = {path: path.stat().st_mtime for path in root.rglob("*")}
-    shift = time.time() - max(times.values())
+    shift = time.time() - 60 - max(times.values())
     for path, then in times.items():
         os.utime(path, (then + shift, then + shift))
 

@@ -12,7 +12,7 @@ def compact(
     url: o.Url,
     *,
     older_than: Annotated[
-        str | None, Option(metavar="AGE", help="Also drop what was pushed over 30d or 12h ago.")
+        str | None, Option(metavar="AGE", help="Also drop what no node has used for 30d or 12h.")
     ] = None,
     dry_run: o.DryRun = False,
     missing_ok: o.NoStoreOk = False,

@@ -19,7 +19,7 @@ def prune(
     ] = None,
     max_size: Annotated[
         str | None,
-        Option(metavar="SIZE", help="The least recently used, until 5G or 500M is left."),
+        Option(metavar="SIZE", help="What is worth least, until 5G or 500M is left."),
     ] = None,
     max_files: Annotated[
         int | None, Option(metavar="N", min=0, help="The same, until N files are left.")

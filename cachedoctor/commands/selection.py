@@ -133,7 +133,7 @@ class Selection:
         if self._selectors.kernel:
             self._choose_kernels(self._selectors.kernel)
         if self._selectors.by_age:
-            self._choose_oldest(use)
+            self._choose_by_age_and_size(use)
 
     def _remove(self, held: Held, why: str) -> None:
         place = held.artifact.place
@@ -176,7 +176,7 @@ class Selection:
             if is_named and matches(artifact.name, patterns):
                 self._remove(held, "It matches --kernel.")
 
-    def _choose_oldest(self, use: Use) -> None:
+    def _choose_by_age_and_size(self, use: Use) -> None:
         self._keep_units_whole()
         older_than, unused_for = self._selectors.older_than, self._selectors.unused_for
         if older_than is not None:

@@ -29,12 +29,12 @@ class Survey(NamedTuple):
     findings: list[Finding]
     repairs: dict[Root, list[Repair]]
     """By the root that reports name."""
-    old_roots: dict[Root, dict[str, list[str]]]
-    """For each of those, the other places that its files name, with those files."""
+    old_roots: dict[Root, dict[str, list[Finding]]]
+    """For each of those, the other places that its files name, with the findings on those."""
 
 
 # Of one folder. Plain tuples cross fastest from a worker.
-_Judged = tuple[list[Finding], Any, list["Repair"], Writers | None, list[tuple[str, str]]]
+_Judged = tuple[list[Finding], Any, list["Repair"], Writers | None, list[Finding]]
 
 
 def _watches(trees: list[Tree]) -> dict[Root, Watch]:
@@ -74,7 +74,7 @@ def survey(trees: list[Tree], options: ScanOptions, pool: Pool, *, plan: bool = 
             return ([], facts, [], writers, []) if facts or writers else None
         if contents.root.top.keeps_its_paths:
             found = [each for each in found if each.old_root is None]
-        moves = [(each.old_root, each.path) for each in found if each.old_root]
+        moves = [each for each in found if each.old_root]
         found = with_subjects(contents, options.chosen(found))
         repairs = _plan_repairs(contents, found, own) if plan and found else []
         return found, facts, repairs, writers, moves
@@ -84,11 +84,11 @@ def survey(trees: list[Tree], options: ScanOptions, pool: Pool, *, plan: bool = 
     repairs: list[tuple[Root, Repair]] = []
     facts_by_root: dict[Root, list[Any]] = {}
     other_writers: dict[Root, list[Writers]] = {top: [] for top in watches}
-    old_roots: dict[Root, dict[str, list[str]]] = {}
+    old_roots: dict[Root, dict[str, list[Finding]]] = {}
     for root, (found, facts, planned, writers, moves) in visited.results:
         assert root is not None
-        for old, path in moves:
-            old_roots.setdefault(root.top, {}).setdefault(old, []).append(path)
+        for each in moves:
+            old_roots.setdefault(root.top, {}).setdefault(str(each.old_root), []).append(each)
         findings += found
         repairs += [(root, repair) for repair in planned]
         if facts:

@@ -48,22 +48,25 @@ class Volumes:
             return result
         return result._replace(findings=in_order([*self._findings, *result.findings]))
 
-    def _hold(self, tree: Tree, top: Root, by_old_root: dict[str, list[str]]) -> Finding | None:
+    def _hold(self, tree: Tree, top: Root, by_old_root: dict[str, list[Finding]]) -> Finding | None:
         from cachedoctor.host import placement
 
-        for old, files in by_old_root.items():
+        for old, stale in by_old_root.items():
             with contextlib.suppress(OSError):
-                if why := placement.why_seen_at(old, top.path, files):
+                if sign := placement.sign_of_volume(old, top.path, [each.path for each in stale]):
                     tree.place_at(old, top)
                     top.keeps_its_paths = True
-                    return self._finding(paths.plain(top.path), old, why)
+                    severity = self._severity if sign.shows_a_job else "error"
+                    return _finding(top, old, sign.why, stale, severity)
         return None
 
-    def _finding(self, path: str, old: str, why: str) -> Finding:
-        message = f"It names {old}, and is not pointed elsewhere, as {why}."
-        there, here = (words.command("fix", path, "--for-root", each) for each in (old, path))
-        cure = f"If its jobs see it there: `{there}`. If they see it here: `{here}`."
-        return finding("manifest-stale", path, message, severity=self._severity, cure=cure)
+
+def _finding(top: Root, old: str, why: str, stale: list[Finding], severity: Severity) -> Finding:
+    path, rule = paths.plain(top.path), max(each.rule for each in stale)
+    message = f"It names {old}, and is not pointed elsewhere, as {why}."
+    there, here = (words.command("fix", path, "--for-root", each) for each in (old, path))
+    cure = f"If its jobs see it there: `{there}`. If they see it here: `{here}`."
+    return finding(rule, path, message, severity=severity, cure=cure)
 
 
 def remember_places(trees: list[Tree]) -> None:

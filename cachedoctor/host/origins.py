@@ -30,7 +30,10 @@ def times_in(root: str) -> Iterator[tuple[str, float]]:
 
 def _is_no_later_copy(path: str) -> bool:
     status, born = os.stat(path), births.birth_time(path)
-    return status.st_ctime - status.st_mtime < MOMENT if born is None else born <= status.st_mtime
+    # A copy from a host whose clock is ahead was written after its last change.
+    since = status.st_ctime - status.st_mtime
+    is_dated_ahead = since < 0 and os.name != "nt"
+    return not is_dated_ahead and (since < MOMENT if born is None else born <= status.st_mtime)
 
 
 class Origins:
@@ -39,7 +42,7 @@ class Origins:
 
     @cached_property
     def _end_of_first_pause(self) -> float:
-        times = sorted(time for _, time in times_in(self._root))
+        times = sorted(time for path, time in times_in(self._root) if _is_no_later_copy(path))
         ends = (later for earlier, later in pairwise(times) if later - earlier >= _COMPILING)
         return next(ends, math.inf)
 
@@ -56,4 +59,4 @@ class Origins:
             return False
         pause = rest[0] - times[len(stages) - 1]
         is_like_a_compile = pause >= max(_ASSEMBLING, 2 * (rest[-1] - rest[0]))
-        return is_like_a_compile and _is_no_later_copy(listing.child(stages[-1]))
+        return is_like_a_compile and _is_no_later_copy(listing.child(stages[0]))

@@ -7,6 +7,7 @@ anything in it did.
 import contextlib
 import os
 import sys
+from typing import NamedTuple
 
 from cachedoctor.host import activity, births, files, paths
 from cachedoctor.host.origins import MOMENT, Origins, times_in
@@ -35,23 +36,31 @@ def _was_made_for(root: str, job_path: str) -> bool:
     return False
 
 
-def why_seen_at(old: str, root: str, naming_it: list[str]) -> str | None:
-    """The evidence that jobs see `root` at `old`, which those files name. Raises OSError."""
+class Sign(NamedTuple):
+    """That jobs see a cache at the path which its files name."""
+
+    why: str
+    shows_a_job: bool = True
+
+
+def sign_of_volume(old: str, root: str, naming_it: list[str]) -> Sign | None:
+    """`naming_it` are the files that name `old`. Raises OSError."""
     if activity.is_seen_at(old, root):
-        return "a running process sees it there"
+        return Sign("a running process sees it there")
     if _was_made_for(root, old):
-        return "--for-root pointed it there"
+        return Sign("--for-root pointed it there", shows_a_job=False)
     newest = sorted(naming_it, key=os.path.getmtime)[-_NEWEST_FILES:]
     is_in_place = any(map(Origins(root).was_compiled_here, newest))
     if is_in_place and not _was_renamed(root, old, os.stat(newest[-1])):
-        return "its files were written in place and never moved, as in a container's volume"
+        return Sign("its files were written in place and never moved, as in a container's volume")
     return None
 
 
 def _was_renamed(root: str, old: str, last_file: os.stat_result) -> bool:
     """Whether the root or a folder above it may have been at the old path on this host."""
-    if not os.path.isabs(old):
-        return False
+    if os.name == "nt" or not os.path.isabs(old):
+        # Windows keeps no time of change, but a container's paths have no drive.
+        return bool(os.path.splitdrive(old)[0])
     here = os.path.realpath(root)
     for new, former in zip(
         [here, *paths.ancestors(here)], [old, *paths.ancestors(old)], strict=False
