@@ -9,15 +9,28 @@ import errno
 import os
 import stat
 import sys
+import threading
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 _FOLDER = getattr(os, "O_PATH", os.O_RDONLY) | getattr(os, "O_DIRECTORY", 0)
 _NO_LINK = getattr(os, "O_NOFOLLOW", 0)
 _MAX_LINKS = 40
 _REPLACED = "A folder on the way to it has been replaced"
 
-# The device and the inode of each confined folder. None for one that was not there.
-_identities: dict[str, tuple[int, int] | None] = {}
+
+class _Anchor(NamedTuple):
+    """A confined folder."""
+
+    path: str
+    identity: tuple[int, int] | None
+    """Its device and its inode. None for one that was not there."""
+    holders: int = 0
+    """Commands in several threads may share it."""
+
+
+_anchors: dict[str, _Anchor] = {}
+_changing = threading.Lock()
 
 
 class ForeignLink(PermissionError):
@@ -32,16 +45,22 @@ def check_links(path: str) -> None:
 @contextlib.contextmanager
 def confined(folders: Iterable[str]) -> Iterator[None]:
     """Raises ForeignLink. A folder inside one that is confined already stays under that one."""
-    added = []
-    try:
+    with contextlib.ExitStack() as stack:
         for folder in sorted(set(folders), key=len) if sys.platform != "win32" else ():
-            if _anchor_of(folder) is None:
-                _identities[folder] = _identity_of(folder)
-                added.append(folder)
+            with _changing:
+                anchor = _anchor_of(folder) or _Anchor(folder, _identity_of(folder))
+                _anchors[anchor.path] = anchor._replace(holders=anchor.holders + 1)
+            stack.callback(_release, anchor.path)
         yield
-    finally:
-        for folder in added:
-            del _identities[folder]
+
+
+def _release(path: str) -> None:
+    with _changing:
+        anchor = _anchors[path]
+        if anchor.holders > 1:
+            _anchors[path] = anchor._replace(holders=anchor.holders - 1)
+        else:
+            del _anchors[path]
 
 
 def _identity_of(path: str) -> tuple[int, int] | None:
@@ -88,12 +107,12 @@ def _open_step(name: str, folder: int, links_left: int) -> int:
     return target
 
 
-def _anchor_of(path: str) -> str | None:
-    while path not in _identities:
+def _anchor_of(path: str) -> _Anchor | None:
+    while not (anchor := _anchors.get(path)):
         path, _, name = path.rpartition("/")
         if not path:
-            return "/" if name and "/" in _identities else None
-    return path
+            return _anchors.get("/") if name else None
+    return anchor
 
 
 class Located:
@@ -109,8 +128,8 @@ class Located:
         self.folder: int | None = None
 
     def __enter__(self) -> "Located":
-        if _identities and (anchor := _anchor_of(self._path)) is not None:
-            *way, self.name = (self._path[len(anchor) :].strip("/") or ".").split("/")
+        if _anchors and (anchor := _anchor_of(self._path)):
+            *way, self.name = (self._path[len(anchor.path) :].strip("/") or ".").split("/")
             try:
                 self.folder = _descend(anchor, way)
             except OSError as error:
@@ -130,10 +149,10 @@ class Located:
         return 0 if self.folder is None else _NO_LINK
 
 
-def _descend(anchor: str, way: list[str]) -> int:
-    current = os.open(anchor, _FOLDER)
+def _descend(anchor: _Anchor, way: list[str]) -> int:
+    current = os.open(anchor.path, _FOLDER)
     status = os.fstat(current)
-    if (status.st_dev, status.st_ino) != _identities.get(anchor) or os.pardir in way:
+    if (status.st_dev, status.st_ino) != anchor.identity or os.pardir in way:
         os.close(current)
         raise NotADirectoryError(errno.ENOTDIR, _REPLACED)
     for name in way:
@@ -147,7 +166,7 @@ def _descend(anchor: str, way: list[str]) -> int:
 
 def open_at(path: str, flags: int, mode: int = 0o777) -> int:
     """`os.open`, within the confinement."""
-    if not _identities:
+    if not _anchors:
         return os.open(path, flags, mode)
     with Located(path) as at:
         return os.open(at.name, flags | at.flags, mode, dir_fd=at.folder)

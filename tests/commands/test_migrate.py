@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -220,3 +221,12 @@ def test_ctrl_c_does_not_cut_the_clean_up_short(root, entry, tmp_path, monkeypat
     with contextlib.suppress(KeyboardInterrupt):
         migrate(root, copy)
     assert (copy / entry.name).exists() and not (copy / ".cachedoctor.stage").exists()
+
+
+def test_threads_may_work_on_one_cache_at_once(root, entry, tmp_path):
+    def work(number):
+        copy = tmp_path / str(number)
+        return migrate(root, copy).exit_code(), fix(root).exit_code(), len(contents(copy))
+
+    with ThreadPoolExecutor(8) as threads:
+        assert set(threads.map(work, range(32))) == {(0, 0, len(contents(root)))}

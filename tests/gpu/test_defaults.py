@@ -26,18 +26,18 @@ def test_planted_secrets_leave_in_no_form(tmp_path):
     assert warm["graph_misses"] == 0 and secrets.marks_in(old) >= {"TORCH_HUB_TOKEN", "LINES"}
     forms = ["folder", "tar", "tar.gz", "tar.zst", "oci", "mega"]
     for form in forms:
-        assert migrate(old, out / form, form=form).exit_code() == 0
-    migrate(old, out / "blob", form="mega", for_root=tmp_path / "loaded")
+        assert migrate(old, out / f"{form}.packed", form=form).exit_code() == 0
+    migrate(old, out / "blob", form="mega", for_root=tmp_path / "loaded.new")
     assert push(old, out / "store", fingerprint=host).transfer.graphs
     assert secrets.marks_in(out) == set()
     shutil.rmtree(old)
     for form in forms:
-        assert migrate(out / form, tmp_path / form).exit_code() == 0
-    assert pull(out / "store", tmp_path / "pulled", fingerprint=host).exit_code() == 0
+        assert migrate(out / f"{form}.packed", tmp_path / f"{form}.new").exit_code() == 0
+    assert pull(out / "store", tmp_path / "pulled.new", fingerprint=host).exit_code() == 0
 
     def start_on(name):
         blob = {"MEGA_CACHE": out / "blob"} if name == "loaded" else {}
-        return job("gpt2", tmp_path / name, **blob, **MARKED)
+        return job("gpt2", tmp_path / f"{name}.new", **blob, **MARKED)
 
     names, expected = [*forms, "pulled", "loaded"], {**warm, "triton_compiles": 0}
     assert dict(zip(names, together(start_on, names), strict=True)) == dict.fromkeys(

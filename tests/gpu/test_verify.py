@@ -76,7 +76,7 @@ def test_sizes_from_the_cubin_are_the_drivers(filled):
         "from cachedoctor.launch.worker import Runner\n"
         "cuda = Cuda(0)\n"
         "found = collect(find_trees(sys.argv[1:]), read_options(Target(), None, deep=False), Pool(1))\n"
-        "specs = [c.spec for candidates in found.by_kind.values() for c in candidates]\n"
+        "specs = [c.spec for candidates in found.by_root.values() for c in candidates]\n"
         "assert all(cuda.sizes(cuda.load(spec)) == spec.sizes for spec in specs)\n"
         "has, runner = cuda.has, Runner(cuda, lambda stage: None)\n"
         "cuda.has = lambda name: name != 'FuncGetParamInfo' and has(name)\n"

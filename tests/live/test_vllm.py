@@ -8,6 +8,7 @@ import pytest
 
 from cachedoctor import fix, migrate, prune, scan
 from cachedoctor.formats import pickles, sealed
+from tests.support import secrets
 from tests.support.common import age, contents, cut, environment, explained, one, rules
 from tests.support.fleet import through
 from tests.support.vllm import LAYOUTS, PRUNES, PYTHON, Server, damaged_in_turn, restore
@@ -145,3 +146,15 @@ def test_prune_leaves_a_server_its_model(cache, layout):
         report = prune(cache.root, max_size=0)
         server.communicate()
     assert report.actions == [] and f"process {server.pid}" in " ".join(report.notes)
+
+
+@layouts("aot", "binary")
+def test_no_copy_holds_a_variable_and_a_server_hits(cache, layout, tmp_path):
+    old, new = tmp_path / "old", tmp_path / "new"
+    names = ("TORCH_HUB_TOKEN", "DYNAMODB_PASSWORD", "VLLM_API_KEY", "VLLM_BUILD_URL", "HF_TOKEN")
+    marked = {name: secrets.MARKED[name] for name in names}
+    cache.server.report(layout, old, **marked)
+    assert "TORCH_HUB_TOKEN" in secrets.marks_in(old)
+    assert migrate(old, new).exit_code() == 0 and secrets.marks_in(new) == set()
+    shutil.rmtree(old)
+    assert cache.server.report(layout, new, **marked) == cache.warm

@@ -36,8 +36,8 @@ class Server:
     def start(self, layout, root, prefix=(), **env):
         return run(*prefix, *self.command, env=self.environment(layout, root) | env)
 
-    def report(self, layout, root, prefix=()):
-        done = self.start(layout, root, prefix)
+    def report(self, layout, root, prefix=(), **env):
+        done = self.start(layout, root, prefix, **env)
         assert done.returncode == 0, (done.stdout + done.stderr)[-4000:]
         (line,) = (line for line in done.stdout.splitlines() if line.startswith('{"tokens"'))
         return json.loads(line)
