@@ -140,7 +140,7 @@ def _what_next(report: Report, typed: Typed) -> str | None:
     if report.exit_code("never") == 2 or any(finding.fixable for finding in report.findings):
         return words.command("fix", *arguments["fix"])
     rules = {finding.rule for finding in report.findings}
-    if rules & {"library-foreign", "graph-foreign"} and not typed.has_packed:
+    if "library-foreign" in rules and not typed.has_packed:
         return words.command("prune", *arguments["prune"], "--stale")
     if rules.intersection(_HOOK_RULES) and not hook_is_on():
         return "cachedoctor run -- python YOUR_JOB.py"

@@ -14,6 +14,7 @@ from cachedoctor.host import files, paths
 from cachedoctor.host.folders import Listing, list_names
 from cachedoctor.host.limits import Limits
 from cachedoctor.host.parallel import Pool
+from cachedoctor.kinds.inductor import redaction
 from cachedoctor.kinds.records import reading as records
 from cachedoctor.kinds.registry import DEFAULT_KIND
 from cachedoctor.kinds.sealed import KIND as SEALED
@@ -159,8 +160,12 @@ def _add_foreign(plan: CopyPlan, listing: Listing, names: list[str]) -> None:
 
 
 def _foreign_copy(listing: Listing, name: str) -> PlannedFile:
-    """A blob that a job saved in its cache is foreign, and still holds the job's variables."""
+    """A job's blobs and torch's scripts for debugging are foreign, and hold the job's variables."""
     file = plain_copy(listing, name)._replace(is_foreign=True)
+    if name.endswith(".py") and file.size <= files.MAX_BINARY:
+        text = listing.read(name, files.MAX_BINARY)
+        if (clean := redaction.redact_script(text)) != text:
+            return file._replace(content=clean)
     if sealed.form_of(files.read_head(listing.child(name), sealed.HEAD)):
         with contextlib.suppress(ValueError):
             sealed.parse(listing.read(name, files.MAX_BINARY))

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import timedelta
 
 from cachedoctor import words
@@ -25,6 +25,7 @@ from cachedoctor.commands.destination import (
     check_place,
     place_of,
 )
+from cachedoctor.commands.other_hosts import for_elsewhere
 from cachedoctor.commands.results import SLIM_NOTE, Report
 from cachedoctor.commands.sources import Sources, read_sources
 from cachedoctor.commands.survey import survey
@@ -189,7 +190,7 @@ class _Migration:
         result = survey(use_here(copied, self.options.interpreter), self.options, self.pool)
         left = result.findings
         if not self._is_for_this_host:
-            left = list(map(_for_elsewhere, left))
+            left = list(map(for_elsewhere, left))
         if opening:
             left = for_image.as_intended(left) + opening.findings
         found = in_order([*copy.findings, *_check_owner(model, shown), *left])
@@ -251,13 +252,6 @@ class _Migration:
             notes=[*notes, *_note_on_foreign(summary, "would be" if self.dry_run else "were")],
             foreign=Foreign(summary.foreign_files, summary.foreign_bytes),
         )
-
-
-def _for_elsewhere(fault: Finding) -> Finding:
-    if fault.rule != "cpu-mismatch":
-        return fault
-    cure = "If jobs on this host will use the copy, run `cachedoctor fix` on it first."
-    return replace(fault, rule="graph-foreign", severity="warning", fix=None, cure=cure)
 
 
 def _note_on_foreign(copied: walk.RootSummary, verb: str) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """Read-only diagnosis."""
 
 from cachedoctor.commands.arguments import Paths, StrPath, Words, read_options, use_here
+from cachedoctor.commands.other_hosts import with_packed_elsewhere
 from cachedoctor.commands.results import Report
 from cachedoctor.commands.sources import read_sources
 from cachedoctor.commands.volumes import Volumes
@@ -28,12 +29,16 @@ def scan(
     options = read_options(limits, python, deep=deep, select=select, ignore=ignore)
     with read_sources(paths, pool, missing_ok=missing_ok, opens_blobs=False) as sources:
         trees = sources.trees(for_root)
-        in_place = use_here(sources.folders_among(trees), options.interpreter)
-        result = Volumes(trees, for_root, in_place=in_place).survey(options, pool)
+        in_place = sources.folders_among(use_here(trees, options.interpreter))
+        # In a packed cache, the one rule is reported as the other.
+        also = {"cpu-mismatch"} if sources.packed and "graph-foreign" in options.rules else set()
+        wider = options._replace(rules=options.rules | also)
+        result = Volumes(trees, for_root, in_place=in_place).survey(wider, pool)
+        found = options.chosen(with_packed_elsewhere(result.findings, sources.packed_trees))
     report = Report(
         "scan",
         result.summaries,
-        result.findings,
+        found,
         all_rules=options.has_all_rules,
         foreign=result.foreign,
     )

@@ -7,7 +7,7 @@ from datetime import timedelta
 from cachedoctor import words
 from cachedoctor.errors import CacheDoctorError, required
 
-_NUMBER = r"([0-9]{1,24}(?:\.[0-9]+)?) ?"
+_NUMBER = r"([0-9]{1,24}(?:\.[0-9]+)?|\.[0-9]+) ?"
 _UNITS = {
     "w": (604800, "week"),
     "d": (86400, "day"),

@@ -17,6 +17,7 @@ from cachedoctor.commands.arguments import (
 )
 from cachedoctor.commands.guests import Guests
 from cachedoctor.commands.listing import matches
+from cachedoctor.commands.other_hosts import with_packed_elsewhere
 from cachedoctor.commands.results import Verification
 from cachedoctor.commands.scratch import scratch_folder
 from cachedoctor.commands.sources import read_sources
@@ -75,7 +76,8 @@ def verify(
         result = verify_trees(
             trees, sources.origins, options, pool, patterns, device, timeout, no_launch=no_launch
         )
-        result.findings.extend(_wrong_for_this_cpu(sources.folders_among(trees), options, pool))
+        wrong = _wrong_for_this_cpu(trees, options, pool)
+        result.findings.extend(with_packed_elsewhere(wrong, sources.packed_trees))
         return sources.reported(result, deep=True, for_root=for_root)
 
 

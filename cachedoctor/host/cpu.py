@@ -10,6 +10,8 @@ from cachedoctor.host.interpreter import Interpreter
 from cachedoctor.host.versions import release
 
 VARIABLE = "CACHEDOCTOR_VECTOR_BITS"
+NO_VECTORS = 64
+"""The width on a host for which Inductor has no instruction set. It can build no vector code."""
 _AVX_512 = {"avx512f", "avx512bw", "avx512dq", "avx512vl"}
 _FIRST_TO_OBEY = (2, 6)
 
@@ -29,13 +31,13 @@ def own_vector_bits(interpreter: Interpreter) -> int | None:
     flags = _flags()
     if not flags:
         return interpreter.torch.vector_bits if interpreter.torch else None
-    # With no instruction set chosen, ATen's portable vectors have 256 bits.
-    if not flags >= _AVX_512:
-        return 256
-    if os.environ.get("ATEN_CPU_CAPABILITY") not in ("avx2", "default"):
-        return 512
-    version = release(interpreter.python.torch_version)
-    return 512 if () < version < _FIRST_TO_OBEY else 256
+    own = 512 if flags >= _AVX_512 else 256 if "avx2" in flags else NO_VECTORS
+    chosen = {"avx2": 256, "default": NO_VECTORS}.get(
+        os.environ.get("ATEN_CPU_CAPABILITY", ""), own
+    )
+    if chosen >= own or () < release(interpreter.python.torch_version) < _FIRST_TO_OBEY:
+        return own
+    return chosen
 
 
 @cache

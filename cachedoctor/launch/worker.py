@@ -72,7 +72,9 @@ class Runner:
             status = "skipped" if other or error.code in _TOO_LARGE else "failed"
             return {"status": status, "detail": f"{error}.", "other_device": other}
         except OSError as error:
-            return {"status": "checked", "detail": f"The binary could not be read again: {error}."}
+            reader = f"user {os.geteuid()}" if sys.platform != "win32" else "the worker"
+            detail = f"It runs as {reader}, who could not read the binary: {error}."
+            return {"status": "checked", "detail": detail}
         reply = self._launch(kernel, spec)
         if not reply.get("spoiled"):
             self.driver.unload(kernel)

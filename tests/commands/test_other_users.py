@@ -231,9 +231,11 @@ def test_for_image_loosens_nothing_that_was_there(tmp_path, command):
     assert not any(path.stat().st_mode & 0o022 for path in (mine, *mine.rglob("*")))
 
 
-def test_a_shared_store_stays_usable_whatever_the_umask(public):
-    (store := public / "store").mkdir()
-    give(store, 0, TEAM).chmod(0o770)
+@pytest.mark.parametrize("below", ["", "new/store"])
+def test_a_shared_store_stays_usable_whatever_the_umask(public, below):
+    (public / "team").mkdir()
+    give(public / "team", 0, TEAM).chmod(0o770)
+    store = public / "team" / below
     caches = [give(fleet.kernels_in(public / str(uid), [uid]), uid) for uid in (ALICE, BOB)]
     # This loads all that the commands import.
     push(caches[0], public / "other", python="/bin/sh", **HOST)

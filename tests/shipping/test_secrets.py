@@ -88,3 +88,12 @@ def test_a_merge_into_the_original_adds_no_second_graph(gpu_cache, tmp_path):
     migrate(gpu_cache, tmp_path / "a.tar")
     migrate(tmp_path / "a.tar", gpu_cache)
     assert contents(gpu_cache) == before
+
+
+@pytest.mark.slow
+def test_torchs_scripts_for_debugging_lose_their_marks_too(cpu_job, tmp_path):
+    debug = {"TORCH_COMPILE_DEBUG": 1, "TORCH_COMPILE_DEBUG_DIR": tmp_path}
+    cpu_job.report(tmp_path / "old", **secrets.MARKED, **debug)
+    assert secrets.marks_in(one(tmp_path / "old", "*.debug"))
+    assert migrate(tmp_path / "old", tmp_path / "new").exit_code() == 0
+    assert one(tmp_path / "new", "fx_graph_runnable.py") and not secrets.marks_in(tmp_path / "new")

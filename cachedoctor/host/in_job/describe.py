@@ -132,8 +132,7 @@ def _switches() -> dict[str, bool]:
 
 def _vector_bits(capability: str) -> int | None:
     if platform.machine() in ("x86_64", "AMD64"):
-        # With no instruction set chosen, ATen's portable vectors have 256 bits.
-        return 512 if capability == "AVX512" else 256
+        return {"AVX512": 512, "AVX2": 256}.get(capability, 64)
     if capability == "SVE256":
         return 256
     # NEON's have 256 bits in early versions, and 128 in later ones.

@@ -86,11 +86,9 @@ def _judge_graph(
         present = against({gpu.name for gpu in torch.gpus})
         fit.misses.append(Miss(artifact, f"{graph.device}, {present}"))
     elif bits and graph.widths and bits not in graph.widths:
-        made_for = vectors.describe(graph.widths)
-        message = (
-            f"Its C++ is for {made_for}-bit vectors, and jobs here would build it with {bits}."
-        )
+        message = vectors.describe_mismatch(graph.widths, bits)
         fit.hazards.append((artifact, finding("graph-foreign", artifact.path, message)))
+        fit.misses.append(Miss(artifact, "another vector width"))
     elif not graph.torch_hash and artifact.category != claims.GRAPH:
         _judge_saved_function(fit, artifact, torch)
     elif not (graph.torch_hash and torch.key_hash):

@@ -82,10 +82,7 @@ def _why_wrong(root: Root, widths: Widths) -> str | None:
     if cpu is None or widths is None or cpu.vector_bits in widths:
         return None
     if widths:
-        return (
-            f"Its C++ is for {vectors.describe(widths)}-bit vectors, and jobs here would build it "
-            f"with {cpu.vector_bits}."
-        )
+        return vectors.describe_mismatch(widths, cpu.vector_bits)
     return "Its C++ does not tell which vectors it is for." if cpu.is_new else None
 
 

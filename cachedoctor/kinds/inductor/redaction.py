@@ -39,7 +39,8 @@ def redact_file(data: bytes) -> bytes:
     return sealed.render(sealed.with_pickles(file, redact_pickle)) if has_checksum else edited
 
 
-def redact_pickle(data: bytes) -> bytes:
+def redact_script(data: bytes) -> bytes:
+    """For such a script as a file of its own, or for the bytes around some."""
     edited = bytearray(data)
     at = 0
     while (middle := data.find(_BEFORE_THE_SETTINGS, at)) >= 0:
@@ -48,6 +49,11 @@ def redact_pickle(data: bytes) -> bytes:
         at = next(_AFTER_THE_SETTINGS.finditer(data, middle)).start()
         edited[start:middle] = _without_values(data[start:middle])
         edited[middle:at] = _SETTING.sub(_redact_setting, data[middle:at])
+    return bytes(edited)
+
+
+def redact_pickle(data: bytes) -> bytes:
+    edited = bytearray(redact_script(data))
     for match in _key_lines(data):
         end = _end_of_text(data, match.start() - _BEFORE_KEY_LINE)
         if end > match.end() and not _is_plain(data[match.end() : end]):

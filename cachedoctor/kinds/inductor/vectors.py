@@ -61,5 +61,6 @@ def _opinion_of_loop(step: int, values: list[tuple[str, str]]) -> set[int]:
     return {step * 16, step * 32} if has_halves else {step * 32}
 
 
-def describe(widths: frozenset[int]) -> str:
-    return " or ".join(map(str, sorted(widths)))
+def describe_mismatch(widths: frozenset[int], bits: int) -> str:
+    made_for, here = " or ".join(map(str, sorted(widths))), bits if bits in _REGISTERS else "none"
+    return f"Its C++ is for {made_for}-bit vectors, and jobs here would build it with {here}."

@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol
 from urllib.parse import unquote
 
 from cachedoctor.errors import CacheDoctorError, reason, required
-from cachedoctor.host import files, paths
+from cachedoctor.host import files, paths, rights
 from cachedoctor.host.confinement import confined
 from cachedoctor.host.files import Attributes, attributes_of
 from cachedoctor.host.folders import list_folder
@@ -133,8 +133,7 @@ class Folder:
     def write(self, name: str, chunks: Iterator[bytes], size: int) -> None:
         path = self._path_of(name)
         with self._reporting("write to"):
-            with confined([nearest_folder(self.path)]):
-                disk.make_folders(self.path)
+            self._make()
             with confined([self.path]):
                 like = self._shared_folder(os.path.dirname(path))
                 readable = like._replace(mode=like.mode & 0o444 | 0o200)
@@ -142,9 +141,16 @@ class Folder:
                     file.writelines(chunks)
                 disk.sync([os.path.dirname(path)])
 
+    def _make(self) -> None:
+        """In a group's folder a new store is that group's. Elsewhere the umask decides."""
+        above = nearest_folder(self.path)
+        is_a_groups = bool(rights.writers_by_mode(above, os.stat(above)).groups)
+        with confined([above]):
+            (self._shared_folder if is_a_groups else disk.make_folders)(self.path)
+
     def _shared_folder(self, path: str) -> Attributes:
         """Make it like the folder above, whatever the umask, for all who can use that one."""
-        if path != self.path and not os.path.isdir(path):
+        if not os.path.isdir(path):
             like = self._shared_folder(os.path.dirname(path))
             # No other node may find it before it has that mode.
             unnamed = f"{path}.{os.urandom(8).hex()}{UNFINISHED}"

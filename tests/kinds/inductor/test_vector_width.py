@@ -50,6 +50,14 @@ def test_it_is_reported_set_aside_and_never_delivered(tmp_path, monkeypatch):
         shutil.copytree(folder, str(folder).replace("vector=512", "vector=256"), dirs_exist_ok=True)
     pull(tmp_path / "store", tmp_path / "mislabelled", fingerprint=narrow)
     migrate(wide, tmp_path / "a.tar")
+    migrate(wide, tmp_path / "blob", form="mega")
+    for report in (
+        scan(tmp_path / "a.tar"),
+        scan(tmp_path / "a.tar", select="graph-foreign"),
+        verify(tmp_path / "a.tar", no_launch=True),
+        verify(tmp_path / "blob", no_launch=True),
+    ):
+        assert rules(report) == {"graph-foreign"}
     migrate(tmp_path / "a.tar", tmp_path / "unpacked")
     elsewhere = migrate(tmp_path / "a.tar", tmp_path / "image", for_root="/opt/cache")
     assert (elsewhere.exit_code(), rules(elsewhere)) == (0, {"graph-foreign"})
@@ -98,3 +106,15 @@ def test_a_vllm_model_goes_with_its_handles(tmp_path, monkeypatch, fixture, bits
     assert migrate(home, tmp_path / "new").findings == fix(home).findings == []
     for folder in (home, tmp_path / "new"):
         assert not [*folder.rglob("vllm_compile_cache.py"), *folder.rglob("model")]
+
+
+@pytest.mark.compiler
+@pytest.mark.slow
+def test_a_host_with_no_vectors_gets_no_vector_code(tmp_path, monkeypatch):
+    assert job(tmp_path / "old", "avx2", "sum")["wrong"] == []
+    assert job(shutil.copytree(tmp_path / "old", tmp_path / "plain"), "default", "sum")["wrong"]
+    monkeypatch.setenv("ATEN_CPU_CAPABILITY", "default")
+    assert rules(scan(tmp_path / "old")) == {"cpu-mismatch"}
+    migrate(tmp_path / "old", tmp_path / "new")
+    assert job(tmp_path / "new", "default", "sum") == {"wrong": [], "hits": 0}
+    assert scan(tmp_path / "new").findings == []
