@@ -144,6 +144,9 @@ def aimed(text: str, arguments: Mapping[str, list[str]]) -> str:
 
     def fill(match: re.Match[str]) -> str:
         name, rest = match[1], match[2]
+        if re.match(" [^-]", rest):
+            # It names its cache already.
+            return match[0]
         present = re.findall(r"--[\w-]+", rest)
         added = (word for word in arguments.get(name, []) if word not in present)
         return f"`{command(name, *added)}{rest}`"

@@ -13,12 +13,15 @@ from typing import NamedTuple
 from cachedoctor.commands.dependencies import Dependencies, unit_of
 from cachedoctor.commands.inventory import Held
 from cachedoctor.host.parallel import Pool
-from cachedoctor.model.artifact import Role, Worth
+from cachedoctor.model.artifact import Artifact, Role, Worth
+from cachedoctor.model.root import Root
 
 Place = tuple[str, str]
 _DAY = 86400
 # Graphs of one function that were last used further apart are different versions of it.
 _ONE_JOB = 3600
+# How many graphs of its callees may lie between two pieces of a function.
+_MOST_BETWEEN = 100
 
 
 class Weight(NamedTuple):
@@ -122,10 +125,31 @@ def _groups(everything: list[Held], uses: _Uses, times: dict[Place, float]) -> l
         previous[name] = place
         for each in (place, *together):
             leader[find(each)] = find(place)
+    for piece, callee in _around_breaks(everything, uses):
+        leader[find(callee)] = find(piece)
     groups: dict[Place, list[Place]] = {}
     for place in list(leader):
         groups.setdefault(find(place), []).append(place)
     return list(groups.values())
+
+
+def _around_breaks(everything: list[Held], uses: _Uses) -> Iterator[tuple[Place, Place]]:
+    """A callee with a break is a function of its own, compiled between the caller's pieces."""
+    named = (h for h in everything if h.artifact.role is Role.GRAPH and not unit_of(h))
+    by_root: dict[Root, list[Artifact]] = {}
+    for held in sorted(named, key=lambda held: held.artifact.time):
+        if uses.worth[held.artifact.place].function:
+            by_root.setdefault(held.root, []).append(held.artifact)
+    for order in by_root.values():
+        functions = [uses.worth[each.place].function for each in order]
+        for at, piece in enumerate(order):
+            if not uses.worth[piece.place].resumes:
+                continue
+            earlier = range(at - 1, max(-1, at - 1 - _MOST_BETWEEN), -1)
+            recent = [each for each in earlier if piece.time - order[each].time <= _ONE_JOB]
+            own = (each for each in recent if functions[each] == functions[at])
+            first = next(own, recent[0] if recent else at)
+            yield from ((piece.place, each.place) for each in order[first:at])
 
 
 class _Plan:
@@ -142,10 +166,6 @@ class _Plan:
     @property
     def is_enough(self) -> bool:
         return max(self._lacking) <= 0
-
-    @property
-    def cost(self) -> float:
-        return sum(item.value for item in self.items) if self.is_enough else math.inf
 
     @property
     def places(self) -> set[Place]:
@@ -194,14 +214,18 @@ def choose(
         return item.value / room if room else math.inf
 
     free = sorted((item for item in items if pinned.isdisjoint(item.heads)), key=value_for_its_room)
-    cheapest_first, closest_fit = (_Plan(holders, weights, excess) for _ in range(2))
+    # Each item that would close the gap is a candidate for the last, and the rest are taken.
+    small, cost = _Plan(holders, weights, excess), 0.0
+    best: tuple[float, int, Item | None] = (math.inf, 0, None)
     for item in free:
-        if not cheapest_first.is_enough:
-            cheapest_first.take(item)
-    # Where a little is wanted, a small item may cost far less than the large one that comes first.
-    large = [item for item in free if closest_fit.would_be_enough(item)]
-    if large:
-        closest_fit.take(min(large, key=lambda item: item.value))
-    cheapest_first.spare_what_fits()
-    plan = closest_fit if 2 * closest_fit.cost < cheapest_first.cost else cheapest_first
+        if not small.would_be_enough(item):
+            small.take(item)
+            cost += item.value
+        elif cost + item.value < best[0]:
+            best = (cost + item.value, len(small.items), item)
+    _, count, last = best
+    plan = _Plan(holders, weights, excess)
+    for item in [*small.items[:count], last] if last else small.items:
+        plan.take(item)
+    plan.spare_what_fits()
     return plan.places - set(pinned)

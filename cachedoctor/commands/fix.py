@@ -59,7 +59,7 @@ def fix(
                 resumed, notes = _finish_interrupted(roots, pool)
             result = volumes.survey(options, pool, plan=True)
             actions, can_undo = undoable.carry_out(result.repairs, pool, no_undo=no_undo)
-            if for_root is not None:
+            if actions or for_root is not None:
                 remember_places(trees)
             if not (can_undo or resumed):
                 journal.note_empty_fix()

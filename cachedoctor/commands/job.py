@@ -52,7 +52,7 @@ def wait_for(
         subprocess.Popen(command, executable=program, env=env, close_fds=False) as child,
         _passing_signals_to(child),
     ):
-        while meanwhile and child.poll() is None:
+        while meanwhile and child.returncode is None:
             meanwhile(child.pid)
             with contextlib.suppress(subprocess.TimeoutExpired):
                 child.wait(_LOOK)

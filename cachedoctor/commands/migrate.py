@@ -185,8 +185,7 @@ class _Migration:
         notes += opening.open(path, copy.plans, self.pool) if opening else []
         notes += _note_on_foreign(copying.planned_summary(shown, trees, copy.plans), "were")
         copied = find_trees(shown, for_root=self.for_root, missing_ok=True)
-        if self.for_root is not None:
-            remember_places(copied)
+        remember_places(copied)
         result = survey(use_here(copied, self.options.interpreter), self.options, self.pool)
         left = result.findings
         if not self._is_for_this_host:

@@ -70,9 +70,9 @@ def _finding(top: Root, old: str, why: str, stale: list[Finding], severity: Seve
 
 
 def remember_places(trees: list[Tree]) -> None:
-    """After --for-root, so that a plain `fix` does not take that back."""
+    """After we have written their paths, so that a `fix` outside a container keeps those."""
     from cachedoctor.host import placement
 
     for top in walk.reported_roots(trees):
-        if os.path.isdir(top.path):
+        if os.path.isdir(top.path) and not top.keeps_its_paths:
             placement.remember(top.path, top.job_path)

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import sys
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -55,10 +56,13 @@ def watch(
     """`also` are further caches in which to look for the siblings of what misses."""
     advice = "Set TMPDIR to a folder with room."
     with as_error(advice), temporary_folder() as folder:
-        open(os.path.join(folder, WHOLE), "x").close()
-        started, census = time.time(), Census()
+        whole = os.path.join(folder, WHOLE)
+        started, census = time.time(), Census(whole)
         watching = hook_settings.with_recorder(variables, WATCH_VARIABLE, folder)
-        status = jobs.wait_for(command, watching, census.take)
+        with open(whole, "x") as heirloom:
+            os.set_inheritable(heirloom.fileno(), sys.platform == "linux")
+            status = jobs.wait_for(command, watching, census.take)
+        survivor = census.survivor() if must_see and status == 0 else None
         scratch = list_folder(folder)
         seen = ((record.header, record.events) for record in records.read_use(folder))
         job = Job(seen, has_failed=status != 0)
@@ -67,6 +71,8 @@ def watch(
         misses = _explain(job, scratch, started, also, pool or Pool()) if job.misses else []
     compiled = [live.label(lookup) for lookup in job.misses if lookup.layer in live.COMPILING]
     gaps = list(_gaps(job, scratch, census))
+    if survivor:
+        gaps.append(f"A process of the job is still running, and may yet compile: {survivor[:80]}")
     saw_nothing = not (gaps or status or job.hits or job.misses)
     if must_see and saw_nothing and (filled := cache_filled_since(started, pool or Pool())):
         gaps.append(f"Something compiled into {filled} meanwhile. {_NO_LOOKUP}")
@@ -140,7 +146,7 @@ def _gaps(job: Job, scratch: Listing, census: Census) -> Iterator[str]:
         pid, command = min(census.unwatched.items())
         yield f"Process {pid} ({command[:80]}) could not be watched. It {_TO_BE_SEEN}"
     if WHOLE not in scratch.files:
-        yield "The recorder could not write all that it saw. Set TMPDIR to a folder with room."
+        yield "The recorder could not write all that it saw. TMPDIR was full, or was emptied."
     if failures := _reasons(job, "failed"):
         yield f"The recorder met {failures}, which did not affect the job. Please report it."
 

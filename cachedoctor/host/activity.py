@@ -30,7 +30,7 @@ class Process(NamedTuple):
 
     def sees(self, theirs: str, ours: str) -> bool:
         """Whether a path of its own, which may be in a container, leads to one of ours."""
-        return _sees(self.pid, theirs, ours)
+        return sees(self.pid, theirs, ours)
 
 
 class Job(NamedTuple):
@@ -186,12 +186,12 @@ def _is_mapped(path: str) -> bool:
     for pid in process_ids():
         with contextlib.suppress(OSError):
             lines = (line for line in read_proc(pid, "maps").splitlines() if line.endswith(name))
-            if any(_sees(pid, line[line.find("/") :], path) for line in lines):
+            if any(sees(pid, line[line.find("/") :], path) for line in lines):
                 return True
     return False
 
 
-def _sees(pid: int, theirs: str, ours: str) -> bool:
+def sees(pid: int, theirs: str, ours: str) -> bool:
     with contextlib.suppress(OSError, ValueError):
         return os.path.samefile(f"/proc/{pid}/root{theirs}", ours)
     return False
@@ -199,7 +199,7 @@ def _sees(pid: int, theirs: str, ours: str) -> bool:
 
 def is_seen_at(theirs: str, ours: str) -> bool:
     """Whether any process, as in a container, has one of our folders at that path."""
-    return any(_sees(pid, theirs, ours) for pid in process_ids())
+    return any(sees(pid, theirs, ours) for pid in process_ids())
 
 
 def _is_open_here(path: str) -> bool | None:

@@ -3,17 +3,21 @@
 import contextlib
 from collections.abc import Iterator
 
-from cachedoctor.host.activity import environment_of, parent_of, process_ids
+from cachedoctor.host.activity import environment_of, open_files, parent_of, process_ids
 
 
 class Family:
-    def __init__(self) -> None:
-        """Make it before the first process starts."""
+    def __init__(self, heirloom: str | None = None) -> None:
+        """Make it before the first process starts.
+
+        An orphan is known by the `heirloom`, which is a file that the first one has open.
+        """
+        self._heirloom = heirloom
         self._strangers = set(process_ids())
         self._members: set[int] = set()
 
     def members(self, first: int) -> list[int]:
-        """`first` must adopt the orphans among them."""
+        """Without an heirloom, `first` must adopt the orphans among them."""
         alive = set(process_ids())
         self._strangers &= alive
         self._members = self._members & alive | {first}
@@ -23,6 +27,8 @@ class Family:
         return sorted(self._members - {first})
 
     def _descends(self, pid: int) -> bool:
+        if self._heirloom and self._heirloom in open_files(pid):
+            return True
         while pid > 1 and pid not in self._members:
             pid = parent_of(pid)
         return pid in self._members

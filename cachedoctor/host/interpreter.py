@@ -48,6 +48,7 @@ class Torch(NamedTuple):
     compiler_error: str | None
     switches: dict[str, bool]
     """The settings of its configuration that turn a cache on or off."""
+    threads: int = 0
 
 
 class Needs(NamedTuple):

@@ -57,27 +57,51 @@ class _Line(NamedTuple):
     """The folder of its file system that it shows."""
     point: str
     options: list[str]
+    layers: list[str]
+    """The folders that an overlay shows without changing them."""
+
+
+def _layers(options: str) -> list[str]:
+    lists = re.findall(r"(?:^|,)lowerdir\+?=([^,]*)", options)
+    return [_unescaped(folder) for each in lists for folder in each.split(":") if folder]
 
 
 def _mounts_of(process: int | str) -> list[_Line]:
     with contextlib.suppress(OSError), open(f"/proc/{process}/mountinfo", "rb") as table:
         rows = (os.fsdecode(line).split() for line in table)
-        return [_Line(r[2], _unescaped(r[3]), _unescaped(r[4]), r[5].split(",")) for r in rows]
+        return [
+            _Line(r[2], _unescaped(r[3]), _unescaped(r[4]), r[5].split(","), _layers(r[-1]))
+            for r in rows
+        ]
     return []
+
+
+def _on_disk(folder: str, lines: list[_Line]) -> tuple[str, str]:
+    """Its device, and its path within that file system."""
+    real = os.path.realpath(folder)
+    around = [line for line in reversed(lines) if paths.is_within(real, line.point)]
+    if not around:
+        return "", real
+    here = max(around, key=lambda line: len(line.point))
+    inside = os.path.join(here.source, os.path.relpath(real, here.point))
+    return here.device, os.path.normpath(inside)
+
+
+def path_on_disk(folder: str) -> str:
+    """The same through every mount of a folder."""
+    return _on_disk(folder, _mounts_of("self"))[1]
 
 
 def unmarking_mount(folder: str, processes: Iterable[int]) -> str | None:
     """Another mount of a folder, ours or those processes', through which a read leaves no mark."""
     real, own = os.path.realpath(folder), _mounts_of("self")
-    around = [line for line in reversed(own) if paths.is_within(real, line.point)]
-    if not around:
-        return None
-    here = max(around, key=lambda line: len(line.point))
-    inside = os.path.normpath(os.path.join(here.source, os.path.relpath(real, here.point)))
+    device, inside = _on_disk(folder, own)
     for line in (*own, *(each for pid in processes for each in _mounts_of(pid))):
-        shows_it = line.device == here.device and paths.overlap(line.source, inside)
+        shows_it = line.device == device and paths.overlap(line.source, inside)
         # A container or a service may have all of a disk read-only, and its cache on top of that.
         if shows_it and line.source != "/" and {"ro", "noatime"}.intersection(line.options):
+            return line.point
+        if any(layer != "/" and paths.overlap(layer, real) for layer in line.layers):
             return line.point
     return None
 

@@ -1,7 +1,4 @@
-"""Did a compiler write a file here, or did a copy?
-
-A copy's files are born after they were written, or in one rush, without a compiler's pauses.
-"""
+"""Did a compiler write a file here, or did a copy? A copy makes its files in one rush."""
 
 import contextlib
 import math
@@ -10,30 +7,37 @@ from collections.abc import Iterator
 from functools import cached_property
 from itertools import pairwise
 
-from cachedoctor.hook.cachedoctor_hook import IR
+from cachedoctor.hook.cachedoctor_hook import GROUP, IR
 from cachedoctor.host import births
-from cachedoctor.host.folders import list_folder
+from cachedoctor.host.folders import names_in
 
 # The rename that publishes a file changes it within this many seconds of its writing.
 MOMENT = 0.1
-# In seconds: the least that the last stage of a kernel takes, and that a graph does.
-_ASSEMBLING, _COMPILING = 0.005, 1
+# In seconds: the least that some stages of a kernel take, and that a graph does.
+_STAGE, _COMPILING = 0.005, 1
 
 
-def times_in(root: str) -> Iterator[tuple[str, float]]:
-    """Each file, with when it was written."""
-    for folder, _, names in os.walk(root):
-        for path in (os.path.join(folder, name) for name in names):
-            with contextlib.suppress(OSError):
-                yield path, os.lstat(path).st_mtime
+def files_in(root: str) -> Iterator[str]:
+    return (os.path.join(folder, name) for folder, _, names in os.walk(root) for name in names)
 
 
-def _is_no_later_copy(path: str) -> bool:
-    status, born = os.stat(path), births.birth_time(path)
-    # A copy from a host whose clock is ahead was written after its last change.
-    since = status.st_ctime - status.st_mtime
-    is_dated_ahead = since < 0 and os.name != "nt"
-    return not is_dated_ahead and (since < MOMENT if born is None else born <= status.st_mtime)
+def made_at(path: str) -> float:
+    """When a file came to be. Where no birth time is kept, only a rename may have followed."""
+    status, born = os.lstat(path), births.birth_time(path)
+    if born is not None:
+        return born
+    return status.st_mtime if 0 <= status.st_ctime - status.st_mtime < MOMENT else status.st_ctime
+
+
+def _is_as_made(path: str) -> bool:
+    """Whether its time is that of its making, and not one that a copy or `touch` has set."""
+    return 0 <= os.path.getmtime(path) - made_at(path) < _COMPILING
+
+
+def _is_like_a_compile(stages: list[float], results: list[float]) -> bool:
+    """Triton writes each stage when it is done, and then the binary and its notes at once."""
+    pause = min(results) - max(stages)
+    return max(stages) - min(stages) >= _STAGE and pause >= max(_STAGE, max(results) - min(results))
 
 
 class Origins:
@@ -42,21 +46,38 @@ class Origins:
 
     @cached_property
     def _end_of_first_pause(self) -> float:
-        times = sorted(time for path, time in times_in(self._root) if _is_no_later_copy(path))
-        ends = (later for earlier, later in pairwise(times) if later - earlier >= _COMPILING)
-        return next(ends, math.inf)
+        times = []
+        for path in files_in(self._root):
+            with contextlib.suppress(OSError):
+                times += [made_at(path)] if _is_as_made(path) else []
+        pairs = pairwise(sorted(times))
+        return next((later for earlier, later in pairs if later - earlier >= _COMPILING), math.inf)
+
+    def _shows_a_compile(self, path: str) -> bool | None:
+        """For a file of a Triton entry. None for any other."""
+        folder = os.path.dirname(path)
+        names = names_in(folder)
+        manifests = [os.path.join(folder, name) for name in names if name.startswith(GROUP)]
+        # A repair may have written the manifest again.
+        times = {n: made_at(os.path.join(folder, n)) for n in names if not n.startswith(GROUP)}
+        stages = [time for name, time in times.items() if name.endswith(IR)]
+        results = [time for name, time in times.items() if not name.endswith(IR)]
+        if not (manifests and results):
+            return None
+        if stages:
+            return _is_like_a_compile(stages, results)
+        # Of a kernel that was slimmed here, only the folder tells when the compile began.
+        was_slimmed = made_at(manifests[0]) - max(results) >= _STAGE
+        began = births.birth_time(folder) or math.inf
+        return was_slimmed and min(results) - began >= max(4 * _STAGE, max(results) - min(results))
 
     def was_compiled_here(self, path: str) -> bool:
         """A file of a Triton entry stands for all of that. Raises OSError."""
-        listing = list_folder(os.path.dirname(path))
-        order = sorted(listing.files, key=lambda name: listing.files[name].st_mtime)
-        stages = [name for name in order if name.endswith(IR)]
-        if not stages:
-            return os.path.getmtime(path) >= self._end_of_first_pause and _is_no_later_copy(path)
-        times = [listing.files[name].st_mtime for name in order]
-        rest = times[len(stages) :]
-        if not (rest and set(order[: len(stages)]) == set(stages)):
-            return False
-        pause = rest[0] - times[len(stages) - 1]
-        is_like_a_compile = pause >= max(_ASSEMBLING, 2 * (rest[-1] - rest[0]))
-        return is_like_a_compile and _is_no_later_copy(listing.child(stages[0]))
+        if (answer := self._shows_a_compile(path)) is not None:
+            return answer
+        return _is_as_made(path) and made_at(path) >= self._end_of_first_pause
+
+    def has_the_time_of_a_copy(self, path: str) -> bool:
+        """Whether a file looks young only because `cp -r` or the like has made it."""
+        is_coarse = os.path.getmtime(path).is_integer()
+        return not is_coarse and _is_as_made(path) and not self.was_compiled_here(path)

@@ -161,6 +161,8 @@ class Worth(NamedTuple):
     """Besides its id, what other artifacts call it."""
     uses: frozenset[str] = frozenset()
     """The names of what a hit on it would build again, if that were gone."""
+    resumes: bool = False
+    """Whether it is the piece of a function that follows a graph break."""
     function: str = ""
     """The user's function that a graph was traced from."""
 

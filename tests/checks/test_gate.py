@@ -324,6 +324,20 @@ def test_read_only_fails_where_the_job_would_write(tmp_path, cpu_job, fault):
     assert cpu_job.start(root, prefix=UNPRIVILEGED, **env).returncode != 0
 
 
+@pytest.mark.slow
+def test_read_only_fails_where_a_graph_would_miss(tmp_path, cpu_job):
+    root = shutil.copytree(cpu_job.root, tmp_path / "baked")
+
+    def errors(threads):
+        env = {"OMP_NUM_THREADS": threads}
+        return rules(cli_json("preflight", root, "--read-only", env=env), "error")
+
+    assert (errors(1), errors(2)) == (set(), {"cache-fit"})
+    shutil.rmtree(root / "fxgraph")
+    assert "dir-unwritable" in errors(1)
+    assert cpu_job.report(root)["graph_misses"]
+
+
 def test_the_verdict_says_what_was_not_checked(root, bare_python):
     def verdict(*options):
         return cli("preflight", root, "--python", bare_python, *options).stdout.splitlines()[0]

@@ -35,7 +35,7 @@ def test_each_function_hits_entirely_or_not_at_all(cpu_job, tmp_path):
     assert set(outcomes().values()) == {"MISS"}
     shutil.copytree(root, full)
     total, seen = size_of(root), set()
-    for share in (0.9, 0.7, 0.5):
+    for share in (0.95, 0.8, 0.5):
         shutil.rmtree(root)
         shutil.copytree(full, root)
         prune(root, max_size=int(total * share))

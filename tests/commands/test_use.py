@@ -367,3 +367,11 @@ def test_a_packed_cache_tells_nothing_of_use(filled, with_access_times, packer):
     for command, place in (("migrate", copy), ("push", copy.as_uri())):
         done = cli(command, archive, place, "--used-within", "7d", env=env)
         assert done.returncode == 2 and f"{archive} is packed" in done.stderr
+
+
+def test_jobs_that_read_through_an_overlay(in_daily_use, mount, with_access_times, tmp_path):
+    root = in_daily_use(with_access_times / "cache")
+    for name in ("upper", "work"):
+        (tmp_path / name).mkdir()
+    mount("overlay", options=f"lowerdir={root},upperdir={tmp_path}/upper,workdir={tmp_path}/work")
+    assert_refused(root, "marks no reads")

@@ -8,9 +8,10 @@ import time
 
 import pytest
 
-from cachedoctor import fix, migrate, preflight, scan
-from tests.support.common import WORKLOADS, contents, cut, one, rules, run
+from cachedoctor import fix, migrate, preflight, prune, scan
+from tests.support.common import CLI, WORKLOADS, age, cli, contents, cut, one, rules, run
 from tests.support.cpu_job import WARM
+from tests.support.pasting import commands_in, paste
 
 # The host's path does not exist in there.
 CONTAINER = 'mount --bind "$0" "$1" && mount -t tmpfs -o ro none "$0" && shift && exec "$@"'
@@ -77,7 +78,8 @@ def test_a_volume_of_graphs(cpu_job, container, root, inside):
 
 def test_what_for_root_made_is_not_taken_back(in_container, judges, root, inside, tmp_path):
     migrate(judges().fill(tmp_path / "source", "one"), root, for_root=inside)
-    assert os.getxattr(root, "user.cachedoctor.v1.for-root") == f"{root}\0{inside}".encode()
+    inode, _, named = os.getxattr(root, "user.cachedoctor.v1.placed").decode().split("\0")
+    assert (inode, named) == (str(root.stat().st_ino), str(inside))
     fix(root)
     assert in_container("one") == ["HIT"]
     run("cp", "-a", root, tmp_path / "copy")
@@ -103,6 +105,11 @@ MOVES = [
     "mv old/cache new/cache && rmdir old",
     "mv old/cache new/cache && mkdir old/cache",
     "rmdir new && mv old new",
+    "mkdir new/cache && mv old/cache/* new/cache",
+    "cp -al old/cache new/cache",
+    "mv old/cache new/cache && sleep 0.1 && chmod -R g+r new/cache",
+    "mv old/cache new/cache && sleep 0.1 && touch new/cache/notes",
+    "find old -exec touch -d '9 days ago' {} + && mv old/cache new/cache",
 ]
 
 
@@ -122,7 +129,9 @@ def test_a_renamed_cache_is_mended_after_a_job_has_missed_there(judges, tmp_path
     assert fix(new).findings == [] and judges()(new, "two") == "HIT"
 
 
-@pytest.mark.parametrize("touch", ["true", "chmod 750 $0", "chmod -R g+r $0; touch $0/../other"])
+@pytest.mark.parametrize(
+    "touch", ["true", "chmod 750 $0", "chmod -R g+r $0; sleep .1; touch $0/../other"]
+)
 def test_a_volume_whose_path_the_host_does_not_have(in_container, root, inside, touch):
     assert in_container("one") == ["MISS"]
     inside.rmdir()
@@ -133,3 +142,28 @@ def test_a_volume_whose_path_the_host_does_not_have(in_container, root, inside, 
     fix(root)
     inside.mkdir()
     assert in_container("one") == ["HIT"]
+
+
+@pytest.mark.parametrize("how", ["slim", "touch", "age"])
+def test_a_volume_is_known_after_its_files_have_changed(in_container, root, how):
+    assert in_container("one") == ["MISS"]
+    prune(root, slim=True) if how == "slim" else age(root, 0 if how == "touch" else 40)
+    fix(root)
+    assert in_container("one") == ["HIT"]
+
+
+def test_a_volume_that_we_filled_inside_its_container(
+    in_container, container, judges, root, inside, tmp_path
+):
+    source = judges().fill(tmp_path / "source", "one")
+    assert run(*container, *CLI, "migrate", source, inside).returncode == 0
+    done = cli("fix", root)
+    assert in_container("one") == ["HIT"]
+    assert paste(commands_in(done.stdout)[-1]).returncode == 0
+    assert judges()(root, "one") == "HIT"
+
+
+def test_a_copy_of_ours_is_mended_once_it_is_renamed(judges, root, tmp_path):
+    migrate(judges().fill(root, "one"), tmp_path / "copy")
+    new = (tmp_path / "copy").rename(tmp_path / "new")
+    assert fix(new).findings == [] and judges()(new, "one") == "HIT"

@@ -86,3 +86,22 @@ def test_our_own_processes_are_no_gap(cpu_job):
     first = ["sh", "-c", f'{" ".join(CLI)} preflight --select cache-fit >&2 && "$@"', "sh"]
     done = cpu_job.start(prefix=[*EXPECT_HITS, *first])
     assert done.returncode == 0, done.stderr
+
+
+ESCAPES = {
+    "orphan": '(env -u TRITON_CACHE_MANAGER PYTHONPATH="$0" "$@" one two three &) | cat',
+    "session": 'setsid -f env -u TRITON_CACHE_MANAGER PYTHONPATH="$0" "$@" one two three | cat',
+    "late": '"$@" one &',
+    "own TMPDIR": """unshare -m sh -c 'mount -t tmpfs none "$TMPDIR" && "$@" a b c' sh "$@" """,
+}
+
+
+@pytest.mark.parametrize("escape", ESCAPES)
+def test_a_process_that_leaves_the_job(env, judges, root, tmp_path, escape):
+    if "unshare" in ESCAPES[escape] and run("unshare", "-m", "true").returncode:
+        pytest.skip("cannot make a mount namespace here")
+    judges().fill(root, "add_one")
+    (tmp_path / "tmp").mkdir()
+    job = ["sh", "-c", f'"$@"; {ESCAPES[escape]}', env["PYTHONPATH"], sys.executable, *COMPILE]
+    assert run(*EXPECT_HITS, *job, env=env | {"TMPDIR": tmp_path / "tmp"}).returncode in (1, 2)
+    assert len(list(root.rglob("*.cubin"))) > 1

@@ -138,3 +138,13 @@ def test_what_revision_2_stored_opens_whole(tmp_path, clock):
     shutil.rmtree(tmp_path / "new")
     clock.go_to((facts["renewed"] - time.time()) / 86400)
     assert compact(stored / "store", older_than="30d").transfer.entries == 1
+
+
+def test_a_plain_copy_of_an_older_compile_is_no_later_one(folder_store, judges, root, tmp_path):
+    spoil(one(judges().fill(root, "daily"), "daily.cubin"))
+    good = one(judges().fill(tmp_path / "good", "daily"), "daily.cubin").read_bytes()
+    push(tmp_path / "good", folder_store, **HOST)
+    run("cp", "-r", root, tmp_path / "copy")
+    report = push(tmp_path / "copy", folder_store, **HOST)
+    assert "Not sent, though their code differs: 1 entry." in " ".join(report.notes)
+    assert pulled_binary(folder_store, tmp_path / "new") == good

@@ -299,3 +299,20 @@ def test_what_root_adds_to_a_users_cache_is_that_users(folder_store, gpu_cache, 
     migrate(tmp_path / "a.tar", tmp_path / "unpacked")
     for name in ("pulled", "unpacked"):
         assert {path.stat().st_uid for path in (tmp_path / name).rglob("*")} == {54321}
+
+
+def test_a_push_of_nothing_but_damage_fails(folder_store, root, entry):
+    cut(one(entry, "*.cubin"))
+    assert rules(push(root, folder_store, **HOST), "error") == {"cache-fit"}
+
+
+def test_a_push_fails_if_a_part_of_the_cache_is_behind_a_link(folder_store, gpu_cache, tmp_path):
+    (tmp_path / "weights").mkdir()
+    (gpu_cache / "my weights").symlink_to(tmp_path / "weights")
+    assert push(gpu_cache, folder_store, **HOST).exit_code() == 0
+    (gpu_cache / "fxgraph").symlink_to((gpu_cache / "fxgraph").rename(tmp_path / "graphs"))
+    (tmp_path / "ranks").mkdir()
+    fleet.kernels_in(tmp_path / "ranks/rank0", [0])
+    (tmp_path / "ranks/rank1").symlink_to(fleet.kernels_in(tmp_path / "elsewhere", [1]))
+    for path in (gpu_cache, tmp_path / "ranks"):
+        assert rules(push(path, folder_store, **HOST), "error") == {"unreadable"}

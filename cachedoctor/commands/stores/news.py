@@ -40,6 +40,8 @@ class News:
         self._pool = pool
         self._origins = cache(Origins)
         self._now = time.time()
+        self.copies = 0
+        """How many entries have other code than the store's, and no time of their own."""
 
     def stored(self, named: Named) -> Entry | None:
         return self._stored.get((named.fingerprint, named.cache, named.id))
@@ -52,24 +54,27 @@ class News:
             return math.floor(min(*map(os.path.getmtime, files), self._now) * 1000) / 1000
         return 0
 
-    def _replaces(self, named: Named) -> bool:
+    def _replaces(self, named: Named) -> bool | None:
+        """None if it has other code, and may be a copy of older code that only looks young."""
         stored = self.stored(named)
         assert stored is not None
-        if named.held.root in self._packed or self._compiled(named) <= stored.compiled:
+        if self._compiled(named) <= stored.compiled or (digest := _digest(named)) in (
+            "",
+            stored.digest,
+        ):
             return False
-        if (digest := _digest(named)) in ("", stored.digest):
-            return False
-        if stored.digest and digest not in stored.replaces:
-            return True
-        # A plain copy of what the store once had looks young too.
+        path, origins = named.held.artifact.file_paths[0], self._origins(named.held.root.top.path)
         with contextlib.suppress(OSError):
-            origins = self._origins(named.held.root.top.path)
-            return origins.was_compiled_here(named.held.artifact.file_paths[0])
+            if named.held.root in self._packed or origins.has_the_time_of_a_copy(path):
+                return None if stored.digest else False
+            is_new = stored.digest and digest not in stored.replaces
+            return bool(is_new) or origins.was_compiled_here(path)
         return False
 
     def to_send(self, named: list[Named]) -> list[Named]:
         known = [each for each in named if self.stored(each)]
-        answers = self._pool.map("Comparing", self._replaces, known)
+        answers = list(self._pool.map("Comparing", self._replaces, known))
+        self.copies = answers.count(None)
         later = [each for each, replaces in zip(known, answers, strict=True) if replaces]
         return [each for each in named if not self.stored(each)] + later
 

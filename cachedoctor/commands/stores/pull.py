@@ -68,8 +68,7 @@ def pull(
         filled = [] if dry_run else homes
         notes = filling.open_to_all(filled, opening) if opening else []
         trees = filling.trees_of(filled)
-        if for_root is not None:
-            remember_places(trees)
+        remember_places(trees if filling.taken else [])
         result = survey(trees, options, pool)
     if folder and len(kinds := supply.kinds_at_the_top) > 1:
         notes.append(

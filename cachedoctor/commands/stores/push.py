@@ -10,7 +10,7 @@ from cachedoctor.commands.copying import Copy
 from cachedoctor.commands.inventory import take_inventory
 from cachedoctor.commands.results import SLIM_NOTE, Report
 from cachedoctor.commands.sources import read_sources
-from cachedoctor.commands.stores import entries
+from cachedoctor.commands.stores import entries, shortfall
 from cachedoctor.commands.stores.entries import Named, Naming, Sound
 from cachedoctor.commands.stores.news import News
 from cachedoctor.commands.stores.opening import damage, host_of, open_store, transfer_of
@@ -21,12 +21,9 @@ from cachedoctor.host import paths
 from cachedoctor.host.limits import Target
 from cachedoctor.host.parallel import Pool, Progress
 from cachedoctor.model import walk
-from cachedoctor.model.artifact import Role
-from cachedoctor.model.finding import Finding, finding, in_order
+from cachedoctor.model.finding import in_order
 from cachedoctor.model.fingerprint import Fingerprint
 from cachedoctor.model.plan import Action
-from cachedoctor.model.root import Root
-from cachedoctor.model.rules import Severity
 from cachedoctor.transport.packing import Cargo
 from cachedoctor.transport.store import facts
 from cachedoctor.transport.store.index import Cache, Entry
@@ -76,12 +73,13 @@ def push(
         sent, actions = _send(store, news.described(sound), scratch, dry_run=dry_run)
         for name, uses in () if dry_run else renewals.items():
             store.renew(name, uses)
-        found = [*(f for copy in copies for f in copy.findings), *_not_pushed(naming)]
+        found = [
+            *(f for copy in copies for f in copy.findings),
+            *shortfall.findings(trees, naming, new, sound),
+        ]
         found += [damage(store, pack, is_harmless=True) for pack in catalogue.damaged]
         notes = [*unused.notes, *([SLIM_NOTE] if slim else []), *_notes(naming, new, renewals)]
-        if later := sum(news.stored(each.named) is not None for each in sound):
-            amount = words.count(later, "entry", "entries")
-            notes.append(f"Compiled after the store's, with other bytes, and so sent: {amount}.")
+        notes += _notes_on_other_code(news, sound)
         report = Report(
             "push",
             inventory.summaries,
@@ -127,25 +125,15 @@ def _left_behind(copies: list[Copy], *, dry_run: bool) -> Iterator[Action]:
             yield action if dry_run else action.ended("done")
 
 
-def _not_pushed(naming: Naming) -> Iterator[Finding]:
-    """It is an error if that is the job's cache, and not what another job left beside it."""
-    graphs = (each.held for each in naming.named if each.held.artifact.role is Role.GRAPH)
-    served = {held.root.top for held in graphs}
-    has_model = any(top.kind.is_unit for top in served)
-    for (top, why), count in naming.unlabelled.items():
-        is_beside = has_model if top.kind.is_unit else top in served
-        message = f"Not pushed: {words.count(count, 'entry', 'entries')}."
-        severity: Severity = "warning" if is_beside else "error"
-        yield finding("cache-fit", top.path, message, severity=severity, cure=why)
-    for root in filter(_is_missed, naming.unplaced):
-        message = "Not pushed: a store has no place for such a cache."
-        cure = "`cachedoctor migrate` packs it into an archive."
-        yield finding("cache-fit", root.path, message, severity="error", cure=cure)
-
-
-def _is_missed(root: Root) -> bool:
-    """Headers and the like lie beside most caches, and nobody expects them in a store."""
-    return root.kind.is_unit or root.named_by_user == paths.plain(root.path)
+def _notes_on_other_code(news: News, sound: list[Sound]) -> Iterator[str]:
+    if later := sum(news.stored(each.named) is not None for each in sound):
+        amount = words.count(later, "entry", "entries")
+        yield f"Compiled after the store's, with other code, and so sent: {amount}."
+    if news.copies:
+        yield (
+            f"Not sent, though their code differs: {words.count(news.copies, 'entry', 'entries')}. "
+            "A copy does not show when it was compiled, so push from the cache that the job filled."
+        )
 
 
 def _notes(naming: Naming, new: list[Named], renewals: dict[str, Uses]) -> Iterator[str]:
@@ -153,5 +141,5 @@ def _notes(naming: Naming, new: list[Named], renewals: dict[str, Uses]) -> Itera
         yield f"Already in the store: {words.count(known, 'entry', 'entries')}."
     if renewed := sum(map(len, renewals.values())):
         yield f"In use here, and so renewed: {words.count(renewed, 'entry', 'entries')}."
-    for root in (each for each in naming.unplaced if not _is_missed(each)):
+    for root in (each for each in naming.unplaced if not shortfall.is_missed(each)):
         yield f"Not pushed, as a store takes no such cache: {paths.plain(root.path)}"

@@ -166,6 +166,7 @@ def torch_facts() -> dict[str, Any]:
         "tf32": bool(torch.backends.cuda.matmul.allow_tf32),
         "compiler_error": _compiler_error(),
         "switches": _switches(),
+        "threads": torch.get_num_threads(),
     }
 
 

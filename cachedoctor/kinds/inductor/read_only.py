@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Iterator
 
+from cachedoctor import words
 from cachedoctor.formats import pickle_values
 from cachedoctor.formats.pickle_values import field
 from cachedoctor.host import files, paths, settings
@@ -13,13 +14,15 @@ from cachedoctor.host.folders import names_in
 from cachedoctor.host.interpreter import Interpreter
 from cachedoctor.host.parallel import Pool
 from cachedoctor.host.versions import release
-from cachedoctor.kinds.inductor import bundles, checks, claims, grammar
+from cachedoctor.kinds.inductor import bundles, checks, claims, grammar, keys
 from cachedoctor.kinds.inductor import graphs as graph_files
 from cachedoctor.kinds.shared_checks import START_ONCE
 from cachedoctor.model.artifact import Artifact
 from cachedoctor.model.finding import Finding, finding
+from cachedoctor.model.rules import Severity
 
 _SETTING = re.compile(rb"inductor_config\[([\w.]+)\]: (True|False|None|-?[0-9]+)(?![\w.])")
+_THREADS = re.compile(rb"\] cpp_runtime_thread_count: ([0-9]{1,6})")
 _HEADER = "cpp_cache_precompile_headers"
 _WRITABLE_LOCKS = "Mount a writable folder there, such as a tmpfs, or make it writable for all."
 
@@ -50,6 +53,8 @@ def check(
         own = [path for path, each in known if each and each.torch_hash in (None, torch.key_hash)]
         yield from _check_libraries(root, own, interpreter)
         yield from _check_settings(root, own, interpreter)
+        yield from _check_threads(root, own, torch.threads)
+    yield from _check_traced(artifacts)
 
 
 def _check_libraries(root: str, graphs: list[str], interpreter: Interpreter) -> Iterator[Finding]:
@@ -96,6 +101,31 @@ def _check_settings(root: str, graphs: list[str], interpreter: Interpreter) -> I
                 "Give the job the same TORCHINDUCTOR_ variables as the one that filled the cache."
             )
             yield finding("cache-fit", root, message, severity="error", cure=cure)
+
+
+def _check_threads(root: str, graphs: list[str], threads: int) -> Iterator[Finding]:
+    counts: set[int] = set()
+    for path in graphs:
+        with contextlib.suppress(OSError):
+            counts.update(map(int, _THREADS.findall(files.read(path, files.MAX_BINARY))))
+    if counts and threads and threads not in counts:
+        message = (
+            f"Its C++ graphs are for {words.count(min(counts), 'thread')}, and miss with {threads}."
+        )
+        cure = f"Unless the job's code sets that number: `export OMP_NUM_THREADS={min(counts)}`."
+        severity: Severity = "error" if os.environ.get("OMP_NUM_THREADS") else "warning"
+        yield finding("cache-fit", root, message, severity=severity, cure=cure)
+
+
+def _check_traced(artifacts: list[Artifact]) -> Iterator[Finding]:
+    """AOT autograd's entries lead to graphs."""
+    graphs = [each for each in artifacts if each.category == claims.GRAPH]
+    present = {os.path.basename(each.folder) for each in graphs if claims.is_fx_graph(each)}
+    for traced in (each for each in graphs if not claims.is_fx_graph(each)):
+        needs = [set(key.graphs) for key in keys.read(traced)]
+        if any(needed and not needed & present for needed in needs):
+            message = "The graphs that it leads to are missing, and a job would write them."
+            yield finding("dir-unwritable", traced.path, message, cure=START_ONCE)
 
 
 def _values(path: str) -> object:

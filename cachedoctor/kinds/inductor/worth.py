@@ -46,5 +46,10 @@ def of_graphs(artifact: Artifact) -> Worth:
         times = (int.from_bytes(b"".join(each), "little") for each in _NANOSECONDS.findall(data))
         seconds += max(times, default=0) / 1e9
     # The pieces on either side of a graph break are of one function.
-    function = _RESUMED.sub(lambda match: match[1] or "", graph_names.function_of(artifact.path))
-    return Worth(seconds or _GRAPH_SECONDS, uses=frozenset(uses), function=function)
+    piece = graph_names.function_of(artifact.path)
+    return Worth(
+        seconds or _GRAPH_SECONDS,
+        uses=frozenset(uses),
+        resumes="resume_in_" in piece,
+        function=_RESUMED.sub(lambda match: match[1] or "", piece),
+    )
