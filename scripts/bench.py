@@ -29,9 +29,10 @@ from scripts.measuring import (
     workplace,
 )
 from tests.support import mounts
-from tests.support.common import CLI, FIXTURES, PROJECT, WORKLOADS, environment, unpack
+from tests.support.common import CLI, FIXTURES, PROJECT, WORKLOADS, environment, one, unpack
 
-RELEASE = "47399ea"
+RELEASE = "9d8c453"
+LOSSES = "/tmp/torchinductor_losses"
 
 
 def _write_variant(root, number, entry, graphs):
@@ -69,18 +70,32 @@ class Bench:
         root = self.home / str(count)
         return root if root.exists() else build(root, self.models, count, link)
 
-    def start(self):
+    def graphs(self, model, count=500):
+        """Copies of a cache's graphs, each under a key of its own."""
+        root, graphs = self.home / f"graphs of {model.name}", sorted(model.glob("fxgraph/*/*/*"))
+        for number in range(0 if root.exists() else count):
+            key = "f" + content_hash(b"%d" % number)
+            folder = root / "fxgraph" / key[1:3] / key
+            folder.mkdir(parents=True)
+            shutil.copy(graphs[number % len(graphs)], folder)
+        return root
+
+    def release(self):
         old = self.home / "release"
         old.mkdir()
         archive = subprocess.check_output(["git", "-C", PROJECT, "archive", RELEASE, "cachedoctor"])
         subprocess.run(["tar", "-x", "-C", old], input=archive, check=True)
-        for work, arguments in (
-            ("--help", ["--help"]),
-            ("scan, 20 kernels", ["scan", self.cache(20)]),
+        cpu = one(unpack("inductor-cpu", self.home / "cpu").parent, "torchinductor_*")
+        for work, runs, arguments in (
+            ("--help", 21, ["--help"]),
+            ("scan, 20 kernels", 21, ["scan", self.cache(20)]),
+            ("scan, 10,000 kernels", 15, ["scan", self.cache(10_000)]),
+            ("scan, 500 graphs", 15, ["scan", self.graphs(self.losses), "--for-root", LOSSES]),
+            ("scan, 500 CPU graphs", 15, ["scan", self.graphs(cpu), "--fail-on", "never"]),
         ):
             # `-m` takes the package from the working directory.
             commands = (["env", "-C", package, *CLI, *arguments] for package in (PROJECT, old))
-            show(work, *in_turns(*commands, runs=21), RELEASE)
+            show(work, *in_turns(*commands, runs=runs), RELEASE)
 
     def scan(self):
         scan = [*CLI, "scan", self.cache(10_000)]
@@ -94,14 +109,8 @@ class Bench:
         subprocess.run(["rm", "-rf", root], check=True)
 
     def inductor(self):
-        root = self.home / "graphs"
-        for number in range(250):
-            for index, graph in enumerate(self.losses.glob("fxgraph/*/*/*")):
-                key = "f" + content_hash(b"%d-%d" % (number, index))
-                folder = root / "fxgraph" / key[1:3] / key
-                folder.mkdir(parents=True)
-                shutil.copy(graph, folder)
-        command = [*CLI, "scan", root, "--for-root", "/tmp/torchinductor_losses"]
+        root = self.graphs(self.losses)
+        command = [*CLI, "scan", root, "--for-root", LOSSES]
         show("scan, 500 graphs", *in_turns(command, [*command, "--deep"], runs=3), "--deep")
         from cachedoctor import scan
 
@@ -208,5 +217,5 @@ class Bench:
 if __name__ == "__main__":
     with workplace() as home:
         bench = Bench(home)
-        names = "start scan large inductor slow copy undo explain why record preflight"
+        names = "release scan large inductor slow copy undo explain why record preflight"
         run_parts({name: getattr(bench, name) for name in names.split()})
