@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Callable, Mapping
 from itertools import pairwise
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 from cachedoctor.formats import pickles, sealed
 from cachedoctor.hook.cachedoctor_hook import split_path
@@ -172,7 +172,7 @@ def hints_of_graph(path: str, size: int) -> Hints:
         file.seek(0)
         head = file.read(_WINDOW)
         is_wrapper = any(start in head for start in _WRAPPER_STARTS)
-        widths = _widths_in(head + file.read(_rest_of_the_source(head, size)))
+        widths = _widths_in(_generated_code(head, file))
         for end in range(size, 0, -_WINDOW):
             start = max(0, end - _WINDOW - _MAX_PATH)
             file.seek(start)
@@ -188,13 +188,14 @@ def hints_of(data: bytes) -> Hints:
     return Hints(_roots_in(data), b'loadKernel("' in data, _widths_in(data))
 
 
-def _rest_of_the_source(head: bytes, size: int) -> int:
-    """How many more bytes hold generated code. An AOT entry may hold several whole graphs."""
+def _generated_code(head: bytes, rest: BinaryIO) -> bytes:
+    """Return the bytes that hold generated code. An AOT entry may hold several whole graphs."""
     if b"BundledCompiledForward" in head:
-        return size
+        return head + rest.read()
     if source := _SOURCE_START.search(head):
-        return max(0, source.end() + int.from_bytes(source[1], "little") - len(head))
-    return size if b"source_code" in head else 0
+        end = source.end() + int.from_bytes(source[1], "little")
+        return head[source.end() : end] + rest.read(max(0, end - len(head)))
+    return head + rest.read() if b"source_code" in head else head
 
 
 def _widths_in(data: bytes) -> Widths:
