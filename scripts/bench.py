@@ -33,6 +33,8 @@ from tests.support.common import CLI, FIXTURES, PROJECT, WORKLOADS, environment,
 
 RELEASE = "9d8c453"
 LOSSES = "/tmp/torchinductor_losses"
+# At any other width, each CPU graph is a finding and is read whole.
+WIDTH_OF_THE_FIXTURE = "CACHEDOCTOR_VECTOR_BITS=512"
 
 
 def _write_variant(root, number, entry, graphs):
@@ -94,7 +96,10 @@ class Bench:
             ("scan, 500 CPU graphs", 15, ["scan", self.graphs(cpu), "--fail-on", "never"]),
         ):
             # `-m` takes the package from the working directory.
-            commands = (["env", "-C", package, *CLI, *arguments] for package in (PROJECT, old))
+            commands = (
+                ["env", "-C", package, WIDTH_OF_THE_FIXTURE, *CLI, *arguments]
+                for package in (PROJECT, old)
+            )
             show(work, *in_turns(*commands, runs=runs), RELEASE)
 
     def scan(self):
