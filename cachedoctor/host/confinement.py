@@ -8,15 +8,18 @@ import contextlib
 import errno
 import os
 import stat
+import struct
 import sys
 import threading
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from functools import cache
+from typing import Any, NamedTuple
 
 _FOLDER = getattr(os, "O_PATH", os.O_RDONLY) | getattr(os, "O_DIRECTORY", 0)
 _NO_LINK = getattr(os, "O_NOFOLLOW", 0)
 _MAX_LINKS = 40
 _REPLACED = "A folder on the way to it has been replaced"
+_OPENAT2, _RESOLVE_NO_SYMLINKS = 437, 0x04
 
 
 class _Anchor(NamedTuple):
@@ -155,6 +158,9 @@ def _descend(anchor: _Anchor, way: list[str]) -> int:
     if (status.st_dev, status.st_ino) != anchor.identity or os.pardir in way:
         os.close(current)
         raise NotADirectoryError(errno.ENOTDIR, _REPLACED)
+    if len(way) > 1 and (below := _open_without_links("/".join(way), current)) >= 0:
+        os.close(current)
+        return below
     for name in way:
         try:
             below = os.open(name, _FOLDER | _NO_LINK, dir_fd=current)
@@ -170,3 +176,29 @@ def open_at(path: str, flags: int, mode: int = 0o777) -> int:
         return os.open(path, flags, mode)
     with Located(path) as at:
         return os.open(at.name, flags | at.flags, mode, dir_fd=at.folder)
+
+
+def _open_without_links(relative: str, folder: int) -> int:
+    """Open a folder several levels down in one system call, which Linux has from 5.6.
+
+    Return -1 on any failure. Going down level by level then tells the cause.
+    """
+    if sys.platform != "linux" or "\0" in relative:
+        return -1
+    how = struct.pack("QQQ", _FOLDER | os.O_CLOEXEC, 0, _RESOLVE_NO_SYMLINKS)
+    return int(_syscall()(_OPENAT2, folder, os.fsencode(relative), how, len(how)))
+
+
+@cache
+def _syscall() -> Any:
+    import ctypes
+
+    call = ctypes.CDLL(None).syscall
+    call.argtypes = [
+        ctypes.c_long,
+        ctypes.c_long,
+        ctypes.c_char_p,
+        ctypes.c_char_p,
+        ctypes.c_size_t,
+    ]
+    return call
