@@ -3,93 +3,78 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from cachedoctor.commands.bisect import bisect
-    from cachedoctor.commands.bisection.result import Bisection
-    from cachedoctor.commands.env import env
-    from cachedoctor.commands.explain import Explanation, explain
-    from cachedoctor.commands.fix import fix
-    from cachedoctor.commands.listing import KernelList, list_kernels
-    from cachedoctor.commands.migrate import migrate
-    from cachedoctor.commands.preflight import preflight
-    from cachedoctor.commands.prune import prune
-    from cachedoctor.commands.reasons import Reasons
-    from cachedoctor.commands.results import Report, Verification
-    from cachedoctor.commands.run import JobResult, run
-    from cachedoctor.commands.scan import scan
-    from cachedoctor.commands.stores.compact import compact
-    from cachedoctor.commands.stores.listing import StoreList, list_store
-    from cachedoctor.commands.stores.opening import fingerprint
-    from cachedoctor.commands.stores.pull import pull
-    from cachedoctor.commands.stores.push import push
-    from cachedoctor.commands.undo import History, history, undo
-    from cachedoctor.commands.verify import verify
-    from cachedoctor.commands.why import why
-    from cachedoctor.errors import CacheDoctorError
-    from cachedoctor.host.hook_settings import enable_hook
-    from cachedoctor.model.fingerprint import Fingerprint
-
 __version__ = "0.2.0"
-__all__ = [
-    "Bisection",
-    "CacheDoctorError",
-    "Explanation",
-    "Fingerprint",
-    "History",
-    "JobResult",
-    "KernelList",
-    "Reasons",
-    "Report",
-    "StoreList",
-    "Verification",
-    "bisect",
-    "compact",
-    "enable_hook",
-    "env",
-    "explain",
-    "fingerprint",
-    "fix",
-    "history",
-    "list_kernels",
-    "list_store",
-    "migrate",
-    "preflight",
-    "prune",
-    "pull",
-    "push",
-    "run",
-    "scan",
-    "undo",
-    "verify",
-    "why",
-]
 
-# Imported on first use, so that `--help` and the worker processes start quickly.
-_HOMES = {
-    "Bisection": "commands.bisection.result",
-    "CacheDoctorError": "errors",
-    "Explanation": "commands.explain",
-    "Fingerprint": "model.fingerprint",
-    "History": "commands.undo",
-    "JobResult": "commands.run",
-    "KernelList": "commands.listing",
-    "Reasons": "commands.reasons",
-    "Report": "commands.results",
-    "StoreList": "commands.stores.listing",
-    "Verification": "commands.results",
-    "compact": "commands.stores.compact",
-    "enable_hook": "host.hook_settings",
-    "fingerprint": "commands.stores.opening",
-    "history": "commands.undo",
-    "list_kernels": "commands.listing",
-    "list_store": "commands.stores.listing",
-    "pull": "commands.stores.pull",
-    "push": "commands.stores.push",
+# The public names, by module. Each is imported on first use, so that a command loads only its own.
+_EXPORTS = {
+    "bisection.bisect": ["bisect"],
+    "bisection.report": ["Bisection"],
+    "core.requirements": ["Fingerprint"],
+    "core.results": ["Report", "Verification"],
+    "errors": ["CacheDoctorError"],
+    "jobs.run": ["JobResult", "env", "run"],
+    "launch.verify": ["verify"],
+    "logs.explain": ["Explanation", "explain"],
+    "misses.report": ["Reasons"],
+    "misses.why": ["why"],
+    "readiness.preflight": ["preflight"],
+    "repair.fix": ["fix"],
+    "repair.undo": ["History", "history", "undo"],
+    "scanning.scan": ["scan"],
+    "space.listing": ["KernelList", "list_kernels"],
+    "space.prune": ["prune"],
+    "store.compact": ["compact"],
+    "store.connect": ["fingerprint"],
+    "store.listing": ["StoreList", "list_store"],
+    "store.pull": ["pull"],
+    "store.push": ["push"],
+    "system.hook_settings": ["enable_hook"],
+    "transfer.migrate": ["migrate"],
 }
+_MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}
+__all__ = sorted(_MODULE_OF)
 
 
 def __getattr__(name: str) -> object:
-    if name not in __all__:
+    if name not in _MODULE_OF:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    home = _HOMES.get(name, f"commands.{name}")
-    return getattr(import_module(f"{__name__}.{home}"), name)
+    return getattr(import_module(f"{__name__}.{_MODULE_OF[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
+
+
+# Type checkers cannot read the table.
+if TYPE_CHECKING:
+    from cachedoctor.bisection.bisect import bisect as bisect
+    from cachedoctor.bisection.report import Bisection as Bisection
+    from cachedoctor.core.requirements import Fingerprint as Fingerprint
+    from cachedoctor.core.results import Report as Report
+    from cachedoctor.core.results import Verification as Verification
+    from cachedoctor.errors import CacheDoctorError as CacheDoctorError
+    from cachedoctor.jobs.run import JobResult as JobResult
+    from cachedoctor.jobs.run import env as env
+    from cachedoctor.jobs.run import run as run
+    from cachedoctor.launch.verify import verify as verify
+    from cachedoctor.logs.explain import Explanation as Explanation
+    from cachedoctor.logs.explain import explain as explain
+    from cachedoctor.misses.report import Reasons as Reasons
+    from cachedoctor.misses.why import why as why
+    from cachedoctor.readiness.preflight import preflight as preflight
+    from cachedoctor.repair.fix import fix as fix
+    from cachedoctor.repair.undo import History as History
+    from cachedoctor.repair.undo import history as history
+    from cachedoctor.repair.undo import undo as undo
+    from cachedoctor.scanning.scan import scan as scan
+    from cachedoctor.space.listing import KernelList as KernelList
+    from cachedoctor.space.listing import list_kernels as list_kernels
+    from cachedoctor.space.prune import prune as prune
+    from cachedoctor.store.compact import compact as compact
+    from cachedoctor.store.connect import fingerprint as fingerprint
+    from cachedoctor.store.listing import StoreList as StoreList
+    from cachedoctor.store.listing import list_store as list_store
+    from cachedoctor.store.pull import pull as pull
+    from cachedoctor.store.push import push as push
+    from cachedoctor.system.hook_settings import enable_hook as enable_hook
+    from cachedoctor.transfer.migrate import migrate as migrate

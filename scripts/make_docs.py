@@ -12,13 +12,13 @@ from pathlib import Path
 PROJECT = Path(__file__).resolve().parent.parent
 sys.path.insert(0, str(PROJECT))
 
+from cachedoctor.core.rules import CACHE_RULES, HOST_RULES  # noqa: E402
 from cachedoctor.logs.causes import CAUSES  # noqa: E402
-from cachedoctor.model.rules import CACHE_RULES, HOST_RULES  # noqa: E402
 from scripts import examples  # noqa: E402
 
 INTRODUCTION = """# Rules
 
-<!-- Written by `make docs` from cachedoctor/model/rules.py and cachedoctor/logs/causes.py. -->
+<!-- Written by `make docs` from cachedoctor/core/rules.py and cachedoctor/logs/causes.py. -->
 
 Each finding in a report belongs to one of these rules, whose terms the [glossary](glossary.md)
 explains. An `error` means that a job will crash, compute wrongly, or be unable to use the entry. A

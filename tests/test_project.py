@@ -25,7 +25,7 @@ def test_only_the_disk_layer_and_the_code_in_jobs_write():
         "hook/cachedoctor_hook.py",
         *(f"recorder/{name}.py" for name in ("graphs", "log", "records")),
     }
-    assert writers == {"repair/disk.py", *in_jobs}
+    assert writers == {"system/disk.py", *in_jobs}
 
 
 @pytest.fixture(scope="module")

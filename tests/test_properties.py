@@ -9,11 +9,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cachedoctor import fix, scan, undo
-from cachedoctor.commands.arguments import find_trees, read_options
-from cachedoctor.commands.verify import collect
-from cachedoctor.host.limits import Target
-from cachedoctor.host.parallel import Pool
+from cachedoctor.caches.locate import find_trees
+from cachedoctor.core.arguments import read_options
 from cachedoctor.kinds.tunableop import results as tunableop
+from cachedoctor.launch.verify import collect
+from cachedoctor.system.limits import Target
+from cachedoctor.system.pool import Pool
 from tests.support.common import FIXTURES, age, contents, cut, place_fixture, snapshot, unpack
 from tests.support.strategies import json_values, mutations
 

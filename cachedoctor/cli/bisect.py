@@ -13,10 +13,10 @@ from cachedoctor.cli.jobs import report_stream, split
 
 
 def _tell(line: str) -> None:
-    from cachedoctor.report.safe import inert, printable
+    from cachedoctor.report.page import escape_ci_commands, printable
 
     with contextlib.suppress(OSError):
-        print(inert(printable(line)), file=sys.stderr, flush=True)
+        print(escape_ci_commands(printable(line)), file=sys.stderr, flush=True)
 
 
 def bisect(
@@ -47,9 +47,9 @@ def bisect(
       cachedoctor bisect --fix -- python test_gradients.py
       cachedoctor bisect /srv/cache/vllm --timeout 900 -- ./start_and_query.sh
     """
+    from cachedoctor.bisection.bisect import bisect
+    from cachedoctor.bisection.report import write_bisection
     from cachedoctor.cli.output import places, show
-    from cachedoctor.commands.bisect import bisect
-    from cachedoctor.report.bisection import write_bisection
 
     paths, command = split("bisect", arguments or [])
     command = command or []

@@ -27,8 +27,8 @@ def compact(
       cachedoctor compact file:///shared/kernels --older-than 90d --dry-run
     """
     from cachedoctor.cli import output
-    from cachedoctor.commands.stores.compact import compact
     from cachedoctor.report.progress import progress_bar
+    from cachedoctor.store.compact import compact
 
     with progress_bar() as progress:
         report = compact(

@@ -39,7 +39,7 @@ def env(
       cachedoctor env --shell powershell | Invoke-Expression
       cachedoctor env --shell github >> "$GITHUB_ENV"
     """
-    from cachedoctor.commands.env import env
+    from cachedoctor.jobs.run import env
     from cachedoctor.report.shells import assignments
 
     chosen = shell or (Shell.powershell if os.name == "nt" else Shell.sh)

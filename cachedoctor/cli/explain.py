@@ -24,8 +24,8 @@ def explain(
       cachedoctor explain manifest-stale
     """
     from cachedoctor.cli import output
-    from cachedoctor.commands.explain import explain
-    from cachedoctor.report.answers import write_explanation
+    from cachedoctor.logs.explain import explain
+    from cachedoctor.logs.report import write_explanation
     from cachedoctor.report.progress import progress_bar
 
     with progress_bar() as progress:

@@ -13,6 +13,6 @@ def fingerprint(*, python: o.Python = None) -> None:
     """
     import json
 
-    from cachedoctor.commands.stores.opening import fingerprint
+    from cachedoctor.store.connect import fingerprint
 
     print(json.dumps(fingerprint(python=python).to_json(), indent=2))

@@ -34,7 +34,7 @@ def fix(
       cachedoctor fix /tmp/torchinductor_* --target ecryptfs
     """
     from cachedoctor.cli import output
-    from cachedoctor.commands.fix import fix
+    from cachedoctor.repair.fix import fix
     from cachedoctor.report.progress import progress_bar
 
     shared = output.given(

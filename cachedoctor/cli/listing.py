@@ -39,11 +39,12 @@ def list_kernels(
       cachedoctor list --kernel '*attention*'
       cachedoctor list s3://bucket/kernels
     """
+    from cachedoctor.caches.locate import is_store, packed_form
     from cachedoctor.cli import output
-    from cachedoctor.commands.arguments import is_store, is_url, packed_form
-    from cachedoctor.commands.listing import list_kernels
-    from cachedoctor.report.listing import write_kernel_list
+    from cachedoctor.core.arguments import is_url
     from cachedoctor.report.progress import progress_bar
+    from cachedoctor.space.listing import list_kernels
+    from cachedoctor.space.report import write_kernel_list
 
     if paths and (is_url(paths[0]) or is_store(paths[0])):
         _list_store(paths, form, is_filtered=bool(kernel), missing_ok=missing_ok, verbose=verbose)
@@ -66,10 +67,9 @@ def _list_store(
     urls: list[str], form: o.Format, *, is_filtered: bool, missing_ok: bool, verbose: bool
 ) -> None:
     from cachedoctor.cli import output
-    from cachedoctor.commands.stores.listing import list_store
     from cachedoctor.errors import CacheDoctorError
     from cachedoctor.report.progress import progress_bar
-    from cachedoctor.report.stores import write_store_list
+    from cachedoctor.store.listing import list_store, write_store_list
 
     if len(urls) > 1 or is_filtered:
         raise CacheDoctorError("A store is listed alone. Leave out other PATHs and --kernel.")

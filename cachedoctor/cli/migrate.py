@@ -56,8 +56,8 @@ def migrate(
       ssh node1 cachedoctor migrate /tmp/cache - | cachedoctor migrate - /tmp/cache
     """
     from cachedoctor.cli import output
-    from cachedoctor.commands.migrate import migrate
     from cachedoctor.report.progress import progress_bar
+    from cachedoctor.transfer.migrate import migrate
 
     shared = output.given(
         deep=deep,

@@ -10,15 +10,15 @@ from functools import partial
 from typing import Any, NamedTuple, NoReturn, Protocol, TextIO, TypeVar
 
 from cachedoctor import words
+from cachedoctor.caches.locate import packed_form
 from cachedoctor.cli.options import FailOn
-from cachedoctor.commands.arguments import packed_form
-from cachedoctor.commands.results import Report, Verification
+from cachedoctor.core.finding import Finding
+from cachedoctor.core.results import Report, Verification
+from cachedoctor.core.rules import ADD_FOR_ROOT
 from cachedoctor.errors import as_error
-from cachedoctor.host.hook_settings import hook_is_on
-from cachedoctor.model.finding import Finding
-from cachedoctor.model.rules import ADD_FOR_ROOT
 from cachedoctor.report import text
-from cachedoctor.report.page import Page
+from cachedoctor.report.page import TextReport
+from cachedoctor.system.hook_settings import hook_is_on
 
 _HOOK_RULES = ("hook-required", "write-will-fail", "name-too-long", "path-too-long")
 
@@ -61,7 +61,7 @@ class Typed(NamedTuple):
 def show(
     result: R,
     form: Enum,
-    write: Callable[[Page, R], None],
+    write: Callable[[TextReport, R], None],
     *,
     verbose: bool,
     stream: TextIO | None = None,
@@ -72,14 +72,15 @@ def show(
         # Indenting takes json off its fast path, so it is only for people.
         stream.write(json.dumps(document, indent=2 if stream.isatty() else None) + "\n")
     else:
-        page = Page(stream, verbose=verbose)
+        page = TextReport(stream, verbose=verbose)
         write(page, result)
         page.show()
 
 
 def show_for_ci(result: Report | Verification, form: Enum, fail_on: FailOn) -> None:
-    from cachedoctor.report import ci, phrases, verification
-    from cachedoctor.report.problems import problems_of
+    from cachedoctor.launch import report as verification
+    from cachedoctor.report import ci, phrases
+    from cachedoctor.report.groups import group_findings
 
     foreign = phrases.describe_foreign(result.foreign)
     command, roots = (
@@ -89,7 +90,7 @@ def show_for_ci(result: Report | Verification, form: Enum, fail_on: FailOn) -> N
         paths, kernels = [root.path for root in roots], result.kernels or []
         sys.stdout.write(ci.junit(command, paths, result.findings, kernels, fail_on.value, foreign))
         return
-    problems = problems_of(result.findings, roots)
+    problems = group_findings(result.findings, roots)
     if isinstance(result, Report):
         headline = f"{text.headline(result, problems)} {foreign}".strip()
     else:

@@ -46,7 +46,7 @@ def preflight(
       cachedoctor preflight --python .venv/bin/python --format github
     """
     from cachedoctor.cli import output
-    from cachedoctor.commands.preflight import preflight
+    from cachedoctor.readiness.preflight import preflight
     from cachedoctor.report.progress import progress_bar
 
     shared = output.given(

@@ -47,8 +47,8 @@ def prune(
       cachedoctor prune --stale --python .venv/bin/python
     """
     from cachedoctor.cli import output
-    from cachedoctor.commands.prune import prune
     from cachedoctor.report.progress import progress_bar
+    from cachedoctor.space.prune import prune
 
     selectors = output.given(
         unused_for=unused_for,

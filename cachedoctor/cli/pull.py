@@ -40,8 +40,8 @@ def pull(
     from dataclasses import replace
 
     from cachedoctor.cli import output
-    from cachedoctor.commands.stores.pull import pull
     from cachedoctor.report.progress import progress_bar
+    from cachedoctor.store.pull import pull
 
     shared = output.given(
         fingerprint=fingerprint, for_root=for_root, for_image=for_image, python=python

@@ -33,8 +33,8 @@ def push(
       cachedoctor push /tmp/torchinductor_me file:///shared/kernels --used-within 7d
     """
     from cachedoctor.cli import output
-    from cachedoctor.commands.stores.push import push
     from cachedoctor.report.progress import progress_bar
+    from cachedoctor.store.push import push
 
     shared = output.given(
         slim=slim, used_within=used_within, fingerprint=fingerprint, python=python

@@ -30,8 +30,8 @@ def run(
       cachedoctor run --record -- python serve.py
       cachedoctor run --expect-hits -- python warm_up.py
     """
-    from cachedoctor.commands import job
-    from cachedoctor.commands.env import env
+    from cachedoctor.jobs.run import env
+    from cachedoctor.system import job
 
     shared: dict[str, Any] = {
         "record": record,
@@ -41,13 +41,13 @@ def run(
     }
     if not expect_hits:
         raise SystemExit(job.become(command or [], env(**shared)))
-    from cachedoctor.commands.run import run
-    from cachedoctor.report.page import Page
-    from cachedoctor.report.reasons import write_reasons
+    from cachedoctor.jobs.run import run
+    from cachedoctor.misses.report import write_reasons
+    from cachedoctor.report.page import TextReport
 
     result = run(command or [], expect_hits=True, **shared)
     if result.reasons and (result.compiled or result.status == 0):
-        page = Page(sys.stderr, verbose=verbose)
+        page = TextReport(sys.stderr, verbose=verbose)
         lead = "cachedoctor expected hits. " if result.compiled else "cachedoctor: "
         write_reasons(page, result.reasons, lead)
         page.show()

@@ -28,8 +28,8 @@ def scan(
       cachedoctor scan ./cache --target windows --for-root 'C:\\cache'
     """
     from cachedoctor.cli import output
-    from cachedoctor.commands.scan import scan
     from cachedoctor.report.progress import progress_bar
+    from cachedoctor.scanning.scan import scan
 
     shared = output.given(
         deep=deep,

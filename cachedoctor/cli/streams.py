@@ -7,7 +7,7 @@ import sys
 from typing import NoReturn
 
 from cachedoctor import debug
-from cachedoctor.report.safe import inert, printable
+from cachedoctor.report.page import escape_ci_commands, printable
 
 
 def prepare() -> None:
@@ -29,7 +29,7 @@ def start_debug_log() -> None:
 
     class OneSafeLine(logging.Formatter):
         def format(self, record: logging.LogRecord) -> str:
-            return inert("debug: " + printable(record.getMessage()))
+            return escape_ci_commands("debug: " + printable(record.getMessage()))
 
     handler = logging.StreamHandler()
     handler.setFormatter(OneSafeLine())
@@ -45,9 +45,13 @@ def leave(status: int, message: str = "") -> NoReturn:
             import traceback
 
             for line in traceback.format_exc().splitlines():
-                print(inert(printable(line)), file=sys.stderr)
+                print(escape_ci_commands(printable(line)), file=sys.stderr)
         if message:
-            print(inert(f"cachedoctor: {printable(message)}"), file=sys.stderr, flush=True)
+            print(
+                escape_ci_commands(f"cachedoctor: {printable(message)}"),
+                file=sys.stderr,
+                flush=True,
+            )
     # Python flushes once more at exit, and would change the status if that failed again.
     nowhere = os.open(os.devnull, os.O_WRONLY)
     for number in (1, 2):

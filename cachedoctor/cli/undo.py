@@ -32,8 +32,8 @@ def undo(
       cachedoctor undo /tmp/torchinductor_alice
     """
     from cachedoctor.cli import output
-    from cachedoctor.commands.undo import history, undo
-    from cachedoctor.report.answers import write_history
+    from cachedoctor.logs.report import write_history
+    from cachedoctor.repair.undo import history, undo
     from cachedoctor.report.progress import progress_bar
 
     if show_list:

@@ -32,11 +32,11 @@ def verify(
       cachedoctor verify /tmp/torchinductor_*
       cachedoctor verify --deep --kernel 'triton_tem_*'
     """
+    from cachedoctor.caches.locate import packed_form
     from cachedoctor.cli import output
-    from cachedoctor.commands.arguments import packed_form
-    from cachedoctor.commands.verify import verify
+    from cachedoctor.launch.report import write_verification
+    from cachedoctor.launch.verify import verify
     from cachedoctor.report.progress import progress_bar
-    from cachedoctor.report.verification import write_verification
 
     with progress_bar() as progress:
         result = verify(

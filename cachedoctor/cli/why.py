@@ -34,9 +34,9 @@ def why(
       cachedoctor why ci-cache server-cache   how the second differs from the first
     """
     from cachedoctor.cli.output import show
-    from cachedoctor.commands.why import why
+    from cachedoctor.misses.report import write_reasons
+    from cachedoctor.misses.why import why
     from cachedoctor.report.progress import progress_bar
-    from cachedoctor.report.reasons import write_reasons
 
     paths, command = split("why", arguments or [])
     with report_stream(output, sys.stdout if command is None else sys.stderr) as stream:

@@ -4,8 +4,8 @@ import struct
 
 from cachedoctor.formats.elf import Elf, ElfError
 from cachedoctor.hook.cachedoctor_hook import elf_problem, spirv_problem
-from cachedoctor.host import files
-from cachedoctor.host.folders import Listing
+from cachedoctor.system import files
+from cachedoctor.system.folders import Listing
 
 _MACH_O = (b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")
 _PAGE = 4096

@@ -5,12 +5,12 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 
+from cachedoctor.core.requirements import Facts, Fingerprint
 from cachedoctor.formats import elf
 from cachedoctor.formats.elf import MACHINES, Elf
-from cachedoctor.host import files
-from cachedoctor.host.interpreter import Interpreter, Needs, Python
-from cachedoctor.host.versions import release
-from cachedoctor.model.fingerprint import Facts, Fingerprint
+from cachedoctor.system import files
+from cachedoctor.system.interpreter import Interpreter, LinkNeeds, Python
+from cachedoctor.system.versions import release
 
 _SAME_MACHINE = {"amd64": "x86_64", "arm64": "aarch64"}
 _SYSTEM = re.compile(r"(lib(c|m|dl|rt|pthread|gcc_s)|ld-linux.*)\.so\.[0-9]")
@@ -48,7 +48,7 @@ def _why_built_for_another(data: bytes, python: Python) -> str | None:
     return None
 
 
-def _needs_of(path: str, library: Elf) -> Needs:
+def _needs_of(path: str, library: Elf) -> LinkNeeds:
     """The files that a library itself points to may be anybody's, so they are read, not loaded."""
     names, symbols = [], library.imports()
     for name, place in _dependencies(path, library):
@@ -58,7 +58,7 @@ def _needs_of(path: str, library: Elf) -> Needs:
             symbols = {symbol for symbol in symbols if symbol.partition("@")[0] not in defined}
         else:
             symbols = {symbol for symbol in symbols if re.match("_?Py", symbol)}
-    return Needs(names, sorted(symbols))
+    return LinkNeeds(names, sorted(symbols))
 
 
 def _dependencies(path: str, library: Elf) -> Iterator[tuple[str, str | None]]:
@@ -79,7 +79,7 @@ def _symbols_of(path: str) -> set[str] | None:
     return None
 
 
-def _describe(missing: Needs, python: Python) -> str | None:
+def _describe(missing: LinkNeeds, python: Python) -> str | None:
     libraries = [name for name in missing.libraries if not _DRIVER.fullmatch(name)]
     if libraries:
         return f"It needs {libraries[0]}, which a job here would not find."

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from cachedoctor.core.finding import Finding, Remove, damaged, finding
+from cachedoctor.core.options import ScanOptions
 from cachedoctor.formats.binaries import binary_problem
-from cachedoctor.host import files
-from cachedoctor.host.folders import Listing
-from cachedoctor.host.limits import Limits
-from cachedoctor.model.finding import Finding, Remove, damaged, finding
-from cachedoctor.model.options import ScanOptions
+from cachedoctor.system import files
+from cachedoctor.system.folders import Listing
+from cachedoctor.system.limits import Limits
 
 START_ONCE = "Start the job once while the cache is writable, and bake it again."
 

@@ -1,1 +1,1 @@
-"""Loading and launching cached kernels in worker processes."""
+"""`verify`: loading and launching cached kernels in worker processes."""

@@ -4,9 +4,9 @@ import math
 import struct
 from typing import NamedTuple
 
+from cachedoctor.core.launch import DESCRIPTOR, POINTER, SCRATCH, LaunchSpec
+from cachedoctor.core.signatures import size_of
 from cachedoctor.launch.driver import Driver, Unavailable
-from cachedoctor.launch.signatures import size_of
-from cachedoctor.launch.spec import DESCRIPTOR, POINTER, SCRATCH, LaunchSpec
 
 # Triton assumes that an integer it saw divisible by 16 stays so.
 _INTEGER = 16

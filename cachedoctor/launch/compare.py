@@ -8,12 +8,12 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from cachedoctor.host import files
+from cachedoctor.core.launch import LaunchSpec
+from cachedoctor.core.signatures import size_of
 from cachedoctor.launch.arguments import Arena, Buffer
 from cachedoctor.launch.cuda import Cuda
 from cachedoctor.launch.driver import DriverError, Loaded, Unavailable, pointers_to
-from cachedoctor.launch.signatures import size_of
-from cachedoctor.launch.spec import LaunchSpec
+from cachedoctor.system import files
 
 T = TypeVar("T")
 # Read now, as a worker that gives up root may not reach it later.

@@ -8,9 +8,9 @@ import platform
 import re
 from typing import Any, NamedTuple
 
+from cachedoctor.core.launch import POINTER, LaunchSpec
 from cachedoctor.formats.elf import MACHINES
 from cachedoctor.launch.driver import Device, DriverError, OtherDevice, Unavailable, read_image
-from cachedoctor.launch.spec import POINTER, LaunchSpec
 
 _ARENA = 64 << 30
 _MAP_NORESERVE = 0x4000

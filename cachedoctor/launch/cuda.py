@@ -5,8 +5,8 @@ import math
 import os
 from typing import Any
 
+from cachedoctor.core.launch import LaunchSpec
 from cachedoctor.launch.driver import Device, GpuDriver, Loaded, pointers_to
-from cachedoctor.launch.spec import LaunchSpec
 
 _MAJOR, _MINOR, _MAX_SHARED_OPT_IN = 75, 76, 97
 _DYNAMIC_SHARED, _NON_PORTABLE_CLUSTER = 8, 14

@@ -4,13 +4,12 @@ import contextlib
 import os
 from dataclasses import replace
 
+from cachedoctor.core.launch import Candidate, LaunchSpec, Verdict
 from cachedoctor.errors import CacheDoctorError
-from cachedoctor.host.interpreter import Interpreter
-from cachedoctor.host.parallel import Pool, cores
 from cachedoctor.launch.launcher import Launcher
-from cachedoctor.launch.process import Guest
-from cachedoctor.launch.spec import LaunchSpec
-from cachedoctor.launch.verdict import Candidate, Verdict
+from cachedoctor.system.child import Guest
+from cachedoctor.system.interpreter import Interpreter
+from cachedoctor.system.pool import Pool, cores
 
 _Ready = tuple[Verdict, LaunchSpec]
 

@@ -4,9 +4,9 @@ import ctypes
 from collections.abc import Iterable
 from typing import Any, NamedTuple, Protocol
 
+from cachedoctor.core.launch import LaunchSpec
 from cachedoctor.hook.cachedoctor_hook import elf_problem
-from cachedoctor.host import files
-from cachedoctor.launch.spec import LaunchSpec
+from cachedoctor.system import files
 
 OUT_OF_MEMORY, NO_BINARY, OUT_OF_RESOURCES, TOO_MANY_BLOCKS = 2, 209, 701, 720
 _MAX_ARENA = 512 << 20

@@ -5,8 +5,8 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
+from cachedoctor.core.launch import LaunchSpec
 from cachedoctor.launch.driver import Device, GpuDriver, Loaded, Unavailable, pointers_to
-from cachedoctor.launch.spec import LaunchSpec
 
 _RUNTIME_NAMES = ("libamdhip64.so", "libamdhip64.so.7", "libamdhip64.so.6")
 _MAX_SHARED = 74

@@ -5,11 +5,10 @@ import sys
 from dataclasses import replace
 from typing import Any
 
+from cachedoctor.core.launch import LaunchSpec, Verdict
 from cachedoctor.errors import CacheDoctorError
-from cachedoctor.host.parallel import Pool, cores
-from cachedoctor.launch.process import STARTUP, Guest, Lost, Process
-from cachedoctor.launch.spec import LaunchSpec
-from cachedoctor.launch.verdict import Verdict
+from cachedoctor.system.child import STARTUP, Guest, JsonChild, WorkerDiedError
+from cachedoctor.system.pool import Pool, cores
 
 _PACKAGE_HOME = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
 _BOOT = "import sys; sys.path.append(sys.argv[3]); import cachedoctor.launch.worker as w; w.main()"
@@ -41,17 +40,17 @@ class Launcher:
             self._env["LD_LIBRARY_PATH"] = known + os.pathsep + libraries if known else libraries
         self._timeout = timeout
         self._guest = guest
-        self._process: Process | None = Process(self._command, self._env, self._guest)
+        self._process: JsonChild | None = JsonChild(self._command, self._env, self._guest)
         self._greeting: dict[str, Any] | None = None
 
     def greeting(self) -> dict[str, Any]:
         """The worker's `device`, or the `error` that kept its driver from starting."""
         if self._process is None:
-            self._process, self._greeting = Process(self._command, self._env, self._guest), None
+            self._process, self._greeting = JsonChild(self._command, self._env, self._guest), None
         if self._greeting is None:
             try:
                 self._greeting = self._process.receive(STARTUP)
-            except Lost as error:
+            except WorkerDiedError as error:
                 self._greeting = {"error": f"the driver's start {error}"}
         return self._greeting
 
@@ -65,7 +64,7 @@ class Launcher:
             for done in range(1, len(paths) + 1):
                 self._process.receive(STARTUP)
                 pool.report("Building PTX", done, len(paths))
-        except Lost:
+        except WorkerDiedError:
             self.close()
 
     def run(self, verdict: Verdict, spec: LaunchSpec) -> Verdict:
@@ -85,7 +84,7 @@ class Launcher:
                 if "stage" not in reply:
                     break
                 stage = reply["stage"]
-        except Lost as error:
+        except WorkerDiedError as error:
             reply = {**_after_loss(stage, str(error)), "spoiled": True}
         if reply.pop("spoiled", False):
             self.close()

@@ -13,7 +13,8 @@ from importlib import import_module
 from typing import Any
 
 from cachedoctor import words
-from cachedoctor.host import rights
+from cachedoctor.core.launch import LaunchSpec
+from cachedoctor.core.signatures import Slot, reconcile
 from cachedoctor.launch import cpu, hip
 from cachedoctor.launch import driver as drivers
 from cachedoctor.launch.arguments import Arena
@@ -22,8 +23,7 @@ from cachedoctor.launch.cpu import Cpu
 from cachedoctor.launch.cuda import Cuda
 from cachedoctor.launch.driver import Device, Driver, DriverError, Unavailable
 from cachedoctor.launch.hip import Hip
-from cachedoctor.launch.signatures import Slot, reconcile
-from cachedoctor.launch.spec import LaunchSpec
+from cachedoctor.system import rights
 
 DRIVERS: dict[str, Callable[[int], Driver]] = {"cuda": Cuda, "hip": Hip, "cpu": Cpu}
 _TOO_LARGE = (drivers.OUT_OF_MEMORY, drivers.OUT_OF_RESOURCES, drivers.TOO_MANY_BLOCKS)
@@ -46,7 +46,7 @@ def _misfit(spec: LaunchSpec, device: Device) -> Reply | None:
     return None
 
 
-class Runner:
+class Worker:
     def __init__(self, driver: Driver, stage: Callable[[str], None]) -> None:
         self.driver, self.stage = driver, stage
 
@@ -172,7 +172,7 @@ def main() -> None:
         say({"error": str(error)})
         os._exit(0)
     say({"device": f"{driver.device.name} ({driver.device.arch})", "arch": driver.device.arch})
-    runner = Runner(driver, lambda stage: say({"stage": stage}))
+    runner = Worker(driver, lambda stage: say({"stage": stage}))
     while True:
         request = json.loads(lines.get())
         if "build" not in request:

@@ -1,1 +1,1 @@
-"""From a pasted error to its cause."""
+"""`explain`: from a pasted error to its cause."""

@@ -2,8 +2,8 @@
 
 from typing import Literal
 
+from cachedoctor.core.rules import HOST_RULES, RULES, Rule
 from cachedoctor.logs.tools import TOOLS, Tool
-from cachedoctor.model.rules import HOST_RULES, RULES, Rule
 
 Blame = Literal["cache", "suspect", "unknown", "not-cache"]
 BISECT = "`cachedoctor bisect -- CMD` runs the job with and without the cache to find out."

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from functools import cache, lru_cache
 from typing import NamedTuple
 
-from cachedoctor.logs import log
+from cachedoctor.core.rules import HOST_RULES
 from cachedoctor.logs.causes import blame_of
-from cachedoctor.logs.errors import REMEMBERED, Error
+from cachedoctor.logs.errors import REMEMBERED, LoggedError
+from cachedoctor.logs.reader import MAX_LINE, clean, unfold
 from cachedoctor.logs.signatures import (
     MARKS,
     SIGNATURES,
@@ -16,7 +17,6 @@ from cachedoctor.logs.signatures import (
     UNKNOWN,
     Signature,
 )
-from cachedoctor.model.rules import HOST_RULES
 
 _LINE_PATTERNS = {signature.line for signature in SIGNATURES}
 _NEAR = 30
@@ -59,7 +59,7 @@ class _Reader:
         self.marks: dict[str, str | None] = {}
         """Those that the log has shown, each with the last path that it named."""
 
-    def read(self, error: Error, number: int) -> None:
+    def read(self, error: LoggedError, number: int) -> None:
         signature = next((s for s in _candidates(error.line) if self._fits(s, error)), None)
         if signature is None or error.is_source:
             return
@@ -69,7 +69,7 @@ class _Reader:
         else:
             self._note(signature, error, number)
 
-    def _fits(self, signature: Signature, error: Error) -> bool:
+    def _fits(self, signature: Signature, error: LoggedError) -> bool:
         if signature.after and signature.after not in self.marks:
             return False
         if signature.is_raised and (error.is_logged_as_harmless or not error.ends_a_traceback):
@@ -82,7 +82,7 @@ class _Reader:
             return False
         return not signature.in_cache or error.in_cache
 
-    def _note(self, signature: Signature, error: Error, number: int) -> None:
+    def _note(self, signature: Signature, error: LoggedError, number: int) -> None:
         warning = signature.warning or error.is_logged_as_harmless
         new = Match(
             rule=signature.rule,
@@ -117,12 +117,12 @@ def diagnose(blocks: Iterable[str]) -> Diagnosis:
     earlier: list[str] = []
     number = 0
     for block in filter(None, blocks):
-        block = log.unfold(block).removesuffix("\n")
+        block = unfold(block).removesuffix("\n")
         lines = earlier + block.split("\n")
         for index in _suspects(block):
-            reader.read(Error(lines, len(earlier) + index), number + index + 1)
+            reader.read(LoggedError(lines, len(earlier) + index), number + index + 1)
         number += len(lines) - len(earlier)
-        earlier = [line[: log.MAX_LINE] for line in lines[-REMEMBERED:]]
+        earlier = [line[:MAX_LINE] for line in lines[-REMEMBERED:]]
     for match in reader.found.values():
         match.path = match.path or reader.marks.get(match.path_from)
     return _conclude(list(reader.found.values()))
@@ -191,7 +191,7 @@ def _suspects(block: str) -> list[int]:
     lines = block.split("\n")
     for shape, line in dict(zip(shapes, lines, strict=True)).items():
         # Numbers matter only in an error's code or path.
-        if shape in suspects and b"err" not in shape and not _candidates(log.clean(line)):
+        if shape in suspects and b"err" not in shape and not _candidates(clean(line)):
             suspects.remove(shape)
     if not suspects:
         return []

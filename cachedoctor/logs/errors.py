@@ -1,10 +1,9 @@
-"""One line of a log that may state an error, with the traceback that leads to it."""
+"""One line of a log that may state an error, with its traceback and the paths in it."""
 
 import re
 from functools import cached_property
 
-from cachedoctor.logs import log
-from cachedoctor.logs.paths import cache_path_in, own_path_in, paths_in
+from cachedoctor.logs import reader
 
 # Enough for the tracebacks of 64 ranks that are printed into each other.
 REMEMBERED = 4000
@@ -32,20 +31,36 @@ _NAMES_A_PROGRAM = re.compile(r"\] [^']*: '([\w+-]+|[^']*(-packages|[/\\]bin)[/\
 _STATEMENT = re.compile(
     r"^>? +(except|raise|import|with|if|def|class|assert) |^ {8,}[a-z_.]+\(.*\)$| PASSED\b"
 )
+_START = r"(?:[A-Za-z]:[\\/]|\\\\|/|~/|\./)"
+_CANDIDATES = re.compile(
+    rf"['\"]({_START}[^'\"]*)(?:['\"]|$)"
+    rf"|(?<=Error: )({_START}[^:'\"]*\.(?:so|pyd))(?=: )"
+    rf"|(?<![\w.:/\\-])({_START}[^\s'\":;,()`]+)"
+    r"|(?<![\w/\\])(tunableop_[\w.-]*\.csv)"
+)
+_CACHE = re.compile(
+    r"torchinductor|[/\\]\.triton\b|triton[_-]?cache|inductor[_-]?cache|torch_compile_cache|\.cache/vllm"
+    r"|torch_extensions"
+    r"|tunableop|__grp__|tmp\.pid_|[/\\](fxgraph|aotautograd|precompiled_headers)[/\\]"
+    r"|[/\\]c[a-z2-7]{51}\.|[/\\][A-Z2-7]{52}([/\\]|$)|[/\\]triton[/\\]([0-9]+([/\\]|$)|[0-9a-f]{32})"
+    r"|[/\\]([\w-]{43}|[0-9a-f]{64}|[0-9a-f]{32})[/\\]"
+    r"(triton_|__triton_|cuda_utils|hip_utils|\w+\.(cubin|hsaco|ptx|llir|ttg?ir|source|amdgcn))"
+)
+_INSTALLED = re.compile(r"(site|dist)-packages[/\\]")
 
 
-class Error:
+class LoggedError:
     def __init__(self, lines: list[str], index: int) -> None:
-        self.line, self._lines, self._index = log.clean(lines[index]), lines, index
+        self.line, self._lines, self._index = reader.clean(lines[index]), lines, index
 
     def _before(self, most: int) -> list[str]:
         """What the same rank wrote since its traceback began, innermost first."""
-        lines, who = [], log.speaker(self.line)
+        lines, who = [], reader.speaker(self.line)
         for index in range(self._index - 1, max(0, self._index - REMEMBERED) - 1, -1):
             raw = self._lines[index]
-            if who and log.speaker(raw) not in (who, ""):
+            if who and reader.speaker(raw) not in (who, ""):
                 continue
-            lines.append(log.clean(raw))
+            lines.append(reader.clean(raw))
             if "Traceback (most recent" in raw or len(lines) >= most:
                 break
         return lines
@@ -108,3 +123,27 @@ class Error:
 
     def running_module(self) -> str | None:
         return next(filter(None, map(cache_path_in, self.frames)), None)
+
+
+def paths_in(line: str) -> list[str]:
+    found = ("".join(groups).strip() for groups in _CANDIDATES.findall(line))
+    # Python shows a Windows path with each backslash doubled.
+    return [path.replace("\\\\", "\\") if "\\\\" in path[2:] else path for path in found]
+
+
+def own_path_in(line: str) -> str | None:
+    """The first path in a line that is not one of an installed program."""
+    found = (path for path in paths_in(line) if not _INSTALLED.search(path))
+    return next((path for path in found if not path.startswith(("/usr/", "/lib"))), None)
+
+
+def is_named_as_a_cache(path: str) -> bool:
+    return bool(_CACHE.search(path)) and not _INSTALLED.search(path)
+
+
+def cache_path_in(line: str) -> str | None:
+    for path in paths_in(line):
+        tuning = path.endswith(".csv") and "tuning results" in line
+        if tuning or is_named_as_a_cache(path):
+            return path
+    return None

@@ -1,1 +1,1 @@
-"""From a plan to a journal and the disk. The only code that changes a cache; it knows no kind."""
+"""`fix` and `undo`: changing a cache under running jobs, with a journal."""

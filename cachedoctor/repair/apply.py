@@ -11,14 +11,13 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from cachedoctor.core.plan import Action, Repair, Status, Write, chunks_of
+from cachedoctor.core.write_protocol import is_own_temporary, own_temporary
 from cachedoctor.errors import CacheDoctorError, reason
-from cachedoctor.host import activity, files
-from cachedoctor.host.files import Stamp, attributes_of, current_stamp
-from cachedoctor.host.folders import list_folder, names_in
-from cachedoctor.host.parallel import Pool
-from cachedoctor.model.conventions import is_own_temporary, own_temporary
-from cachedoctor.model.plan import Action, Repair, Status, Write, chunks_of
-from cachedoctor.repair import disk
+from cachedoctor.system import disk, files, processes
+from cachedoctor.system.files import Stamp, attributes_of, current_stamp
+from cachedoctor.system.folders import list_folder, names_in
+from cachedoctor.system.pool import Pool
 
 _PAUSE = 2.0
 _BUSY = "A job changed it meanwhile, so it was left to that job."
@@ -160,7 +159,7 @@ def _stage(index: int, repair: Repair, state: _State) -> None:
     if repair.lock:
         # filelock truncates the file each time that a job takes it.
         state.lock_stamp = current_stamp(repair.lock)
-        if activity.is_locked(repair.lock):
+        if processes.is_locked(repair.lock):
             raise _LeftAlone(_BUILDING)
     _sweep(repair.folder, repair.entry_names or ())
     for old, new in repair.links:
@@ -227,7 +226,7 @@ def _remove(index: int, repair: Repair, state: _State) -> None:
     expected = repair.seen | state.seen
     if repair.entry_names is not None:
         _check_entry_unchanged(repair, expected)
-    with activity.holding(repair.lock) as is_free:
+    with processes.holding(repair.lock) as is_free:
         if not is_free or (repair.lock and current_stamp(repair.lock) != state.lock_stamp):
             raise _LeftAlone(_BUILDING)
         _check_obstacle(repair)

@@ -9,8 +9,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from cachedoctor.errors import reason
-from cachedoctor.host import paths, settings
-from cachedoctor.repair import disk
+from cachedoctor.system import disk, paths, settings
 
 VERSION = 1
 KEPT_RUNS = 10

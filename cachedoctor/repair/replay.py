@@ -9,17 +9,17 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
+from cachedoctor.core.plan import Action, Repair, Write, repair_of_entry, repair_of_files
+from cachedoctor.core.write_protocol import WriteProtocol, marker_over
 from cachedoctor.errors import reason
-from cachedoctor.host import files, paths, rights, settings
-from cachedoctor.host.files import Attributes
-from cachedoctor.host.folders import Listing, list_folder, respell
-from cachedoctor.model.conventions import Conventions, marker_over
-from cachedoctor.model.plan import Action, Repair, Write, repair_of_entry, repair_of_files
-from cachedoctor.repair import disk, journal
+from cachedoctor.repair import journal
 from cachedoctor.repair.journal import Change, Run, UnusableRun, digest_of
+from cachedoctor.system import disk, files, paths, rights, settings
+from cachedoctor.system.files import Attributes
+from cachedoctor.system.folders import Listing, list_folder, respell
 
 Side = Literal["before", "after"]
-ConventionsByName = Callable[[str | None], Conventions]
+ConventionsByName = Callable[[str | None], WriteProtocol]
 _ACTIONS: dict[Side, tuple[str, str]] = {
     "before": ("restore", "As it was before `fix`."),
     "after": ("resume", "Finish an interrupted repair."),
@@ -77,10 +77,10 @@ def _strangers_in(run: Run) -> str:
 
 
 def _add_change(
-    replay: Replay, run: Run, change: Change, side: Side, conventions: Conventions
+    replay: Replay, run: Run, change: Change, side: Side, conventions: WriteProtocol
 ) -> None:
     below = paths.local_spellings(change["folder"])[0].split("/")
-    folder = paths.for_disk(os.path.join(run.base, *below)).rstrip(os.sep) or os.sep
+    folder = paths.long_path(os.path.join(run.base, *below)).rstrip(os.sep) or os.sep
     names = list(change[side])
     if any(os.path.basename(name) != name for name in names):
         raise ValueError("a name with a separator")
@@ -106,7 +106,7 @@ def _add_change(
 
 def _ensure_folder(change: Change, folder: str, side: Side) -> bool:
     """Whether a folder that the run removed had to be made again."""
-    if os.path.normcase(paths.real(folder)) != os.path.normcase(paths.plain(folder)):
+    if os.path.normcase(paths.real(folder)) != os.path.normcase(paths.display_path(folder)):
         raise _ChangedSince
     if marker := marker_over(folder):
         raise _ChangedSince(f"It is kept as it is by {marker}.")
@@ -120,7 +120,7 @@ def _ensure_folder(change: Change, folder: str, side: Side) -> bool:
 
 
 def _plan_folder(
-    run: Run, change: Change, folder: str, side: Side, conventions: Conventions
+    run: Run, change: Change, folder: str, side: Side, conventions: WriteProtocol
 ) -> Repair:
     if not os.path.isdir(folder):
         return Repair(folder, {})
@@ -165,7 +165,7 @@ def _digest(listing: Listing, name: str) -> str | None:
 
 
 def _check_unchanged(
-    change: Change, listing: Listing, present: dict[str, str | None], conventions: Conventions
+    change: Change, listing: Listing, present: dict[str, str | None], conventions: WriteProtocol
 ) -> None:
     for name, digest in present.items():
         states = (change["before"][name], change["after"][name])

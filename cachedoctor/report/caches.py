@@ -7,15 +7,15 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from cachedoctor import words
-from cachedoctor.host.paths import plain
-from cachedoctor.model.walk import Foreign, RootSummary
+from cachedoctor.core.walk import Foreign, RootSummary
 from cachedoctor.report import phrases
-from cachedoctor.report.page import Page
+from cachedoctor.report.groups import FindingGroup, tally
+from cachedoctor.report.page import TextReport
 from cachedoctor.report.phrases import grouped
-from cachedoctor.report.problems import Problem, tally
+from cachedoctor.system.paths import display_path
 
 if TYPE_CHECKING:
-    from cachedoctor.report.deeds import Deed
+    from cachedoctor.report.groups import ActionGroup
 
 _CACHES = 10
 _LINES_OF_A_KIND = 5
@@ -30,10 +30,10 @@ _KINDS = {
 
 
 def add_caches(
-    page: Page,
+    page: TextReport,
     roots: Sequence[RootSummary],
-    problems: Sequence[Problem] = (),
-    deeds: Sequence[Deed] = (),
+    problems: Sequence[FindingGroup] = (),
+    deeds: Sequence[ActionGroup] = (),
 ) -> None:
     """What lies in no cache, such as a fault of the host, comes first."""
     wrong = grouped(problems, lambda problem: problem.cache)
@@ -57,8 +57,8 @@ def add_caches(
 
 def _most_telling(
     roots: Sequence[RootSummary],
-    wrong: dict[str | None, list[Problem]],
-    done: dict[str | None, list[Deed]],
+    wrong: dict[str | None, list[FindingGroup]],
+    done: dict[str | None, list[ActionGroup]],
 ) -> list[RootSummary]:
     """Every rule and every kind of action shows in some cache. Healthy caches give way first."""
     seen: set[object] = set()
@@ -86,7 +86,9 @@ def _describe(root: RootSummary, *, whole: bool) -> str:
     return f"{root.path if whole else phrases.short_path(root.path)} ({', '.join(facts)})"
 
 
-def _add_problems(page: Page, problems: list[Problem], indent: int, advised: set[str]) -> None:
+def _add_problems(
+    page: TextReport, problems: list[FindingGroup], indent: int, advised: set[str]
+) -> None:
     """Advice that is in `advised` has been given whole, and gets only its first sentence."""
     for (severity, rule), same in grouped(problems, lambda p: (p.severity, p.first.rule)).items():
         for problem in page.up_to(_LINES_OF_A_KIND, same, indent):
@@ -100,7 +102,7 @@ def _add_problems(page: Page, problems: list[Problem], indent: int, advised: set
                 page.add(f"{place}: {finding.rule}: {finding.message}", indent + 4, "dim")
 
 
-def _add_deeds(page: Page, deeds: list[Deed], indent: int) -> None:
+def _add_deeds(page: TextReport, deeds: list[ActionGroup], indent: int) -> None:
     for (status, _), same in grouped(deeds, lambda d: (d.first.status, d.first.action)).items():
         for deed in page.up_to(_LINES_OF_A_KIND, same, indent):
             page.add(deed.text, indent, status if deed.is_unfinished else "", hang=2)
@@ -108,9 +110,9 @@ def _add_deeds(page: Page, deeds: list[Deed], indent: int) -> None:
                 # Every file that goes is named.
                 for path in action.files or [action.path]:
                     detail = "" if action.message in deed.text else f": {action.message}"
-                    page.add(plain(path) + detail, indent + 4, "dim")
+                    page.add(display_path(path) + detail, indent + 4, "dim")
 
 
-def add_foreign(page: Page, foreign: Foreign) -> None:
+def add_foreign(page: TextReport, foreign: Foreign) -> None:
     if foreign.files:
         page.add(phrases.describe_foreign(foreign), style="dim")

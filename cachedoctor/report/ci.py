@@ -6,34 +6,34 @@ from collections.abc import Iterator
 from itertools import zip_longest
 from xml.etree import ElementTree
 
-from cachedoctor.commands.results import FailOn, failing_severities
-from cachedoctor.host.paths import is_within, plain
-from cachedoctor.launch.verdict import Verdict
-from cachedoctor.model.finding import Finding
+from cachedoctor.core.finding import Finding
+from cachedoctor.core.launch import Verdict
+from cachedoctor.core.results import FailOn, failing_severities
+from cachedoctor.report.groups import FindingGroup
+from cachedoctor.report.page import escape_ci_commands, printable
 from cachedoctor.report.phrases import grouped, short_path
-from cachedoctor.report.problems import Problem
-from cachedoctor.report.safe import inert, printable
+from cachedoctor.system.paths import display_path, is_within
 
 # GitHub shows ten annotations of a level for each step, and drops the rest.
 _PER_LEVEL = 10
 
 
 def _data(text: str) -> str:
-    return inert(printable(text).replace("%", "%25"))
+    return escape_ci_commands(printable(text).replace("%", "%25"))
 
 
 def _property(text: str) -> str:
     return _data(text).replace(":", "%3A").replace(",", "%2C")
 
 
-def annotations(headline: str, problems: list[Problem]) -> str:
+def annotations(headline: str, problems: list[FindingGroup]) -> str:
     lines = [_data(headline)]
     for severity, own in grouped(problems, lambda problem: problem.severity).items():
         lines += _annotations_of_level("notice" if severity == "info" else severity, own)
     return "\n".join(lines) + "\n"
 
 
-def _annotations_of_level(level: str, problems: list[Problem]) -> Iterator[str]:
+def _annotations_of_level(level: str, problems: list[FindingGroup]) -> Iterator[str]:
     """The rules take turns. If there are too many problems, the last line names the rest."""
     turns = zip_longest(*grouped(problems, lambda problem: problem.first.rule).values())
     ordered = [problem for turn in turns for problem in turn if problem]
@@ -45,7 +45,7 @@ def _annotations_of_level(level: str, problems: list[Problem]) -> Iterator[str]:
         yield f"::{level} title={_property(rules)}::{_data(message)}"
 
 
-def _annotation(level: str, problem: Problem) -> str:
+def _annotation(level: str, problem: FindingGroup) -> str:
     workspace, first = os.environ.get("GITHUB_WORKSPACE") or os.getcwd(), problem.first
     inside = is_within(first.path, workspace)
     file = os.path.relpath(first.path, workspace) if inside else first.path
@@ -54,7 +54,7 @@ def _annotation(level: str, problem: Problem) -> str:
     return f"::{level} {place}title={title}::{_data(f'{_facts(problem)} {problem.advice}'.strip())}"
 
 
-def _facts(problem: Problem) -> str:
+def _facts(problem: FindingGroup) -> str:
     return f"{short_path(problem.cache)}: {problem.facts}" if problem.cache else problem.facts
 
 
@@ -62,7 +62,7 @@ def _markdown(text: str) -> str:
     return re.sub(r"[^\w ,;-]|_", lambda match: f"&#{ord(match[0])};", printable(text))
 
 
-def job_summary(command: str, headline: str, problems: list[Problem]) -> str:
+def job_summary(command: str, headline: str, problems: list[FindingGroup]) -> str:
     lines = [f"### cachedoctor {command}", "", printable(headline), ""]
     if problems:
         lines += ["| Severity | Rule | Count | Example | Cure |", "|---|---|---|---|---|"]
@@ -116,7 +116,10 @@ def junit(
         "inconclusive": "skipped",
     }
     for kernel in kernels:
-        name, message = f"{kernel.name} {plain(kernel.path)}", f"{kernel.status}: {kernel.detail}"
+        name, message = (
+            f"{kernel.name} {display_path(kernel.path)}",
+            f"{kernel.status}: {kernel.detail}",
+        )
         _add_case(suite, "verify", name, message, tags.get(kernel.status))
     for subject in subjects:
         if not any(is_within(finding.path, subject) for finding in findings):

@@ -1,12 +1,10 @@
-"""Lines of text for a terminal or a pipe."""
+"""Lines of text for a terminal or a pipe, in which text from a cache stays text."""
 
 import os
 import re
 import sys
 from collections.abc import Iterator, Sequence
 from typing import TextIO, TypeVar
-
-from cachedoctor.report.safe import inert, printable
 
 T = TypeVar("T")
 STYLES = {
@@ -37,7 +35,7 @@ def shorten(text: str, width: int) -> str:
     return "".join(p if len(p) <= keep else p[: keep - 1 - tail] + "*" + p[-tail:] for p in parts)
 
 
-class Page:
+class TextReport:
     def __init__(self, stream: TextIO | None = None, *, verbose: bool = False) -> None:
         self.stream, self.verbose = stream or sys.stdout, verbose
         self.width = _width(self.stream)
@@ -104,7 +102,9 @@ class Page:
 
     def add_whole(self, text: str, style: str = "", *, styled: int | None = None) -> None:
         """A line that is never wrapped. The style covers its first `styled` characters, or all."""
-        self._lines.append((inert(printable(text)).rstrip(), STYLES.get(style, style), styled))
+        self._lines.append(
+            (escape_ci_commands(printable(text)).rstrip(), STYLES.get(style, style), styled)
+        )
 
     def show(self) -> None:
         coloured = self.stream.isatty() or os.environ.get("FORCE_COLOR")
@@ -118,3 +118,23 @@ class Page:
         for text, (_, style, styled) in zip(texts, self._lines, strict=True):
             text.stylize(style, 0, styled)
         Console(file=self.stream, soft_wrap=True).print(Text("\n").join(texts))
+
+
+def printable(text: str) -> str:
+    """Control characters, invisible ones and undecodable bytes, spelled out."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else _spelled(ord(c)) for c in text)
+
+
+def _spelled(code: int) -> str:
+    if 0xDC80 <= code <= 0xDCFF:
+        code -= 0xDC00
+    return f"\\x{code:02x}" if code < 256 else f"\\u{code:04x}"
+
+
+def escape_ci_commands(line: str) -> str:
+    """A line that a CI runner does not take for one of its commands."""
+    if line.lstrip().startswith("::"):
+        line = line.replace("::", "\\x3a:", 1)
+    return line.replace("##[", "#\\x23[")

@@ -7,9 +7,9 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import TypeVar
 
 from cachedoctor import words
-from cachedoctor.host import paths
-from cachedoctor.model.subject import Subject
-from cachedoctor.model.walk import Foreign
+from cachedoctor.core.finding import EntryLabel
+from cachedoctor.core.walk import Foreign
+from cachedoctor.system import paths
 
 T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)
@@ -44,7 +44,7 @@ def short_name(name: str, width: int = _NAME) -> str:
 
 def short_path(path: str, inside: str | None = None) -> str:
     """A path from the folder `inside`, or else from the working directory, if it lies there."""
-    path = paths.plain(path)
+    path = paths.display_path(path)
     try:
         folder = inside or os.getcwd()
     except OSError:
@@ -53,7 +53,7 @@ def short_path(path: str, inside: str | None = None) -> str:
     return os.path.relpath(path, folder) if is_below and os.path.dirname(folder) != folder else path
 
 
-def counted(subjects: Iterable[Subject]) -> str:
+def counted(subjects: Iterable[EntryLabel]) -> str:
     """Such as '44 kernels and 3 graphs'."""
     nouns = Counter(each.noun for each in set(subjects)).most_common()
     nouns.sort(key=lambda each: (-each[1], each[0]))
@@ -62,7 +62,7 @@ def counted(subjects: Iterable[Subject]) -> str:
     return listed([words.count(n, noun, re.sub("y$", "ie", noun) + "s") for noun, n in nouns])
 
 
-def named(subjects: Sequence[Subject], *, only_first: bool = False) -> str:
+def named(subjects: Sequence[EntryLabel], *, only_first: bool = False) -> str:
     """Such as 'kernel add' or '7 kernels, such as add'."""
     distinct = list(dict.fromkeys(subjects))
     names = list(dict.fromkeys(short_name(each.name) for each in distinct if each.name))

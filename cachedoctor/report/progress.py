@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from cachedoctor.host.parallel import Progress
+from cachedoctor.system.pool import Progress
 
 if TYPE_CHECKING:
     import rich.progress

@@ -7,16 +7,21 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from cachedoctor import words
-from cachedoctor.commands.results import Report, Transfer
-from cachedoctor.model.rules import RULES
+from cachedoctor.core.results import Report, Transfer
+from cachedoctor.core.rules import RULES
 from cachedoctor.report.caches import add_caches, add_foreign
-from cachedoctor.report.deeds import count_entries, deeds_of
-from cachedoctor.report.page import Page
+from cachedoctor.report.groups import (
+    FindingGroup,
+    count_entries,
+    group_actions,
+    group_findings,
+    tally,
+)
+from cachedoctor.report.page import TextReport
 from cachedoctor.report.phrases import describe_entries, listed
-from cachedoctor.report.problems import Problem, problems_of, tally
 
 if TYPE_CHECKING:
-    from cachedoctor.model.plan import Action
+    from cachedoctor.core.plan import Action
 
 _NO_TRACE = (
     "A name too long for Triton's first file leaves no trace. If that is how the job died, start "
@@ -38,7 +43,7 @@ def _is_empty(report: Report) -> bool:
     return not any(root.files for root in report.roots)
 
 
-def headline(report: Report, problems: Sequence[Problem]) -> str:
+def headline(report: Report, problems: Sequence[FindingGroup]) -> str:
     found = tally(problems)
     if report.command == "preflight":
         return _readiness(report, found or "no problems", is_ready=not report.exit_code())
@@ -103,13 +108,13 @@ def _all_clear(report: Report) -> str:
     return f"Healthy: no problems in {caches}."
 
 
-def _style(report: Report, problems: Sequence[Problem]) -> str:
+def _style(report: Report, problems: Sequence[FindingGroup]) -> str:
     gravest = problems[0].severity if problems else "info"
     return "error" if report.exit_code() else "good" if gravest == "info" else gravest
 
 
-def write_report(page: Page, report: Report, next_command: str | None) -> None:
-    problems = problems_of(report.findings, report.roots)
+def write_report(page: TextReport, report: Report, next_command: str | None) -> None:
+    problems = group_findings(report.findings, report.roots)
     page.add(headline(report, problems), style=_style(report, problems))
     notes = _notes(report, has_problems=bool(problems))
     for note in notes if report.command in _NOTES_FIRST else ():
@@ -118,7 +123,7 @@ def write_report(page: Page, report: Report, next_command: str | None) -> None:
         # In a plan, what will be mended is shown by its action.
         problems = [problem for problem in problems if not problem.first.fixable]
     actions = [action for action in report.actions or () if page.verbose or _is_news(action)]
-    add_caches(page, report.roots, problems, deeds_of(actions, report.roots))
+    add_caches(page, report.roots, problems, group_actions(actions, report.roots))
     add_foreign(page, report.foreign)
     for note in () if report.command in _NOTES_FIRST else notes:
         page.add(note)

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cachedoctor.commands.bisection.search import AGAIN, COLD, MAX_CULPRITS, OFF, Search
+from cachedoctor.bisection.search import AGAIN, COLD, MAX_CULPRITS, OFF, Search
 
 
 def search(passes, *sizes):

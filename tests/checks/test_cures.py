@@ -7,8 +7,8 @@ import sys
 import pytest
 
 from cachedoctor import fix
+from cachedoctor.core.rules import CACHE_RULES
 from cachedoctor.logs.causes import _CASES, CAUSES
-from cachedoctor.model.rules import CACHE_RULES
 from tests.support.common import (
     CLI,
     FIXTURES,

@@ -7,8 +7,8 @@ import sys
 import pytest
 
 from cachedoctor import CacheDoctorError, fix, preflight
-from cachedoctor.checks.source import check_file
-from cachedoctor.host.interpreter import Gpu, Interpreter, Torch
+from cachedoctor.readiness.source import check_file
+from cachedoctor.system.interpreter import Gpu, Interpreter, Torch
 from tests.checks.test_cures import COMPILE
 from tests.support.common import (
     CLI,

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from cachedoctor.checks.jit_globals import ALLOW
-from cachedoctor.checks.source import check_file
-from cachedoctor.host.versions import release
+from cachedoctor.readiness.jit_globals import ALLOW
+from cachedoctor.readiness.source import check_file
+from cachedoctor.system.versions import release
 from tests.support.common import cli, cli_json, run
 
 HEAD = "import math, os, triton, triton.language as tl\n"

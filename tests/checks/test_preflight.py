@@ -13,9 +13,9 @@ from pathlib import Path
 import pytest
 
 from cachedoctor import fix, migrate
-from cachedoctor.checks import toolchain
-from cachedoctor.host import mounts
-from cachedoctor.host.interpreter import Gpu, Interpreter
+from cachedoctor.readiness import toolchain
+from cachedoctor.system import mounts
+from cachedoctor.system.interpreter import Gpu, Interpreter
 from tests.support.common import (
     CLI,
     UNPRIVILEGED,

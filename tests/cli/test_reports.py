@@ -10,10 +10,10 @@ from hypothesis import given, strategies
 from rich.cells import cell_len
 
 from cachedoctor import fix, list_kernels, migrate, prune, scan, words
-from cachedoctor.model.finding import finding
-from cachedoctor.model.rules import RULES
+from cachedoctor.core.finding import finding
+from cachedoctor.core.rules import RULES
 from cachedoctor.report.ci import annotations
-from cachedoctor.report.problems import problems_of
+from cachedoctor.report.groups import group_findings
 from tests.support.common import cli, cli_json, cut, edit_json, one, place_fixture, run, unpack
 from tests.support.pasting import commands_in, paste
 
@@ -207,7 +207,7 @@ def freed_by_prune(root, **selector):
 @pytest.fixture
 def used_for_forty_days(clock, monkeypatch):
     """Jobs have read these files on the first day, and those on the last."""
-    monkeypatch.setattr("cachedoctor.host.mounts.keeps_access_times", lambda path: True)
+    monkeypatch.setattr("cachedoctor.system.mounts.keeps_access_times", lambda path: True)
 
     def use(first, last):
         for day, path in ((1, first), (40, last)):
@@ -247,7 +247,7 @@ def test_ten_annotations_of_a_level_name_every_rule(rules):
     names = [rule.name for rule in RULES.values() if rule.severity == "error"][:rules]
     found = [finding(rule, f"/cache/{n}", f"Fault {n}.") for rule in names for n in range(12)]
     found.append(finding("temp-leftover", "/cache/tmp", "A temporary file."))
-    lines = annotations("Found errors.", problems_of(found, [])).splitlines()
+    lines = annotations("Found errors.", group_findings(found, [])).splitlines()
     errors = [line for line in lines if line.startswith("::error ")]
     assert len(errors) == 10 and all(rule in "".join(errors) for rule in names)
     assert lines[-1].startswith("::warning ")

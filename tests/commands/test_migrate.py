@@ -13,7 +13,7 @@ import pytest
 from cachedoctor import CacheDoctorError, fix, migrate, scan
 from cachedoctor.formats import pickles
 from cachedoctor.kinds.inductor import graphs
-from cachedoctor.repair import disk
+from cachedoctor.system import disk
 from tests.support.common import (
     FIXTURES,
     UNPRIVILEGED,

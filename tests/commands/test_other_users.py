@@ -22,7 +22,8 @@ from cachedoctor import (
     undo,
     verify,
 )
-from cachedoctor.repair import apply, deliver
+from cachedoctor.repair import apply
+from cachedoctor.transfer.to_folder import Destination
 from tests.support import fleet
 from tests.support.common import cut, one, place_fixture, rules, run, snapshot
 
@@ -187,7 +188,7 @@ def test_a_copy_reads_nothing_through_a_swapped_folder(public, monkeypatch):
     for folder, text in ((source / "notes", "mine"), (public / "private", "root's")):
         folder.mkdir()
         (folder / "file").write_text(text)
-    original = deliver.Destination.deliver
+    original = Destination.deliver
 
     def swap_first(*arguments):
         if not (source / "notes").is_symlink():
@@ -195,7 +196,7 @@ def test_a_copy_reads_nothing_through_a_swapped_folder(public, monkeypatch):
             (source / "notes").symlink_to(public / "private")
         return original(*arguments)
 
-    monkeypatch.setattr(deliver.Destination, "deliver", swap_first)
+    monkeypatch.setattr(Destination, "deliver", swap_first)
     migrate(source, public / "copy")
     assert not (public / "copy/notes/file").exists()
 

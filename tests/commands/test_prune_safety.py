@@ -13,9 +13,9 @@ from types import SimpleNamespace
 import pytest
 
 from cachedoctor import CacheDoctorError, prune, scan
-from cachedoctor.commands.selection import Selection
-from cachedoctor.host import activity
 from cachedoctor.repair import apply
+from cachedoctor.space.prune_plan import Selection
+from cachedoctor.system import processes
 from tests.support import caches
 from tests.support.busy_job import BusyJob
 from tests.support.common import (
@@ -211,10 +211,10 @@ def test_a_cubin_stays_for_a_graph_that_cannot_be_read(tmp_path, hidden):
 
 def test_a_slow_look_at_the_processes_is_not_repeated_for_each_file(monkeypatch, tmp_path):
     looks = []
-    monkeypatch.setattr(activity, "_RECENT", activity._RecentProcesses())
-    monkeypatch.setattr(activity, "process_ids", lambda: looks.append(1) or [])
+    monkeypatch.setattr(processes, "_RECENT", processes._RecentProcesses())
+    monkeypatch.setattr(processes, "process_ids", lambda: looks.append(1) or [])
     # Each look takes a second.
-    monkeypatch.setattr(activity, "time", SimpleNamespace(monotonic=lambda: len(looks)))
+    monkeypatch.setattr(processes, "time", SimpleNamespace(monotonic=lambda: len(looks)))
     assert len(prune(unpack("inductor-cpu", tmp_path), older_than="0s", jobs=1).actions) > 5
     assert looks == [1]
 
@@ -288,5 +288,5 @@ def test_a_library_that_is_loaded_from_an_overlay(mount, tmp_path):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-c", code, library], **pipes) as job:
         job.stdout.readline()
-        assert activity.is_open(library)
-    assert not activity.is_open(library)
+        assert processes.is_open(library)
+    assert not processes.is_open(library)

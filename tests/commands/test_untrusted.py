@@ -11,8 +11,8 @@ import pytest
 
 from cachedoctor import fix, migrate, scan, undo
 from cachedoctor.hook.cachedoctor_hook import short_stem
-from cachedoctor.host import files
 from cachedoctor.kinds.inductor.sources import content_hash
+from cachedoctor.system import files
 from tests.support.common import (
     CLI,
     cli,

@@ -217,7 +217,7 @@ def test_a_fresh_copy_is_not_old(filled, ask, with_access_times, command):
 
 
 def test_what_a_server_loaded_long_ago_is_in_use(ask, serve, with_access_times, monkeypatch):
-    monkeypatch.setattr("cachedoctor.host.activity._RecentProcesses._SECONDS", 0)
+    monkeypatch.setattr("cachedoctor.system.processes._RecentProcesses._SECONDS", 0)
     root = with_access_times / "cache"
     assert ask(root, "served", "daily") == ["MISS", "MISS"]
     server = serve(root, "served")

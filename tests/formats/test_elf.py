@@ -3,9 +3,9 @@
 import pytest
 from hypothesis import given, settings
 
+from cachedoctor.core import signatures
 from cachedoctor.formats.elf import Elf, ElfError
 from cachedoctor.hook.cachedoctor_hook import elf_problem
-from cachedoctor.launch import signatures
 from tests.support.common import FIXTURES, one
 from tests.support.strategies import mutations
 

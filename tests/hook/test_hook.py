@@ -9,7 +9,7 @@ import pytest
 
 from cachedoctor import fix, scan
 from cachedoctor.hook import cachedoctor_hook as hook
-from cachedoctor.host import hook_settings
+from cachedoctor.system import hook_settings
 from tests.support.common import (
     PROJECT,
     UNPRIVILEGED,

@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from cachedoctor.host import script
+from cachedoctor.system import child
 
 ANSWER = "print('{\"answer\": 7}', flush=True)"
 
@@ -35,15 +35,15 @@ def stopped(monkeypatch):
     ],
 )
 def test_a_script_that_fails_is_stopped_at_once_and_never_again(stopped, monkeypatch, then, error):
-    monkeypatch.setattr(script, "_TIMEOUT", 2)
-    with script.started([sys.executable, "-c", f"{ANSWER}; {then}"]) as answers:
+    monkeypatch.setattr(child, "_TIMEOUT", 2)
+    with child.run_script([sys.executable, "-c", f"{ANSWER}; {then}"]) as answers:
         assert [next(answers) for _ in range(3)] == [7, {"error": error}, {"error": error}]
         assert len(stopped) == 1
     assert len(stopped) == 1
 
 
 def test_a_script_that_is_no_longer_needed_is_stopped(stopped):
-    with script.started(
+    with child.run_script(
         [sys.executable, "-c", f"{ANSWER}; import time; time.sleep(60)"]
     ) as answers:
         assert next(answers) == 7
@@ -59,8 +59,8 @@ def test_ctrl_c_does_not_cut_the_clean_up_short(tmp_path, monkeypatch):
         signal.raise_signal(signal.SIGINT)
         remove(*arguments, **options)
 
-    monkeypatch.setattr(script.mounts, "scratch_home", lambda **_: str(tmp_path))
+    monkeypatch.setattr(child.mounts, "scratch_home", lambda **_: str(tmp_path))
     monkeypatch.setattr(shutil, "rmtree", interrupted)
-    with contextlib.suppress(KeyboardInterrupt), script.started([sys.executable, "-c", ANSWER]):
+    with contextlib.suppress(KeyboardInterrupt), child.run_script([sys.executable, "-c", ANSWER]):
         assert list(tmp_path.iterdir())
     assert not list(tmp_path.iterdir())

@@ -2,13 +2,13 @@
 
 import pytest
 
-from cachedoctor.keys import differ, live
-from cachedoctor.keys.library import Library
-from cachedoctor.keys.lookups import Job
-from cachedoctor.keys.miss import cause_of
-from cachedoctor.keys.siblings import Match, Siblings
-from cachedoctor.keys.verdicts import Judge
-from cachedoctor.model.key import Key, SourceLine
+from cachedoctor.core.key import Key, SourceLine
+from cachedoctor.misses import differ, live
+from cachedoctor.misses.known_keys import KeyIndex
+from cachedoctor.misses.lookups import WatchedJob
+from cachedoctor.misses.miss import cause_of
+from cachedoctor.misses.siblings import SiblingMatch, Siblings
+from cachedoctor.misses.verdicts import MissClassifier
 from cachedoctor.recorder import parts
 
 
@@ -24,13 +24,13 @@ from cachedoctor.recorder import parts
 )
 def test_an_edit_is_no_instability(name, before, after, verdict):
     old, new = (Key("triton", "", {name: parts.part(value)}, 0) for value in (before, after))
-    assert cause_of(Match(old, new, differ.differences(old, new))).verdict == verdict
+    assert cause_of(SiblingMatch(old, new, differ.differences(old, new))).verdict == verdict
 
 
 def explained(*events):
     timed = [{"id": "", "time": number, **event} for number, event in enumerate(events)]
-    job = Job([({}, timed)])
-    misses = live.explain(job, Judge(job, Library([]), {}))
+    job = WatchedJob([({}, timed)])
+    misses = live.explain(job, MissClassifier(job, KeyIndex([]), {}))
     return [(miss.layer, miss.verdict, miss.built) for miss in misses]
 
 

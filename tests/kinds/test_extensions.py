@@ -11,7 +11,7 @@ import time
 import pytest
 
 from cachedoctor import CacheDoctorError, fix, migrate, prune, scan, undo
-from cachedoctor.host import activity
+from cachedoctor.system import processes
 from tests.support.common import (
     UNPRIVILEGED,
     age,
@@ -127,7 +127,7 @@ def test_a_killed_build_hangs_the_next_job_until_fix(job):
         # Its ninja is still at work.
         assert scan(job.root).findings == []
         os.killpg(building.pid, signal.SIGKILL)
-        wait_until(lambda: not activity.is_running_in("ninja", job.folder))
+        wait_until(lambda: not processes.is_running_in("ninja", job.folder))
     with job.started() as waiting:
         wait_until(lambda: is_sleeping(waiting))
         with pytest.raises(subprocess.TimeoutExpired):
@@ -181,7 +181,7 @@ def test_migrate_takes_it_only_when_it_is_named_and_never_its_lock(built, tmp_pa
 
 @pytest.mark.parametrize("mode", [0o755, 0o666])
 def test_a_lock_that_this_host_cannot_see_into_stays_for_a_day(built, monkeypatch, mode):
-    monkeypatch.setattr(activity, "is_open", lambda path: None)
+    monkeypatch.setattr(processes, "is_open", lambda path: None)
     (built.folder / "lock").touch(mode)
     age(built.root, 0.5)
     report = fix(built.root)

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cachedoctor import CacheDoctorError, fix, migrate, prune, scan, undo
-from cachedoctor.formats import sealed
+from cachedoctor.formats import serialized
 from cachedoctor.kinds.inductor import graphs, redaction
 from tests.support.common import contents, cut, rules, unpack
 
@@ -40,7 +40,9 @@ def test_a_cut_file_is_caught_and_a_sound_one_is_never_pruned(saved, form):
 
 def test_a_blob_loses_only_the_graph_that_cannot_be_moved(saved):
     def types(path):
-        return [record.type for group in sealed.parse(path.read_bytes()).groups for record in group]
+        return [
+            record.type for group in serialized.parse(path.read_bytes()).groups for record in group
+        ]
 
     before = types(saved / "wrapped")
     (action,) = fix(saved / "wrapped", for_root="/opt/cache").actions
@@ -49,8 +51,10 @@ def test_a_blob_loses_only_the_graph_that_cannot_be_moved(saved):
 
 
 def test_a_cut_pickle_under_a_good_checksum(saved):
-    file = sealed.with_pickles(sealed.parse((saved / "mega").read_bytes()), lambda data: data[:-9])
-    (saved / "mega").write_bytes(sealed.render(file))
+    file = serialized.with_pickles(
+        serialized.parse((saved / "mega").read_bytes()), lambda data: data[:-9]
+    )
+    (saved / "mega").write_bytes(serialized.render(file))
     assert rules(scan(saved / "mega")) == {"artifact-corrupt"}
 
 
@@ -73,11 +77,11 @@ def originals(tmp_path_factory):
 @given(st.integers(0, 3), st.floats(0, 1, exclude_max=True), st.integers(0, 255))
 def test_any_cut_or_changed_byte_is_refused(originals, which, where, change):
     data = originals[which]
-    assert sealed.render(sealed.parse(data)) == data
+    assert serialized.render(serialized.parse(data)) == data
     at = int(where**4 * len(data))
     damaged = data[:at] + bytes([data[at] ^ change]) + data[at + 1 :] if change else data[:at]
     with pytest.raises(ValueError):
-        sealed.parse(damaged)
+        serialized.parse(damaged)
 
 
 def test_the_copy_of_a_standalone_artifact_loses_only_its_variables(saved, tmp_path):

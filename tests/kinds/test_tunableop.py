@@ -5,8 +5,8 @@ import importlib.metadata
 import pytest
 
 from cachedoctor import CacheDoctorError, fix, scan, undo
-from cachedoctor.host import activity
 from cachedoctor.kinds.tunableop import results as tunableop
+from cachedoctor.system import processes
 from tests.support.common import FIXTURES, rules
 
 REAL = (FIXTURES / "tunableop_results0.csv").read_bytes()
@@ -129,7 +129,7 @@ def test_a_file_that_a_job_holds_open(csv, monkeypatch, has_leases):
         raise OSError("no leases here")
 
     if not has_leases:
-        monkeypatch.setattr(activity, "_refuses_lease", unsupported)
+        monkeypatch.setattr(processes, "_refuses_lease", unsupported)
     later = b"GemmTunableOp_Half_TN,tn_4096_4096_4096,Gemm_Hipblaslt_7,0.5\n"
     csv.write_bytes(REAL + REAL.splitlines(True)[1])
     with csv.open("ab") as job:

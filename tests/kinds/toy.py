@@ -1,9 +1,9 @@
 """A kind of cache that exists only in the tests: `<name>.toy` files beside a file called TOYBOX."""
 
-from cachedoctor.model.artifact import Role, single_file
-from cachedoctor.model.finding import damaged
-from cachedoctor.model.kind import Kind
-from cachedoctor.model.root import Claim, Evidence
+from cachedoctor.core.entry import Role, single_file
+from cachedoctor.core.finding import damaged
+from cachedoctor.core.kind import Kind
+from cachedoctor.core.root import Claim, Evidence
 
 
 class Toy(Kind):

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import msgpack
 import pytest
 
-from cachedoctor.launch.signatures import Slot, from_hsaco
+from cachedoctor.core.signatures import Slot, from_hsaco
 
 POINTER = {".size": 8, ".value_kind": "global_buffer"}
 INTEGER = {".size": 4, ".value_kind": "by_value"}

@@ -8,8 +8,8 @@ import sys
 import pytest
 
 from cachedoctor import fix, migrate, verify
+from cachedoctor.core import signatures
 from cachedoctor.formats.elf import Elf
-from cachedoctor.launch import signatures
 from tests.support.common import (
     CLI,
     FIXTURES,

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from cachedoctor import fix, migrate, prune, scan
-from cachedoctor.formats import pickles, sealed
+from cachedoctor.formats import pickles, serialized
 from tests.support import secrets
 from tests.support.common import age, contents, cut, environment, explained, one, rules
 from tests.support.fleet import through
@@ -131,8 +131,10 @@ def test_it_loads_sealed_files_whose_nested_strings_were_rewritten(cache, layout
 
     for path in cache.root.rglob("model" if layout == "aot" else "artifact_*"):
         old = path.read_bytes()
-        new = sealed.with_pickles(sealed.parse(old), lambda data: pickles.rewrite(data, lengthen))
-        assert path.write_bytes(sealed.render(new)) > len(old)
+        new = serialized.with_pickles(
+            serialized.parse(old), lambda data: pickles.rewrite(data, lengthen)
+        )
+        assert path.write_bytes(serialized.render(new)) > len(old)
     assert cache.server.report(layout, cache.root) == cache.warm
 
 

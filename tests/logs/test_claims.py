@@ -7,7 +7,7 @@ import re
 import pytest
 
 from cachedoctor import explain
-from cachedoctor.logs import log
+from cachedoctor.logs import reader
 from cachedoctor.logs.diagnose import diagnose
 from tests.logs.test_explain import COMPILED, ENTRY, FORMS, FRAME, LOGS, MODULE
 from tests.support.common import cli, cli_json, cut, one, snapshot, unpack
@@ -76,7 +76,7 @@ def from_another_job(text):
 def test_public_reports_in_other_forms(form):
     for row in rows_of("reports"):
         data = FORMS[form](from_another_job((LOGS / "reports" / row["file"]).read_text()))
-        matches, unknown = diagnose(log.blocks(io.BytesIO(data).read))
+        matches, unknown = diagnose(reader.blocks(io.BytesIO(data).read))
         assert ([m.rule for m in matches], unknown) == ([REPORTS[row["file"][:2]][0]], None), row
 
 

@@ -13,11 +13,11 @@ from pathlib import Path
 
 import pytest
 
-from cachedoctor.logs import log
+from cachedoctor.archives import streams
+from cachedoctor.logs import reader
 from cachedoctor.logs.causes import CAUSES
 from cachedoctor.logs.diagnose import diagnose
 from cachedoctor.logs.signatures import MARKS, SIGNATURES, UNKNOWN
-from cachedoctor.transport import streams
 from tests.support.common import FIXTURES, cli, cli_json
 
 LOGS = FIXTURES / "logs"
@@ -52,7 +52,7 @@ FORMS = {
 
 def found(data):
     data = data.encode() if isinstance(data, str) else data
-    return diagnose(log.blocks(io.BytesIO(data).read)).matches
+    return diagnose(reader.blocks(io.BytesIO(data).read)).matches
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -192,7 +192,7 @@ def test_it_looks_at_a_path_that_exists(root, entry):
 def test_memory_stays_small(filler):
     stream = io.BytesIO(filler * ((30 << 20) // len(filler)) + b"\nKeyError: 'cubin'\n")
     tracemalloc.start()
-    matches = diagnose(log.blocks(stream.read)).matches
+    matches = diagnose(reader.blocks(stream.read)).matches
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert [match.rule for match in matches] == ["member-missing"] and peak < 25 << 20

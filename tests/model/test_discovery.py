@@ -122,14 +122,14 @@ def test_an_unknown_format_is_reported_and_never_repaired(root, entry):
 
 
 def test_workers_agree_with_one_process(root, entry, monkeypatch):
-    from cachedoctor.host import parallel
+    from cachedoctor.system import pool
 
     for number in range(60):
         shutil.copytree(entry, root / f"{number:064x}")
     alone = scan(root, jobs=1)
-    monkeypatch.setattr(parallel, "_WORTH_SPREADING", 0)
+    monkeypatch.setattr(pool, "_WORTH_SPREADING", 0)
     for can_fork in (True, False):
-        monkeypatch.setattr(parallel, "_can_fork", lambda answer=can_fork: answer)
+        monkeypatch.setattr(pool, "_can_fork", lambda answer=can_fork: answer)
         assert scan(root, jobs=3) == alone
     assert len(alone.findings) == 60
 

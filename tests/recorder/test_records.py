@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cachedoctor import CacheDoctorError, list_kernels, migrate, prune, scan, why
-from cachedoctor.kinds.records import reading
+from cachedoctor.core.records import read_use
 from cachedoctor.recorder import records
 from cachedoctor.recorder.names import FOLDERS, TRITON_FOLDER
 from tests.support.common import CLI, WORKLOADS, age, contents, one, run, unpack
@@ -79,7 +79,7 @@ def test_a_merge_while_reading_hides_no_use(tmp_path):
         writer = records.Writer(str(tmp_path), {}, is_bounded=False)
         writer.add({"layer": "", "id": str(number), "outcome": "used", "time": 1})
     age(tmp_path, 1)
-    reader = reading.read_use(str(tmp_path))
+    reader = read_use(str(tmp_path))
     first = next(reader)
     records.keep_small(str(tmp_path))
     assert one(tmp_path, "*")

@@ -15,7 +15,8 @@ import pytest
 from cachedoctor import CacheDoctorError, fix, migrate, scan, undo
 from cachedoctor.hook.cachedoctor_hook import find_group
 from cachedoctor.kinds.inductor.sources import content_hash
-from cachedoctor.repair import disk, journal
+from cachedoctor.repair import journal
+from cachedoctor.system import disk
 from tests.support.common import (
     CLI,
     age,

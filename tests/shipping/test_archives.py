@@ -11,7 +11,8 @@ import pytest
 
 import cachedoctor
 from cachedoctor import CacheDoctorError, fix, list_kernels, migrate, prune, scan, verify, why
-from cachedoctor.commands import pack
+from cachedoctor.system import disk
+from cachedoctor.transfer import to_archive as pack
 from tests.support import caches, fleet
 from tests.support.common import (
     CLI,
@@ -307,7 +308,7 @@ def test_a_file_that_comes_while_packing_is_kept(root, entry, tmp_path, monkeypa
     packed = tmp_path / "out" / "packed.tar"
     if existed:
         migrate(root, packed)
-    monkeypatch.setattr(pack.disk, "sync", lambda _: packed.write_text("the only copy"))
+    monkeypatch.setattr(disk, "sync", lambda _: packed.write_text("the only copy"))
     with pytest.raises(CacheDoctorError, match="not replaced"):
         migrate(root, packed)
     assert packed.read_text() == "the only copy" and os.listdir(packed.parent) == [packed.name]
@@ -316,7 +317,7 @@ def test_a_file_that_comes_while_packing_is_kept(root, entry, tmp_path, monkeypa
 def test_of_two_saves_at_once_the_later_one_wins(root, entry, tmp_path, monkeypatch):
     packed, rival = tmp_path / "packed.tar", tmp_path / "rival.tar"
     migrate(unpack("inductor-losses", tmp_path), rival)
-    monkeypatch.setattr(pack.disk, "sync", lambda _: rival.rename(packed))
+    monkeypatch.setattr(disk, "sync", lambda _: rival.rename(packed))
     migrate(root, packed)
     assert scan(packed).roots[0].kernels == 1
 

@@ -3,8 +3,8 @@
 import pytest
 
 from cachedoctor import CacheDoctorError, fix, list_kernels, migrate, scan, undo, why
-from cachedoctor.formats import sealed
-from cachedoctor.formats.sealed import Record
+from cachedoctor.formats import serialized
+from cachedoctor.formats.serialized import Record
 from cachedoctor.kinds.inductor import graphs, redaction
 from tests.support.common import contents, cut, rules, unpack
 
@@ -16,12 +16,12 @@ def blob(tmp_path):
 
 def records(path):
     """As a copy has them."""
-    return sorted(sealed.parse(redaction.redact_file(path.read_bytes())).records)
+    return sorted(serialized.parse(redaction.redact_file(path.read_bytes())).records)
 
 
 def with_groups(path, *groups):
-    file = sealed.parse(path.read_bytes())
-    path.write_bytes(sealed.render(file._replace(groups=[*file.groups, *groups])))
+    file = serialized.parse(path.read_bytes())
+    path.write_bytes(serialized.render(file._replace(groups=[*file.groups, *groups])))
 
 
 def test_a_folder_gives_back_every_record_and_has_the_kernels(blob, tmp_path):

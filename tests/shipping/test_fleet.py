@@ -15,9 +15,9 @@ from types import SimpleNamespace
 import pytest
 
 from cachedoctor import CacheDoctorError, compact, list_store, pull, push, scan
-from cachedoctor.repair import disk
-from cachedoctor.transport import unpacking
-from cachedoctor.transport.store import cloud, index, objects
+from cachedoctor.archives import unpacker
+from cachedoctor.store import backends, cloud, index
+from cachedoctor.system import disk
 from tests.support import fleet
 from tests.support.common import CLI, cli, contents, environment, one
 from tests.support.sampling import sampled
@@ -76,8 +76,10 @@ def test_a_compaction_between_any_two_requests_of_a_pull(folder_store, tmp_path,
         return wrapped
 
     for name in ("list", "read"):
-        monkeypatch.setattr(objects.Folder, name, interrupted(getattr(objects.Folder, name)))
-    monkeypatch.setattr("cachedoctor.transport.store.packs._AT_ONCE", 1)
+        monkeypatch.setattr(
+            backends.FolderBackend, name, interrupted(getattr(backends.FolderBackend, name))
+        )
+    monkeypatch.setattr("cachedoctor.store.packs._AT_ONCE", 1)
     report = pull(folder_store, tmp_path / "new", **HOST)
     assert (report.findings, report.roots[0].kernels) == ([], 2)
     assert list_store(folder_store).fingerprints[0].packs == 1
@@ -87,11 +89,11 @@ def test_one_listing_that_misses_both_old_and_new_packs(
     folder_store, root, entry, tmp_path, monkeypatch
 ):
     push(root, folder_store, **HOST)
-    real = objects.Folder.list
+    real = backends.FolderBackend.list
     for missed in (0, 1):
         calls = itertools.count()
         monkeypatch.setattr(
-            objects.Folder,
+            backends.FolderBackend,
             "list",
             lambda self, c=calls, m=missed: [] if next(c) == m else real(self),
         )
@@ -103,9 +105,9 @@ def test_a_reader_outlasts_a_long_compaction(folder_store, tmp_path, monkeypatch
         push(fleet.kernels_in(tmp_path / str(number), [number]), folder_store, **HOST)
     doomed = []
     with monkeypatch.context() as patch:
-        patch.setattr(objects.Folder, "delete", lambda self, name: doomed.append(name))
+        patch.setattr(backends.FolderBackend, "delete", lambda self, name: doomed.append(name))
         compact(folder_store)
-    real = objects.Folder.list
+    real = backends.FolderBackend.list
 
     def then_delete_one(self):
         listed = real(self)
@@ -113,7 +115,7 @@ def test_a_reader_outlasts_a_long_compaction(folder_store, tmp_path, monkeypatch
             self.delete(doomed.pop(doomed.index(name)))
         return listed
 
-    monkeypatch.setattr(objects.Folder, "list", then_delete_one)
+    monkeypatch.setattr(backends.FolderBackend, "list", then_delete_one)
     monkeypatch.setattr("time.sleep", lambda seconds: None)
     assert pull(folder_store, tmp_path / "new", **HOST).transfer.kernels == 30
 
@@ -123,7 +125,7 @@ def test_the_limits_count_for_each_pack_and_cost_no_sound_one(folder_store, tmp_
         node = fleet.kernels_in(tmp_path / str(number), [0, 10, 20, 30, number])
         push(node, f"file://{tmp_path}/alone{number}", **HOST)
         shutil.copytree(tmp_path / f"alone{number}", tmp_path / "store", dirs_exist_ok=True)
-    monkeypatch.setattr(unpacking, "MAX_MEMBERS", 120)
+    monkeypatch.setattr(unpacker, "MAX_MEMBERS", 120)
     assert pull(folder_store, tmp_path / "new", **HOST).transfer.kernels == 10
     assert compact(folder_store).transfer.kernels == 10
 
@@ -131,12 +133,12 @@ def test_the_limits_count_for_each_pack_and_cost_no_sound_one(folder_store, tmp_
 @pytest.mark.parametrize("ending", [".tar.zst", ".json.zst"])
 def test_one_bad_read_is_not_damage(folder_store, root, entry, tmp_path, monkeypatch, ending):
     push(root, folder_store, **HOST)
-    before, real, faults = contents(tmp_path / "store"), objects.Folder.read, [b"noise"]
+    before, real, faults = contents(tmp_path / "store"), backends.FolderBackend.read, [b"noise"]
 
     def read(self, name):
         return iter([faults.pop()]) if faults and name.endswith(ending) else real(self, name)
 
-    monkeypatch.setattr(objects.Folder, "read", read)
+    monkeypatch.setattr(backends.FolderBackend, "read", read)
     assert compact(folder_store).actions == [] and contents(tmp_path / "store") == before
     assert not faults
 

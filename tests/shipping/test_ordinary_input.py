@@ -13,7 +13,7 @@ import tarfile
 import pytest
 
 from cachedoctor import CacheDoctorError, compact, explain, migrate, prune, pull, push, scan
-from cachedoctor.commands.scratch import scratch_folder
+from cachedoctor.system.scratch import scratch_folder
 from tests.support import fleet
 from tests.support.common import CLI, cli, environment, one, run, snapshot, wait_until
 

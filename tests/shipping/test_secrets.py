@@ -7,8 +7,8 @@ import sys
 import pytest
 
 from cachedoctor import migrate, pull, push, why
-from cachedoctor.host.folders import list_folder
 from cachedoctor.kinds.vllm import keys
+from cachedoctor.system.folders import list_folder
 from tests.support import fleet, secrets
 from tests.support.common import CLI, FIXTURES, WORKLOADS, contents, one, run, unpack
 from tests.support.cpu_job import WARM

@@ -10,9 +10,9 @@ from dataclasses import replace
 import pytest
 
 from cachedoctor import CacheDoctorError, compact, fix, list_store, migrate, pull, push, scan
-from cachedoctor.host.interpreter import Gpu
 from cachedoctor.kinds.inductor import graphs
 from cachedoctor.kinds.inductor.sources import content_hash
+from cachedoctor.system.interpreter import Gpu
 from tests.support import fleet
 from tests.support.common import (
     age,

@@ -9,8 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cachedoctor import CacheDoctorError, migrate, scan
-from cachedoctor.formats import tar
-from cachedoctor.transport import unpacking
+from cachedoctor.archives import tar_reader, unpacker
 from tests.support import fleet
 from tests.support.common import cli, contents, rules, snapshot
 
@@ -141,17 +140,20 @@ def test_only_regular_files_are_taken(packed, tmp_path):
 @pytest.mark.parametrize(
     ("header", "words"),
     [
-        (tar.header("big", 65 << 30, 0o644), "more than 64.0 GiB"),
-        (tar.header("a", 0, 0o644) + tar.header("a/b", 0, 0o644), "two things of one name"),
-        (tar.header("n" * 300, 0, 0o644), "too long"),
-        (tar.comment("x") * 9, "cannot be read"),
-        (tar.comment("x" * (2 << 20)), "header of over"),
-        (tar.header("a", 0, 0o644) + tar.END + b"more", "goes on after its end"),
+        (tar_reader.header("big", 65 << 30, 0o644), "more than 64.0 GiB"),
+        (
+            tar_reader.header("a", 0, 0o644) + tar_reader.header("a/b", 0, 0o644),
+            "two things of one name",
+        ),
+        (tar_reader.header("n" * 300, 0, 0o644), "too long"),
+        (tar_reader.comment("x") * 9, "cannot be read"),
+        (tar_reader.comment("x" * (2 << 20)), "header of over"),
+        (tar_reader.header("a", 0, 0o644) + tar_reader.END + b"more", "goes on after its end"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_the_limits(tmp_path, header, words):
-    (tmp_path / "a.tar").write_bytes(header + tar.END)
+    (tmp_path / "a.tar").write_bytes(header + tar_reader.END)
     with pytest.raises(CacheDoctorError, match=words):
         scan(tmp_path / "a.tar")
 
@@ -164,7 +166,7 @@ def test_a_zip_that_could_fill_the_memory(tmp_path):
 
 
 def test_too_many_files_are_neither_read_nor_written(packed, tmp_path, monkeypatch):
-    monkeypatch.setattr(unpacking, "MAX_MEMBERS", 10)
+    monkeypatch.setattr(unpacker, "MAX_MEMBERS", 10)
     for source, name in ((packed / "tar", "new"), (packed / "cache", "new.tar")):
         with pytest.raises(CacheDoctorError, match="more than 10 files"):
             migrate(source, tmp_path / name)
@@ -178,11 +180,16 @@ NAMES = st.lists(st.text("ab\xe9 \n=", min_size=1, max_size=120), min_size=1, ma
 
 @given(NAMES, st.binary(max_size=600), st.sampled_from([tarfile.GNU_FORMAT, tarfile.PAX_FORMAT]))
 def test_our_tar_agrees_with_the_standard_library(name, data, dialect):
-    ours = tar.header(name, len(data), 0o644) + data + tar.padding(len(data)) + tar.END
+    ours = (
+        tar_reader.header(name, len(data), 0o644)
+        + data
+        + tar_reader.padding(len(data))
+        + tar_reader.END
+    )
     with tarfile.open(fileobj=io.BytesIO(ours)) as archive:
         (member,) = archive.getmembers()
         assert (member.name, archive.extractfile(member).read()) == (name, data)
     member.pax_headers = {}
-    theirs = member.tobuf(dialect) + data + tar.padding(len(data)) + tar.END
-    reader = tar.Reader(io.BytesIO(theirs).read)
+    theirs = member.tobuf(dialect) + data + tar_reader.padding(len(data)) + tar_reader.END
+    reader = tar_reader.TarReader(io.BytesIO(theirs).read)
     assert [(m.name, b"".join(reader.content())) for m in reader.members()] == [(name, data)]

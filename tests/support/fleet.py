@@ -11,8 +11,8 @@ import tarfile
 import urllib.request
 
 from cachedoctor import Fingerprint, fix, migrate, pull, push
-from cachedoctor.host.interpreter import Gpu
-from cachedoctor.transport import streams
+from cachedoctor.archives import streams
+from cachedoctor.system.interpreter import Gpu
 from tests.support.common import (
     FIXTURES,
     PROJECT,

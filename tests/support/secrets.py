@@ -7,7 +7,7 @@ import re
 import tarfile
 from pathlib import Path
 
-from cachedoctor.transport import streams
+from cachedoctor.archives import streams
 
 # Names that nothing reads, and settings of torch's that take any text.
 _NAMES = """TORCH_HUB_TOKEN DYNAMODB_PASSWORD TORCHINDUCTOR_REDIS_URL MY_TRITON_KEY HF_TOKEN

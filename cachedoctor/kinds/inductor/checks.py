@@ -1,19 +1,24 @@
 """The checks of Inductor's own files."""
 
+import contextlib
 import os
 from collections.abc import Iterator
 
 from cachedoctor import words
+from cachedoctor.core.entry import Artifact
+from cachedoctor.core.finding import Finding, Remove, damaged, finding
+from cachedoctor.core.options import ScanOptions
+from cachedoctor.core.root import Contents, Root
+from cachedoctor.core.rules import NOT_REPOINTED
 from cachedoctor.formats import binaries
-from cachedoctor.host import files
-from cachedoctor.host.folders import Listing, names_in
 from cachedoctor.kinds import shared_checks
-from cachedoctor.kinds.inductor import claims, cpp_syntax, grammar, graph_checks, sources
-from cachedoctor.model.artifact import Artifact
-from cachedoctor.model.finding import Finding, Remove, damaged, finding
-from cachedoctor.model.options import ScanOptions
-from cachedoctor.model.root import Contents
-from cachedoctor.model.rules import NOT_REPOINTED
+from cachedoctor.kinds.inductor import classify, cpp, graph_checks, layout, sources
+from cachedoctor.kinds.triton.kind import Written
+from cachedoctor.kinds.triton.short_names import name_budget
+from cachedoctor.kinds.triton.versions import V32, Scheme, scheme_of_key
+from cachedoctor.system import files, paths
+from cachedoctor.system.folders import Listing, names_in
+from cachedoctor.system.limits import Limits
 
 
 def check_artifact(contents: Contents, artifact: Artifact, options: ScanOptions) -> list[Finding]:
@@ -21,9 +26,9 @@ def check_artifact(contents: Contents, artifact: Artifact, options: ScanOptions)
     found = list(filter(None, faults))
     # Compilers write libraries and headers in place.
     if found and artifact.lock:
-        from cachedoctor.host import activity
+        from cachedoctor.system import processes
 
-        return [] if activity.is_locked(artifact.lock) else found
+        return [] if processes.is_locked(artifact.lock) else found
     return found
 
 
@@ -31,22 +36,22 @@ def _check_file(
     contents: Contents, artifact: Artifact, name: str, options: ScanOptions
 ) -> Finding | None:
     listing = contents.listing
-    if artifact.category == claims.GRAPH:
+    if artifact.category == classify.GRAPH:
         return graph_checks.check_graph(
             contents.root, listing, name, deep=options.deep, hashing=options.hashes_graphs
         )
-    if artifact.category in (claims.PRECOMPILE, claims.PROFILE):
+    if artifact.category in (classify.PRECOMPILE, classify.PROFILE):
         root, rule = contents.root, "graph-corrupt"
         return graph_checks.check_sealed(root, listing, name, deep=options.deep, rule=rule)
-    if artifact.category == claims.MODULE:
+    if artifact.category == classify.MODULE:
         return _check_module(contents, name)
-    if artifact.category == claims.HEADER:
+    if artifact.category == classify.HEADER:
         return _check_header(listing, name)
-    if artifact.category == claims.AUTOTUNE and not name.endswith(".kernel_perf"):
+    if artifact.category == classify.AUTOTUNE and not name.endswith(".kernel_perf"):
         return shared_checks.check_timings(listing, name)
-    if artifact.category == claims.BINARY:
+    if artifact.category == classify.BINARY:
         return shared_checks.check_binary("binary-corrupt", listing, name, options)
-    if name.endswith(grammar.LIBRARY_SUFFIXES):
+    if name.endswith(layout.LIBRARY_SUFFIXES):
         return shared_checks.check_binary("library-corrupt", listing, name, options)
     if name.endswith((".cpp", ".h")):
         return _check_cpp("source-corrupt", listing, name)
@@ -54,7 +59,7 @@ def _check_file(
 
 
 def _check_cpp(rule: str, listing: Listing, name: str) -> Finding | None:
-    problem = cpp_syntax.problem_of(name, listing.read(name, files.MAX_TEXT))
+    problem = cpp.syntax_problem(name, listing.read(name, files.MAX_TEXT))
     return damaged(rule, listing, name, problem) if problem else None
 
 
@@ -85,13 +90,13 @@ def _check_module(contents: Contents, name: str) -> Finding | None:
 
 def check_directory(root: str) -> Iterator[Finding]:
     """The folders below a root in which a job writes."""
-    written = [os.path.join(root, name) for name in (grammar.TRITON, *grammar.GRAPH_FOLDERS)]
+    written = [os.path.join(root, name) for name in (layout.TRITON, *layout.GRAPH_FOLDERS)]
     written += [path for path in _children(written[0]) if os.path.basename(path).isdigit()]
     for folder in filter(os.path.isdir, written):
         if files.is_writable(root) and not files.is_writable(folder):
             yield finding("dir-unwritable", folder, "This user cannot write in it.")
     if unwritable := unwritable_locks(root):
-        locks = os.path.join(root, grammar.LOCKS)
+        locks = os.path.join(root, layout.LOCKS)
         cure = f"Make them writable: `chmod -R u+rwX {words.quote(locks)}`."
         yield finding(
             "locks-unwritable",
@@ -102,10 +107,44 @@ def check_directory(root: str) -> Iterator[Finding]:
 
 
 def unwritable_locks(root: str) -> list[str]:
-    locks = os.path.join(root, grammar.LOCKS)
+    locks = os.path.join(root, layout.LOCKS)
     present = filter(os.path.exists, (locks, *_children(locks)))
     return [path for path in present if not files.is_writable(path)]
 
 
 def _children(folder: str) -> list[str]:
     return [os.path.join(folder, name) for name in sorted(names_in(folder))]
+
+
+def check_unwritten(
+    root: Root, wanted: dict[str, str], written: dict[Root, list[Written]], limits: Limits
+) -> Iterator[Finding]:
+    """`wanted` maps kernel names to their source files. `written` is from every Triton root."""
+    stems = {stem for entries in written.values() for _, each, _ in entries for stem in each}
+    own = {home: entries for home, entries in written.items() if home.host is root}
+    if any(is_extended for entries in own.values() for _, _, is_extended in entries):
+        limits = limits.extended()
+    scheme, folder = _last_writer(root, own or written)
+    budget = name_budget(limits, folder, scheme)
+    for name, source in sorted(wanted.items()):
+        if budget is not None and limits.length(name) > budget and scheme.stem(name) not in stems:
+            message = f"{name} has {len(name)} characters, and Triton can write {budget} here."
+            yield finding("write-will-fail", source, message)
+
+
+def _last_writer(root: Root, written: dict[Root, list[Written]]) -> tuple[Scheme, str]:
+    """The Triton that last used this cache, and a key directory of its, as jobs see it."""
+    for home, entries in written.items():
+        keys = [path for path, _, _ in entries]
+        is_mixed = len({len(os.path.basename(path)) for path in keys}) > 1
+        key = max(keys, key=_modified) if is_mixed else keys[-1]
+        if scheme := scheme_of_key(os.path.basename(key)):
+            return scheme, home.job_view.apply(key)
+    # With no evidence, assume the Triton that can write the most.
+    return V32, paths.join(root.job_path, "triton/0/" + "k" * V32.key_length)
+
+
+def _modified(path: str) -> float:
+    with contextlib.suppress(OSError):
+        return os.lstat(path).st_mtime
+    return 0

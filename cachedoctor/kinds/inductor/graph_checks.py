@@ -8,21 +8,21 @@ from collections.abc import Iterable
 from functools import partial
 from typing import TYPE_CHECKING
 
-from cachedoctor.formats import pickles, sealed
+from cachedoctor.core.finding import Finding, Remove, Rewrite, damaged, finding
+from cachedoctor.core.root import Root
+from cachedoctor.core.rules import NOT_REPOINTED
+from cachedoctor.formats import pickles, serialized
 from cachedoctor.formats.binaries import binary_problem
 from cachedoctor.formats.pickles import PickleError, TooManyOpcodes
 from cachedoctor.hook.cachedoctor_hook import split_path
-from cachedoctor.host import files, paths
-from cachedoctor.host.folders import Listing, list_file
 from cachedoctor.kinds.inductor import graphs, vectors
 from cachedoctor.kinds.inductor.graphs import Graph, Hints
 from cachedoctor.kinds.inductor.vectors import Widths
-from cachedoctor.model.finding import Finding, Remove, Rewrite, damaged, finding
-from cachedoctor.model.root import Root
-from cachedoctor.model.rules import NOT_REPOINTED
+from cachedoctor.system import files, paths
+from cachedoctor.system.folders import Listing, list_file
 
 if TYPE_CHECKING:
-    from cachedoctor.model.plan import Content
+    from cachedoctor.core.plan import Content
 
 
 def moves_for(root: Root, named: Iterable[str]) -> dict[str, str]:
@@ -61,13 +61,13 @@ def check_sealed(
     """For a file that holds whole graphs, in any of torch's sealed forms."""
     data = listing.read(name, files.MAX_BINARY)
     try:
-        file = sealed.parse(data)
+        file = serialized.parse(data)
         if not (deep or _is_suspect(root, graphs.hints_of(data))):
             return None
         graph = graphs.describe(*file.pickles)
     except ValueError as error:
         return _not_read(rule, listing, name, error)
-    can_drop = file.form == sealed.MEGA_CACHE
+    can_drop = file.form == serialized.MEGA_CACHE
     return _check_place(root, listing, name, graph, deep=deep, can_drop_graphs=can_drop)
 
 
@@ -89,7 +89,7 @@ def _why_wrong(root: Root, widths: Widths) -> str | None:
 def _not_read(rule: str, listing: Listing, name: str, error: ValueError) -> Finding:
     if isinstance(error, TooManyOpcodes):
         return finding("unreadable", listing.child(name), f"The file {error}.")
-    if isinstance(error, sealed.UnknownLayout):
+    if isinstance(error, serialized.UnknownLayout):
         return finding("unknown-format", listing.child(name), f"The file {error}.")
     return damaged(rule, listing, name, str(error))
 
@@ -166,15 +166,15 @@ def rewrite(root: Root, listing: Listing, name: str) -> Content:
 
 def _relocated(root: Root, path: str, moves: dict[str, str]) -> list[bytes]:
     def relocate(pickled: bytes) -> bytes | None:
-        if file.form == sealed.MEGA_CACHE:
+        if file.form == serialized.MEGA_CACHE:
             graph = graphs.describe(pickled)
             if _moves_of_binaries(root, graph) or _why_wrong(root, graph.widths):
                 return None
         return graphs.relocate(pickled, moves)
 
     try:
-        file = sealed.parse(files.read(path, files.MAX_BINARY))
-        file = sealed.regrouped(file) if file.dropped else file
-        return [sealed.render(sealed.with_pickles(file, relocate))]
+        file = serialized.parse(files.read(path, files.MAX_BINARY))
+        file = serialized.regrouped(file) if file.dropped else file
+        return [serialized.render(serialized.with_pickles(file, relocate))]
     except ValueError as error:
         raise OSError(f"The file {error}") from error

@@ -1,4 +1,4 @@
-"""What Inductor's pickled graphs hold, in a root or in a sealed file."""
+"""What Inductor's pickled graphs hold, in a root or in a serialized file."""
 
 import contextlib
 import os
@@ -7,17 +7,17 @@ from collections.abc import Callable, Mapping
 from itertools import pairwise
 from typing import BinaryIO, NamedTuple
 
-from cachedoctor.formats import pickles, sealed
+from cachedoctor.core.copy_plan import CopyPlan
+from cachedoctor.core.entry import Artifact, EntryLinks
+from cachedoctor.core.plan import Content, chunks_of
+from cachedoctor.formats import normalize, pickles, serialized
 from cachedoctor.hook.cachedoctor_hook import split_path
-from cachedoctor.host import files, paths
-from cachedoctor.host.folders import list_folder
 from cachedoctor.kinds.inductor import redaction, sources, vectors
 from cachedoctor.kinds.inductor.vectors import Widths
-from cachedoctor.kinds.triton.conventions import GPU_BINARIES
+from cachedoctor.kinds.triton.layout import GPU_BINARIES
 from cachedoctor.kinds.triton.versions import V33, scheme_of_key
-from cachedoctor.model.artifact import Links
-from cachedoctor.model.copy_plan import CopyPlan
-from cachedoctor.model.plan import Content, chunks_of
+from cachedoctor.system import files, paths
+from cachedoctor.system.folders import list_folder
 
 _MODULE_BYTES = re.compile(rb"[/\\]([a-z2-7]{2})[/\\]c\1[a-z2-7]{49}\.py")
 _MODULE_LENGTH = len("/xx/.py") + 52
@@ -36,6 +36,13 @@ _WINDOW = 64 << 10
 _BEFORE_THE_PATHS = (b"[REPLACE]", b"] inductor_config[")
 # A graph's source is pickled first, and that of a C++ wrapper begins with one of these.
 _WRAPPER_STARTS = (b"Compile-time auto-tuning block", b"CppWrapperCodeCache")
+# torch prints this above the nodes that a line of code gave.
+_SOURCE_LINE = re.compile(rb"# File: ([^\n]{1,4096}?):([0-9]{1,9}) in (\S{1,200}), code: ")
+# To the end of the pickled string.
+_MODULE_SOURCE = re.compile(
+    rb"(?:from ctypes import c_void_p|import CppWrapperCodeCache)[^\x00\x94]*"
+)
+_FX_KEY = re.compile(rb"(?<=\x8c\x34)f[a-z2-7]{51}")
 
 
 class Graph(NamedTuple):
@@ -139,26 +146,26 @@ def read(path: str) -> Graph | None:
 
 
 def _read(path: str) -> Graph:
-    return describe(*sealed.parse(files.read(path, files.MAX_BINARY)).pickles)
+    return describe(*serialized.parse(files.read(path, files.MAX_BINARY)).pickles)
 
 
 def roots_in_file(path: str) -> set[str]:
     """There are none in a damaged or unreadable one."""
     try:
-        return _roots_named(*sealed.parse(files.read(path, files.MAX_BINARY)).pickles)
+        return _roots_named(*serialized.parse(files.read(path, files.MAX_BINARY)).pickles)
     except (OSError, ValueError):
         return set()
 
 
-def links_of(path: str) -> Links | None:
+def links_of(path: str) -> EntryLinks | None:
     try:
         graph = _read(path)
     except (FileNotFoundError, ValueError):
         return None
     except OSError:
-        return Links(is_unknown=True)
+        return EntryLinks(is_unknown=True)
     binaries = frozenset(split_path(binary)[1] for binary in graph.binaries)
-    return Links(binaries, graph.triton_keys, graph.kernels)
+    return EntryLinks(binaries, graph.triton_keys, graph.kernels)
 
 
 def hints_of_graph(path: str, size: int) -> Hints:
@@ -251,7 +258,7 @@ def repointed(path: str, move: Callable[[str], str]) -> bytes | None:
     data = files.read(path, files.MAX_BINARY)
     with contextlib.suppress(ValueError):
         if hints_of(data).roots:
-            return sealed.render(sealed.with_pickles(sealed.parse(data), change))
+            return serialized.render(serialized.with_pickles(serialized.parse(data), change))
     return None
 
 
@@ -267,3 +274,22 @@ def merge(plan: CopyPlan) -> None:
                 plan.replaced.append(name)
             else:
                 plan.drop({sources.content_hash(redaction.redact_pickle(data))})
+
+
+def traced_function(path: str) -> str:
+    """Such as 'forward (net.py:16)', or nothing."""
+    with contextlib.suppress(OSError):
+        if match := _SOURCE_LINE.search(files.read(path, files.MAX_BINARY)):
+            file, line, function = (part.decode("utf-8", "replace") for part in match.groups())
+            return f"{function} ({split_path(file)[1]}:{line})"
+    return ""
+
+
+def code_in_graphs(artifact: Artifact) -> list[bytes]:
+    """For a graph, or sealed files with several."""
+    parts: set[bytes] = set()
+    for data in (files.read(path, files.MAX_BINARY) for path in artifact.file_paths):
+        parts.update(map(normalize.of, _MODULE_SOURCE.findall(data)), _FX_KEY.findall(data))
+        binaries = data.split(normalize.ELF_MAGIC)[1:]
+        parts.update(normalize.of_elf(normalize.ELF_MAGIC + rest) for rest in binaries)
+    return sorted(parts)

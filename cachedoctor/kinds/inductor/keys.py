@@ -4,15 +4,15 @@ import contextlib
 import re
 from collections.abc import Iterator
 
-from cachedoctor.formats import pickle_values, sealed
+from cachedoctor.core.entry import Artifact
+from cachedoctor.core.key import AOT, CPP, FX, Key, SourceLine
+from cachedoctor.formats import pickle_values, serialized
 from cachedoctor.formats.pickle_values import Instance, field, items
-from cachedoctor.host import files
-from cachedoctor.kinds.inductor import claims, cpp_names
-from cachedoctor.model.artifact import Artifact
-from cachedoctor.model.key import AOT, CPP, FX, Key, SourceLine
+from cachedoctor.kinds.inductor import classify, cpp
 from cachedoctor.recorder import parts
+from cachedoctor.system import files
 
-CATEGORIES = (claims.GRAPH, claims.CPP_KERNEL)
+CATEGORIES = (classify.GRAPH, classify.CPP_KERNEL)
 _COMMENT = re.compile(r" *# File: (.+):([0-9]{1,9}) in (\S+), code: (.*)")
 _NODE = re.compile(r" +(\w+)(?::| =) ")
 _VARIABLE = re.compile(r"^(?:os\.environ\['|# set: )(TORCHINDUCTOR_\w+)", re.M)
@@ -23,7 +23,7 @@ _MAX_DEPTH = 30
 def read(artifact: Artifact) -> list[Key]:
     """Nothing for a damaged entry, which `scan` reports."""
     with contextlib.suppress(OSError, ValueError):
-        if artifact.category == claims.CPP_KERNEL:
+        if artifact.category == classify.CPP_KERNEL:
             return [_of_cpp_kernel(artifact)]
         entry = pickle_values.values(files.read(artifact.path, files.MAX_BINARY))
         return [_of_entry(entry, artifact.id, artifact.time)]
@@ -32,7 +32,7 @@ def read(artifact: Artifact) -> list[Key]:
 
 def read_sealed(artifact: Artifact) -> Iterator[Key]:
     with contextlib.suppress(OSError, ValueError):
-        for record in sealed.parse(files.read(artifact.path, files.MAX_BINARY)).records:
+        for record in serialized.parse(files.read(artifact.path, files.MAX_BINARY)).records:
             if record.type in (b"inductor", b"aot_autograd"):
                 entry = pickle_values.values(record.payload)
                 yield _of_entry(entry, record.key.decode(), artifact.time)
@@ -40,19 +40,19 @@ def read_sealed(artifact: Artifact) -> Iterator[Key]:
 
 def _of_cpp_kernel(artifact: Artifact) -> Key:
     """Its key hashes the source and the compiler's command, so the rest is the command."""
-    source = parts.digest(files.read_text(cpp_names.source_of(artifact.path)).strip())
+    source = parts.digest(files.read_text(cpp.source_of(artifact.path)).strip())
     found = {"command": (artifact.id, "")}
     return Key(
         CPP, artifact.id, found, artifact.time, name=artifact.id, family=source, is_generated=True
     )
 
 
-def _text(value: object) -> str:
+def _string(value: object) -> str:
     return value if isinstance(value, str) else ""
 
 
 def _of_entry(entry: object, key: str, time: float) -> Key:
-    guards = _text(field(entry, "guards_expr"))
+    guards = _string(field(entry, "guards_expr"))
     if field(entry, "compiled_fw") is None:
         return _of_fx_graph(entry, key, time)._replace(guards=guards)
     halves = (field(entry, "compiled_fw"), field(entry, "compiled_bw"))
@@ -82,15 +82,15 @@ def _seconds(nanoseconds: object) -> float:
 
 def _fx_key_of(half: object) -> str:
     info = items(field(half, "fx_graph_cache_info"))
-    return _text(info[0] if info else field(half, "fx_graph_cache_key"))
+    return _string(info[0] if info else field(half, "fx_graph_cache_key"))
 
 
 def _of_fx_graph(graph: object, key: str, time: float) -> Key:
     # The script that reproduces a graph holds the values of variables, so only names are taken.
-    script = _text(field(graph, "runnable_graph_str"))
+    script = _string(field(graph, "runnable_graph_str"))
     version = _VERSION.search(script)
-    lines = map(_text, items(field(graph, "_fx_graph_cache_debug_lines")))
-    source = tuple(_source_of(_text(field(graph, "inductor_post_grad_graph_str"))))
+    lines = map(_string, items(field(graph, "_fx_graph_cache_debug_lines")))
+    source = tuple(_source_of(_string(field(graph, "inductor_post_grad_graph_str"))))
     first = source[0] if source else SourceLine("", 0, "", "", ())
     return Key(
         FX,

@@ -2,33 +2,37 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from cachedoctor.host import files, paths
-from cachedoctor.host.folders import Listing, Names
-from cachedoctor.host.interpreter import Interpreter
-from cachedoctor.host.parallel import Pool
-from cachedoctor.host.settings import Home, Location
+from cachedoctor.core import signatures
+from cachedoctor.core.entry import Artifact, CompileCost, EntryLinks, Role
+from cachedoctor.core.finding import Finding
+from cachedoctor.core.kind import Kind
+from cachedoctor.core.launch import Candidate, LaunchSpec, Verdict
+from cachedoctor.core.options import ScanOptions
+from cachedoctor.core.root import Claim, Contents, Descend, Evidence, PathMapping, Root, Site
+from cachedoctor.formats.binaries import binary_problem
 from cachedoctor.kinds import shared_checks
-from cachedoctor.kinds.inductor import claims, cpp_names, grammar, roots, sources
+from cachedoctor.kinds.inductor import classify, cpp, layout, location, sources
 from cachedoctor.kinds.triton import kind as triton
-from cachedoctor.model.artifact import Artifact, Links, Role, Worth
-from cachedoctor.model.finding import Finding
-from cachedoctor.model.kind import Kind
-from cachedoctor.model.options import ScanOptions
-from cachedoctor.model.root import Claim, Contents, Evidence, PathMapping, Reach, Root, Site
+from cachedoctor.system import files, paths
+from cachedoctor.system.files import read_text
+from cachedoctor.system.folders import Listing, Names
+from cachedoctor.system.interpreter import Interpreter
+from cachedoctor.system.pool import Pool
+from cachedoctor.system.settings import ConfiguredPath, JobSettings
 
 if TYPE_CHECKING:
-    from cachedoctor.host.activity import Job
-    from cachedoctor.launch.verdict import Candidate
-    from cachedoctor.model.copy_plan import CopyPlan
-    from cachedoctor.model.fingerprint import Fingerprint, Label, Unlabelled
-    from cachedoctor.model.fit import FirstStart, Fit
-    from cachedoctor.model.key import Key
-    from cachedoctor.model.plan import Content
+    from cachedoctor.core.copy_plan import CopyPlan
+    from cachedoctor.core.key import Key
+    from cachedoctor.core.launch import Candidate
+    from cachedoctor.core.plan import Content
+    from cachedoctor.core.requirements import Fingerprint, FirstStart, Fit, Label, Unlabelled
+    from cachedoctor.system.processes import RunningJob
 
 
 class Inductor(Kind):
@@ -38,43 +42,43 @@ class Inductor(Kind):
     compares_roots = True
     depends_on_the_cpu = True
 
-    def default_roots(self) -> list[Location]:
-        return roots.default_roots()
+    def default_roots(self) -> list[ConfiguredPath]:
+        return location.default_roots()
 
-    def home(self, root: Root | None = None) -> Home | None:
-        return roots.home(paths.plain(root.path) if root else None)
+    def home(self, root: Root | None = None) -> JobSettings | None:
+        return location.home(paths.display_path(root.path) if root else None)
 
     def find_root(self, folder: Names, site: Site) -> Evidence | None:
-        return roots.find_root(folder, site)
+        return location.find_root(folder, site)
 
     def hosts(self, root: Root, guest: Kind, path: str) -> bool:
         return guest is triton.KIND
 
-    def reach(self, root: Root, parts: tuple[str, ...]) -> Reach:
-        return claims.reach(root, parts)
+    def reach(self, root: Root, parts: tuple[str, ...]) -> Descend:
+        return classify.reach(root, parts)
 
     def claim(self, root: Root, listing: Listing) -> Claim:
-        return claims.claim(root, listing)
+        return classify.claim(root, listing)
 
     def label(self, artifact: Artifact, file: str) -> str:
-        return claims.label(artifact, file)
+        return classify.label(artifact, file)
 
     def noun_of(self, artifact: Artifact) -> str:
-        is_traced = artifact.category == claims.GRAPH and not claims.is_fx_graph(artifact)
+        is_traced = artifact.category == classify.GRAPH and not classify.is_fx_graph(artifact)
         return "traced graph" if is_traced else super().noun_of(artifact)
 
     def name_of(self, root: Root, artifact: Artifact) -> str:
         if artifact.role is not Role.GRAPH:
             return super().name_of(root, artifact)
-        from cachedoctor.kinds.inductor import graph_names
+        from cachedoctor.kinds.inductor.graphs import traced_function
 
-        return graph_names.function_of(artifact.path)
+        return traced_function(artifact.path)
 
     def kernel_names(self, artifacts: list[Artifact]) -> dict[str, str]:
         kernels = [artifact.path for artifact in artifacts if artifact.role is Role.KERNEL]
         if not kernels:
             return {}
-        names = cpp_names.CppNames(a.path for a in artifacts if a.category == claims.MODULE)
+        names = cpp.CppNames(a.path for a in artifacts if a.category == classify.MODULE)
         return {path: names.of(path) for path in kernels}
 
     def prepare(self, root: Root, folders: list[str], options: ScanOptions) -> ScanOptions:
@@ -113,13 +117,13 @@ class Inductor(Kind):
     def check_across_roots(
         self, facts: dict[Root, list[Any]], options: dict[Root, ScanOptions]
     ) -> Iterator[Finding]:
-        from cachedoctor.kinds.inductor import unwritten
+        from cachedoctor.kinds.inductor import checks
 
         written = {root: each for root, each in facts.items() if root.kind is triton.KIND}
         for root, folders in facts.items():
             if root.kind is self:
                 wanted = {kernel: path for folder in folders for kernel, path in folder.items()}
-                yield from unwritten.check(root, wanted, written, options[root].limits)
+                yield from checks.check_unwritten(root, wanted, written, options[root].limits)
 
     def check_directory(self, path: str) -> Iterable[Finding]:
         from cachedoctor.kinds.inductor import checks
@@ -141,14 +145,14 @@ class Inductor(Kind):
         return read_only.check(root.path, by_root[root], keys, interpreter, pool)
 
     def judge_fit(self, artifacts: list[Artifact], interpreter: Interpreter, pool: Pool) -> Fit:
-        from cachedoctor.kinds.inductor import fit
+        from cachedoctor.kinds.inductor import requirements
 
-        return fit.judge(artifacts, interpreter, pool)
+        return requirements.judge(artifacts, interpreter, pool)
 
     def first_start(self, root: Root, artifacts: list[Artifact]) -> FirstStart:
-        from cachedoctor.kinds.inductor import first_start
+        from cachedoctor.kinds.inductor import read_only
 
-        return first_start.of(root.path, artifacts)
+        return read_only.first_start(root.path, artifacts)
 
     def keys(self, contents: Contents) -> list[Key] | None:
         from cachedoctor.kinds.inductor import keys
@@ -156,25 +160,27 @@ class Inductor(Kind):
         artifacts = [a for a in contents.artifacts if a.category in keys.CATEGORIES]
         return [key for each in artifacts for key in keys.read(each)] if artifacts else None
 
-    def links(self, artifact: Artifact) -> Links | None:
+    def links(self, artifact: Artifact) -> EntryLinks | None:
         from cachedoctor.kinds.inductor import graphs
 
-        if artifact.category == claims.MODULE:
+        if artifact.category == classify.MODULE:
             return _links_of_module(artifact.path)
         return graphs.links_of(artifact.path) if artifact.role is Role.GRAPH else None
 
     def essence(self, artifact: Artifact) -> list[bytes]:
-        from cachedoctor.kinds.inductor.essence import of_graphs
+        from cachedoctor.kinds.inductor.graphs import code_in_graphs
 
-        return of_graphs(artifact) if artifact.role is Role.GRAPH else super().essence(artifact)
+        return (
+            code_in_graphs(artifact) if artifact.role is Role.GRAPH else super().essence(artifact)
+        )
 
-    def worth(self, artifact: Artifact) -> Worth:
-        from cachedoctor.kinds.inductor import worth
+    def worth(self, artifact: Artifact) -> CompileCost:
+        from cachedoctor.kinds.inductor import cost
 
-        return worth.of(artifact)
+        return cost.of(artifact)
 
-    def running_job(self, path: str, artifacts: Sequence[Artifact] = ()) -> Job | None:
-        return roots.running_job(path, artifacts)
+    def running_job(self, path: str, artifacts: Sequence[Artifact] = ()) -> RunningJob | None:
+        return location.running_job(path, artifacts)
 
     def rewrite(self, contents: Contents, name: str) -> Content:
         from cachedoctor.kinds.inductor import graph_checks
@@ -189,7 +195,7 @@ class Inductor(Kind):
     def redactor(self, name: str) -> Callable[[bytes], bytes] | None:
         from cachedoctor.kinds.inductor import redaction
 
-        is_graph = name == "entry" or grammar.GRAPH_FILE.fullmatch(name)
+        is_graph = name == "entry" or layout.GRAPH_FILE.fullmatch(name)
         return redaction.redact_file if is_graph else None
 
     def plan_copy(
@@ -197,9 +203,7 @@ class Inductor(Kind):
     ) -> CopyPlan:
         # Graphs are read whole and hashed: a damaged one must not be given a sound new name.
         graphs = (a for a in contents.artifacts if a.role is Role.GRAPH)
-        has_no_hash = any(
-            not grammar.GRAPH_FILE.fullmatch(name) for a in graphs for name in a.sizes
-        )
+        has_no_hash = any(not layout.GRAPH_FILE.fullmatch(name) for a in graphs for name in a.sizes)
         options = options._replace(hashes_graphs=True, deep=options.deep or has_no_hash)
         plan = super().plan_copy(contents, copy, options, slim=slim)
         # Inductor names its files by their content, or may use either of two.
@@ -218,26 +222,40 @@ class Inductor(Kind):
         return graphs.repointed(path, move) if artifact.role is Role.GRAPH else None
 
     def label_for_store(self, artifact: Artifact, host: Fingerprint) -> Label | Unlabelled | None:
-        from cachedoctor.kinds.inductor import labels
+        from cachedoctor.kinds.inductor import requirements
 
         # A precompiled header is 150 MB, and a job looks for it below its temporary folder.
-        return None if artifact.category == claims.HEADER else labels.label(artifact, host)
+        return None if artifact.category == classify.HEADER else requirements.label(artifact, host)
 
     def launch_candidates(self, contents: Contents, options: ScanOptions) -> Iterator[Candidate]:
-        from cachedoctor.kinds.inductor import launching
 
         kernels = (artifact for artifact in contents.artifacts if artifact.role is Role.KERNEL)
-        return (launching.candidate(contents.listing, kernel) for kernel in kernels)
+        return (candidate(contents.listing, kernel) for kernel in kernels)
 
 
-def _links_of_module(path: str) -> Links | None:
+def _links_of_module(path: str) -> EntryLinks | None:
     """A C++ wrapper names its kernels' cubins by path, so it goes with those kernels."""
     try:
         text = files.read_text(path)
     except OSError:
         return None
     names = sources.triton_kernel_names(text) if sources.opened_binaries(text) else []
-    return Links(kernel_names=frozenset(names)) if names else None
+    return EntryLinks(kernel_names=frozenset(names)) if names else None
 
 
 KIND = Inductor()
+
+
+def candidate(listing: Listing, kernel: Artifact) -> Candidate:
+    path = kernel.path
+    verdict = Verdict(path, kernel.name, "checked", target="cpu")
+    if problem := binary_problem(listing, os.path.basename(path), deep=True):
+        return Candidate(verdict.ended("failed", f"library-corrupt: The file {problem}.", "fix"))
+    signature = None
+    with contextlib.suppress(OSError):
+        signature = sources.cpp_signature(read_text(cpp.source_of(path)))
+    types = signatures.from_cpp(signature[1]) if signature else None
+    spec = LaunchSpec("cpu", path, signature[0] if signature else "", types=types or [])
+    if types is None:
+        spec.unlaunchable = "No source beside it gives a signature that can be called."
+    return Candidate(verdict, spec)

@@ -1,4 +1,4 @@
-"""What a job writes in Inductor's root even on a hit."""
+"""What a job writes in Inductor's root, or still builds, even on a hit."""
 
 import contextlib
 import json
@@ -7,24 +7,36 @@ import re
 from collections.abc import Iterator
 
 from cachedoctor import words
+from cachedoctor.core.entry import Artifact
+from cachedoctor.core.finding import Finding, finding
+from cachedoctor.core.requirements import FirstStart
+from cachedoctor.core.rules import Severity
 from cachedoctor.formats import pickle_values
 from cachedoctor.formats.pickle_values import field
-from cachedoctor.host import files, paths, settings
-from cachedoctor.host.folders import names_in
-from cachedoctor.host.interpreter import Interpreter
-from cachedoctor.host.parallel import Pool
-from cachedoctor.host.versions import release
-from cachedoctor.kinds.inductor import bundles, checks, claims, grammar, keys
+from cachedoctor.kinds.inductor import checks, classify, keys, layout, megacache
 from cachedoctor.kinds.inductor import graphs as graph_files
 from cachedoctor.kinds.shared_checks import START_ONCE
-from cachedoctor.model.artifact import Artifact
-from cachedoctor.model.finding import Finding, finding
-from cachedoctor.model.rules import Severity
+from cachedoctor.system import files, paths, settings
+from cachedoctor.system.folders import names_in
+from cachedoctor.system.interpreter import Interpreter
+from cachedoctor.system.pool import Pool
+from cachedoctor.system.versions import release
 
 _SETTING = re.compile(rb"inductor_config\[([\w.]+)\]: (True|False|None|-?[0-9]+)(?![\w.])")
 _THREADS = re.compile(rb"\] cpp_runtime_thread_count: ([0-9]{1,6})")
 _HEADER = "cpp_cache_precompile_headers"
 _WRITABLE_LOCKS = "Mount a writable folder there, such as a tmpfs, or make it writable for all."
+_HEADER_IS_ON = b"inductor_config[cpp_cache_precompile_headers]: True"
+_BUILDS_HEADER = (
+    "Inductor's precompiled header, which it keeps below the temporary folder. To avoid that, set "
+    "TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS=0 both when the cache is filled and in the image. "
+    "In torch 2.8, set torch._inductor.config.cpp_cache_precompile_headers = False instead."
+)
+_COMPILER = (
+    "Its C++ kernels need the same compiler, Python path, vector width and thread count in the "
+    "container."
+)
+_USER = "Set USER in the image, since torch before 2.13 fails for a user id that has no name."
 
 
 def check(
@@ -35,15 +47,15 @@ def check(
     pool: Pool,
 ) -> Iterator[Finding]:
     """`kept_elsewhere` are the keys of Triton entries that the job will find in another folder."""
-    locks = os.path.join(root, grammar.LOCKS)
-    if any(artifact.category == claims.CPP_KERNEL for artifact in artifacts):
+    locks = os.path.join(root, layout.LOCKS)
+    if any(artifact.category == classify.CPP_KERNEL for artifact in artifacts):
         if not os.path.isdir(locks):
             message = "It does not exist, and a job cannot make it in a read-only cache."
             yield finding("locks-unwritable", locks, message, cure=_WRITABLE_LOCKS)
         elif unwritable := checks.unwritable_locks(root):
             message = "This user cannot write it."
             yield finding("locks-unwritable", unwritable[0], message, cure=_WRITABLE_LOCKS)
-    graphs = [artifact.path for artifact in artifacts if claims.is_fx_graph(artifact)]
+    graphs = [artifact.path for artifact in artifacts if classify.is_fx_graph(artifact)]
     for lacking in pool.map("Reading graphs", lambda path: _lacking(root, path), graphs):
         for path in (each for each in lacking if os.path.basename(each) not in kept_elsewhere):
             message = "It is missing, and a hit on its graph would write it."
@@ -119,9 +131,9 @@ def _check_threads(root: str, graphs: list[str], threads: int) -> Iterator[Findi
 
 def _check_traced(artifacts: list[Artifact]) -> Iterator[Finding]:
     """AOT autograd's entries lead to graphs."""
-    graphs = [each for each in artifacts if each.category == claims.GRAPH]
-    present = {os.path.basename(each.folder) for each in graphs if claims.is_fx_graph(each)}
-    for traced in (each for each in graphs if not claims.is_fx_graph(each)):
+    graphs = [each for each in artifacts if each.category == classify.GRAPH]
+    present = {os.path.basename(each.folder) for each in graphs if classify.is_fx_graph(each)}
+    for traced in (each for each in graphs if not classify.is_fx_graph(each)):
         needs = [set(key.graphs) for key in keys.read(traced)]
         if any(needed and not needed & present for needed in needs):
             message = "The graphs that it leads to are missing, and a job would write them."
@@ -151,6 +163,31 @@ def _lacking(root: str, path: str) -> list[str]:
 
 def _bundled_folders(root: str, graph: object) -> Iterator[str]:
     chosen = settings.from_variable("TRITON_CACHE_DIR")
-    for kernel in bundles.kernels_of(graph):
-        parent = chosen.path if chosen else os.path.join(root, grammar.TRITON, str(kernel.device))
+    for kernel in megacache.kernels_of(graph):
+        parent = chosen.path if chosen else os.path.join(root, layout.TRITON, str(kernel.device))
         yield paths.join(parent, kernel.key)
+
+
+def first_start(root: str, artifacts: list[Artifact]) -> FirstStart:
+    start = FirstStart([os.path.join(root, layout.LOCKS)], [], [_USER])
+    if any(artifact.category == classify.CPP_KERNEL for artifact in artifacts):
+        start.settings.append(_COMPILER)
+        if any(_uses_header(each.path) for each in artifacts if classify.is_fx_graph(each)):
+            start.builds.append(_BUILDS_HEADER)
+    elif any(_binds_cpp(each.path) for each in artifacts if classify.is_fx_graph(each)):
+        start.builds.append("the C++ kernels of its graphs, which are not in the cache.")
+    return start
+
+
+def _holds(path: str, text: bytes) -> bool:
+    with contextlib.suppress(OSError):
+        return text in files.read(path, files.MAX_BINARY)
+    return False
+
+
+def _uses_header(path: str) -> bool:
+    return _holds(path, _HEADER_IS_ON)
+
+
+def _binds_cpp(path: str) -> bool:
+    return _holds(path, b"async_compile.cpp_pybinding(")

@@ -11,7 +11,7 @@ of the bytes does what would take a walk of the opcodes far longer.
 import re
 from collections.abc import Iterator
 
-from cachedoctor.formats import sealed
+from cachedoctor.formats import serialized
 from cachedoctor.recorder import parts
 
 _IMPORT_OS = b"import os\n"
@@ -34,9 +34,11 @@ def redact_file(data: bytes) -> bytes:
     edited = redact_pickle(data)
     if edited == data:
         return data
-    file = sealed.parse(data)
-    has_checksum = file.form != sealed.FUNCTION
-    return sealed.render(sealed.with_pickles(file, redact_pickle)) if has_checksum else edited
+    file = serialized.parse(data)
+    has_checksum = file.form != serialized.FUNCTION
+    return (
+        serialized.render(serialized.with_pickles(file, redact_pickle)) if has_checksum else edited
+    )
 
 
 def redact_script(data: bytes) -> bytes:

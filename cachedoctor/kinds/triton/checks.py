@@ -2,31 +2,37 @@
 
 import contextlib
 import os
+import re
 import sys
 from collections.abc import Iterator
 
 from cachedoctor import words
-from cachedoctor.host.folders import list_folder
-from cachedoctor.host.limits import Limits
+from cachedoctor.core.entry import Artifact, Role
+from cachedoctor.core.finding import Finding, Remove, finding, leftover, unread_names
+from cachedoctor.core.options import ScanOptions
+from cachedoctor.core.root import Contents
+from cachedoctor.formats.elf import Elf
+from cachedoctor.hook.cachedoctor_hook import split_path
 from cachedoctor.kinds import shared_checks
-from cachedoctor.kinds.triton import claims, damage, helpers, names, roots, runtime_cache
-from cachedoctor.kinds.triton.conventions import STAGES, WRITTEN
-from cachedoctor.kinds.triton.entry import Entry, Kernel
+from cachedoctor.kinds.triton import classify, damage, detect, runtime_cache, short_names
 from cachedoctor.kinds.triton.fixes import Quarantine, QuarantineEntry
-from cachedoctor.kinds.triton.layout import Setting
-from cachedoctor.model.artifact import Artifact, Role
-from cachedoctor.model.finding import Finding, finding, leftover, unread_names
-from cachedoctor.model.options import ScanOptions
-from cachedoctor.model.root import Contents
+from cachedoctor.kinds.triton.keydir import Kernel, KeyDirectory
+from cachedoctor.kinds.triton.layout import STAGES, WRITTEN
+from cachedoctor.kinds.triton.short_names import NameLimits
+from cachedoctor.kinds.triton.versions import scheme_of_key
+from cachedoctor.system import files, paths
+from cachedoctor.system.folders import list_folder
+from cachedoctor.system.limits import Limits
 
 _IS_UTF_8 = sys.getfilesystemencoding() == "utf-8"
+_KEY_IN_PATH = re.compile(rb"/([\w-]{32,64})(?=[/:\0])")
 
 
-def setting_of(contents: Contents, options: ScanOptions) -> Setting:
-    return Setting(contents.job_folder, options.limits, contents.root.host is not None)
+def setting_of(contents: Contents, options: ScanOptions) -> NameLimits:
+    return NameLimits(contents.job_folder, options.limits, contents.root.host is not None)
 
 
-def check_entry(contents: Contents, entry: Entry, options: ScanOptions) -> list[Finding]:
+def check_entry(contents: Contents, entry: KeyDirectory, options: ScanOptions) -> list[Finding]:
     listing = entry.listing
     if obstacles := check_obstacles(entry):
         return obstacles
@@ -44,13 +50,13 @@ def check_entry(contents: Contents, entry: Entry, options: ScanOptions) -> list[
             found += _check_partial(contents, entry, kernel, setting, options)
     if entry.loose:
         found += check_loose(contents, setting, options)
-    if contents.foreign and not contents.artifacts and not roots.is_inductors_name(entry):
+    if contents.foreign and not contents.artifacts and not detect.is_inductors_name(entry):
         message = f"It holds {contents.foreign[0]} and no kernel."
         found.append(finding("unknown-format", listing.path, message))
     return found
 
 
-def check_obstacles(entry: Entry) -> list[Finding]:
+def check_obstacles(entry: KeyDirectory) -> list[Finding]:
     """What keeps an entry from being judged at all."""
     listing = entry.listing
     if _IS_UTF_8 and not (listing.links or listing.special or listing.folders):
@@ -67,7 +73,11 @@ def check_obstacles(entry: Entry) -> list[Finding]:
 
 
 def check_kernel(
-    contents: Contents, entry: Entry, kernel: Kernel, setting: Setting, options: ScanOptions
+    contents: Contents,
+    entry: KeyDirectory,
+    kernel: Kernel,
+    setting: NameLimits,
+    options: ScanOptions,
 ) -> list[Finding]:
     """For a kernel that got as far as its metadata or its manifest."""
     found = _check_kernel(contents, entry, kernel, setting, options)
@@ -77,27 +87,35 @@ def check_kernel(
 
 
 def _check_kernel(
-    contents: Contents, entry: Entry, kernel: Kernel, setting: Setting, options: ScanOptions
+    contents: Contents,
+    entry: KeyDirectory,
+    kernel: Kernel,
+    setting: NameLimits,
+    options: ScanOptions,
 ) -> list[Finding]:
-    fatal = names.check_shared_files(entry, kernel) if len(entry.kernels) > 1 else None
+    fatal = short_names.check_shared_files(entry, kernel) if len(entry.kernels) > 1 else None
     if fatal := fatal or damage.check_files(entry, kernel, deep=options.deep):
         return [fatal]
     in_ir = damage.check_ir(entry, kernel, deep=options.deep)
-    too_long = None if kernel.manifests else names.check_unfinished(entry, kernel, setting)
+    too_long = None if kernel.manifests else short_names.check_unfinished(entry, kernel, setting)
     # Where the short layout is no help and the stock name fits at rest, the manifest is enough.
     if too_long and (too_long.fixable or not setting.fits(os.path.basename(too_long.path))):
         return [too_long, *in_ir]
     return [
         *damage.check_manifest(contents.root, entry, kernel, setting.folder),
         *in_ir,
-        *names.check_kernel(entry, kernel, setting),
+        *short_names.check_kernel(entry, kernel, setting),
     ]
 
 
 def _check_partial(
-    contents: Contents, entry: Entry, kernel: Kernel, setting: Setting, options: ScanOptions
+    contents: Contents,
+    entry: KeyDirectory,
+    kernel: Kernel,
+    setting: NameLimits,
+    options: ScanOptions,
 ) -> Iterator[Finding]:
-    if not options.hook_on and (too_long := names.check_unfinished(entry, kernel, setting)):
+    if not options.hook_on and (too_long := short_names.check_unfinished(entry, kernel, setting)):
         yield too_long
     if not options.is_abandoned(max(artifact.time for artifact in contents.artifacts)):
         return
@@ -112,7 +130,7 @@ def loose_artifacts(contents: Contents) -> list[Artifact]:
     return [artifact for artifact in contents.artifacts if not artifact.fills_folder]
 
 
-def check_loose(contents: Contents, setting: Setting, options: ScanOptions) -> list[Finding]:
+def check_loose(contents: Contents, setting: NameLimits, options: ScanOptions) -> list[Finding]:
     """Helper libraries, timings and temporaries."""
     listing = contents.listing
     found: list[Finding | None] = []
@@ -123,14 +141,14 @@ def check_loose(contents: Contents, setting: Setting, options: ScanOptions) -> l
             found.append(leftover(artifact, options.now))
             continue
         looked_up.append(name)
-        if artifact.category == claims.LIBRARY:
+        if artifact.category == classify.LIBRARY:
             damaged = shared_checks.check_binary("library-corrupt", listing, name, options)
-            found.append(damaged or helpers.check_root(contents, name))
-        elif artifact.category == claims.BINARY:
+            found.append(damaged or check_helper_root(contents, name))
+        elif artifact.category == classify.BINARY:
             found.append(shared_checks.check_binary("binary-corrupt", listing, name, options))
         else:
             found.append(shared_checks.check_timings(listing, name))
-    return [*filter(None, found), *names.check_loose(listing, looked_up, setting)]
+    return [*filter(None, found), *short_names.check_loose(listing, looked_up, setting)]
 
 
 def rival_keys(folders: list[str], limits: Limits) -> dict[str, str]:
@@ -151,9 +169,33 @@ def rival_keys(folders: list[str], limits: Limits) -> dict[str, str]:
 def _rank(path: str) -> int:
     """Lowest for the folder that is most worth keeping: the one whose hash spells its name."""
     with contextlib.suppress(OSError):
-        entry = roots.read_key_directory(list_folder(path))
+        entry = detect.read_key_directory(list_folder(path))
         if entry and entry.compiled:
             return int(damage.proper_key(entry) != entry.key)
         if entry and entry.listing.files:
             return 2
     return 3
+
+
+def check_helper_root(contents: Contents, name: str) -> Finding | None:
+    """Some launchers open their kernel, or link another helper, by an absolute path."""
+    data = contents.listing.read(name, files.MAX_BINARY)
+    if not _KEY_IN_PATH.search(data):
+        return None
+    home, job_home = os.path.dirname(contents.listing.path), split_path(contents.job_folder)[0]
+    with contextlib.suppress(ValueError):
+        library = Elf(data)
+        # Paths in debugging information are never opened.
+        strings = b"\0".join([library.named(".rodata"), library.named(".dynstr"), b""])
+        for match in _KEY_IN_PATH.finditer(strings):
+            key = match[1].decode()
+            start = max(strings.rfind(end, 0, match.start()) for end in (b"\0", b":")) + 1
+            old = os.fsdecode(strings[start : match.start()])
+            is_entry = scheme_of_key(key) and os.path.isdir(os.path.join(home, key))
+            if is_entry and old.startswith("/") and not paths.same_folder(old, job_home):
+                message = f"It has {old} compiled into it. Triton will build it again."
+                old_root = contents.root.top.old_place(os.path.join(home, key), f"{old}/{key}")
+                fix = Remove(name, costs_a_compile=True)
+                path = contents.listing.child(name)
+                return finding("library-stale", path, message, fix=fix, old_root=old_root)
+    return None

@@ -3,26 +3,26 @@
 import contextlib
 import hashlib
 
+from cachedoctor.core.copy_plan import CopyPlan, PlannedFile, plain_copy
+from cachedoctor.core.entry import Role
+from cachedoctor.core.finding import Finding, Remove, finding
+from cachedoctor.core.options import ScanOptions
+from cachedoctor.core.root import Contents, PathMapping
 from cachedoctor.formats.elf import Elf
 from cachedoctor.hook.cachedoctor_hook import short_name
-from cachedoctor.host import files, paths
-from cachedoctor.host.folders import list_folder
-from cachedoctor.kinds.triton import checks, claims, damage, repairs, roots
-from cachedoctor.kinds.triton.conventions import ENTRY
-from cachedoctor.kinds.triton.entry import Entry, Kernel
+from cachedoctor.kinds.triton import checks, classify, damage, detect, repairs
 from cachedoctor.kinds.triton.fixes import DropIr, Quarantine, Rename
-from cachedoctor.kinds.triton.layout import Setting, present_members
-from cachedoctor.model.artifact import Role
-from cachedoctor.model.copy_plan import CopyPlan, PlannedFile, plain_copy
-from cachedoctor.model.finding import Finding, Remove, finding
-from cachedoctor.model.options import ScanOptions
-from cachedoctor.model.root import Contents, PathMapping
+from cachedoctor.kinds.triton.keydir import Kernel, KeyDirectory
+from cachedoctor.kinds.triton.layout import KEY_DIRECTORY
+from cachedoctor.kinds.triton.short_names import NameLimits, present_members
+from cachedoctor.system import files, paths
+from cachedoctor.system.folders import list_folder
 
 _LAUNCH_FIELDS = ("name", "shared", "num_warps", "num_ctas", "target")
 
 
 def plan_copy(
-    contents: Contents, entry: Entry, copy: PathMapping, options: ScanOptions, *, slim: bool
+    contents: Contents, entry: KeyDirectory, copy: PathMapping, options: ScanOptions, *, slim: bool
 ) -> CopyPlan:
     key = damage.proper_key(entry)
     destination = copy.apply(entry.path).removesuffix(entry.key) + key
@@ -61,10 +61,10 @@ def _add_loose(plan: CopyPlan, contents: Contents, found: list[Finding]) -> None
 
 def _add_kernel(
     plan: CopyPlan,
-    entry: Entry,
+    entry: KeyDirectory,
     kernel: Kernel,
     found: list[Finding],
-    setting: Setting,
+    setting: NameLimits,
     *,
     slim: bool,
 ) -> None:
@@ -73,7 +73,7 @@ def _add_kernel(
             plan.leave_for(fault)
         if isinstance(fault.fix, Quarantine):
             return
-    mended = repairs.mend(entry, kernel, found, setting)
+    mended = repairs.repaired_kernel(entry, kernel, found, setting)
     if mended.shortened_for:
         plan.actions.append(repairs.describe_shortening(plan.destination, mended))
     wanted = mended.layout
@@ -82,7 +82,7 @@ def _add_kernel(
         wanted = wanted.without_ir()
     current = present_members(entry, mended.kernel)
     sources = {name: current[key] for key, name in wanted.members.items()}
-    for name in ENTRY.in_writing_order(sources):
+    for name in KEY_DIRECTORY.in_writing_order(sources):
         copied = plain_copy(entry.listing, sources[name])
         plan.files.append(copied._replace(name=name, kernel=kernel.stem))
     if kernel.is_known or kernel.manifest:
@@ -95,8 +95,8 @@ def _add_kernel(
 def merge_kernels(plan: CopyPlan, other: str) -> None:
     """A sound kernel at `other` stays. A damaged one there is replaced."""
     brought = {file.kernel for file in plan.files if file.kernel}
-    theirs = roots.read_key_directory(list_folder(other)) if brought else None
-    ours = roots.read_key_directory(list_folder(plan.source)) if theirs else None
+    theirs = detect.read_key_directory(list_folder(other)) if brought else None
+    ours = detect.read_key_directory(list_folder(plan.source)) if theirs else None
     if theirs is None or ours is None:
         return
     held = {_identity(theirs, kernel) for kernel in theirs.compiled if _is_sound(theirs, kernel)}
@@ -114,18 +114,18 @@ def merge_kernels(plan: CopyPlan, other: str) -> None:
     plan.actions = [action for action in plan.actions if action.action == "leave"]
 
 
-def _other_names(entry: Entry) -> set[str]:
+def _other_names(entry: KeyDirectory) -> set[str]:
     listing = entry.listing
     names = {*entry.loose, *listing.folders, *listing.links, *listing.special}
-    return names - {claims.lone_binary(entry) or ""}
+    return names - {classify.lone_binary(entry) or ""}
 
 
-def _is_sound(entry: Entry, kernel: Kernel) -> bool:
+def _is_sound(entry: KeyDirectory, kernel: Kernel) -> bool:
     fault = damage.check_files(entry, kernel, deep=False) if kernel.manifest else None
     return kernel.manifest is not None and (fault is None or not fault.fixable)
 
 
-def _identity(entry: Entry, kernel: Kernel) -> str:
+def _identity(entry: KeyDirectory, kernel: Kernel) -> str:
     """Equal for one kernel compiled twice, though the paths in its debug information differ."""
     data = entry.listing.read(kernel.binary_file, files.MAX_BINARY) if kernel.binary_file else b""
     code = hashlib.sha256(data).hexdigest()

@@ -4,6 +4,8 @@ import os
 from collections.abc import Iterator
 
 from cachedoctor import words
+from cachedoctor.core.finding import Finding, finding
+from cachedoctor.core.root import Root
 from cachedoctor.formats.binaries import binary_problem
 from cachedoctor.hook.cachedoctor_hook import (
     BACKENDS,
@@ -13,20 +15,18 @@ from cachedoctor.hook.cachedoctor_hook import (
     split_path,
     vital_stages,
 )
-from cachedoctor.host import hook_settings, paths
-from cachedoctor.host.files import MAX_BINARY
-from cachedoctor.kinds.triton.conventions import GPU_BINARIES
-from cachedoctor.kinds.triton.entry import Entry, Kernel
 from cachedoctor.kinds.triton.fixes import DropIr, Quarantine, WriteManifest
-from cachedoctor.kinds.triton.layout import unlisted_binary
+from cachedoctor.kinds.triton.keydir import Kernel, KeyDirectory
+from cachedoctor.kinds.triton.layout import GPU_BINARIES
 from cachedoctor.kinds.triton.manifest import Manifest, manifest_name
+from cachedoctor.kinds.triton.short_names import unlisted_binary
 from cachedoctor.kinds.triton.unlisted import has_hash_of
 from cachedoctor.kinds.triton.versions import scheme_of_key
-from cachedoctor.model.finding import Finding, finding
-from cachedoctor.model.root import Root
+from cachedoctor.system import hook_settings, paths
+from cachedoctor.system.files import MAX_BINARY
 
 
-def check_files(entry: Entry, kernel: Kernel, *, deep: bool) -> Finding | None:
+def check_files(entry: KeyDirectory, kernel: Kernel, *, deep: bool) -> Finding | None:
     """The first fault that no rewriting of the manifest can mend."""
     if fault := _check_metadata(entry, kernel, deep=deep):
         return fault
@@ -35,11 +35,11 @@ def check_files(entry: Entry, kernel: Kernel, *, deep: bool) -> Finding | None:
     return _check_unknown_stages(entry, kernel)
 
 
-def _fatal(entry: Entry, kernel: Kernel, rule: str, name: str, message: str) -> Finding:
+def _fatal(entry: KeyDirectory, kernel: Kernel, rule: str, name: str, message: str) -> Finding:
     return finding(rule, entry.listing.child(name), message, fix=Quarantine(kernel.stem))
 
 
-def _check_metadata(entry: Entry, kernel: Kernel, *, deep: bool) -> Finding | None:
+def _check_metadata(entry: KeyDirectory, kernel: Kernel, *, deep: bool) -> Finding | None:
     file = kernel.metadata_file
     if file is None or file not in entry.listing.files:
         return _without_metadata(entry, kernel)
@@ -55,7 +55,7 @@ def _check_metadata(entry: Entry, kernel: Kernel, *, deep: bool) -> Finding | No
     return None
 
 
-def _without_metadata(entry: Entry, kernel: Kernel) -> Finding:
+def _without_metadata(entry: KeyDirectory, kernel: Kernel) -> Finding:
     manifest = kernel.manifests[0]
     if kernel.metadata_file is None:
         message = f"The manifest {manifest.problem}, and the entry has no metadata."
@@ -66,7 +66,7 @@ def _without_metadata(entry: Entry, kernel: Kernel) -> Finding:
     return _fatal(entry, kernel, "member-missing", kernel.metadata_file, "The metadata is missing.")
 
 
-def _check_binaries(entry: Entry, kernel: Kernel, *, deep: bool) -> Finding | None:
+def _check_binaries(entry: KeyDirectory, kernel: Kernel, *, deep: bool) -> Finding | None:
     listing, suffixes = entry.listing, BACKENDS[kernel.backend].binaries
     binaries = [kernel.binary_file or unlisted_binary(kernel) or kernel.stem + kernel.binary_suffix]
     if len(suffixes) > 1:
@@ -85,7 +85,7 @@ def _unknown(kernel: Kernel) -> str:
     return f"Its stages, for target {kernel.backend!r}, are not ones that this release knows"
 
 
-def _check_unknown_stages(entry: Entry, kernel: Kernel) -> Finding | None:
+def _check_unknown_stages(entry: KeyDirectory, kernel: Kernel) -> Finding | None:
     """Without a sound manifest nothing tells which files such a kernel needs."""
     listing = entry.listing
     if kernel.manifest is None and kernel.manifests:
@@ -108,7 +108,7 @@ def _check_unknown_stages(entry: Entry, kernel: Kernel) -> Finding | None:
     return _fatal(entry, kernel, "manifest-corrupt", kernel.manifest.file, message)
 
 
-def _true_key(entry: Entry, kernel: Kernel) -> str:
+def _true_key(entry: KeyDirectory, kernel: Kernel) -> str:
     digest = kernel.metadata.get("hash")
     if digest is None or not entry.scheme.describes_itself:
         return entry.key
@@ -118,13 +118,13 @@ def _true_key(entry: Entry, kernel: Kernel) -> str:
         return "(none)"
 
 
-def proper_key(entry: Entry) -> str:
+def proper_key(entry: KeyDirectory) -> str:
     """The key as Triton spells it, where a case-blind file system lists it otherwise."""
     spellings = (_true_key(entry, kernel) for kernel in entry.kernels)
     return next((key for key in spellings if key.lower() == entry.key.lower()), entry.key)
 
 
-def _borrowed_from(entry: Entry, kernel: Kernel) -> str | None:
+def _borrowed_from(entry: KeyDirectory, kernel: Kernel) -> str | None:
     """The neighbouring entry whose files the manifest lists."""
     if kernel.manifest is None:
         return None
@@ -136,7 +136,9 @@ def _borrowed_from(entry: Entry, kernel: Kernel) -> str | None:
     return None
 
 
-def check_manifest(root: Root, entry: Entry, kernel: Kernel, folder: str) -> Iterator[Finding]:
+def check_manifest(
+    root: Root, entry: KeyDirectory, kernel: Kernel, folder: str
+) -> Iterator[Finding]:
     """Faults of the manifest of a kernel whose files are sound. Jobs see them in `folder`."""
     listing, fix = entry.listing, WriteManifest(kernel.stem)
     for manifest in kernel.manifests:
@@ -163,7 +165,7 @@ def check_manifest(root: Root, entry: Entry, kernel: Kernel, folder: str) -> Ite
         yield finding("unknown-format", path, message, severity="info")
 
 
-def check_ir(entry: Entry, kernel: Kernel, *, deep: bool) -> list[Finding]:
+def check_ir(entry: KeyDirectory, kernel: Kernel, *, deep: bool) -> list[Finding]:
     """No job uses the IR, but Triton 3 decodes all of it on every hit."""
     listing, statuses = entry.listing, entry.listing.files
     suspects = [name for name in kernel.files if deep or not statuses[name].st_size]
@@ -193,7 +195,7 @@ def _is_text(data: bytes) -> bool:
     return True
 
 
-def _shape_problem(entry: Entry, kernel: Kernel, manifest: Manifest) -> str | None:
+def _shape_problem(entry: KeyDirectory, kernel: Kernel, manifest: Manifest) -> str | None:
     is_odd_list = manifest.is_list and not entry.scheme.list_manifests
     if is_odd_list and not hook_settings.remote_manager_is_on():
         return "is a list, which Triton 3 reads only under RemoteCacheManager"
@@ -202,7 +204,7 @@ def _shape_problem(entry: Entry, kernel: Kernel, manifest: Manifest) -> str | No
     return None
 
 
-def _check_folders(root: Root, entry: Entry, kernel: Kernel, folder: str) -> Finding | None:
+def _check_folders(root: Root, entry: KeyDirectory, kernel: Kernel, folder: str) -> Finding | None:
     manifest, fix = kernel.manifests[0], WriteManifest(kernel.stem)
     path = entry.listing.child(manifest.file)
     for named in sorted(filter(None, manifest.folders)):

@@ -5,12 +5,12 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from cachedoctor.host import files
-from cachedoctor.kinds.triton import claims
-from cachedoctor.kinds.triton.entry import Entry, Kernel
-from cachedoctor.model.artifact import Artifact, measure
-from cachedoctor.model.key import AUTOTUNE, TRITON, Key, Part
+from cachedoctor.core.entry import Artifact, measure
+from cachedoctor.core.key import AUTOTUNE, TRITON, Key, Part
+from cachedoctor.kinds.triton import classify
+from cachedoctor.kinds.triton.keydir import Kernel, KeyDirectory
 from cachedoctor.recorder import parts
+from cachedoctor.system import files
 
 # The fields of the metadata that a compile works out. The others are its options.
 _RESULT = re.compile(r"hash|name|target|triton_version|shared|tmem_size|.*scratch.*|.*_meta|n_\w+")
@@ -22,17 +22,17 @@ _RANGE = re.compile(r"tt\.make_range \{end = ([0-9]{1,9})")
 _GENERATED = re.compile(r"[/\\]c[a-z2-7]{51}\.py$")
 
 
-def read(entry: Entry, artifacts: list[Artifact]) -> Iterator[Key]:
+def read(entry: KeyDirectory, artifacts: list[Artifact]) -> Iterator[Key]:
     for kernel in entry.compiled:
         if kernel.metadata:
             yield _of_kernel(entry, kernel)
     for artifact in artifacts:
-        if artifact.category == claims.AUTOTUNE_RESULTS:
+        if artifact.category == classify.AUTOTUNE_RESULTS:
             with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
                 yield _of_timings(entry, artifact)
 
 
-def _of_kernel(entry: Entry, kernel: Kernel) -> Key:
+def _of_kernel(entry: KeyDirectory, kernel: Kernel) -> Key:
     found = {
         "triton_version": parts.part(entry.version(kernel)),
         "target": parts.part(kernel.target),
@@ -83,7 +83,7 @@ def _ir_parts(ir: str, name: str, file: str, line: int) -> dict[str, Part]:
     return found
 
 
-def _of_timings(entry: Entry, artifact: Artifact) -> Key:
+def _of_timings(entry: KeyDirectory, artifact: Artifact) -> Key:
     timings: Any = files.parse_json(files.read(artifact.path, files.MAX_JSON))
     configs = "\n".join(_config_text(config) for config, _ in timings["configs_timings"])
     found = {"tuning_key": parts.part(timings["key"]), "configs": parts.part(configs)}

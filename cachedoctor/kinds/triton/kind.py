@@ -6,30 +6,29 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
+from cachedoctor.core.entry import Artifact, CompileCost, Role
+from cachedoctor.core.finding import Finding, finding
+from cachedoctor.core.kind import Kind, Removal
+from cachedoctor.core.options import ScanOptions
+from cachedoctor.core.root import Claim, Contents, Descend, Evidence, PathMapping, Root, Shape, Site
 from cachedoctor.hook.cachedoctor_hook import IR
-from cachedoctor.host import paths
-from cachedoctor.host.folders import Listing, Names
-from cachedoctor.host.interpreter import Interpreter
-from cachedoctor.host.parallel import Pool
-from cachedoctor.host.settings import Home, Location
 from cachedoctor.kinds.shared_checks import START_ONCE
-from cachedoctor.kinds.triton import checks, claims, layout, manifest, roots, runtime_cache
-from cachedoctor.kinds.triton.conventions import ENTRY
-from cachedoctor.model.artifact import Artifact, Role, Worth
-from cachedoctor.model.finding import Finding, finding
-from cachedoctor.model.kind import Kind, Removal
-from cachedoctor.model.options import ScanOptions
-from cachedoctor.model.root import Claim, Contents, Evidence, PathMapping, Reach, Root, Shape, Site
+from cachedoctor.kinds.triton import checks, classify, detect, manifest, runtime_cache, short_names
+from cachedoctor.kinds.triton.layout import KEY_DIRECTORY
+from cachedoctor.system import paths
+from cachedoctor.system.folders import Listing, Names
+from cachedoctor.system.interpreter import Interpreter
+from cachedoctor.system.pool import Pool
+from cachedoctor.system.settings import ConfiguredPath, JobSettings
 
 if TYPE_CHECKING:
-    from cachedoctor.host.activity import Job
-    from cachedoctor.launch.process import Guest
-    from cachedoctor.launch.verdict import Candidate
-    from cachedoctor.model.copy_plan import CopyPlan
-    from cachedoctor.model.fingerprint import Fingerprint, Label, Unlabelled
-    from cachedoctor.model.fit import FirstStart, Fit
-    from cachedoctor.model.key import Key
-    from cachedoctor.model.plan import Repair
+    from cachedoctor.core.copy_plan import CopyPlan
+    from cachedoctor.core.key import Key
+    from cachedoctor.core.launch import Candidate
+    from cachedoctor.core.plan import Repair
+    from cachedoctor.core.requirements import Fingerprint, FirstStart, Fit, Label, Unlabelled
+    from cachedoctor.system.child import Guest
+    from cachedoctor.system.processes import RunningJob
 
 # A key directory's path, the stems of its kernels, and whether its paths have Windows' prefix.
 Written = tuple[str, list[str], bool]
@@ -37,28 +36,28 @@ Written = tuple[str, list[str], bool]
 
 class Triton(Kind):
     name = "triton"
-    conventions = ENTRY
+    conventions = KEY_DIRECTORY
     is_job_directory = True
     is_stored = True
     holds_gpu_kernels = True
 
-    def default_roots(self) -> list[Location]:
-        return [roots.configured_root()]
+    def default_roots(self) -> list[ConfiguredPath]:
+        return [detect.configured_root()]
 
-    def home(self, root: Root | None = None) -> Home | None:
-        return roots.home(root)
+    def home(self, root: Root | None = None) -> JobSettings | None:
+        return detect.home(root)
 
     def find_root(self, folder: Names, site: Site) -> Evidence | None:
-        return roots.find_root(folder, site)
+        return detect.find_root(folder, site)
 
-    def reach(self, root: Root, parts: tuple[str, ...]) -> Reach:
-        return claims.reach(root, parts)
+    def reach(self, root: Root, parts: tuple[str, ...]) -> Descend:
+        return classify.reach(root, parts)
 
     def claim(self, root: Root, listing: Listing) -> Claim:
-        return claims.claim(root, listing)
+        return classify.claim(root, listing)
 
     def label(self, artifact: Artifact, file: str) -> str:
-        return claims.label(artifact, file)
+        return classify.label(artifact, file)
 
     def prepare(self, root: Root, folders: list[str], options: ScanOptions) -> ScanOptions:
         return options._replace(rivals=checks.rival_keys(folders, options.limits))
@@ -72,19 +71,21 @@ class Triton(Kind):
         entry = contents.parsed
         if entry is None or not options.compares_roots:
             return None
-        is_extended = options.limits.windows and any(map(layout.uses_extended_paths, entry.kernels))
+        is_extended = options.limits.windows and any(
+            map(short_names.uses_extended_paths, entry.kernels)
+        )
         return entry.path, [kernel.stem for kernel in entry.compiled], is_extended
 
     def judge_fit(self, artifacts: list[Artifact], interpreter: Interpreter, pool: Pool) -> Fit:
-        from cachedoctor.kinds.triton import fit
+        from cachedoctor.kinds.triton import requirements
 
-        return fit.judge(artifacts, interpreter)
+        return requirements.judge(artifacts, interpreter)
 
     def first_start(self, root: Root, artifacts: list[Artifact]) -> FirstStart:
         start = super().first_start(root, artifacts)
         categories = {artifact.category for artifact in artifacts}
         # Inductor's own launcher needs none of them.
-        if root.host is None and "kernel" in categories and claims.LIBRARY not in categories:
+        if root.host is None and "kernel" in categories and classify.LIBRARY not in categories:
             start.builds.append("Triton's helper libraries, for which it needs a C compiler.")
         return start
 
@@ -104,7 +105,7 @@ class Triton(Kind):
         if not (any(each.role is Role.KERNEL for each in by_root[root]) and interpreter.gpus):
             return ()
         categories = {each.category for artifacts in by_root.values() for each in artifacts}
-        if claims.LIBRARY in categories or roots.has_helper(roots.configured_root().path):
+        if classify.LIBRARY in categories or detect.has_helper(detect.configured_root().path):
             return ()
         message = "It has none of Triton's helper libraries, and a hit would write them."
         return [finding("dir-unwritable", root.path, message, cure=START_ONCE)]
@@ -116,9 +117,9 @@ class Triton(Kind):
         vital = [n for n in artifact.sizes if not (n.endswith(IR) or n.startswith("__grp__"))]
         return sorted(super().essence(artifact.only(vital)))
 
-    def worth(self, artifact: Artifact) -> Worth:
+    def worth(self, artifact: Artifact) -> CompileCost:
         worth, name = super().worth(artifact), frozenset([f"kernel {artifact.name}"])
-        if artifact.category == claims.AUTOTUNE_RESULTS:
+        if artifact.category == classify.AUTOTUNE_RESULTS:
             return worth._replace(uses=name, function=artifact.name)
         return worth._replace(names=name) if artifact.role is Role.KERNEL else worth
 
@@ -131,8 +132,8 @@ class Triton(Kind):
     def plan_first(self, root: Root) -> Repair | None:
         return runtime_cache.plan_unmarking(root)
 
-    def running_job(self, path: str, artifacts: Sequence[Artifact] = ()) -> Job | None:
-        return roots.running_job(path, artifacts)
+    def running_job(self, path: str, artifacts: Sequence[Artifact] = ()) -> RunningJob | None:
+        return detect.running_job(path, artifacts)
 
     def plan_repairs(
         self, contents: Contents, found: list[Finding], options: ScanOptions
@@ -183,31 +184,35 @@ class Triton(Kind):
         copying.merge_kernels(plan, other)
 
     def label_for_store(self, artifact: Artifact, host: Fingerprint) -> Label | Unlabelled | None:
-        from cachedoctor.kinds.triton import fit
+        from cachedoctor.kinds.triton import requirements
 
-        return None if artifact.category == runtime_cache.CATEGORY else fit.label(artifact, host)
+        return (
+            None
+            if artifact.category == runtime_cache.CATEGORY
+            else requirements.label(artifact, host)
+        )
 
     def cache_here(self, place: str) -> str | None:
         """Unless TRITON_CACHE_DIR is set, Inductor keeps its kernels in its own root."""
-        from cachedoctor.kinds.inductor.roots import configured_root
+        from cachedoctor.kinds.inductor.location import configured_root
 
-        own, in_inductor = roots.configured_root(), re.search(r"(^|/)(triton/[0-9]+)$", place)
+        own, in_inductor = detect.configured_root(), re.search(r"(^|/)(triton/[0-9]+)$", place)
         if in_inductor and own.found_by != "TRITON_CACHE_DIR":
             return paths.join(configured_root().path, in_inductor[2])
         return own.path
 
     def launch_candidates(self, contents: Contents, options: ScanOptions) -> Iterator[Candidate]:
-        from cachedoctor.kinds.triton import launching
+        from cachedoctor.kinds.triton import launch
 
         if contents.parsed is not None:
-            yield from launching.candidates(contents, contents.parsed, compare=options.deep)
+            yield from launch.candidates(contents, contents.parsed, compare=options.deep)
 
     def reload(
         self, candidates: list[Candidate], interpreter: Interpreter, pool: Pool, guest: Guest | None
     ) -> tuple[list[Candidate], list[Finding]]:
-        from cachedoctor.kinds.triton import reload
+        from cachedoctor.kinds.triton import launch
 
-        return reload.reload_all(candidates, interpreter, pool, guest)
+        return launch.reload_all(candidates, interpreter, pool, guest)
 
 
 KIND = Triton()

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from cachedoctor.hook.cachedoctor_hook import GROUP, split_path
-from cachedoctor.host import files, paths
-from cachedoctor.host.files import parse_json
+from cachedoctor.system import files, paths
+from cachedoctor.system.files import parse_json
 
 # Every Triton version reads this manifest as a clean miss.
 BLANK = b"{}"

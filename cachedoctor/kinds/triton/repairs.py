@@ -2,12 +2,15 @@
 
 from typing import NamedTuple
 
+from cachedoctor.core.file_plans import describe_removal
+from cachedoctor.core.finding import Finding, Remove
+from cachedoctor.core.kind import Removal
+from cachedoctor.core.options import ScanOptions
+from cachedoctor.core.plan import Action, Repair, action_for, repair_of_entry, write_like
+from cachedoctor.core.root import Contents
 from cachedoctor.hook.cachedoctor_hook import IR, short_name, split_path
-from cachedoctor.host import paths
-from cachedoctor.kinds.triton import checks, damage, layout
+from cachedoctor.kinds.triton import checks, damage, short_names
 from cachedoctor.kinds.triton import manifest as manifests
-from cachedoctor.kinds.triton.conventions import ENTRY
-from cachedoctor.kinds.triton.entry import Entry, Kernel
 from cachedoctor.kinds.triton.fixes import (
     DropIr,
     Quarantine,
@@ -16,16 +19,13 @@ from cachedoctor.kinds.triton.fixes import (
     Shorten,
     WriteManifest,
 )
-from cachedoctor.kinds.triton.layout import Layout, Setting
-from cachedoctor.model.file_plans import describe_removal
-from cachedoctor.model.finding import Finding, Remove
-from cachedoctor.model.kind import Removal
-from cachedoctor.model.options import ScanOptions
-from cachedoctor.model.plan import Action, Repair, action_for, repair_of_entry, write_like
-from cachedoctor.model.root import Contents
+from cachedoctor.kinds.triton.keydir import Kernel, KeyDirectory
+from cachedoctor.kinds.triton.layout import KEY_DIRECTORY
+from cachedoctor.kinds.triton.short_names import Layout, NameLimits
+from cachedoctor.system import paths
 
 
-class Mended(NamedTuple):
+class RepairedKernel(NamedTuple):
     """A kernel as its findings' fixes leave it. `fix` and `migrate` both go by this."""
 
     kernel: Kernel
@@ -34,21 +34,23 @@ class Mended(NamedTuple):
     shortened_for: Finding | None
 
 
-def mend(entry: Entry, kernel: Kernel, found: list[Finding], setting: Setting) -> Mended:
+def repaired_kernel(
+    entry: KeyDirectory, kernel: Kernel, found: list[Finding], setting: NameLimits
+) -> RepairedKernel:
     dropped = {fault.fix.file for fault in found if isinstance(fault.fix, DropIr)}
     kernel = kernel.without(dropped)
     for fault in found:
         if isinstance(fault.fix, Shorten) and (
-            short := layout.short_layout(entry, kernel, setting)
+            short := short_names.short_layout(entry, kernel, setting)
         ):
-            return Mended(kernel, short, dropped, fault)
-    return Mended(kernel, layout.current_layout(entry, kernel), dropped, None)
+            return RepairedKernel(kernel, short, dropped, fault)
+    return RepairedKernel(kernel, short_names.current_layout(entry, kernel), dropped, None)
 
 
 def plan_repairs(
-    contents: Contents, entry: Entry, found: list[Finding], options: ScanOptions
+    contents: Contents, entry: KeyDirectory, found: list[Finding], options: ScanOptions
 ) -> list[Repair]:
-    repair = repair_of_entry(entry.listing, ENTRY)
+    repair = repair_of_entry(entry.listing, KEY_DIRECTORY)
     kernels = {kernel.stem: kernel for kernel in entry.kernels}
     rewrites: dict[str, list[Finding]] = {}
     for fault in found:
@@ -74,11 +76,11 @@ def plan_repairs(
 
 
 def _quarantine(repair: Repair, names: set[str], fault: Finding) -> None:
-    repair.removals += ENTRY.in_writing_order(names)
+    repair.removals += KEY_DIRECTORY.in_writing_order(names)
     repair.actions.append(action_for("quarantine", fault))
 
 
-def _in_progress(entry: Entry, kernel: Kernel, options: ScanOptions) -> set[str]:
+def _in_progress(entry: KeyDirectory, kernel: Kernel, options: ScanOptions) -> set[str]:
     """IR that is newer than the manifest: a job missed on this entry and is compiling it now."""
     if not kernel.manifests:
         return set()
@@ -90,9 +92,9 @@ def _in_progress(entry: Entry, kernel: Kernel, options: ScanOptions) -> set[str]
 
 
 def _plan_rewrite(
-    repair: Repair, entry: Entry, kernel: Kernel, found: list[Finding], setting: Setting
+    repair: Repair, entry: KeyDirectory, kernel: Kernel, found: list[Finding], setting: NameLimits
 ) -> None:
-    mended = mend(entry, kernel, found, setting)
+    mended = repaired_kernel(entry, kernel, found, setting)
     old_root = next((fault.old_root for fault in found if fault.old_root is not None), None)
     repair.removals += sorted(mended.dropped)
     unused = _move_to_layout(repair, entry, mended.kernel, mended.layout, setting.folder)
@@ -117,7 +119,7 @@ def describe_renaming(path: str, rule: str) -> Action:
     return Action("shorten", path, message, rule, needs_hook=True)
 
 
-def describe_shortening(path: str, mended: Mended, old_root: str | None = None) -> Action:
+def describe_shortening(path: str, mended: RepairedKernel, old_root: str | None = None) -> Action:
     needs_hook = mended.layout.manifest != manifests.manifest_name(mended.kernel.stem)
     message = "The hook is needed to find it." if needs_hook else "It needs no hook."
     if mended.layout.loses_static_launcher:
@@ -133,7 +135,9 @@ def describe_shortening(path: str, mended: Mended, old_root: str | None = None) 
     )
 
 
-def manifest_for(entry: Entry, kernel: Kernel, members: dict[str, str], folder: str) -> bytes:
+def manifest_for(
+    entry: KeyDirectory, kernel: Kernel, members: dict[str, str], folder: str
+) -> bytes:
     """A manifest in the shape that the entry's Triton reads."""
     old = kernel.manifest
     extra = old.extra if old else None
@@ -141,16 +145,16 @@ def manifest_for(entry: Entry, kernel: Kernel, members: dict[str, str], folder: 
         return manifests.render(members, None, extra)
     if old and not old.is_list and old.folders == {""}:
         folder = ""
-    elif layout.uses_extended_paths(kernel):
+    elif short_names.uses_extended_paths(kernel):
         folder = paths.extended(folder)
     return manifests.render(members, folder, extra)
 
 
 def _move_to_layout(
-    repair: Repair, entry: Entry, kernel: Kernel, wanted: Layout, folder: str
+    repair: Repair, entry: KeyDirectory, kernel: Kernel, wanted: Layout, folder: str
 ) -> list[str]:
     """Add the links and the manifest of a layout, and return the files that it leaves unused."""
-    current = layout.present_members(entry, kernel)
+    current = short_names.present_members(entry, kernel)
     for key, name in wanted.members.items():
         if current[key] != name:
             repair.links.append((current[key], name))
@@ -158,10 +162,10 @@ def _move_to_layout(
     metadata = current[kernel.stem + ".json"]
     repair.writes.append(write_like(entry.listing, wanted.manifest, content, metadata))
     used = {wanted.manifest, *wanted.members.values()}
-    return ENTRY.in_writing_order(entry.own_files(kernel) - used)
+    return KEY_DIRECTORY.in_writing_order(entry.own_files(kernel) - used)
 
 
-def slimmable(entry: Entry) -> list[Kernel]:
+def slimmable(entry: KeyDirectory) -> list[Kernel]:
     """Sound kernels with IR. Mending is for `fix`, which can be undone."""
     if entry.scheme.list_manifests or checks.check_obstacles(entry):
         return []
@@ -176,17 +180,19 @@ def slimmable(entry: Entry) -> list[Kernel]:
     ]
 
 
-def spare_files(entry: Entry, kernel: Kernel) -> list[str]:
+def spare_files(entry: KeyDirectory, kernel: Kernel) -> list[str]:
     """The IR, with the files of a twin layout, whose manifest would list IR that is gone."""
-    thin = layout.current_layout(entry, kernel).without_ir()
+    thin = short_names.current_layout(entry, kernel).without_ir()
     unused = entry.own_files(kernel) - {thin.manifest, *thin.members.values()}
-    return ENTRY.in_writing_order(unused) if any(name.endswith(IR) for name in unused) else []
+    return (
+        KEY_DIRECTORY.in_writing_order(unused) if any(name.endswith(IR) for name in unused) else []
+    )
 
 
-def plan_pruning(entry: Entry, removals: list[Removal], *, slim: bool) -> list[Repair]:
-    repair = repair_of_entry(entry.listing, ENTRY)
+def plan_pruning(entry: KeyDirectory, removals: list[Removal], *, slim: bool) -> list[Repair]:
+    repair = repair_of_entry(entry.listing, KEY_DIRECTORY)
     for removal in removals:
-        repair.removals += ENTRY.in_writing_order(removal.artifact.sizes)
+        repair.removals += KEY_DIRECTORY.in_writing_order(removal.artifact.sizes)
         repair.actions.append(describe_removal(removal))
     if slim:
         for kernel in slimmable(entry):
@@ -195,9 +201,9 @@ def plan_pruning(entry: Entry, removals: list[Removal], *, slim: bool) -> list[R
     return [repair] if repair.actions else []
 
 
-def _plan_slimming(repair: Repair, entry: Entry, kernel: Kernel) -> None:
+def _plan_slimming(repair: Repair, entry: KeyDirectory, kernel: Kernel) -> None:
     assert kernel.manifest is not None
-    thin = layout.current_layout(entry, kernel).without_ir()
+    thin = short_names.current_layout(entry, kernel).without_ir()
     # The manifest goes on naming the folder that it names, which may be a container's.
     folder = min(kernel.manifest.folders) or paths.portable(entry.path)
     content = manifest_for(entry, kernel, thin.members, folder)

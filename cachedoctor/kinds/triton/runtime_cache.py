@@ -11,14 +11,14 @@ import os
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from cachedoctor.host.folders import Listing, list_folder
+from cachedoctor.core.entry import Artifact, single_file
+from cachedoctor.core.finding import Finding
+from cachedoctor.core.root import Root, Shape
 from cachedoctor.kinds.triton.fixes import DropIr, Quarantine, Shorten
-from cachedoctor.model.artifact import Artifact, single_file
-from cachedoctor.model.finding import Finding
-from cachedoctor.model.root import Root, Shape
+from cachedoctor.system.folders import Listing, list_folder
 
 if TYPE_CHECKING:
-    from cachedoctor.model.plan import Repair
+    from cachedoctor.core.plan import Repair
 
 MARK = ".runtime_cache_bundle"
 FORMER_MARK = MARK + ".former"
@@ -53,7 +53,7 @@ def whole_or_gone(found: list[Finding], stem: str) -> list[Finding]:
 
 
 def plan_unmarking(root: Root) -> Repair | None:
-    from cachedoctor.model.plan import repair_of_files
+    from cachedoctor.core.plan import repair_of_files
 
     if root.evidence.shape is Shape.ENTRY or not is_marked(root):
         return None

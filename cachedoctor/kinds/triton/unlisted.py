@@ -8,11 +8,11 @@ import re
 from typing import Any, NamedTuple
 
 from cachedoctor.hook.cachedoctor_hook import AUTOTUNE, key_matches, short_stem
-from cachedoctor.host.files import MAX_JSON, is_remains_of, parse_json
-from cachedoctor.host.folders import Listing, respell
-from cachedoctor.kinds.triton.conventions import GPU_BINARIES, STAGES, stages_of
+from cachedoctor.kinds.triton.layout import GPU_BINARIES, STAGES, stages_of
 from cachedoctor.kinds.triton.manifest import BLANK, MISNAMED, Manifest, is_manifest, is_plain_name
 from cachedoctor.kinds.triton.versions import STEM_LIMIT
+from cachedoctor.system.files import MAX_JSON, is_remains_of, parse_json
+from cachedoctor.system.folders import Listing, respell
 
 _FIRST_STAGES = (".source", ".ttir", ".glir")
 _KERNEL_IN_IR = re.compile(rb'tt\.func (?:public )?@"?([^"(\s]+)')

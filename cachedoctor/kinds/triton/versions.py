@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from cachedoctor.hook.cachedoctor_hook import GROUP
-from cachedoctor.host.versions import release
+from cachedoctor.system.versions import release
 
 STEM_LIMIT = 150
 # The manifest has the longest name in an entry.

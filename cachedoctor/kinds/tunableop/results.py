@@ -46,7 +46,7 @@ def _decode(data: bytes) -> tuple[str, str | None]:
 
 def parse(data: bytes) -> Results:
     text, fault = _decode(data)
-    reader = _Reader({fault} if fault else set())
+    reader = _RowReader({fault} if fault else set())
     for number, raw in enumerate(io.StringIO(text, newline=""), 1):
         reader.read(number, raw)
     results = reader.results
@@ -56,7 +56,7 @@ def parse(data: bytes) -> Results:
     return results
 
 
-class _Reader:
+class _RowReader:
     def __init__(self, faults: set[str]) -> None:
         self.results = Results()
         self.faults = faults

@@ -1,20 +1,28 @@
 """The checks of a handle file together with all that it names."""
 
+import os
+import re
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
 from cachedoctor import words
-from cachedoctor.formats import sealed
+from cachedoctor.core.finding import Finding, Remove, Rewrite, finding, unreadable
+from cachedoctor.core.root import Evidence, Root
+from cachedoctor.errors import reason
+from cachedoctor.formats import serialized
 from cachedoctor.hook.cachedoctor_hook import split_path
-from cachedoctor.host import files, paths
-from cachedoctor.host.folders import Listing
-from cachedoctor.kinds.inductor import graph_checks
-from cachedoctor.kinds.vllm import handles, targets
+from cachedoctor.kinds.inductor import graph_checks, layout
+from cachedoctor.kinds.inductor import kind as inductor
+from cachedoctor.kinds.inductor.layout import AOT_GRAPHS, FX_GRAPHS
+from cachedoctor.kinds.vllm import handles
 from cachedoctor.kinds.vllm.handles import Handle
 from cachedoctor.kinds.vllm.layout import ARTIFACT, HANDLES, MODEL
-from cachedoctor.kinds.vllm.targets import Problem
-from cachedoctor.model.finding import Finding, Remove, Rewrite, finding, unreadable
-from cachedoctor.model.root import Root
+from cachedoctor.system import files, paths
+from cachedoctor.system.folders import Listing, list_folder, names_in
+
+# A pickled string of 52 characters.
+_FX_KEY = re.compile(rb"\x8c4(f[a-z2-7]{51})")
 
 
 class SetAside(NamedTuple):
@@ -36,7 +44,7 @@ class Judgement(NamedTuple):
 def check_model(root: Root, listing: Listing, *, deep: bool) -> Finding | None:
     """vLLM compiles again if it cannot load this file, so in doubt it is left to vLLM."""
     head = listing.read_head(MODEL, 16)
-    if any(files.is_remains_of(head, start) for start in sealed.FUNCTION_HEADS):
+    if any(files.is_remains_of(head, start) for start in serialized.FUNCTION_HEADS):
         return graph_checks.check_sealed(root, listing, MODEL, deep=deep)
     return finding("unknown-format", listing.child(MODEL), "It begins as no saved model does.")
 
@@ -56,11 +64,11 @@ def judge_graphs(root: Root, listing: Listing, *, deep: bool) -> Judgement:
     for handle in named:
         fault = faults.get(handle.name)
         if handle.name not in listing.files:
-            problems[handle.name] = targets.problem_of(root, listing, handle)
+            problems[handle.name] = problem_of(root, listing, handle)
         elif fault and isinstance(fault.fix, Remove):
             faults[handle.name] = replace(fault, fix=SetAside())
         elif fault and fault.rule == "unreadable":
-            problems[handle.name] = Problem("cannot be read", is_certain=False)
+            problems[handle.name] = HandleProblem("cannot be read", is_certain=False)
     found = list(faults.values())
     worst = sorted((not each.is_certain, name, each) for name, each in problems.items() if each)
     message = f"It names {worst[0][1]}, which {worst[0][2].words}." if worst else None
@@ -98,3 +106,92 @@ def _check_paths(root: Root, listing: Listing, named: list[Handle]) -> list[Find
 def describe_unfinished(folder: str, count: int) -> Finding:
     message = f"It has {words.count(count, 'artifact')} and no handle file."
     return finding("entry-partial", folder, message, fix=SetAside(costs_a_compile=False))
+
+
+class HandleProblem(NamedTuple):
+    words: str
+    """A phrase such as 'is missing'."""
+    is_certain: bool = True
+    """False if it could only not be examined."""
+
+
+class _Unusable(Exception):
+    def __init__(self, words: str, *, is_certain: bool = True) -> None:
+        self.problem = HandleProblem(words, is_certain)
+
+
+def problem_of(root: Root, listing: Listing, handle: Handle) -> HandleProblem | None:
+    """For a handle that does not lead to a plain file."""
+    try:
+        if not handle.is_artifact:
+            nested = _nested_root(root, listing, handles.inductor_root_of(listing.path))
+            _usable_graph(nested, _fx_folder(handle.name))
+        elif handle.name in listing.folders:
+            _check_unpacked(_nested_root(root, listing, listing.child(handle.name)))
+        elif handle.name in listing.links:
+            return HandleProblem(
+                "is a link", is_certain=not os.path.exists(listing.child(handle.name))
+            )
+        else:
+            return HandleProblem("is missing")
+    except _Unusable as error:
+        return error.problem
+    except OSError as error:
+        return HandleProblem(f"cannot be read ({reason(error)})", is_certain=False)
+    return None
+
+
+def _nested_root(root: Root, listing: Listing, path: str) -> Root:
+    job_path = handles.job_path_beside(path, listing.path, root.job_view.apply(listing.path))
+    return Root(path, inductor.KIND, Evidence("a handle names it"), job_path, host=root)
+
+
+def _fx_folder(key: str) -> str:
+    return os.path.join(FX_GRAPHS, key[1:3], key)
+
+
+def _list(root: Root, below: str) -> Listing:
+    try:
+        return list_folder(os.path.join(root.path, below))
+    except (FileNotFoundError, NotADirectoryError):
+        raise _Unusable("has lost a graph") from None
+
+
+def _check_unpacked(root: Root) -> None:
+    """torch takes the one AOTAutograd entry, and insists on every graph that this names."""
+    listing = _list(root, AOT_GRAPHS)
+    keys = [*listing.folders, *listing.files, *listing.links, *listing.special]
+    if len(keys) != 1:
+        raise _Unusable(f"has {len(keys)} entries under {AOT_GRAPHS}, and torch insists on one")
+    entry = _usable_graph(root, os.path.join(AOT_GRAPHS, keys[0]))
+    data = files.read(entry, files.MAX_BINARY)
+    if b"BundledCompiledForward" not in data:
+        for key in sorted(set(_FX_KEY.findall(data))):
+            _usable_graph(root, _fx_folder(key.decode()))
+
+
+def _usable_graph(root: Root, key_folder: str) -> str:
+    """The path of a sound graph under that key. torch passes over the others.
+
+    A changed byte crashes vLLM at every start, so even a plain scan hashes these.
+    """
+    listing = _list(root, key_folder)
+    names = sorted(filter(layout.GRAPH_FILE.fullmatch, listing.files))
+    for name in names:
+        fault = graph_checks.check_graph(root, listing, name, deep=True)
+        if not (fault and isinstance(fault.fix, Remove)):
+            return listing.child(name)
+    if listing.links:
+        raise _Unusable("has a link for a graph", is_certain=False)
+    raise _Unusable("has a graph that cannot be used" if names else "has lost a graph")
+
+
+def graph_keys(folder: str, handle: Handle) -> Iterator[str]:
+    """The ids of the graphs in nested roots that a handle leads to."""
+    if not handle.is_artifact:
+        yield handle.name
+        return
+    yield from names_in(os.path.join(folder, handle.name, AOT_GRAPHS))
+    shards = os.path.join(folder, handle.name, FX_GRAPHS)
+    for shard in names_in(shards):
+        yield from names_in(os.path.join(shards, shard))

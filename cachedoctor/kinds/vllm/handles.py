@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from cachedoctor.hook.cachedoctor_hook import split_path
-from cachedoctor.host import files, paths
-from cachedoctor.kinds.inductor import grammar
+from cachedoctor.kinds.inductor import layout
 from cachedoctor.kinds.vllm.layout import ARTIFACT, INDUCTOR_FOLDER, KEY_FACTORS
+from cachedoctor.system import files, paths
 
 Table = dict[object, object]
 # From 0.32 vLLM finds an artifact by its name, and before that by the stored path. Nothing on the
@@ -61,7 +61,7 @@ def handles_in(table: Table) -> Iterator[Handle]:
     for value in table.values():
         match value.get("graph_handle") if isinstance(value, dict) else value:
             case (str(name), str(path)):
-                if ARTIFACT.fullmatch(name) or grammar.is_fx_key(name[1:3], name):
+                if ARTIFACT.fullmatch(name) or layout.is_fx_key(name[1:3], name):
                     yield Handle(name, path)
 
 

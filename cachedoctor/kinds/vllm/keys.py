@@ -7,13 +7,12 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
-from cachedoctor.host import files
-from cachedoctor.host.folders import Listing
-from cachedoctor.kinds.vllm.claims import DEBUGGING
-from cachedoctor.kinds.vllm.layout import KEY_FACTORS, is_rank
-from cachedoctor.model.artifact import Artifact, Role
-from cachedoctor.model.key import VLLM, Key, Part
+from cachedoctor.core.entry import Artifact, Role
+from cachedoctor.core.key import VLLM, Key, Part
+from cachedoctor.kinds.vllm.layout import DEBUGGING, KEY_FACTORS, is_rank
 from cachedoctor.recorder import parts, records
+from cachedoctor.system import files
+from cachedoctor.system.folders import Listing
 
 _MAX_DEPTH = 6
 _MODEL_LINE = re.compile(rb'model_executor[/\\]models[/\\](\w{1,80})\.py(?::[0-9]+ in|", line)')

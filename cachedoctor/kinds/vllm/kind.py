@@ -10,28 +10,27 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from cachedoctor import words
+from cachedoctor.core.entry import WRITER_LIFETIME, Artifact, CompileCost, EntryLinks, Role
+from cachedoctor.core.finding import Finding, finding
+from cachedoctor.core.kind import Kind
+from cachedoctor.core.options import ScanOptions
+from cachedoctor.core.root import Claim, Contents, Descend, Evidence, PathMapping, Root, Site
+from cachedoctor.core.write_protocol import WriteProtocol
 from cachedoctor.hook.cachedoctor_hook import split_path
-from cachedoctor.host import files, paths
-from cachedoctor.host.folders import Listing, Names, names_in
-from cachedoctor.host.interpreter import Interpreter
-from cachedoctor.host.parallel import Pool
-from cachedoctor.host.settings import Home, Location
-from cachedoctor.kinds.vllm import claims, layout, servers
+from cachedoctor.kinds.vllm import layout, location
 from cachedoctor.kinds.vllm.layout import ARTIFACT, HANDLES, INDUCTOR_FOLDER
-from cachedoctor.model.artifact import WRITER_LIFETIME, Artifact, Links, Role, Worth
-from cachedoctor.model.conventions import Conventions
-from cachedoctor.model.finding import Finding, finding
-from cachedoctor.model.kind import Kind
-from cachedoctor.model.options import ScanOptions
-from cachedoctor.model.root import Claim, Contents, Evidence, PathMapping, Reach, Root, Site
+from cachedoctor.system import files, paths
+from cachedoctor.system.folders import Listing, Names, names_in
+from cachedoctor.system.interpreter import Interpreter
+from cachedoctor.system.pool import Pool
+from cachedoctor.system.settings import ConfiguredPath, JobSettings
 
 if TYPE_CHECKING:
-    from cachedoctor.host.activity import Job
-    from cachedoctor.model.copy_plan import CopyPlan
-    from cachedoctor.model.fingerprint import Fingerprint, Label, Unlabelled
-    from cachedoctor.model.fit import FirstStart, Fit
-    from cachedoctor.model.key import Key
-    from cachedoctor.model.plan import Content, Repair
+    from cachedoctor.core.copy_plan import CopyPlan
+    from cachedoctor.core.key import Key
+    from cachedoctor.core.plan import Content, Repair
+    from cachedoctor.core.requirements import Fingerprint, FirstStart, Fit, Label, Unlabelled
+    from cachedoctor.system.processes import RunningJob
 
 _AOT_ROOT = re.compile(
     rf".*[/\\]{layout.AOT_FOLDERS}[/\\]([0-9a-f]{{64}})[/\\]{INDUCTOR_FOLDER}", re.S
@@ -42,7 +41,7 @@ _AOT_ROOT = re.compile(
 _TRACING_SECONDS = 20
 
 
-class _HandlesLast(Conventions):
+class _HandlesLast(WriteProtocol):
     name = layout.NAME
 
     def placeholder(self, name: str) -> bytes | None:
@@ -59,11 +58,11 @@ class Vllm(Kind):
     is_stored = True
     depends_on_the_cpu = True
 
-    def default_roots(self) -> list[Location]:
-        return [servers.configured_root()]
+    def default_roots(self) -> list[ConfiguredPath]:
+        return [location.configured_root()]
 
-    def home(self, root: Root | None = None) -> Home | None:
-        return servers.home(paths.plain(root.path) if root else None)
+    def home(self, root: Root | None = None) -> JobSettings | None:
+        return location.home(paths.display_path(root.path) if root else None)
 
     def folder_for_jobs(self, root: Root) -> str:
         parent, name = os.path.split(layout.cache_of(root.path))
@@ -76,11 +75,11 @@ class Vllm(Kind):
         is_guest = guest.name in ("inductor", "triton")
         return is_guest and layout.holds_root_at(root, root.parts_of(path))
 
-    def reach(self, root: Root, parts: tuple[str, ...]) -> Reach:
+    def reach(self, root: Root, parts: tuple[str, ...]) -> Descend:
         return layout.reach(root, parts)
 
     def claim(self, root: Root, listing: Listing) -> Claim:
-        return Claim(claims.claim(listing))
+        return Claim(layout.claim(listing))
 
     def label(self, artifact: Artifact, file: str) -> str:
         return "handles" if file == HANDLES else artifact.category
@@ -95,7 +94,7 @@ class Vllm(Kind):
         return keys.architecture(artifacts)
 
     def check_unfinished(self, artifact: Artifact, options: ScanOptions) -> Finding | None:
-        if artifact.category != claims.GRAPHS or not options.is_abandoned(artifact.time):
+        if artifact.category != layout.GRAPHS or not options.is_abandoned(artifact.time):
             return super().check_unfinished(artifact, options)
         from cachedoctor.kinds.vllm import checks
 
@@ -107,9 +106,9 @@ class Vllm(Kind):
         from cachedoctor.kinds.vllm import checks
 
         root, listing = contents.root, contents.listing
-        if artifact.category == claims.GRAPHS:
+        if artifact.category == layout.GRAPHS:
             return checks.judge_graphs(root, listing, deep=options.deep).findings
-        if artifact.category == claims.SAVED_MODEL:
+        if artifact.category == layout.SAVED_MODEL:
             fault = checks.check_model(root, listing, deep=options.deep)
             return [fault] if fault else []
         return []
@@ -139,17 +138,18 @@ class Vllm(Kind):
             message = (
                 "vLLM makes this empty folder to load a saved model, and compiles if it cannot."
             )
-            cure = f"Make it before you bake the cache: `mkdir {words.quote(paths.plain(folder))}`."
+            line = f"mkdir {words.quote(paths.display_path(folder))}"
+            cure = f"Make it before you bake the cache: `{line}`."
             yield finding("dir-unwritable", folder, message, cure=cure)
 
     def judge_fit(self, artifacts: list[Artifact], interpreter: Interpreter, pool: Pool) -> Fit:
-        from cachedoctor.kinds.inductor import fit
+        from cachedoctor.kinds.inductor import requirements
 
-        return fit.judge(artifacts, interpreter, pool)
+        return requirements.judge(artifacts, interpreter, pool)
 
     def first_start(self, root: Root, artifacts: list[Artifact]) -> FirstStart:
         start = super().first_start(root, artifacts)
-        if any(artifact.category == claims.SAVED_MODEL for artifact in artifacts):
+        if any(artifact.category == layout.SAVED_MODEL for artifact in artifacts):
             parent = os.path.dirname(layout.cache_of(root.path))
             start.folders.append(os.path.join(parent, "dummy_cache"))
         return start
@@ -159,9 +159,9 @@ class Vllm(Kind):
 
         return list(keys.read(contents.listing))
 
-    def links(self, artifact: Artifact) -> Links | None:
+    def links(self, artifact: Artifact) -> EntryLinks | None:
         from cachedoctor.kinds.inductor import graphs
-        from cachedoctor.kinds.vllm import handles, targets
+        from cachedoctor.kinds.vllm import checks, handles
 
         if artifact.role is not Role.GRAPH:
             return None
@@ -173,24 +173,26 @@ class Vllm(Kind):
             except (FileNotFoundError, ValueError):
                 table = {}
             except OSError:
-                return Links(is_unknown=True)
+                return EntryLinks(is_unknown=True)
             for handle in handles.handles_in(table):
-                parts.append(Links(frozenset(targets.graph_keys(artifact.folder, handle))))
-        return Links.joined(parts)
+                parts.append(EntryLinks(frozenset(checks.graph_keys(artifact.folder, handle))))
+        return EntryLinks.joined(parts)
 
     def essence(self, artifact: Artifact) -> list[bytes]:
-        from cachedoctor.kinds.inductor.essence import of_graphs
+        from cachedoctor.kinds.inductor.graphs import code_in_graphs
 
-        return of_graphs(artifact) if artifact.role is Role.GRAPH else super().essence(artifact)
+        return (
+            code_in_graphs(artifact) if artifact.role is Role.GRAPH else super().essence(artifact)
+        )
 
-    def worth(self, artifact: Artifact) -> Worth:
-        from cachedoctor.kinds.inductor import worth
+    def worth(self, artifact: Artifact) -> CompileCost:
+        from cachedoctor.kinds.inductor import cost
 
         with contextlib.suppress(OSError):
             if artifact.role is Role.GRAPH:
-                graphs = worth.of_graphs(artifact)
+                graphs = cost.of_graphs(artifact)
                 return graphs._replace(seconds=graphs.seconds + _TRACING_SECONDS)
-        return Worth(0)
+        return CompileCost(0)
 
     def needed_from_outside(self, root: Root, artifact: Artifact) -> str | None:
         """Where the walk has the handle file too, it is dealt with first."""
@@ -206,22 +208,22 @@ class Vllm(Kind):
             return "they are under an hour old, and vLLM may be about to name them in a handle file"
         return super().pin(root, artifact)
 
-    def running_job(self, path: str, artifacts: Sequence[Artifact] = ()) -> Job | None:
-        return servers.running_job(path, artifacts)
+    def running_job(self, path: str, artifacts: Sequence[Artifact] = ()) -> RunningJob | None:
+        return location.running_job(path, artifacts)
 
     def plan_repairs(
         self, contents: Contents, found: list[Finding], options: ScanOptions
     ) -> list[Repair]:
-        from cachedoctor.kinds.vllm import plans
+        from cachedoctor.kinds.vllm import copying
 
-        return plans.plan_repairs(contents, found)
+        return copying.plan_repairs(contents, found)
 
     def rewrite(self, contents: Contents, name: str) -> Content:
         from cachedoctor.kinds.inductor import graph_checks
-        from cachedoctor.kinds.vllm import plans
+        from cachedoctor.kinds.vllm import copying
 
         if name == HANDLES:
-            return plans.rewritten_handles(contents)
+            return copying.rewritten_handles(contents)
         return graph_checks.rewrite(contents.root, contents.listing, name)
 
     def redactor(self, name: str) -> Callable[[bytes], bytes] | None:
@@ -235,9 +237,9 @@ class Vllm(Kind):
     def plan_copy(
         self, contents: Contents, copy: PathMapping, options: ScanOptions, *, slim: bool
     ) -> CopyPlan:
-        from cachedoctor.kinds.vllm import plans
+        from cachedoctor.kinds.vllm import copying
 
-        return plans.plan_copy(contents, copy, options)
+        return copying.plan_copy(contents, copy, options)
 
     def repointed(self, artifact: Artifact, path: str, move: Callable[[str], str]) -> bytes | None:
         from cachedoctor.kinds.inductor import graphs
@@ -251,19 +253,19 @@ class Vllm(Kind):
         return None
 
     def merge_kernels(self, plan: CopyPlan, other: str) -> None:
-        from cachedoctor.kinds.vllm import plans
+        from cachedoctor.kinds.vllm import copying
 
-        plans.merge(plan, Root(other, self, Evidence("it is in the way"), other))
+        copying.merge(plan, Root(other, self, Evidence("it is in the way"), other))
 
     def confirm_copy(self, root: Root, plan: CopyPlan) -> None:
-        from cachedoctor.kinds.vllm import plans
+        from cachedoctor.kinds.vllm import copying
 
-        plans.confirm(plan, root)
+        copying.confirm(plan, root)
 
     def label_for_store(self, artifact: Artifact, host: Fingerprint) -> Label | Unlabelled | None:
-        from cachedoctor.kinds.inductor import labels
+        from cachedoctor.kinds.inductor import requirements
 
-        return labels.label(artifact, host)
+        return requirements.label(artifact, host)
 
     def cache_in(self, folder: str) -> str:
         is_cache = os.path.basename(folder) == layout.MODELS

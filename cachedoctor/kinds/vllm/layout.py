@@ -11,9 +11,13 @@ import contextlib
 import os
 import re
 
-from cachedoctor.host import files
-from cachedoctor.host.folders import Names, list_names, names_in
-from cachedoctor.model.root import Evidence, Reach, Root, Site
+from cachedoctor.core.entry import Artifact, Role, measure, temporary_file
+from cachedoctor.core.root import Descend, Evidence, Root, Site
+from cachedoctor.kinds.inductor.layout import TEMPORARY_FILE
+from cachedoctor.kinds.vllm import layout
+from cachedoctor.system import files
+from cachedoctor.system.files import is_remains_of
+from cachedoctor.system.folders import Listing, Names, list_names, names_in
 
 HANDLES, MODEL, KEY_FACTORS = "vllm_compile_cache.py", "model", "cache_key_factors.json"
 NOTES = (KEY_FACTORS, "computation_graph.py", "transformed_code.py")
@@ -31,6 +35,12 @@ _RANK_NAME = re.compile(_RANK)
 _AOT_FOLDER = re.compile(rf".*[/\\]{AOT_FOLDERS}[/\\][0-9a-f]{{64}}", re.S)
 _IN_RANK = re.compile(r".*[/\\]rank_[0-9]+_[0-9]+([/\\][^/\\]+)?", re.S)
 _IN_HASHED_RANK = re.compile(rf".*[/\\][0-9a-f]{{10}}[/\\]{_RANK}([/\\][^/\\]+)?", re.S)
+# The categories of artifacts. `GRAPHS` is a handle file with the artifact files beside it.
+SAVED_MODEL, GRAPHS, DEBUGGING = "model", "artifact", "other"
+
+_EXACT = "it has the name and the place that vLLM gives"
+# vLLM's, and the one that torch writes that through.
+_MODEL_TEMPORARY = re.compile(r"model\.[0-9]+\.tmp|tmp[a-z0-9_]{8}")
 
 
 def is_aot_folder(path: str) -> bool:
@@ -66,10 +76,10 @@ def holds_model(folder: Names) -> bool:
         return True
     if MODEL not in folder.others:
         return False
-    from cachedoctor.formats import sealed
+    from cachedoctor.formats import serialized
 
-    head = _head(folder.child(MODEL), sealed.HEAD)
-    return sealed.form_of(head) == sealed.FUNCTION and b"vllm." in head
+    head = _head(folder.child(MODEL), serialized.HEAD)
+    return serialized.form_of(head) == serialized.FUNCTION and b"vllm." in head
 
 
 def holds_graphs(folder: Names) -> bool:
@@ -90,10 +100,10 @@ def _has_notes(folder: Names) -> bool:
 
 
 def _is_artifact(path: str) -> bool:
-    from cachedoctor.formats import sealed
+    from cachedoctor.formats import serialized
 
     is_unpacked = os.path.isdir(os.path.join(path, "aotautograd"))
-    return is_unpacked or sealed.form_of(_head(path, 64)) == sealed.STANDALONE
+    return is_unpacked or serialized.form_of(_head(path, 64)) == serialized.STANDALONE
 
 
 def find_root(folder: Names, site: Site) -> Evidence | None:
@@ -132,10 +142,10 @@ def _is_vllms_rank(path: str) -> bool:
     return False
 
 
-def reach(root: Root, parts: tuple[str, ...]) -> Reach:
+def reach(root: Root, parts: tuple[str, ...]) -> Descend:
     """A nested root is reached too, for the times that it is empty."""
     is_nested = parts and is_nested_root(parts[-1]) and holds_root_at(root, parts)
-    return Reach.FILES if is_nested or _is_own(root, parts) else Reach.NONE
+    return Descend.FILES if is_nested or _is_own(root, parts) else Descend.NONE
 
 
 def _is_own(root: Root, parts: tuple[str, ...]) -> bool:
@@ -155,3 +165,45 @@ def holds_root_at(root: Root, parts: tuple[str, ...]) -> bool:
     if depth == 0 and parts[0] in _NESTED_ROOTS:
         return is_aot_folder(root.path) or is_rank(root.path)
     return True
+
+
+def claim(listing: Listing) -> list[Artifact]:
+    folder = Names(listing.path, listing.folders, [*listing.files, *listing.links])
+    artifacts = _saved_model(listing) if layout.holds_model(folder) else []
+    return artifacts + (_graphs(listing) if layout.holds_graphs(folder) else [])
+
+
+def _artifact(listing: Listing, names: list[str], category: str, role: Role) -> Artifact:
+    sizes, time = measure(listing, names)
+    return Artifact(names[0], category, listing.path, sizes, time, _EXACT, role, kept_because=None)
+
+
+def _saved_model(listing: Listing) -> list[Artifact]:
+    artifacts = [
+        temporary_file(listing, name)
+        for name in filter(_MODEL_TEMPORARY.fullmatch, sorted(listing.files))
+        if name.startswith(MODEL) or _begins_as_a_model(listing, name)
+    ]
+    if MODEL in listing.files:
+        artifacts.append(_artifact(listing, [MODEL], SAVED_MODEL, Role.GRAPH))
+    return artifacts
+
+
+def _begins_as_a_model(listing: Listing, name: str) -> bool:
+    from cachedoctor.formats import serialized
+
+    return any(is_remains_of(listing.head(name, 16), start) for start in serialized.FUNCTION_HEADS)
+
+
+def _graphs(listing: Listing) -> list[Artifact]:
+    present = sorted(listing.files)
+    artifacts = [temporary_file(listing, n) for n in filter(TEMPORARY_FILE.fullmatch, present)]
+    sealed = list(filter(ARTIFACT.fullmatch, present))
+    if HANDLES in listing.files:
+        artifacts.append(_artifact(listing, [HANDLES, *sealed], GRAPHS, Role.GRAPH))
+    elif sealed and HANDLES not in listing.links:
+        # vLLM writes the handle file last.
+        artifacts.append(_artifact(listing, sealed, GRAPHS, Role.UNFINISHED))
+    if notes := [name for name in NOTES if name in listing.files]:
+        artifacts.append(_artifact(listing, notes, DEBUGGING, Role.OTHER))
+    return artifacts

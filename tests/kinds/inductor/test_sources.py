@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from cachedoctor import fix, scan
-from cachedoctor.kinds.inductor import cpp_syntax, sources
+from cachedoctor.kinds.inductor import cpp, sources
 from tests.support.common import one, run, unpack
 
 SOUND = {
@@ -24,16 +24,15 @@ SOUND = {
 @pytest.mark.parametrize("case", SOUND)
 def test_cpp_is_judged_as_the_compiler_judges_it(case):
     sound, unclosed = SOUND[case], SOUND[case] + "void g() {\n"
-    assert cpp_syntax.problem_of("c.main.cpp", sound.encode()) is None
-    assert cpp_syntax.problem_of("c.main.cpp", unclosed.encode()) or "#if" in sound
+    assert cpp.syntax_problem("c.main.cpp", sound.encode()) is None
+    assert cpp.syntax_problem("c.main.cpp", unclosed.encode()) or "#if" in sound
     compiler = ["g++", "-fsyntax-only", "-include", "stdint.h", "-xc++", "-"]
     assert [run(*compiler, input=text).returncode for text in (sound, unclosed)] == [0, 1]
 
 
 def test_cpp_that_is_cut_in_a_raw_string():
     assert (
-        cpp_syntax.problem_of("c.main.cpp", b'const char *s = R"X(\ndef kernel():')
-        == "is cut short"
+        cpp.syntax_problem("c.main.cpp", b'const char *s = R"X(\ndef kernel():') == "is cut short"
     )
 
 
@@ -64,7 +63,7 @@ def test_the_real_torch_in_a_latin_1_locale(latin_1, tmp_path):
 
 def test_cpp_that_is_cut_in_a_signature():
     assert (
-        cpp_syntax.problem_of("c.main.cpp", b'extern "C" void kernel(const float* in_')
+        cpp.syntax_problem("c.main.cpp", b'extern "C" void kernel(const float* in_')
         == "is cut short"
     )
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 import pytest
 
 from cachedoctor import fingerprint, fix, migrate, pull, push, scan, undo, verify
-from cachedoctor.formats import sealed
+from cachedoctor.formats import serialized
 from tests.support.common import HAS_AVX_512, WORKLOADS, contents, rules, run, unpack
 
 on_both_widths = pytest.mark.skipif(not HAS_AVX_512, reason="needs AVX-512, to run both widths")
@@ -91,7 +91,9 @@ def test_a_blob_loses_such_graphs_and_other_sealed_files_go_whole(tmp_path, monk
     migrate(files[0], tmp_path / "folder")
     assert graphs_in(tmp_path / "folder") == 0
     assert fix(files).findings == []
-    assert b"inductor" not in {each.type for each in sealed.parse(files[0].read_bytes()).records}
+    assert b"inductor" not in {
+        each.type for each in serialized.parse(files[0].read_bytes()).records
+    }
     assert not files[1].exists()
     undo()
     assert contents(home) == before

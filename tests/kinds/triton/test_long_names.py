@@ -6,7 +6,7 @@ import pytest
 
 from cachedoctor import fix, scan, undo
 from cachedoctor.hook.cachedoctor_hook import short_stem
-from cachedoctor.host.limits import probe
+from cachedoctor.system.limits import probe
 from tests.support.common import (
     CLI,
     LOGGED_NAME,

@@ -1,6 +1,6 @@
 import pytest
 
-from cachedoctor.host import activity
+from cachedoctor.system import processes
 from tests.support.common import FIXTURE_HOME, age, unpack
 
 # For each layout: its archive, its folder in that, and where it was written.
@@ -21,7 +21,7 @@ STORED = {
 @pytest.fixture(autouse=True)
 def _no_server(monkeypatch):
     """A vLLM that is starting on this host would keep a model in a folder of the user's choice."""
-    monkeypatch.setattr(activity._RECENT, "processes", list)
+    monkeypatch.setattr(processes._RECENT, "processes", list)
 
 
 @pytest.fixture

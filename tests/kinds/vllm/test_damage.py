@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from cachedoctor import fix, migrate, prune, scan, undo
-from cachedoctor.formats import pickles, sealed
+from cachedoctor.formats import pickles, serialized
 from tests.kinds.vllm.conftest import STORED
 from tests.support.common import (
     UNPRIVILEGED,
@@ -92,8 +92,10 @@ def of_another_torch(data):
     def change(text):
         return re.sub(r"^\[\w+\] torch_version", f"[{'a' * 51}] torch_version", text)
 
-    file = sealed.with_pickles(sealed.parse(data), lambda each: pickles.rewrite(each, change))
-    return sealed.render(file)
+    file = serialized.with_pickles(
+        serialized.parse(data), lambda each: pickles.rewrite(each, change)
+    )
+    return serialized.render(file)
 
 
 @pytest.mark.parametrize(

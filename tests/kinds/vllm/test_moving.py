@@ -8,7 +8,7 @@ import shutil
 import pytest
 
 from cachedoctor import fix, list_kernels, migrate, scan
-from cachedoctor.formats import sealed
+from cachedoctor.formats import serialized
 from cachedoctor.kinds.inductor import graphs
 from tests.kinds.vllm.conftest import STORED
 from tests.support.common import UNPRIVILEGED, as_copied, cli_json, contents, cut, one, rules
@@ -69,7 +69,9 @@ def name_root(path, named):
     def add(data):
         return pickle.dumps([data, pickle.dumps(module_path(named))])
 
-    path.write_bytes(sealed.render(sealed.with_pickles(sealed.parse(path.read_bytes()), add)))
+    path.write_bytes(
+        serialized.render(serialized.with_pickles(serialized.parse(path.read_bytes()), add))
+    )
 
 
 @pytest.mark.parametrize("how", ["fix", "migrate"])

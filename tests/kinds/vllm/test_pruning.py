@@ -8,7 +8,7 @@ import pytest
 
 from cachedoctor import list_kernels, prune
 from cachedoctor.kinds.inductor import graphs
-from cachedoctor.repair import disk
+from cachedoctor.system import disk
 from tests.kinds.vllm.conftest import STORED
 from tests.support.common import age, contents, one, place_fixture, snapshot, unpack
 

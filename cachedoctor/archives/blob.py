@@ -1,0 +1,69 @@
+"""Mega-Cache blobs, to and from the files of an Inductor root."""
+
+from collections.abc import Container, Sequence
+from typing import NamedTuple
+
+from cachedoctor import words
+from cachedoctor.archives.streams import InvalidArchiveError, Read, Write
+from cachedoctor.archives.tar_writer import ArchiveSpec, opened_parcels
+from cachedoctor.archives.unpacker import Unpacker
+from cachedoctor.formats import serialized
+from cachedoctor.formats.serialized import Record, Serialized
+from cachedoctor.kinds.inductor import graphs, location, megacache
+from cachedoctor.system import files
+
+
+def check_size(size: int) -> None:
+    if size > files.MAX_BINARY:
+        raise InvalidArchiveError(f"is over the limit of {words.size(files.MAX_BINARY)} for a blob")
+
+
+class Opened(NamedTuple):
+    root: str
+    """The one that its graphs name, or else this environment's."""
+    opaque: list[Record]
+    """The records that stand for no file we know of. Only another blob can take them."""
+    dropped: int
+    """How many of its records torch would not load."""
+
+
+def unpack(read: Read, unpacker: Unpacker) -> Opened:
+    data = bytearray()
+    while chunk := read(16 << 20):
+        data += chunk
+        check_size(len(data))
+    try:
+        blob = serialized.parse(bytes(data))
+    except ValueError as error:
+        raise InvalidArchiveError(str(error)) from None
+    if key := megacache.escaping_key(blob):
+        raise InvalidArchiveError(f"has a key that leads out of the cache: {key}")
+    named = {root for payload in blob.pickles for root in graphs.hints_of(payload).roots}
+    opened = Opened(min(named, default=location.configured_root().path), [], blob.dropped)
+    for record in blob.records:
+        if name := megacache.file_name(record, blob):
+            for each, content in [
+                (name, record.payload),
+                *megacache.bundled_files(record, opened.root),
+            ]:
+                unpacker.add_file(each, len(content), [content])
+        else:
+            opened.opaque.append(record)
+    return opened
+
+
+def write(cargo: ArchiveSpec, sink: Write, opaque: Sequence[Record]) -> Container[str]:
+    """Every file must be one that a blob can hold. Returns the names that were written."""
+    check_size(cargo.size)
+    records: dict[str, Record] = {}
+    for parcel in opened_parcels(cargo.parcels):
+        for file, _, chunks in parcel:
+            if identity := megacache.type_and_key(file.name):
+                records[file.name] = Record(*identity, b"".join(chunks))
+    fx_graphs = [record.payload for record in records.values() if record.type == megacache.FX]
+    # A graph lists torch's version from 2.8, which is also when the layout changed.
+    is_old = bool(fx_graphs) and not any(b"] torch_version: " in each for each in fx_graphs)
+    group = [*records.values(), *dict.fromkeys(opaque)]
+    blob = Serialized(serialized.MEGA_CACHE, [group], is_numbered=is_old and not opaque)
+    sink(serialized.render(serialized.regrouped(blob)))
+    return records

@@ -1,0 +1,274 @@
+"""The tar format, as a stream.
+
+The standard library's reader keeps every header in memory, takes a cut file for a whole one, and
+spends longer on a header than it takes to write a small file.
+"""
+
+import os
+import struct
+import zlib
+from collections.abc import Callable, Iterator
+from typing import Literal, NamedTuple
+
+BLOCK = 512
+END = bytes(2 * BLOCK)
+# 1980-01-01. tar warns of a time of 0.
+FIXED_TIME = 315532800
+CUT_SHORT = "is cut short"
+
+_MAX_EXTENSION = 1 << 20
+_MAX_EXTENSIONS_IN_A_ROW = 8
+_CHUNK = 1 << 20
+_MAX_OCTAL = 8**11
+_FILE, _HARD_LINK, _LINK, _FOLDER = b"0", b"1", b"2", b"5"
+# GNU's own: a file with holes, and a folder of an incremental archive, which lists its names.
+_SPARSE, _LISTED_FOLDER = b"S", b"D"
+_SPARSE_MAP = b"GNU.sparse.map"
+_MAX_STRETCHES = 1 << 16
+_PAX, _GLOBAL_PAX, _LONG_NAME, _LONG_TARGET = b"x", b"g", b"L", b"K"
+_POSIX = b"ustar\x0000"
+# Name, mode, owner and group, size, time, checksum, type, target, magic, and the name's prefix.
+_HEADER = struct.Struct("100s8s16s12s12s8sc100s8s80x155s12x")
+_ROOT = b"0000000\0" * 2
+_BLANK_CHECKSUM = b" " * 8
+
+Type = Literal["file", "folder", "hard link", "link", "other"]
+_TYPES: dict[bytes, Type] = {
+    _FILE: "file",
+    b"\0": "file",
+    b"7": "file",
+    _HARD_LINK: "hard link",
+    _LINK: "link",
+    _FOLDER: "folder",
+    _SPARSE: "file",
+    _LISTED_FOLDER: "folder",
+}
+
+
+class TarError(ValueError):
+    """The message is a phrase such as 'is cut short'."""
+
+
+class Member(NamedTuple):
+    name: str
+    type: Type
+    size: int
+    time: int
+    target: str
+    """What a link leads to."""
+
+
+def _sum(block: bytes) -> int:
+    """Adler-32 holds one more than the sum of the bytes, for up to 256 of them."""
+    return (zlib.adler32(block[:256]) & 0xFFFF) + (zlib.adler32(block[256:]) & 0xFFFF) - 2
+
+
+def _checksum(block: bytes) -> int:
+    return _sum(block) - sum(block[148:156]) + sum(_BLANK_CHECKSUM)
+
+
+def _text(field: bytes) -> bytes:
+    return field.partition(b"\0")[0]
+
+
+def _number(field: bytes) -> int:
+    if field[0] & 0x80:
+        return int.from_bytes(field[1:], "big")
+    return int(_text(field).strip() or b"0", 8)
+
+
+def is_header(block: bytes) -> bool:
+    try:
+        return len(block) >= BLOCK and _number(block[148:156]) == _checksum(block[:BLOCK])
+    except ValueError:
+        return False
+
+
+def padding(size: int) -> bytes:
+    return bytes(-size % BLOCK)
+
+
+def _block(name: bytes, type: bytes, size: int, mode: int, prefix: bytes = b"") -> bytes:
+    length = b"%011o" % size if size < _MAX_OCTAL else b"\x80" + size.to_bytes(11, "big")
+    fields = (name, b"%07o" % mode, _ROOT, length, b"%011o" % FIXED_TIME, _BLANK_CHECKSUM)
+    block = _HEADER.pack(*fields, type, b"", _POSIX, prefix)
+    return block[:148] + b"%06o\0 " % _sum(block) + block[156:]
+
+
+def _extension(type: bytes, key: bytes, value: bytes) -> bytes:
+    """A pax record begins with its own length, digits included."""
+    rest = b" %s=%s\n" % (key, value)
+    length = len(rest) + len(str(len(rest) + len(str(len(rest)))))
+    record = b"%d" % length + rest
+    return _block(b"pax_header", type, length, 0o644) + record + padding(length)
+
+
+def comment(text: str) -> bytes:
+    """A header that every tar passes over."""
+    return _extension(_GLOBAL_PAX, b"comment", text.encode())
+
+
+def header(name: str, size: int, mode: int, *, is_folder: bool = False) -> bytes:
+    """It names no owner and a fixed time, so the same files give the same bytes."""
+    path, type = os.fsencode(name), _FOLDER if is_folder else _FILE
+    prefix, _, last = (b"", b"", path) if len(path) < 100 else path.rpartition(b"/")
+    if len(last) < 100 and len(prefix) <= 155:
+        return _block(last + b"/" * is_folder, type, size, mode, prefix)
+    return _extension(_PAX, b"path", path) + _block(path[:99], type, size, mode)
+
+
+def _records(data: bytes) -> Iterator[tuple[bytes, bytes]]:
+    start = 0
+    while start < len(data) and data[start]:
+        space = data.index(b" ", start)
+        end = start + int(data[start:space])
+        if not space < end <= len(data):
+            raise ValueError("a record's length is wrong")
+        key, _, value = data[space + 1 : end - 1].partition(b"=")
+        yield key, value
+        start = end
+
+
+def _pax_fields(data: bytes) -> dict[bytes, bytes]:
+    records = list(_records(data))
+    # The first sparse format repeats two keys in place of a map.
+    repeated = (b"GNU.sparse.offset", b"GNU.sparse.numbytes")
+    return {_SPARSE_MAP: b",".join(v for key, v in records if key in repeated), **dict(records)}
+
+
+def _stretches_of(numbers: list[int], size: int, stored: int) -> list[tuple[int, int]]:
+    """The checked map of a sparse file. An empty stretch marks its end."""
+    stretches = [*zip(numbers[::2], numbers[1::2], strict=True), (size, 0)]
+    edges = [0, *(edge for offset, length in stretches for edge in (offset, offset + length))]
+    if edges != sorted(edges) or sum(numbers[1::2]) != stored:
+        raise ValueError("the map does not fit the file")
+    return stretches
+
+
+class TarReader:
+    def __init__(self, read: Callable[[int], bytes], *, needs_end: bool = True) -> None:
+        """`read` returns fewer bytes than it is asked for only at the end.
+
+        The end blocks show that nothing was cut off. A tar that has a hash may go without them.
+        """
+        self._read = read
+        self._needs_end = needs_end
+        self._unread = 0
+        self._stretches: list[tuple[int, int]] = []
+        """The offset and the length of each part of the last member that is stored."""
+        self.comment = ""
+
+    def _take(self, count: int) -> bytes:
+        data = self._read(count)
+        if len(data) < count:
+            raise TarError(CUT_SHORT)
+        return data
+
+    def _stored(self, count: int) -> Iterator[bytes]:
+        for start in range(0, count, _CHUNK):
+            chunk = self._take(min(count - start, _CHUNK))
+            self._unread -= len(chunk)
+            yield chunk
+
+    def content(self) -> Iterator[bytes]:
+        """That of the last member, with zeros in its holes."""
+        position = 0
+        for offset, length in self._stretches:
+            for start in range(position, offset, _CHUNK):
+                yield bytes(min(offset - start, _CHUNK))
+            yield from self._stored(length)
+            position = offset + length
+
+    def members(self) -> Iterator[Member]:
+        while member := self._next_member():
+            padding = -self._unread % BLOCK
+            yield member
+            for _ in self._stored(self._unread):
+                pass
+            if len(self._read(padding)) < padding and self._needs_end:
+                raise TarError(CUT_SHORT)
+
+    def _next_member(self) -> Member | None:
+        extended: dict[bytes, bytes] = {}
+        for _ in range(_MAX_EXTENSIONS_IN_A_ROW):
+            block = self._read(BLOCK)
+            if block == END[:BLOCK] or not (block or extended or self._needs_end):
+                return None
+            if len(block) < BLOCK:
+                raise TarError(CUT_SHORT)
+            if not is_header(block):
+                raise TarError("is damaged: a header fails its checksum")
+            try:
+                if not self._read_extension(block, extended):
+                    return self._begin(block, extended)
+            except TarError:
+                raise
+            except (ValueError, KeyError):
+                break
+        raise TarError("is damaged: a header cannot be read")
+
+    def _begin(self, block: bytes, extended: dict[bytes, bytes]) -> Member:
+        member = _member(block, extended)
+        self._unread, self._stretches = member.size, [(0, member.size)]
+        if block[156:157] == _SPARSE:
+            numbers, size = self._map_in_headers(block), _number(block[483:495])
+        elif b"GNU.sparse.realsize" in extended:
+            numbers, size = self._map_in_content(), int(extended[b"GNU.sparse.realsize"])
+        elif b"GNU.sparse.size" in extended:
+            numbers = list(map(int, filter(None, extended[_SPARSE_MAP].split(b","))))
+            size = int(extended[b"GNU.sparse.size"])
+        else:
+            return member
+        self._stretches = _stretches_of(numbers, size, self._unread)
+        return member._replace(size=size)
+
+    def _map_in_headers(self, block: bytes) -> list[int]:
+        """GNU's own format has four stretches in the header, and 21 in each further block."""
+        table, goes_on = block[386:482], block[482]
+        while goes_on and len(table) < 24 * _MAX_STRETCHES:
+            block = self._take(BLOCK)
+            table, goes_on = table + block[:504], block[504]
+        return [_number(table[at : at + 12]) for at in range(0, len(table), 12) if table[at]]
+
+    def _map_in_content(self) -> list[int]:
+        """In pax, whole blocks of lines come first: the number of stretches, and two for each."""
+        text = self._take(BLOCK)
+        count = 2 * int(text.partition(b"\n")[0])
+        while text.count(b"\n") <= count and len(text) < _MAX_EXTENSION:
+            text += self._take(BLOCK)
+        self._unread -= len(text)
+        return list(map(int, text.split(b"\n")[1 : count + 1]))
+
+    def _read_extension(self, block: bytes, extended: dict[bytes, bytes]) -> bool:
+        """False if the block is a member's own header."""
+        type = block[156:157]
+        if type not in (_PAX, _GLOBAL_PAX, _LONG_NAME, _LONG_TARGET):
+            return False
+        size = _number(block[124:136])
+        if not 0 <= size <= _MAX_EXTENSION:
+            raise TarError("has a header of over 1 MiB")
+        data = self._take(size + -size % BLOCK)[:size]
+        if type == _GLOBAL_PAX:
+            self.comment = dict(_records(data)).get(b"comment", b"").decode(errors="replace")
+        elif type == _PAX:
+            extended.update(_pax_fields(data))
+        else:
+            extended[b"path" if type == _LONG_NAME else b"linkpath"] = _text(data)
+        return True
+
+
+def _member(block: bytes, extended: dict[bytes, bytes]) -> Member:
+    name, _, _, length, time, _, flag, target, magic, prefix = _HEADER.unpack(block)
+    name = _text(name)
+    if magic == _POSIX and prefix[0]:
+        name = _text(prefix) + b"/" + name
+    name = extended.get(b"GNU.sparse.name") or extended.get(b"path", name)
+    size = int(extended[b"size"]) if b"size" in extended else _number(length)
+    if size < 0:
+        raise ValueError("a size is negative")
+    type = _TYPES.get(flag, "other")
+    if type == "file" and name.endswith(b"/"):
+        type = "folder"
+    target = extended.get(b"linkpath", _text(target))
+    size = 0 if flag in b"123456" else size
+    return Member(os.fsdecode(name), type, size, _number(time), os.fsdecode(target))

@@ -1,0 +1,140 @@
+"""Writing files into a tar stream, so that the same files give the same bytes."""
+
+import contextlib
+import errno
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from cachedoctor.archives import tar_reader
+from cachedoctor.archives.streams import CHUNK, Hashes, Write
+from cachedoctor.archives.unpacker import check_limits
+from cachedoctor.core.plan import Content, chunks_of
+from cachedoctor.system import files
+
+
+class ArchiveFile(NamedTuple):
+    name: str
+    """Its path in the archive."""
+    source: str
+    size: int
+    content: Content | None = None
+    """What takes the place of the source's own bytes."""
+
+
+# Files that go together or not at all, such as those of one kernel.
+Parcel = Sequence[ArchiveFile]
+
+
+class ArchiveSpec(NamedTuple):
+    """What is to be packed."""
+
+    parcels: Sequence[Parcel]
+    root: str
+    """Where jobs will see the files."""
+    folders: Sequence[str] = ()
+    """Those that must be there even when they are empty."""
+    is_open_to_all: bool = False
+    has_foreign: bool = False
+
+    @property
+    def size(self) -> int:
+        return sum(file.size for parcel in self.parcels for file in parcel)
+
+
+def _like_with_like(parcel: Parcel) -> tuple[str, ...]:
+    """A compressor looks back only so far, so kernels of one name and graphs of one key adjoin."""
+    name = parcel[-1].name
+    folder, _, last = name.rpartition("/")
+    return last if len(parcel) > 1 else "", folder.rpartition("/")[2], last, name
+
+
+Opened = tuple[ArchiveFile, int, Iterable[bytes]]
+
+
+def opened_parcels(parcels: Sequence[Parcel]) -> Iterator[list[Opened]]:
+    """Each file with its size and content. A parcel that has lost a file is passed over."""
+    for parcel in sorted(parcels, key=_like_with_like):
+        with contextlib.ExitStack() as stack:
+            try:
+                opened = [_open(file, stack) for file in parcel]
+            except FileNotFoundError:
+                continue
+            yield opened
+
+
+def _open(file: ArchiveFile, stack: contextlib.ExitStack) -> Opened:
+    if file.content is not None:
+        chunks = list(chunks_of(file.content))
+        return file, sum(map(len, chunks)), chunks
+    descriptor, status = files.open_regular(file.source)
+    stack.callback(os.close, descriptor)
+    return file, status.st_size, _chunks(descriptor, status.st_size, file.source)
+
+
+def _chunks(descriptor: int, size: int, path: str) -> Iterator[bytes]:
+    while size:
+        if not (chunk := os.read(descriptor, min(size, CHUNK))):
+            raise OSError(errno.EIO, "A file shrank while it was packed", path)
+        size -= len(chunk)
+        yield chunk
+
+
+class TarWriter:
+    def __init__(self, write: Write, *, is_open_to_all: bool = False) -> None:
+        self.names: set[str] = set()
+        """The files that have been written."""
+        self._write = write
+        self._mask = 0o777 if is_open_to_all else 0o755
+        self._folders: set[str] = set()
+        self._size = 0
+        self._waiting: list[bytes] = []
+        self._waiting_size = 0
+
+    def _put(self, data: bytes) -> None:
+        self._waiting.append(data)
+        self._waiting_size += len(data)
+        if self._waiting_size >= CHUNK:
+            self._flush()
+
+    def _flush(self) -> None:
+        self._write(b"".join(self._waiting))
+        self._waiting, self._waiting_size = [], 0
+
+    def add_comment(self, text: str) -> None:
+        self._put(tar_reader.comment(text))
+
+    def add_folder(self, name: str) -> None:
+        """The top folder has a member only where its mode matters, since tar applies that."""
+        if name in self._folders or (not name and self._mask != 0o777):
+            return
+        if name:
+            self.add_folder(name.rpartition("/")[0])
+        self._folders.add(name)
+        self._put(tar_reader.header(name or ".", 0, self._mask, is_folder=True))
+
+    def add_file(self, name: str, size: int, chunks: Iterable[bytes]) -> None:
+        self._size += size
+        check_limits(len(self.names) + len(self._folders) + 1, self._size)
+        self.add_folder(name.rpartition("/")[0])
+        self._put(tar_reader.header(name, size, self._mask & 0o666))
+        for chunk in chunks:
+            self._put(chunk)
+        self._put(tar_reader.padding(size))
+        self.names.add(name)
+
+    def add_bytes(self, name: str, data: bytes) -> None:
+        self.add_file(name, len(data), [data])
+
+    def add_cargo(self, cargo: ArchiveSpec, hashes: Hashes | None = None) -> None:
+        for folder in sorted(cargo.folders):
+            self.add_folder(folder)
+        for parcel in opened_parcels(cargo.parcels):
+            for file, size, chunks in parcel:
+                if file.name not in self.names:
+                    content = hashes.passing(file.name, chunks) if hashes else chunks
+                    self.add_file(file.name, size, content)
+
+    def close(self) -> None:
+        self._put(tar_reader.END)
+        self._flush()

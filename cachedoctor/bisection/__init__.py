@@ -1,0 +1,1 @@
+"""`bisect`: finding the entries that make a job fail."""

@@ -1,0 +1,223 @@
+"""A copy of the caches, damage and all, from which each run gets one of its own."""
+
+import os
+import stat
+from collections.abc import Collection, Iterable, Iterator
+from typing import NamedTuple
+
+from cachedoctor import words
+from cachedoctor.caches.inventory import Held
+from cachedoctor.core import walk
+from cachedoctor.core.discovery import CacheTree
+from cachedoctor.core.entry import Artifact, Role
+from cachedoctor.core.root import Contents, Root
+from cachedoctor.errors import CacheDoctorError, as_error
+from cachedoctor.system import disk, files, mounts, paths
+from cachedoctor.system.files import Attributes
+from cachedoctor.system.folders import Listing, names_in
+from cachedoctor.system.pool import Pool
+from cachedoctor.system.scratch import NO_ROOM
+from cachedoctor.system.settings import JobSettings
+
+_BLOCK = 4096
+# For what the job compiles. A precompiled header alone can take most of it.
+_SPARE_BYTES, _SPARE_INODES = 256 << 20, 1000
+_FULL_BYTES, _FULL_INODES = 8 << 20, 16
+# A cache's folder may be a whole scratch disk.
+_FOREIGN_BYTES, _FOREIGN_FILES = 1 << 30, 20_000
+
+
+class CopiedFile(NamedTuple):
+    path: str
+    size: int
+    owner: Held | None = None
+    """None for a file that is not known to be cache, or that lies behind a link."""
+
+
+class Listed(NamedTuple):
+    files: list[CopiedFile]
+    left_out: list[str]
+
+
+class _Directory(NamedTuple):
+    artifacts: list[Artifact]
+    foreign: list[CopiedFile]
+    others: list[str]
+    """Links and special files."""
+
+
+def _ours(like: Attributes) -> Attributes:
+    """Times stay, since ninja goes by them."""
+    uid, gid = (os.geteuid(), os.getegid()) if hasattr(os, "geteuid") else (like.uid, like.gid)
+    return like._replace(mode=like.mode & 0o777 | 0o600, uid=uid, gid=gid)
+
+
+class Copies:
+    """Each path of the caches is repeated whole below `folder`, so nested ones stay nested."""
+
+    def __init__(self, scratch: str, places: list[str], trees: list[CacheTree], pool: Pool) -> None:
+        self.folder = os.path.join(scratch, "run")
+        """Every run has its copy at this one path."""
+        self._kept = os.path.join(scratch, "kept")
+        self._scratch = scratch
+        self._pool = pool
+        self._spellings = {paths.real(tree.path): paths.display_path(tree.path) for tree in trees}
+        unknown = [place for place in places if self._in_caches(place) is None]
+        self._listed, self.left_out = list_files(trees, unknown, pool)
+        self._listed = list({file.path: file for file in reversed(self._listed)}.values())
+        self._files: list[str] = []
+
+    @property
+    def amount(self) -> str:
+        return words.amount(sum(file.size for file in self._listed), len(self._listed))
+
+    def _below(self, top: str, path: str) -> str:
+        drive, rest = os.path.splitdrive(paths.display_path(path))
+        return os.path.join(top, drive.strip(":\\"), rest.lstrip(os.sep))
+
+    def _in_caches(self, path: str) -> str | None:
+        """A path as the walk spells it, if it leads into the caches."""
+        if not os.path.isabs(path) or "\0" in path:
+            return None
+        real = paths.real(paths.local(path))
+        for top, spelled in self._spellings.items():
+            if paths.is_within(real, top):
+                return spelled + real[len(top) :]
+        return None
+
+    def _move(self, path: str) -> str:
+        """A path that leads out of the caches stays, as it may be the fault."""
+        inside = self._in_caches(path)
+        return paths.portable(self._below(self.folder, inside)) if inside else path
+
+    def variables(self, homes: list[JobSettings]) -> dict[str, str]:
+        settings = {name: path for home in homes for name, path in home.variables.items()}
+        return {
+            name: self._below(self.folder, self._in_caches(path) or path)
+            for name, path in settings.items()
+        }
+
+    def check_room(self) -> None:
+        mount = mounts.mount_of(self._scratch)
+        folders = len({os.path.dirname(file.path) for file in self._listed})
+        blocks = sum(-(-file.size // _BLOCK) for file in self._listed) + folders
+        size = 2 * blocks * _BLOCK + _SPARE_BYTES
+        inodes = 2 * (len(self._listed) + folders) + _SPARE_INODES
+        if mount.free_bytes < size:
+            lack = f"{words.size(size)}, and {mount.point} has {words.size(mount.free_bytes)} free"
+        elif mount.free_inodes is not None and mount.free_inodes < inodes:
+            lack = f"{inodes:,} inodes, and {mount.point} has {mount.free_inodes:,} free"
+        else:
+            return
+        raise CacheDoctorError(f"Two copies of the caches and a compile need {lack}. {NO_ROOM}")
+
+    def check_not_full(self) -> None:
+        mount = mounts.mount_of(self._scratch)
+        inodes = _FULL_INODES if mount.free_inodes is None else mount.free_inodes
+        if mount.free_bytes < _FULL_BYTES or inodes < _FULL_INODES:
+            raise CacheDoctorError(
+                f"{mount.point} is full, which may be why the job failed. {NO_ROOM}"
+            )
+
+    def take(self) -> None:
+        """Read the caches once, so that other jobs cannot change what the runs start from."""
+        with as_error(NO_ROOM):
+            self._make_folders(self._kept, (file.path for file in self._listed))
+            copied = self._pool.map("Copying", self._take_file, self._listed)
+            for file, is_copied in zip(self._listed, copied, strict=True):
+                if is_copied:
+                    self._files.append(file.path)
+                elif os.path.lexists(file.path):
+                    self.left_out.append(paths.display_path(file.path))
+
+    def _make_folders(self, top: str, files: Iterable[str]) -> None:
+        for folder in {os.path.dirname(path) for path in files}:
+            disk.make_folders(self._below(top, folder))
+
+    def _take_file(self, file: CopiedFile) -> bool:
+        path, owner, kept = file.path, file.owner, self._below(self._kept, file.path)
+        try:
+            content = owner and owner.root.kind.repointed(owner.artifact, path, self._move)
+            if content is None:
+                disk.copy(path if owner else os.path.realpath(path), kept, _ours)
+            else:
+                disk.create(kept, [content], _ours(files.attributes_of(os.lstat(path))))
+        except (FileNotFoundError, PermissionError):
+            return False
+        return True
+
+    def lay_out(self, without: Collection[str] | None) -> None:
+        """A fresh copy that lacks those files of the caches, or for None, lacks all."""
+        wanted = [] if without is None else [path for path in self._files if path not in without]
+        with as_error(NO_ROOM):
+            disk.remove_tree(self.folder)
+            disk.make_folder(self.folder)
+            self._make_folders(self.folder, wanted)
+            list(self._pool.map("Copying", self._lay_file, wanted))
+
+    def _lay_file(self, path: str) -> None:
+        disk.copy(self._below(self._kept, path), self._below(self.folder, path))
+
+
+def is_copied(root: Root, artifact: Artifact) -> bool:
+    """Records are ours, and a job makes its locks again. An extension's lock has a meaning."""
+    is_plain_lock = artifact.role is Role.LOCK and root.kind.is_job_directory
+    return artifact.role is not Role.RECORD and not is_plain_lock
+
+
+def _read_directory(contents: Contents) -> _Directory:
+    artifacts = [each for each in contents.artifacts if is_copied(contents.root, each)]
+    return _read_foreign(contents.listing, contents.foreign)._replace(artifacts=artifacts)
+
+
+def _read_foreign(listing: Listing, names: list[str] | None = None) -> _Directory:
+    names = list(listing.files) if names is None else names
+    foreign = [CopiedFile(listing.child(name), listing.files[name].st_size) for name in names]
+    return _Directory([], foreign, list(map(listing.child, listing.links + listing.special)))
+
+
+def list_files(trees: list[CacheTree], unknown: list[str], pool: Pool) -> Listed:
+    """`unknown` are places in which no cache was recognised. A job may read any file there."""
+    visited = walk.visit(trees, pool, "Reading", _read_directory, _read_foreign)
+    listed = Listed([], [problem.path for problem in visited.problems])
+    for root, folder in visited.results:
+        if root:
+            listed.files.extend(f for each in folder.artifacts for f in _files_of(Held(root, each)))
+    foreign = (file for _, folder in visited.results for file in folder.foreign)
+    _add_some(listed, sorted(foreign, key=lambda file: file.size))
+    others = unknown + [path for _, folder in visited.results for path in folder.others]
+    _add_some(listed, (file for path in others for file in _files_at(path, listed.left_out)))
+    return listed
+
+
+def _files_of(held: Held) -> Iterator[CopiedFile]:
+    for name, size in held.artifact.sizes.items():
+        yield CopiedFile(os.path.join(held.artifact.folder, name), size, held)
+
+
+def _add_some(listed: Listed, files: Iterable[CopiedFile]) -> None:
+    room = _FOREIGN_BYTES
+    for number, file in enumerate(files):
+        room -= file.size
+        if room < 0 or number == _FOREIGN_FILES:
+            listed.left_out.append(
+                f"{paths.display_path(file.path)} and more, which are over the limit"
+            )
+            return
+        listed.files.append(file)
+
+
+def _files_at(path: str, left_out: list[str]) -> Iterator[CopiedFile]:
+    """Links are followed, unless they lead back up."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        status = None
+    above = map(paths.real, paths.ancestors(path))
+    if status and stat.S_ISREG(status.st_mode):
+        yield CopiedFile(path, status.st_size)
+    elif status and stat.S_ISDIR(status.st_mode) and paths.real(path) not in above:
+        for name in sorted(names_in(path)):
+            yield from _files_at(os.path.join(path, name), left_out)
+    else:
+        left_out.append(paths.display_path(path))

@@ -1,0 +1,158 @@
+"""Running the job once for each trial, and keeping its logs."""
+
+import os
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+from cachedoctor import recorder, words
+from cachedoctor.bisection.escapes import EscapeDetector
+from cachedoctor.bisection.sandbox import Copies
+from cachedoctor.bisection.search import AGAIN, COLD, OFF, WARM, Trial
+from cachedoctor.bisection.suspects import Suspects
+from cachedoctor.core import records
+from cachedoctor.errors import CacheDoctorError, as_error
+from cachedoctor.misses.lookups import WatchedJob
+from cachedoctor.system import disk, files, hook_settings, settings
+from cachedoctor.system import job as jobs
+from cachedoctor.system.folders import names_in
+
+CACHING_OFF = dict.fromkeys(
+    (
+        "TORCHINDUCTOR_FORCE_DISABLE_CACHES",
+        "TRITON_ALWAYS_COMPILE",
+        "VLLM_DISABLE_COMPILE_CACHE",
+    ),
+    "1",
+)
+_SETUPS = {
+    WARM: "warm",
+    COLD: "cold",
+    OFF: "with caching off",
+    AGAIN: "on what the last run left",
+}
+_KEPT_BISECTIONS = 10
+
+
+class TrialRun(NamedTuple):
+    setup: str
+    exit_code: int | None
+    """None if it was stopped at the timeout."""
+    seconds: float
+    log: str
+
+    @property
+    def outcome(self) -> str:
+        if self.exit_code is None:
+            return "hangs"
+        return f"fails with exit code {self.exit_code}" if self.exit_code else "passes"
+
+    def to_json(self) -> dict[str, object]:
+        return {**self._asdict(), "seconds": round(self.seconds, 2)}
+
+
+def new_log_folder() -> str:
+    """Only its owner may read it, since a job may print secrets."""
+    home = os.path.join(settings.state_folder(), "bisect")
+    folder = os.path.join(home, f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}")
+    with as_error("Set CACHEDOCTOR_STATE_DIR to a writable folder, which will take the logs."):
+        disk.make_folders(home)
+        disk.make_folder(folder, files.attributes_of(os.stat(home))._replace(mode=0o700))
+    return folder
+
+
+def drop_old_logs(newest: str) -> None:
+    """A bisection that is still running has written a log within the week."""
+    home = os.path.dirname(newest)
+    for name in sorted(names_in(home))[:-_KEPT_BISECTIONS]:
+        folder = os.path.join(home, name)
+        if name[:8].isdecimal() and os.lstat(folder).st_mtime < time.time() - 7 * 86400:
+            disk.remove_tree(folder)
+
+
+class TrialRunner:
+    def __init__(
+        self,
+        command: list[str],
+        variables: dict[str, str],
+        copies: Copies,
+        suspects: Suspects,
+        *,
+        logs: str,
+        timeout: float | None,
+        tell: Callable[[str], None],
+    ) -> None:
+        self._command = command
+        self._copies = copies
+        self._suspects = suspects
+        self._logs = logs
+        self._timeout = timeout
+        self._tell = tell
+        self._folders = {os.path.dirname(path) for path in variables.values()}
+        self._events = os.path.join(os.path.dirname(copies.folder), "events")
+        variables = {**variables, recorder.TRIAL_VARIABLE: copies.folder}
+        self._environment = {
+            **hook_settings.own_environment(),
+            **hook_settings.with_recorder(variables, recorder.WATCH_VARIABLE, self._events),
+        }
+        self.runs: list[TrialRun] = []
+        self.first_jobs: dict[Trial, WatchedJob] = {}
+        """What the recorder saw of the first warm run and of the first cold one."""
+        self.was_watched = False
+
+    def passes(self, trial: Trial, runs_left: int) -> bool:
+        number, setup = len(self.runs) + 1, self._prepare(trial)
+        left = f"about {runs_left} more" if runs_left > 0 else "the last"
+        self._tell(f"Run {number}, {left}: {setup}")
+        log = os.path.join(self._logs, f"run-{number:02}.log")
+        environment = self._environment | (CACHING_OFF if trial == OFF else {})
+        lookout = EscapeDetector(self._copies.folder, self._events, environment)
+        started = time.monotonic()
+
+        def must_stop(supervisor: int) -> bool:
+            lookout.look(supervisor)
+            is_late = self._timeout is not None and time.monotonic() - started > self._timeout
+            return is_late or lookout.escape is not None
+
+        status = jobs.supervise(self._command, environment, log, must_stop)
+        run = TrialRun(setup, status, time.monotonic() - started, log)
+        if lookout.escape:
+            raise CacheDoctorError(lookout.escape)
+        self.runs.append(run)
+        self._tell(f"  {run.outcome}, {run.seconds:.1f} s")
+        self._check_failure(trial, run)
+        self._learn(trial)
+        return status == 0
+
+    def _prepare(self, trial: Trial) -> str:
+        """Returns the trial in words."""
+        gone = self._suspects.with_dependents(trial.without)
+        if trial != AGAIN:
+            lacking = {path for held in gone for path in held.artifact.file_paths}
+            self._copies.lay_out(lacking if trial.start == "copy" else None)
+        for folder in self._folders:
+            disk.make_folders(folder)
+        disk.remove_tree(self._events)
+        disk.make_folder(self._events)
+        if len(gone) == 1:
+            return f"without {self._suspects.name(gone[0])}"
+        return _SETUPS.get(trial) or f"without {words.count(len(gone), 'entry', 'entries')}"
+
+    def _check_failure(self, trial: Trial, run: TrialRun) -> None:
+        """A run may fail for a reason of our own making."""
+        if run.exit_code != 0:
+            self._copies.check_not_full()
+        if trial == COLD and run.exit_code is None and self.runs[0].exit_code is not None:
+            raise CacheDoctorError(
+                "The warm run failed in time, and the cold one was stopped by --timeout. Give "
+                f"it long enough to compile everything. Its log is {run.log}."
+            )
+
+    def _learn(self, trial: Trial) -> None:
+        job = WatchedJob(
+            (record.header, record.events) for record in records.read_use(self._events)
+        )
+        self._suspects.learn_from(job)
+        if trial in (WARM, COLD):
+            self.first_jobs.setdefault(trial, job)
+        self.was_watched |= os.path.exists(os.path.join(self._events, recorder.STARTED))

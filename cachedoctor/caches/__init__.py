@@ -1,0 +1,1 @@
+"""The caches that a command was given, and what is known of their entries."""

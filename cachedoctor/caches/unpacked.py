@@ -1,0 +1,121 @@
+"""From an archive, an image or a blob to a tree that any command can read."""
+
+import os
+import re
+import sys
+from collections import Counter, defaultdict
+from typing import BinaryIO, NamedTuple
+
+from cachedoctor.archives import unpack
+from cachedoctor.archives.archive import LaterVersion
+from cachedoctor.archives.streams import InvalidArchiveError
+from cachedoctor.archives.unpack import Unpacked
+from cachedoctor.caches.locate import tree_of
+from cachedoctor.core import walk
+from cachedoctor.core.arguments import STANDARD_STREAM, read_options
+from cachedoctor.core.discovery import CacheTree
+from cachedoctor.core.finding import finding
+from cachedoctor.core.root import Contents, Root
+from cachedoctor.errors import CacheDoctorError, reason
+from cachedoctor.hook.cachedoctor_hook import split_path
+from cachedoctor.kinds.inductor.kind import KIND as INDUCTOR
+from cachedoctor.system import disk, paths
+from cachedoctor.system.limits import Target
+from cachedoctor.system.pool import Pool
+
+_STALE_RULES = ("manifest-stale", "graph-stale", "handle-stale")
+
+
+class Packed(NamedTuple):
+    path: str
+    unpacked: Unpacked
+    tree: CacheTree
+
+    @property
+    def name(self) -> str:
+        return name_of(self.path)
+
+
+def name_of(path: str) -> str:
+    return "<stdin>" if path == STANDARD_STREAM else path
+
+
+def open_packed(path: str, scratch: str, pool: Pool) -> Packed:
+    name = name_of(path)
+    try:
+        unpacked = _named_like_its_root(unpack.unpack(_source(path), scratch, pool), scratch)
+    except InvalidArchiveError as error:
+        is_later = isinstance(error, LaterVersion)
+        step = "Upgrade cachedoctor" if is_later else "Fetch it or write it again"
+        raise CacheDoctorError(f"{name} {error}. Nothing was taken from it. {step}.") from None
+    except OSError as error:
+        home = os.path.dirname(os.path.dirname(scratch))
+        step = f"Make room in {home}" if disk.is_full(error) else "Check it and its mount"
+        raise CacheDoctorError(f"{name} could not be unpacked: {reason(error)}. {step}.") from error
+    tree = _tree_in(unpacked, name, pool)
+    for member in unpacked.skipped:
+        place = os.path.join(unpacked.folder, *member.split("/"))
+        if paths.is_within(place, tree.path):
+            message = "A link or a special file, which is never unpacked."
+            cure = "If a job needs it, pack the cache again with `tar --dereference`."
+            fault = finding("unreadable", place, message, severity="warning", cure=cure)
+            tree.problems.append(fault)
+    return Packed(path, unpacked, tree)
+
+
+def _source(path: str) -> str | BinaryIO:
+    if path != STANDARD_STREAM:
+        return path
+    if sys.stdin is None or sys.stdin.isatty():
+        raise CacheDoctorError("Nothing is piped to standard input. Pipe an archive, or name one.")
+    return sys.stdin.buffer
+
+
+def _named_like_its_root(unpacked: Unpacked, scratch: str) -> Unpacked:
+    """Some caches are known by the names of their folder and its parent."""
+    parent, name = split_path(unpacked.root or "")
+    parts = [part for part in (split_path(parent)[1], name) if re.fullmatch(r"\w{1,64}", part)]
+    if not parts:
+        return unpacked
+    folder = os.path.join(scratch, "as", *parts)
+    disk.make_folders(os.path.dirname(folder))
+    disk.replace(unpacked.folder, folder)
+    return unpacked._replace(folder=folder)
+
+
+def _tree_in(unpacked: Unpacked, name: str, pool: Pool) -> CacheTree:
+    tree = tree_of(unpacked.folder, [INDUCTOR] if unpacked.form == unpack.BLOB else [])
+    if not tree.roots:
+        raise CacheDoctorError(
+            f"{name} holds no cache of Triton, torch or vLLM. Check that it is the right file."
+        )
+    if unpacked.root:
+        tree.place_at(unpacked.root)
+        return tree
+    tree = tree_of(_top_of(tree))
+    tree.place_at(name if paths.is_absolute(name) else paths.abspath(name))
+    _place_where_written(tree, pool)
+    return tree
+
+
+def _top_of(tree: CacheTree) -> str:
+    """Others pack a cache inside folders of their own. This is the innermost that holds it all."""
+    tops = [root.kind.folder_for_jobs(root) for root in walk.reported_roots([tree])]
+    top = os.path.commonpath(tops)
+    return top if paths.is_within(top, tree.path) else tree.path
+
+
+def _place_where_written(tree: CacheTree, pool: Pool) -> None:
+    """Set where jobs saw a cache that has no index, by the paths in its own files."""
+    options = read_options(Target(), None, deep=False, select=_STALE_RULES)
+
+    def old_roots(contents: Contents) -> list[str]:
+        found = options.chosen(contents.root.kind.check(contents, options))
+        return [fault.old_root for fault in found if fault.old_root]
+
+    counts: dict[Root, Counter[str]] = defaultdict(Counter)
+    for root, named in walk.visit([tree], pool, "Scanning", old_roots).results:
+        if root:
+            counts[root.top].update(named)
+    for top, count in counts.items():
+        tree.place_at(count.most_common(1)[0][0], top)

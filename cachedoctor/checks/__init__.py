@@ -1,1 +1,0 @@
-"""Checks of the host and of the user's source. Those of a cache are with its kind."""

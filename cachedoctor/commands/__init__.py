@@ -1,1 +1,0 @@
-"""One function a command, shared by the command line and the Python API."""

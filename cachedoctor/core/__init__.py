@@ -1,0 +1,1 @@
+"""What every kind and feature shares: entries, findings, plans and the walk."""

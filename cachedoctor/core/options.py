@@ -1,0 +1,56 @@
+"""How a cache is to be judged."""
+
+import time
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from cachedoctor.core import rules
+from cachedoctor.core.entry import WRITER_LIFETIME
+from cachedoctor.core.finding import Finding
+from cachedoctor.system import hook_settings
+from cachedoctor.system.interpreter import Interpreter
+from cachedoctor.system.limits import Limits, Target
+
+_NO_LIMITS = Limits(max_name=255, max_path=4095)
+
+
+class ScanOptions(NamedTuple):
+    target: Target
+    interpreter: Interpreter
+    deep: bool
+    rules: frozenset[str]
+    hook_on: bool
+    now: float
+    limits: Limits = _NO_LIMITS
+    """Those of the root at hand, once `at` has measured them."""
+    hashes_graphs: bool = False
+    """Whether each graph is held against the hash in its name, even without `deep`."""
+    compares_roots: bool = False
+    """Whether any kind at hand wants the `facts` of the others."""
+    rivals: Mapping[str, str] = {}
+    """Each folder of that root which the target would merge into another, with that other."""
+
+    @property
+    def has_all_rules(self) -> bool:
+        return len(self.rules) == len(rules.RULES)
+
+    def at(self, folder: str) -> "ScanOptions":
+        return self._replace(limits=self.target.limits(folder))
+
+    def chosen(self, found: Iterable[Finding]) -> list[Finding]:
+        return [finding for finding in found if finding.rule in self.rules]
+
+    def is_abandoned(self, mtime: float) -> bool:
+        return self.now - mtime > WRITER_LIFETIME
+
+
+def scan_options(
+    target: Target,
+    interpreter: Interpreter,
+    *,
+    deep: bool = False,
+    select: Iterable[str] = (),
+    ignore: Iterable[str] = (),
+) -> ScanOptions:
+    chosen = (rules.resolve(select) or frozenset(rules.RULES)) - rules.resolve(ignore)
+    return ScanOptions(target, interpreter, deep, chosen, hook_settings.hook_is_on(), time.time())

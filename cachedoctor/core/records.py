@@ -1,0 +1,115 @@
+"""Reading the records of a cache, wherever its jobs could write them."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from cachedoctor.core.key import Key, SourceLine
+from cachedoctor.formats.json_values import checked
+from cachedoctor.recorder import parts, records
+from cachedoctor.recorder.names import FOLDERS, KEY_NAME, USE_NAME
+from cachedoctor.system import files, settings
+from cachedoctor.system.folders import Listing, list_folder
+
+_MAX_LISTINGS = 10
+
+
+def kept_elsewhere(root: str) -> Listing | None:
+    """The records that jobs put in the state folder, because they could not write in the root."""
+    with contextlib.suppress(OSError):
+        return list_folder(records.fallback_folder(settings.records_folder(), root))
+    return None
+
+
+class UseRecord(NamedTuple):
+    """One process's events, or those of several that were merged."""
+
+    header: dict[str, Any]
+    events: list[dict[str, Any]]
+    is_readable: bool = True
+    name: str = ""
+
+
+_UNREADABLE = UseRecord({}, [], is_readable=False)
+
+
+def use_of(root: str) -> Iterator[UseRecord]:
+    for folder in (os.path.join(root, name) for name in FOLDERS):
+        if not os.path.islink(folder):
+            yield from read_use(folder)
+    yield from read_use(records.fallback_folder(settings.records_folder(), root))
+
+
+def read_use(folder: str) -> Iterator[UseRecord]:
+    """A job that merges records writes the new file first. So list until no name is new."""
+    seen: set[str] = set()
+    for _ in range(_MAX_LISTINGS):
+        try:
+            names = set(filter(USE_NAME.fullmatch, list_folder(folder).files)) - seen
+        except (FileNotFoundError, NotADirectoryError):
+            return
+        except OSError:
+            break
+        is_whole = True
+        for name in sorted(names):
+            try:
+                data = files.read(os.path.join(folder, name), files.MAX_BINARY)
+                yield UseRecord(*records.parse_use(data), name=name)
+            except FileNotFoundError:
+                is_whole = False
+            except (OSError, records.UnknownVersion):
+                yield _UNREADABLE
+        if is_whole and (seen or not names):
+            return
+        seen |= names
+    yield _UNREADABLE
+
+
+def read_keys(listing: Listing) -> Iterator[Key]:
+    for name in sorted(filter(KEY_NAME.fullmatch, listing.files)):
+        with contextlib.suppress(OSError, LookupError, TypeError, ValueError, AttributeError):
+            yield _key_of(records.parse_key(listing.read(name, records.MAX_KEY_BYTES)))
+
+
+def redact_key(data: bytes) -> bytes:
+    """A record of a key with no more of its settings than a copy of its graph has."""
+    fields = records.parse_key(data)
+    found, is_changed = fields.get("parts"), False
+    for name, part in found.items() if isinstance(found, dict) else ():
+        is_setting = name == "cache_key_tag" or "config[" in name
+        if (
+            is_setting
+            and isinstance(part, list)
+            and not parts.is_plain_setting("".join(map(str, part[1:])))
+        ):
+            part[1:], is_changed = [parts.HIDDEN], True
+    return records.render_key(fields) if is_changed else data
+
+
+def _texts(values: Any) -> tuple[str, ...]:
+    return tuple(checked(value, str) for value in values)
+
+
+def _source_line(file: Any, line: Any, function: Any, text: Any, nodes: Any) -> SourceLine:
+    file, function, text = _texts([file, function, text])
+    return SourceLine(file, checked(line, int), function, text, _texts(nodes))
+
+
+def _key_of(fields: dict[str, Any]) -> Key:
+    """Raises one of several errors for fields of the wrong form."""
+    plain = ("name", "file", "line", "family", "is_backward", "is_generated", "is_tuned")
+    defaults = Key._field_defaults
+    return Key(
+        checked(fields["layer"], str),
+        checked(fields["id"], str),
+        parts=dict(parts.shared(name, *_texts(part)) for name, part in fields["parts"].items()),
+        time=checked(fields["time"], float),
+        is_recorded=True,
+        inputs=_texts(fields.get("inputs", ())),
+        variables=_texts(fields.get("variables", ())),
+        source=tuple(_source_line(*line) for line in fields.get("source", ())),
+        **{name: checked(fields[name], type(defaults[name])) for name in plain if name in fields},
+    )

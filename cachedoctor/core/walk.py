@@ -1,0 +1,236 @@
+"""The second half of the one walk: each file of each folder is claimed, or is foreign.
+
+Every command reads a cache through `visit`, so they all agree on what it holds.
+"""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Generic, NamedTuple, TypeVar
+
+from cachedoctor import debug
+from cachedoctor.core.discovery import CacheTree, Folder, too_deep
+from cachedoctor.core.entry import Artifact, Role, temporary_file
+from cachedoctor.core.finding import Finding, unreadable
+from cachedoctor.core.root import Claim, Contents, Descend, Root, Shape
+from cachedoctor.core.write_protocol import KEEP_MARKER, is_marked, is_own_temporary
+from cachedoctor.system import files, paths
+from cachedoctor.system.folders import Listing, list_file, list_folder, open_folder
+from cachedoctor.system.pool import Pool
+
+T = TypeVar("T")
+
+
+@dataclass
+class RootSummary:
+    path: str
+    kind: str
+    kernels: int = 0
+    """Triton entries."""
+    files: int = 0
+    """Those that are cache."""
+    bytes: int = 0
+    found_by: str = "argument"
+    foreign_files: int = 0
+    foreign_bytes: int = 0
+
+
+class Foreign(NamedTuple):
+    """The files that no kind claims, in the roots and around them."""
+
+    files: int = 0
+    bytes: int = 0
+
+
+# Kernels, files, bytes, foreign files and foreign bytes. Plain tuples cross fastest from a worker.
+_Counts = tuple[int, int, int, int, int]
+_NOTHING: _Counts = (0, 0, 0, 0, 0)
+# The counts of one folder, the result of the work, and why the folder could not be read.
+_Answer = tuple[_Counts, T | None, Finding | None]
+
+
+def _count(listing: Listing, contents: Contents | None) -> _Counts:
+    others = len(listing.links) + len(listing.special)
+    if contents is None:
+        return 0, 0, 0, len(listing.files) + others, listing.size
+    kernels = size = foreign_size = 0
+    for artifact in contents.artifacts:
+        kernels += artifact.role is Role.KERNEL
+        size += sum(artifact.sizes.values())
+    for name in contents.foreign:
+        foreign_size += listing.files[name].st_size
+    if not contents.root.kind.holds_gpu_kernels:
+        kernels = 0
+    foreign = len(contents.foreign)
+    return kernels, len(listing.files) - foreign, size, foreign + others, foreign_size
+
+
+def _add(summary: RootSummary, counts: _Counts) -> None:
+    kernels, file_count, size, foreign_files, foreign_bytes = counts
+    summary.kernels += kernels
+    summary.files += file_count
+    summary.bytes += size
+    summary.foreign_files += foreign_files
+    summary.foreign_bytes += foreign_bytes
+
+
+class Visited(Generic[T]):
+    def __init__(self, trees: Sequence[CacheTree]) -> None:
+        self.results: list[tuple[Root | None, T]] = []
+        """What the work returned for each folder, unless that was nothing."""
+        self.problems = [problem for tree in trees for problem in tree.problems]
+        self.by_root = {
+            root: RootSummary(paths.display_path(root.path), root.kind.name, found_by=root.found_by)
+            for root in reported_roots(trees)
+        }
+        self.outside = RootSummary("", "")
+
+    @property
+    def summaries(self) -> list[RootSummary]:
+        return list(self.by_root.values())
+
+    @property
+    def foreign(self) -> Foreign:
+        parts = [*self.summaries, self.outside]
+        return Foreign(sum(p.foreign_files for p in parts), sum(p.foreign_bytes for p in parts))
+
+
+def roots_of(trees: Iterable[CacheTree]) -> list[Root]:
+    return [root for tree in trees for root in tree.roots]
+
+
+def reported_roots(trees: Iterable[CacheTree]) -> list[Root]:
+    return [root for root in roots_of(trees) if root.host is None]
+
+
+def read(root: Root, path: str) -> Contents:
+    """A folder that a root's kind reaches, as it is now."""
+    is_file = root.evidence.shape is Shape.FILE
+    return _classify(root, list_file(root.path) if is_file else list_folder(path))
+
+
+def _classify(root: Root, listing: Listing) -> Contents:
+    if is_marked(listing):
+        claim = Claim([], why_not=f"its folder holds {KEEP_MARKER}")
+    else:
+        claim = root.kind.claim(root, listing)
+    artifacts = claim.artifacts
+    foreign = []
+    for name in _unclaimed(listing, artifacts):
+        if is_own_temporary(name):
+            artifacts.append(temporary_file(listing, name))
+        else:
+            foreign.append(name)
+    contents = Contents(root, listing, artifacts, foreign, claim.parsed)
+    if debug.is_on():
+        _log_claim(contents, claim.why_not or f"{root.kind.name} writes no such name here")
+    return contents
+
+
+def _unclaimed(listing: Listing, artifacts: list[Artifact]) -> list[str]:
+    if len(artifacts) == 1 and len(artifacts[0].sizes) == len(listing.files):
+        return []
+    return sorted(set(listing.files).difference(*[artifact.sizes for artifact in artifacts]))
+
+
+def _log_claim(contents: Contents, why_not: str) -> None:
+    kind = contents.root.kind.name
+    for artifact in contents.artifacts:
+        for path in artifact.file_paths:
+            debug.log("%s: %s %s, because %s", path, kind, artifact.category, artifact.evidence)
+    _log_foreign(contents.listing, contents.foreign, why_not)
+
+
+def _log_foreign(listing: Listing, names: Iterable[str], why: str) -> None:
+    for name in sorted(names):
+        debug.log("%s: foreign, because %s", listing.child(name), why)
+    for name in listing.links + listing.special:
+        debug.log("%s: foreign, because it is not a regular file", listing.child(name))
+
+
+class _FolderReader(Generic[T]):
+    """Reads folders in a worker, and returns only what is small."""
+
+    def __init__(
+        self, work: Callable[[Contents], T | None], on_foreign: Callable[[Listing], T | None] | None
+    ) -> None:
+        self._work = work
+        self._on_foreign = on_foreign
+
+    def __call__(self, folder: Folder, depth: int = 0) -> list[_Answer[T]]:
+        """An answer for the folder, and below a leaf one for each subfolder."""
+        if depth > files.MAX_DEPTH:
+            return [(_NOTHING, None, too_deep(folder.path))]
+        listing, answer = self._read(folder)
+        answers = [answer]
+        if listing and listing.folders and folder.is_leaf:
+            for below in _subfolders(folder, listing):
+                answers += self(below, depth + 1)
+        return answers
+
+    def _read(self, folder: Folder) -> tuple[Listing | None, _Answer[T]]:
+        # Files vanish all the time under running jobs. Look again at what is there now.
+        for _ in range(3):
+            listing = contents = result = problem = None
+            try:
+                listing = _list(folder)
+                if folder.root is None or folder.reach is Descend.NONE:
+                    result = self._all_foreign(folder, listing)
+                else:
+                    contents = _classify(folder.root, listing)
+                    result = self._work(contents)
+            except (FileNotFoundError, NotADirectoryError):
+                continue
+            except OSError as error:
+                problem = unreadable(folder.path, error)
+            finally:
+                if listing:
+                    listing.close()
+            return listing, (_count(listing, contents) if listing else _NOTHING, result, problem)
+        return None, (_NOTHING, None, None)
+
+    def _all_foreign(self, folder: Folder, listing: Listing) -> T | None:
+        if debug.is_on():
+            why = "no cache writes in its folder" if folder.root else "it is in no cache"
+            _log_foreign(listing, listing.files, why)
+        return self._on_foreign(listing) if self._on_foreign else None
+
+
+def _list(folder: Folder) -> Listing:
+    if folder.root and folder.root.evidence.shape is Shape.FILE:
+        return list_file(folder.path)
+    listing = open_folder(folder.path)
+    for name in folder.skipped:
+        listing.files.pop(name, None)
+    return listing
+
+
+def _subfolders(folder: Folder, listing: Listing) -> Iterator[Folder]:
+    root = folder.root
+    is_open = folder.reach is not Descend.NONE and not is_marked(listing)
+    for name in sorted(listing.folders):
+        path = listing.path + os.sep + name
+        reach = root.kind.reach(root, root.parts_of(path)) if root and is_open else Descend.NONE
+        yield Folder(path, root, reach, is_leaf=True)
+
+
+def visit(
+    trees: Sequence[CacheTree],
+    pool: Pool,
+    label: str,
+    work: Callable[[Contents], T | None],
+    on_foreign: Callable[[Listing], T | None] | None = None,
+) -> Visited[T]:
+    """Run `work` on each folder that a kind reaches, and `on_foreign` on each other folder."""
+    visited: Visited[T] = Visited(trees)
+    folders = [folder for tree in trees for folder in tree.folders]
+    answers = pool.map(label, _FolderReader(work, on_foreign), folders)
+    for folder, own in zip(folders, answers, strict=True):
+        summary = visited.by_root[folder.root.top] if folder.root else visited.outside
+        for counts, result, problem in own:
+            _add(summary, counts)
+            if result:
+                visited.results.append((folder.root, result))
+            if problem:
+                visited.problems.append(problem)
+    return visited

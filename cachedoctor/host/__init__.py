@@ -1,1 +1,0 @@
-"""The machine and the job's interpreter: limits, mounts, settings and GPUs."""

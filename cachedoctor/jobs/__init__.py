@@ -1,0 +1,1 @@
+"""`run` and `env`: starting a job with the hook."""

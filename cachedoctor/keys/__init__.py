@@ -1,1 +1,0 @@
-"""From cache keys to the reason for each miss."""

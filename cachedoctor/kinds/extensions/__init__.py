@@ -1,1 +1,0 @@
-"""The build folders of `torch.utils.cpp_extension.load`."""

@@ -1,1 +1,0 @@
-"""cachedoctor's own records of use."""

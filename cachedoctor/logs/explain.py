@@ -1,0 +1,203 @@
+"""From a pasted error, or a rule's name, to cause and cure."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+from cachedoctor import words
+from cachedoctor.archives import streams, tar_reader
+from cachedoctor.core.arguments import StrPath
+from cachedoctor.core.finding import Finding
+from cachedoctor.core.results import SCHEMA
+from cachedoctor.core.rules import ELSEWHERE, suggestion
+from cachedoctor.errors import CacheDoctorError, as_error, required
+from cachedoctor.logs import reader, tools
+from cachedoctor.logs.cache_state import CacheScans, is_own_root_garbled, root_of
+from cachedoctor.logs.causes import CAUSES, Blame, blame_of, rule_of
+from cachedoctor.logs.diagnose import Match, diagnose
+from cachedoctor.readiness import elsewhere
+from cachedoctor.system.pool import Progress
+
+_HOOK = "Start the job with `cachedoctor run -- CMD`, so that a name of any length fits."
+_STILL_FAILS = (
+    "There is nothing there that can be mended. If the job still fails, "
+    "`cachedoctor bisect -- CMD` tells whether the cache is to blame."
+)
+_WITH_NOTHING_TO_MEND = {
+    "name-too-long": _HOOK,
+    "path-too-long": _HOOK,
+    "dir-full": f"Make room, or move the cache: {ELSEWHERE}. A quota does not show in `df`.",
+}
+_GIVE_A_PATH = "If the job's cache is not this environment's, give it as a PATH."
+_SHOWN = 20
+
+
+@dataclass(frozen=True)
+class LogCause:
+    rule: str
+    match: Match | None = None
+    root: str | None = None
+    """The cache that holds the path in the log, if it exists here."""
+    findings: list[Finding] = field(default_factory=list)
+    """What is wrong there now."""
+    is_scanned: bool = False
+    needs_deep: bool = False
+    """Whether only a deep scan shows the findings."""
+
+    @property
+    def case(self) -> str:
+        return self.match.case if self.match else ""
+
+    @property
+    def blame(self) -> Blame:
+        return blame_of(self.rule, self.case)
+
+    @property
+    def meaning(self) -> str:
+        return rule_of(self.rule, self.case).meaning
+
+    @property
+    def path(self) -> str | None:
+        """A scan may find the file that a traceback does not name."""
+        if self.match is None:
+            return None
+        found = (fault.path for fault in self.findings if fault.rule == self.rule)
+        is_named = self.match.path and not self.match.is_path_of_frame
+        return self.match.path if is_named else next(found, self.match.path)
+
+    @property
+    def can_be_mended(self) -> bool:
+        return any(fault.fixable for fault in self.findings)
+
+    @property
+    def advice(self) -> str:
+        checked = (fault.cure for fault in self.findings if fault.rule == self.rule and fault.cure)
+        cure = next(checked, rule_of(self.rule, self.case).cure)
+        if self.is_scanned and not self.can_be_mended and "`cachedoctor fix" in cure:
+            cure = _WITH_NOTHING_TO_MEND.get(self.rule, _STILL_FAILS)
+        cure = cure.replace(ELSEWHERE, elsewhere.for_another_host(self.path or ""))
+        root = self.root or root_of(self.path or "")
+        if not root:
+            is_unaimed = self.match and "`cachedoctor fix" in cure
+            return f"{cure} {_GIVE_A_PATH}" if is_unaimed else cure
+        arguments = {name: [root] for name in ("prune", "scan", "verify")}
+        return words.aimed(cure, {**arguments, "fix": [root, *["--deep"] * self.needs_deep]})
+
+    def to_json(self) -> dict[str, object]:
+        match, tool = self.match, tools.BY_NAME.get(self.case)
+        return {
+            "rule": self.rule,
+            "cache_fault": self.blame in ("cache", "suspect"),
+            "blame": self.blame,
+            "path": self.path,
+            "advice": self.advice,
+            "meaning": self.meaning,
+            "line": match.line if match else None,
+            "evidence": match.evidence if match else None,
+            "count": match.count if match else 0,
+            "root": self.root,
+            "scanned": self.is_scanned,
+            "findings": [finding.to_json() for finding in self.findings],
+            "tool": tool and {"name": tool.name, "folder": tool.folder, "variable": tool.variable},
+        }
+
+
+@dataclass(frozen=True)
+class Explanation:
+    causes: list[LogCause]
+    """Empty when nothing in the log is recognised."""
+    unknown: Match | None = None
+    """An exception that none of the causes accounts for."""
+    is_log_empty: bool = False
+
+    def to_json(self) -> dict[str, object]:
+        unknown = self.unknown
+        return {
+            "schema": SCHEMA,
+            "command": "explain",
+            "causes": [c.to_json() for c in self.causes],
+            "unknown": unknown and {"line": unknown.line, "evidence": unknown.evidence},
+        }
+
+
+def explain(subject: StrPath, *, progress: Progress | None = None) -> Explanation:
+    """Explain a log file, `-` for standard input, a rule's name, or `rules`."""
+    subject = required("LOG", subject)
+    if not os.path.isfile(subject) and (subject in CAUSES or subject == "rules"):
+        return Explanation([LogCause(name) for name in CAUSES if subject in (name, "rules")])
+    if subject != "-" and not os.path.exists(subject):
+        raise CacheDoctorError(
+            f"{subject[:200]} is neither a log file nor a rule. {suggestion(subject, CAUSES)}"
+        )
+    if subject == "-" and sys.stdin is None:
+        raise CacheDoctorError("Standard input is closed. Pipe a log into it, or give a log file.")
+    with (
+        as_error("Give a log file, or - to read standard input."),
+        contextlib.nullcontext(sys.stdin.buffer)
+        if subject == "-"
+        else open(subject, "rb") as stream,
+    ):
+        size = os.fstat(stream.fileno()).st_size if stream.seekable() else 0
+        reader.check_size(size)
+        try:
+            blocks = _with_progress(reader.blocks(_text_of(stream.read)), size, progress)
+            if (text := reader.unless_blank(blocks)) is None:
+                return Explanation([], is_log_empty=True)
+            matches, unknown = diagnose(text)
+        except streams.InvalidArchiveError as error:
+            raise CacheDoctorError(
+                f"The compressed log {error}. Pipe what can be read of it into "
+                "`cachedoctor explain -`."
+            ) from None
+    matches = list(map(_settled, matches))
+    others = [replace(m, rule=m.alternative, case="") for m in matches if m.alternative]
+    caches = CacheScans(progress)
+    return Explanation([_with_cache_state(match, caches) for match in matches + others], unknown)
+
+
+def _text_of(read: streams.Read) -> streams.Read:
+    head, whole = streams.peek(streams.decompressed(read), tar_reader.BLOCK)
+    if tar_reader.is_header(head) or head.startswith(b"PK\x03\x04"):
+        raise CacheDoctorError(
+            "That is a tar or a zip, and no log. Unpack it and give the log in it, or if it holds "
+            "a cache, give it to `cachedoctor scan`."
+        )
+    return whole
+
+
+def _settled(match: Match) -> Match:
+    """This environment may show which of two causes it was."""
+    if match.alternative == "dir-unquoted" and is_own_root_garbled(match.path or ""):
+        return replace(match, rule=match.alternative, alternative="", path=None)
+    return match
+
+
+def _with_progress(blocks: Iterator[str], size: int, progress: Progress | None) -> Iterator[str]:
+    total = -(-size // reader.BLOCK) + 1
+    for done, block in enumerate(blocks, 1):
+        if progress and size:
+            progress("Reading", min(done, total), total)
+        yield block
+
+
+def _with_cache_state(match: Match, caches: CacheScans) -> LogCause:
+    """The cause, with the present state of the cache that the log names."""
+    blame = blame_of(match.rule, match.case)
+    if blame in ("not-cache", "unknown") or match.rule == "other-cache" or match.case == "TMPDIR":
+        return LogCause(match.rule, match)
+    state = caches.named_by(match.path) if match.path else caches.showing(match.rule)
+    # Of a folder that does not exist, only the fault in the log is of interest.
+    found = [
+        fault
+        for fault in state.findings
+        if fault.rule == match.rule or (state.root and fault.severity == "error")
+    ]
+    # The named rule first, and of that the named file.
+    found.sort(
+        key=lambda f: (f.rule != match.rule, os.path.dirname(f.path) not in (match.path or ""))
+    )
+    return LogCause(
+        match.rule, match, state.root, found[:_SHOWN], state.is_scanned, state.needs_deep
+    )

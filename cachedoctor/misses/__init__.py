@@ -1,0 +1,1 @@
+"""`why`: the reason for each compile."""

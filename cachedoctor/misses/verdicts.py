@@ -1,0 +1,136 @@
+"""The verdict on each lookup of a watched job that did not hit."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping
+
+from cachedoctor.core.key import AOT, CPP, FX, TRITON, Key
+from cachedoctor.misses import differ, remedies
+from cachedoctor.misses.known_keys import KeyIndex
+from cachedoctor.misses.lookups import BYPASS, HIT, MISS, OFF, UNSAVED, Lookup, WatchedJob
+from cachedoctor.misses.miss import DYNAMO, Cause, cause_of
+from cachedoctor.misses.offline import without_tuning
+from cachedoctor.misses.siblings import Siblings
+
+_DAMAGED = "its entry was there, and was damaged, incomplete or written for another root"
+_GONE = "its entry was cached before, and is not in this cache now"
+_WITHOUT_KERNEL = "its graph hit, but the kernel was not in the cache"
+
+
+class MissClassifier:
+    def __init__(self, job: WatchedJob, library: KeyIndex, history: Mapping[str, set[str]]) -> None:
+        """`history` has the outcomes that earlier jobs recorded, by id."""
+        self._library = library
+        self._history = history
+        self._has_failed = job.has_failed
+        self._stored = Counter(name for name, _ in {(e.id, e.root) for e in job.of("stored")})
+        """How many copies of each key the job wrote."""
+        self._dangling = {event.id for event in job.of("dangling")}
+        self._in_use = {lookup.id for lookup in job.hits}
+        self._causes: dict[int, Cause] = {}
+        self._siblings = Siblings()
+        older = library.ids - {lookup.id for lookup in job.misses}
+        views = [view for name in sorted(older) for view in library.views(name)]
+        self._siblings.add(sorted(views, key=lambda key: key.time))
+
+    def cause(self, lookup: Lookup) -> Cause:
+        if id(lookup) not in self._causes:
+            self._causes[id(lookup)] = self._judge(lookup)
+        return self._causes[id(lookup)]
+
+    def _judge(self, lookup: Lookup) -> Cause:
+        if lookup.layer == DYNAMO:
+            return _recompile(lookup.reason)
+        if lookup.outcome == OFF:
+            return Cause("disabled", reason=remedies.SETTINGS.get(lookup.reason, ""))
+        if lookup.outcome == BYPASS and (lookup.reason or not lookup.error):
+            return _bypass(lookup.reason, has_failed=self._has_failed or bool(lookup.error))
+        if lookup.outcome == UNSAVED:
+            reason = "the autotuner runs its benchmarks in every process"
+            return Cause("never-saved", reason=reason, case=lookup.reason)
+        if lookup.layer == FX:
+            return self._judge_graph(lookup)
+        return self._by_own_key(lookup) or self._by_sibling(lookup, self._library.views(lookup.id))
+
+    def _judge_graph(self, lookup: Lookup) -> Cause:
+        outer = lookup.outer if lookup.outer and lookup.outer.outcome == MISS else None
+        if outer and (guards := self._failed_guards(outer)):
+            return self._library.guard_cause(guards, outer.id)
+        # A graph that is bundled in its AOT entry has no key of its own.
+        keyed = lookup if lookup.id else outer
+        if keyed and (cause := self._by_own_key(keyed)):
+            return cause
+        if lookup.forward and lookup.forward.outcome == MISS:
+            return self.cause(lookup.forward)
+        is_fresh = outer and not outer.was_there and outer.id not in self._history
+        views = self._library.views_of_graph(outer.id if outer and is_fresh else "", lookup.id)
+        return self._by_sibling(lookup, views)
+
+    def _older_entries(self, lookup: Lookup) -> list[Key]:
+        """Those under its key that this job did not write. They may lie in another cache."""
+        entries = self._library.stored.get(lookup.id, [])
+        if lookup.layer not in (AOT, FX, TRITON):
+            return []
+        return entries[: max(0, len(entries) - self._stored[lookup.id])]
+
+    def _failed_guards(self, lookup: Lookup) -> str:
+        if lookup.guards is not None or not lookup.was_there:
+            return lookup.guards or ""
+        return next((key.guards for key in self._older_entries(lookup)), "")
+
+    def _by_own_key(self, lookup: Lookup) -> Cause | None:
+        """What the past of this very key shows."""
+        if guards := self._failed_guards(lookup):
+            return self._library.guard_cause(guards, lookup.id)
+        before = self._history.get(lookup.id, set())
+        if lookup.was_there:
+            return Cause("lost", reason=_DAMAGED)
+        if lookup.id in self._dangling or before & {HIT, "stored"} or self._older_entries(lookup):
+            return Cause("lost", reason=_GONE)
+        if self._has_failed or lookup.error:
+            # It may have ended before torch could store the result.
+            return None
+        is_unsaved = lookup.layer in (AOT, FX) and lookup.id not in self._stored
+        # An AOT lookup is judged by itself only if its graphs hit, so they were compiled before.
+        if is_unsaved and (MISS in before or lookup.layer == AOT):
+            reason = "torch did not store the result, so it misses at every start"
+            return Cause("never-saved", reason=reason, case=lookup.layer)
+        return None
+
+    def _by_sibling(self, lookup: Lookup, views: list[Key]) -> Cause:
+        match = self._siblings.nearest(views, self._in_use)
+        if lookup.error and not (match and match.differences):
+            # torch reports a graph's key only after a compile that succeeds.
+            return Cause("failed", reason=lookup.error)
+        is_tuned = lookup.layer == TRITON and (lookup.is_tuned or lookup.is_generated)
+        if match and is_tuned and (without_tuning(match).differences or lookup.is_generated):
+            match = without_tuning(match)
+        if (lookup.is_generated or lookup.layer == CPP) and not (match and match.differences):
+            return Cause("lost", reason=_WITHOUT_KERNEL, case="kernel")
+        if lookup.recompile is not None:
+            topics = set(map(differ.topic_of, match.differences)) if match else set()
+            if not match or match.old.id in self._in_use or topics <= {differ.INPUT}:
+                return _recompile(lookup.recompile)
+        return cause_of(match)
+
+
+def _recompile(reason: str) -> Cause:
+    # Dynamo begins with the id of the earlier compile, and ends with where it made the guard.
+    first = re.sub(r"^[0-9]+/[0-9]+: ", "", reason).partition("\n")[0].partition("  # ")[0]
+    text = first.strip() or "a guard failed, and torch does not tell which"
+    return Cause("recompile", reason=text, case="size" if "size mismatch" in text else "")
+
+
+def _bypass(reason: str, *, has_failed: bool) -> Cause:
+    if not reason:
+        return Cause("bypass", reason="torch compiled it without a lookup", case="silent")
+    cases = {
+        "pass": "custom pass",
+        "function": "call_function target",
+        "descent": "coordinate descent",
+    }
+    # torch also reports an error in loading an entry as a bypass.
+    other = "failed" if has_failed else ""
+    case = next((case for case, sign in cases.items() if sign in reason), other)
+    steady = re.sub(r" at 0x[0-9a-f]+", "", reason.partition("\n")[0]).strip(" .")
+    return Cause("bypass", reason=steady, case=case)

@@ -1,0 +1,175 @@
+"""Run a job under the recorder, and explain what it saw."""
+
+import contextlib
+import os
+import sys
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from cachedoctor import words
+from cachedoctor.caches.inventory import read_keys
+from cachedoctor.caches.locate import trees_among
+from cachedoctor.core import records, walk
+from cachedoctor.core.discovery import CacheTree
+from cachedoctor.core.key import CPP, TRITON, VLLM
+from cachedoctor.errors import CacheDoctorError, as_error
+from cachedoctor.kinds.inductor import cpp
+from cachedoctor.kinds.triton import detect as triton
+from cachedoctor.kinds.vllm import layout as vllm
+from cachedoctor.misses import live
+from cachedoctor.misses.known_keys import KeyHistory, KeyIndex
+from cachedoctor.misses.lookups import WatchedJob
+from cachedoctor.misses.miss import Miss
+from cachedoctor.misses.report import Reasons
+from cachedoctor.misses.unwatched import Census, cache_filled_since
+from cachedoctor.misses.verdicts import MissClassifier
+from cachedoctor.recorder import STARTED, WATCH_VARIABLE, WHOLE
+from cachedoctor.recorder.names import is_record
+from cachedoctor.system import disk, hook_settings, paths
+from cachedoctor.system import job as jobs
+from cachedoctor.system.child import temporary_folder
+from cachedoctor.system.folders import Listing, list_folder
+from cachedoctor.system.pool import Pool
+
+# The releases of torch whose events the recorder is tested with, and those between them.
+_KNOWN_TORCH = tuple(f"2.{minor}." for minor in range(4, 17))
+_CTRL_C = 130
+_TO_BE_SEEN = (
+    "must inherit PYTHONPATH with no other sitecustomize put first, and run on this host without "
+    "-I, -E or -S."
+)
+_NO_LOOKUP = f"No lookup of a graph or a kernel was seen. A process that makes them {_TO_BE_SEEN}"
+
+
+def watch(
+    command: list[str],
+    variables: dict[str, str],
+    *,
+    also: Sequence[str] = (),
+    pool: Pool | None = None,
+    must_see: bool = False,
+) -> Reasons:
+    """`also` are further caches in which to look for the siblings of what misses."""
+    advice = "Set TMPDIR to a folder with room."
+    with as_error(advice), temporary_folder() as folder:
+        whole = os.path.join(folder, WHOLE)
+        started, census = time.time(), Census(whole)
+        watching = hook_settings.with_recorder(variables, WATCH_VARIABLE, folder)
+        with open(whole, "x") as heirloom:
+            os.set_inheritable(heirloom.fileno(), sys.platform == "linux")
+            status = jobs.wait_for(command, watching, census.take)
+        survivor = census.survivor() if must_see and status == 0 else None
+        scratch = list_folder(folder)
+        seen = ((record.header, record.events) for record in records.read_use(folder))
+        job = WatchedJob(seen, has_failed=status != 0)
+        _pass_on(scratch)
+        _name_cpp_kernels(job)
+        misses = _explain(job, scratch, started, also, pool or Pool()) if job.misses else []
+    compiled = [live.label(lookup) for lookup in job.misses if lookup.layer in live.COMPILING]
+    gaps = list(_gaps(job, scratch, census))
+    if survivor:
+        gaps.append(f"A process of the job is still running, and may yet compile: {survivor[:80]}")
+    saw_nothing = not (gaps or status or job.hits or job.misses)
+    if must_see and saw_nothing and (filled := cache_filled_since(started, pool or Pool())):
+        gaps.append(f"Something compiled into {filled} meanwhile. {_NO_LOOKUP}")
+    notes = [*gaps, *_recorder_notes(job), *_hook_notes(job, {**os.environ, **variables})]
+    if must_see and gaps and status == 0 and not compiled:
+        raise CacheDoctorError(" ".join(["The job's hits are unproven.", *notes]))
+    if status:
+        notes.append(_failure_note(job, status))
+    elif not (gaps or job.hits or job.misses):
+        notes.append(_NO_LOOKUP)
+    hits = Counter(lookup.layer for lookup in job.hits)
+    lookups = hits + Counter(lookup.layer for lookup in job.misses)
+    return Reasons(misses, lookups, hits, "job", notes, status, compiled)
+
+
+def _failure_note(job: WatchedJob, status: int) -> str:
+    note = f"The job exited with {status}, so this report ends where the job did."
+    roots = sorted({lookup.root for lookup in job.hits + job.misses if lookup.root})
+    if not roots or status == _CTRL_C:
+        return note
+    scan = words.command("scan", *roots)
+    return f"{note} A damaged entry can cause both a miss and a crash, and `{scan}` finds one."
+
+
+def _pass_on(scratch: Listing) -> None:
+    """This command may itself be the job of another one, which must see the same."""
+    if outer := os.environ.get(WATCH_VARIABLE):
+        for name in filter(is_record, scratch.files):
+            with contextlib.suppress(FileExistsError, FileNotFoundError):
+                disk.copy(scratch.child(name), os.path.join(outer, name))
+
+
+def _name_cpp_kernels(job: WatchedJob) -> None:
+    """An instruction-set probe is built like a kernel, and is none."""
+    job.misses = [m for m in job.misses if m.layer != CPP or cpp.is_kernel(m.file)]
+    builds = [lookup for lookup in job.misses if lookup.layer == CPP]
+    names = cpp.CppNames.in_roots({lookup.root for lookup in builds})
+    for lookup in builds:
+        lookup.name = names.of(lookup.file)
+
+
+def _explain(
+    job: WatchedJob, scratch: Listing, started: float, also: Sequence[str], pool: Pool
+) -> list[Miss]:
+    roots = {lookup.root for lookup in job.misses if lookup.root}
+    # The siblings of a model are the other models.
+    roots |= {vllm.cache_of(lookup.root) for lookup in job.misses if lookup.layer == VLLM}
+    trees = _trees([*also, *sorted(roots)])
+    roots.update(root.path for root in walk.roots_of(trees))
+    history = KeyHistory((each.events for root in roots for each in records.use_of(root)), started)
+    keys = [*records.read_keys(scratch), *history.without_failed(read_keys(trees, pool).keys)]
+    return live.explain(job, MissClassifier(job, KeyIndex(keys), history.outcomes))
+
+
+def _trees(places: list[str]) -> list[CacheTree]:
+    """The job has run, so a cache that cannot be read must not cost its report."""
+    with contextlib.suppress(CacheDoctorError):
+        return trees_among(places)
+    return []
+
+
+def _reasons(job: WatchedJob, outcome: str) -> str:
+    return ", ".join(sorted({event.reason for event in job.of(outcome)}))
+
+
+def _gaps(job: WatchedJob, scratch: Listing, census: Census) -> Iterator[str]:
+    """Why a compile may have gone unseen."""
+    if STARTED not in scratch.files:
+        yield f"No Python process of the job could be watched. It {_TO_BE_SEEN}"
+    elif census.unwatched:
+        pid, command = min(census.unwatched.items())
+        yield f"Process {pid} ({command[:80]}) could not be watched. It {_TO_BE_SEEN}"
+    if WHOLE not in scratch.files:
+        yield "The recorder could not write all that it saw. TMPDIR was full, or was emptied."
+    if failures := _reasons(job, "failed"):
+        yield f"The recorder met {failures}, which did not affect the job. Please report it."
+
+
+def _recorder_notes(job: WatchedJob) -> Iterator[str]:
+    for version in sorted({event.reason for event in job.of("torch")}):
+        if not version.startswith(_KNOWN_TORCH):
+            yield (
+                f"torch {version} is unknown to the recorder, which knows 2.4 to 2.16. Misses "
+                "may be unseen, or lack their reason."
+            )
+    if failures := _reasons(job, "vague"):
+        yield f"Some misses may lack their name or their reason: the recorder met {failures}."
+    for root in sorted({event.root for event in job.of("unrecorded")}):
+        yield f"No record could be written in {root}, or in the state folder."
+
+
+def _hook_notes(job: WatchedJob, environment: dict[str, str]) -> Iterator[str]:
+    if not hook_settings.hook_is_on(environment):
+        return
+    hits = [lookup for lookup in job.hits if lookup.layer == TRITON]
+    helped = [each for each in hits if triton.needs_hook(os.path.join(each.root, each.id))]
+    if helped:
+        roots = sorted({paths.display_path(lookup.root) for lookup in helped})
+        yield (
+            f"{words.count(len(helped), 'hit')} depended on the hook, such as {helped[0].name}: "
+            "the entry has short names, or was written elsewhere. Run the job with the hook, or "
+            f"see `{words.command('scan', *roots)}`."
+        )

@@ -1,0 +1,80 @@
+"""Name the reason for each recompile."""
+
+import os
+from collections.abc import Iterator
+
+from cachedoctor import words
+from cachedoctor.caches.cacheset import read_sources
+from cachedoctor.caches.inventory import Read, read_keys
+from cachedoctor.caches.locate import packed_form
+from cachedoctor.core.arguments import Paths, as_list
+from cachedoctor.core.discovery import CacheTree
+from cachedoctor.core.key import FX
+from cachedoctor.misses.offline import CacheComparison
+from cachedoctor.misses.report import Reasons
+from cachedoctor.misses.watch import watch
+from cachedoctor.recorder import ONCE_VARIABLE, RECORD_VARIABLE
+from cachedoctor.system import job
+from cachedoctor.system.hook_settings import with_records
+from cachedoctor.system.pool import Pool, Progress
+
+_ONLY_LIVE = (
+    "Files do not show a cache that is bypassed or off, an entry that is lost or never saved, or "
+    "Dynamo's recompiles. `cachedoctor why -- python YOUR_JOB.py` does."
+)
+_ONE_JOB = "Entries are ordered by their file times. One job may need both of two siblings."
+
+
+def why(
+    paths: Paths = None,
+    *,
+    command: job.Command | None = None,
+    missing_ok: bool = False,
+    jobs: int | None = None,
+    progress: Progress | None = None,
+) -> Reasons:
+    """Run `command` and explain each of its misses, or without one, compare what `paths` hold."""
+    pool, given = Pool(jobs, progress), as_list(paths)
+    with read_sources(given, pool, missing_ok=missing_ok, opens_blobs=False) as sources:
+        # A wrong PATH is refused before the job runs.
+        trees = sources.trees() if given or command is None else []
+        if command is None:
+            return sources.reported(_compare(trees, pool, is_named=bool(given)))
+        # The job may be the one to make a PATH.
+        named = (path for path in given if not packed_form(path))
+        also = [*named, *(tree.path for tree in sources.packed_trees)]
+        return sources.reported(
+            watch(job.words_of(command), with_records(_once()), also=also, pool=pool)
+        )
+
+
+def _once() -> dict[str, str]:
+    return {} if os.environ.get(RECORD_VARIABLE) else {ONCE_VARIABLE: "1"}
+
+
+def _compare(trees: list[CacheTree], pool: Pool, *, is_named: bool) -> Reasons:
+    groups = [[tree] for tree in trees] if is_named and trees else [trees]
+    caches = [read_keys(group, pool, whole_units=True) for group in groups]
+    comparison = CacheComparison([cache.keys for cache in caches])
+    notes = list(_notes(caches, comparison))
+    source = "caches" if len(caches) > 1 else "cache"
+    return Reasons(comparison.misses, comparison.totals, comparison.shared, source, notes)
+
+
+def _notes(caches: list[Read], comparison: CacheComparison) -> Iterator[str]:
+    keys = [key for cache in caches for key in cache.keys]
+    recorded = {key.id for key in keys if key.is_recorded}
+    if mute := sum(key.layer == FX and not key.parts and key.id not in recorded for key in keys):
+        yield (
+            f"{words.count(mute, 'graph')} could not be compared: before 2.8, torch does not "
+            "store the parts of a key."
+        )
+    if unread := sum(cache.unread for cache in caches):
+        count = words.count(unread, "entry", "entries")
+        yield f"{count} could not be read. `cachedoctor scan --deep` tells why."
+    if comparison.tuning_siblings:
+        count = words.count(comparison.tuning_siblings, "kernel")
+        yield f"Taken for autotuning, and not for misses: {count}."
+    if comparison.misses and len(caches) == 1:
+        yield _ONE_JOB
+    yield _ONLY_LIVE

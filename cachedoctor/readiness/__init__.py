@@ -1,0 +1,1 @@
+"""`preflight`: whether this host can compile, and can use a cache."""

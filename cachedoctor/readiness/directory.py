@@ -1,0 +1,116 @@
+"""Can a job keep its cache in this directory?"""
+
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from cachedoctor import words
+from cachedoctor.core.finding import Finding, finding
+from cachedoctor.kinds.registry import KINDS
+from cachedoctor.readiness import elsewhere
+from cachedoctor.system import mounts, paths
+from cachedoctor.system.files import is_writable
+from cachedoctor.system.interpreter import Interpreter
+from cachedoctor.system.limits import nearest_folder
+from cachedoctor.system.versions import release
+
+_NO_ROOM, _LITTLE_ROOM = 8 << 20, 512 << 20
+_NO_INODES, _FEW_INODES = 64, 10_000
+_LAST_KNOWN_NOT_TO_QUOTE = (2, 16)
+UNQUOTED = "torch does not quote the spaces, quotes or backslashes in"
+# What cures each fault and keeps the cache. Starting a new one elsewhere cures them all.
+_IN_PLACE = {
+    "dir-unwritable": "Make it writable",
+    "locks-unwritable": "Make it writable",
+    "dir-noexec": "Mount it with exec",
+    "dir-full": "Make room, as prune does",
+    "dir-network": "Let only one process compile at a time",
+    "dir-unquoted": (
+        "Copy it to a plain path with `cachedoctor migrate {path} DEST`, and set "
+        "TORCHINDUCTOR_CACHE_DIR to DEST"
+    ),
+}
+
+
+def check_directory(path: str) -> list[Finding]:
+    """Its faults, each with a cure that has been checked on this host."""
+    return _with_cures(path, list(_faults(path)))
+
+
+def _with_cures(path: str, found: list[Finding]) -> list[Finding]:
+    # Little room is no reason to pass a folder over, unless that is the fault to be cured.
+    needs_room = any(fault.rule == "dir-full" for fault in found)
+
+    def is_usable(folder: str) -> bool:
+        faults = _faults(folder)
+        return all(
+            f.rule == "dir-full" and f.severity != "error" and not needs_room for f in faults
+        )
+
+    line = elsewhere.export_line(path, is_usable) if found else None
+    move = f"Or start a new cache: `{line}`." if line else "No other usable folder was found."
+    quoted = words.quote(path)
+    return [
+        replace(f, cure=f.cure or f"{_IN_PLACE[f.rule].format(path=quoted)}. {move}") for f in found
+    ]
+
+
+def check_quoting(job_paths: Mapping[str, str], interpreter: Interpreter) -> list[Finding]:
+    """For the directories that Inductor may use, each with the path by which the job knows it."""
+    if not (interpreter.python.torch_version and job_paths):
+        return []
+    found = [unquoted(path) for path, used in job_paths.items() if paths.breaks_compiler(used)]
+    # A job on a GPU seldom compiles C++.
+    is_fatal = is_known_not_to_quote(interpreter) and not interpreter.gpus
+    return found if is_fatal else [replace(fault, severity="warning") for fault in found]
+
+
+def is_known_not_to_quote(interpreter: Interpreter) -> bool:
+    return release(interpreter.python.torch_version)[:2] <= _LAST_KNOWN_NOT_TO_QUOTE
+
+
+def unquoted(path: str) -> Finding:
+    return _with_cures(path, [finding("dir-unquoted", path, f"{UNQUOTED} this path.")])[0]
+
+
+def check_executable(path: str) -> Iterator[Finding]:
+    mount = mounts.mount_of(nearest_folder(path))
+    if mount.noexec:
+        yield finding("dir-noexec", path, f"{mount.point} is mounted noexec.")
+
+
+def _faults(path: str) -> Iterator[Finding]:
+    folder = nearest_folder(path)
+    if why := why_unwritable(path):
+        yield finding("dir-unwritable", path, why)
+    for kind in KINDS:
+        yield from kind.check_directory(path)
+    mount = mounts.mount_of(folder)
+    yield from check_executable(path)
+    if mount.is_network:
+        yield finding("dir-network", path, f"{mount.point} is {mount.type}.")
+    if is_writable(folder):
+        yield from _check_room(path, mount)
+
+
+def why_unwritable(path: str) -> str | None:
+    """None if a job can write in this folder, or can create it."""
+    folder = nearest_folder(path)
+    below = os.path.join(folder, os.path.relpath(path, folder).split(os.sep)[0])
+    if folder != path and os.path.lexists(below):
+        return f"{below} is not a folder."
+    if is_writable(folder):
+        return None
+    if folder == path:
+        return "This user cannot write in it, so any compile fails."
+    return f"This user cannot create it in {folder}, so any compile fails."
+
+
+def _check_room(path: str, mount: mounts.Mount) -> Iterator[Finding]:
+    for free, none, little, shown in (
+        (mount.free_bytes, _NO_ROOM, _LITTLE_ROOM, words.size(mount.free_bytes)),
+        (mount.free_inodes, _NO_INODES, _FEW_INODES, words.count(mount.free_inodes or 0, "inode")),
+    ):
+        if free is not None and free < little:
+            message = f"{mount.point} has {shown} free."
+            yield finding("dir-full", path, message, severity="error" if free < none else "warning")

@@ -1,0 +1,205 @@
+"""Findings by their cause and actions by what they do, so that one fact is one line."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Hashable, Iterable, Sequence
+from functools import cache
+from typing import TYPE_CHECKING, NamedTuple
+
+from cachedoctor import words
+from cachedoctor.core.finding import Finding, is_plain_move
+from cachedoctor.core.rules import RULES, SEVERITIES, Severity
+from cachedoctor.core.walk import RootSummary
+from cachedoctor.report import phrases
+from cachedoctor.report.phrases import grouped
+from cachedoctor.system import paths
+
+if TYPE_CHECKING:
+    from cachedoctor.core.plan import Action
+
+# The report's last line gives that command whole, once.
+_FIX = re.compile(r"`cachedoctor fix[^`]*`")
+_MOVE = "move"
+# By an action's name: what is to be done, and what was.
+_VERBS = {
+    _MOVE: ("update the paths of", "Updated the paths of"),
+    "copy": ("copy", "Copied"),
+    "leave": ("leave behind", "Left behind"),
+    "merge": ("merge", "Merged"),
+    "pull": ("pull", "Pulled"),
+    "push": ("push", "Pushed"),
+    "quarantine": ("quarantine", "Quarantined"),
+    "remove": ("remove", "Removed"),
+    "restore": ("restore", "Restored"),
+    "resume": ("finish the fix of", "Finished the fix of"),
+    "rewrite": ("rewrite", "Rewrote"),
+    "shorten": ("shorten the file names of", "Shortened the file names of"),
+    "slim": ("drop the IR of", "Dropped the IR of"),
+    "write-manifest": ("write the manifest of", "Wrote the manifest of"),
+}
+_MESSAGE_IS_THE_OBJECT = ("pull", "push")
+_NAMES_ADD_NOTHING = (_MOVE, "restore", "resume", "slim")
+_MESSAGE_ADDS_NOTHING = (*_NAMES_ADD_NOTHING, "write-manifest")
+
+
+class CacheLookup:
+    """Tells which of a report's caches a path lies in."""
+
+    def __init__(self, roots: Iterable[RootSummary]) -> None:
+        self._paths = {root.path for root in roots}
+        self._around = cache(self.of)
+
+    def of(self, path: str) -> str | None:
+        path = paths.display_path(path)
+        if path in self._paths:
+            return path
+        parent = os.path.dirname(path)
+        return None if parent == path else self._around(parent)
+
+
+class FindingGroup(NamedTuple):
+    """The findings of one cause in one cache, the gravest first."""
+
+    cache: str | None
+    findings: list[Finding]
+
+    @property
+    def first(self) -> Finding:
+        return self.findings[0]
+
+    @property
+    def severity(self) -> Severity:
+        return self.first.severity
+
+    @property
+    def rules(self) -> list[str]:
+        return list(dict.fromkeys(finding.rule for finding in self.findings))
+
+    @property
+    def facts(self) -> str:
+        """What happened, to how many entries, and what that costs."""
+        first = self.first
+        # Where a sound entry is lost, the message says so itself.
+        cost = RULES[first.rule].cost if first.shows_advice and not first.costs_a_compile else ""
+        subjects = [finding.subject for finding in self.findings if finding.subject]
+        if is_plain_move(first) and subjects:
+            old = min((finding.old_root or "" for finding in self.findings), key=len)
+            return f"Moved from {old}: {phrases.counted(subjects)}. {cost}"
+        if subjects:
+            is_mixed = any(finding.message != first.message for finding in self.findings)
+            who = phrases.named(subjects, only_first=is_mixed)
+        else:
+            who = self._places()
+        return " ".join(filter(None, [who and f"{who}:", phrases.sentence(first.message), cost]))
+
+    def _places(self) -> str:
+        first, others = self.first, len(self.findings) - 1
+        if first.path == self.cache and not others:
+            return ""
+        place = phrases.short_path(first.path, self.cache) + (
+            f":{first.line}" if first.line else ""
+        )
+        return f"{place} and {others:,} more" if others else place
+
+    @property
+    def advice(self) -> str:
+        return self.first.advice if self.first.shows_advice else ""
+
+    @property
+    def short_advice(self) -> str:
+        return _FIX.sub("`fix`", self.advice) if self.first.fixable else self.advice
+
+
+def group_findings(findings: Sequence[Finding], roots: Iterable[RootSummary]) -> list[FindingGroup]:
+    caches = CacheLookup(roots)
+    problems = []
+    for place, own in grouped(findings, lambda finding: caches.of(finding.path)).items():
+        moves = {finding.old_root or "" for finding in own if is_plain_move(finding)}
+        # A model's graphs name the Inductor root inside its old folder.
+        outer = {old: min((o for o in moves if paths.is_within(old, o)), key=len) for old in moves}
+        causes: dict[Hashable, list[Finding]] = {}
+        for finding in sorted(own, key=lambda finding: SEVERITIES.index(finding.severity)):
+            cause = outer[finding.old_root or ""] if is_plain_move(finding) else _cause(finding)
+            causes.setdefault(cause, []).append(finding)
+        problems += [FindingGroup(place, same) for same in causes.values()]
+    return sorted(problems, key=lambda problem: SEVERITIES.index(problem.severity))
+
+
+def _cause(finding: Finding) -> Hashable:
+    """A finding about the host or the source stands alone, unless another says the same."""
+    own = (
+        None if finding.subject else (finding.message, finding.line and finding.path, finding.line)
+    )
+    return finding.severity, finding.rule, finding.fixable, finding.advice, own
+
+
+def tally(problems: Sequence[FindingGroup]) -> str:
+    """Such as '2 errors and 1 warning'. Empty if there are only notes."""
+    counts = grouped(problems, lambda problem: problem.severity)
+    return " and ".join(words.count(len(counts[s]), s) for s in SEVERITIES[:2] if s in counts)
+
+
+class ActionGroup(NamedTuple):
+    """Actions of one kind and for one reason, in one cache."""
+
+    cache: str | None
+    actions: list[Action]
+
+    @property
+    def first(self) -> Action:
+        return self.actions[0]
+
+    @property
+    def is_unfinished(self) -> bool:
+        return self.first.status in ("failed", "skipped")
+
+    @property
+    def text(self) -> str:
+        first, name = self.first, _name_of(self.first)
+        planned, done = _VERBS.get(name, (name, name))
+        leads = {"planned": "Would", "failed": "Failed to", "skipped": "Did not"}
+        verb = done if first.status == "done" else f"{leads[first.status]} {planned}"
+        if name in _MESSAGE_IS_THE_OBJECT:
+            return f"{verb} {first.message}."
+        if name in _MESSAGE_ADDS_NOTHING and not self.is_unfinished:
+            return f"{verb} {self._objects(are_named=name not in _NAMES_ADD_NOTHING)}."
+        return f"{verb} {self._objects(are_named=True)}: {phrases.sentence(first.message)}"
+
+    def _objects(self, *, are_named: bool) -> str:
+        subjects = [action.subject for action in self.actions if action.subject]
+        if subjects and are_named:
+            is_mixed = any(action.message != self.first.message for action in self.actions)
+            return phrases.named(subjects, only_first=is_mixed)
+        if subjects:
+            return phrases.counted(subjects)
+        if not are_named:
+            return words.count(len(self.actions), "entry", "entries")
+        place, others = phrases.short_path(self.first.path, self.cache), len(self.actions) - 1
+        return f"{place} and {others:,} more" if others else place
+
+
+def _name_of(action: Action) -> str:
+    return _MOVE if is_plain_move(action) and action.action != "leave" else action.action
+
+
+def _reason(action: Action) -> Hashable:
+    name, is_unfinished = _name_of(action), action.status in ("failed", "skipped")
+    rule = None if name == _MOVE else action.rule
+    # A rule stands for its messages, which differ only in their details.
+    message = action.message if is_unfinished or not action.rule else None
+    costs = action.needs_hook, action.costs_a_compile
+    return action.status, name, rule, message, costs, action.subject is None
+
+
+def group_actions(actions: Sequence[Action], roots: Iterable[RootSummary]) -> list[ActionGroup]:
+    """Those that did not work come first, and then those that cost a compile."""
+    caches = CacheLookup(roots)
+    groups = grouped(actions, lambda action: (caches.of(action.path), _reason(action)))
+    deeds = [ActionGroup(place, same) for (place, _), same in groups.items()]
+    return sorted(deeds, key=lambda deed: (not deed.is_unfinished, not deed.first.costs_a_compile))
+
+
+def count_entries(actions: Iterable[Action]) -> int:
+    return len({action.subject.path if action.subject else action.path for action in actions})

@@ -1,0 +1,1 @@
+"""`scan`: checking every entry."""

@@ -1,0 +1,1 @@
+"""`list` and `prune`: what fills a cache, and freeing space."""

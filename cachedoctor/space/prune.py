@@ -1,0 +1,153 @@
+"""Free space for good."""
+
+from collections.abc import Iterator
+from datetime import timedelta
+
+from cachedoctor import words
+from cachedoctor.caches.inventory import take_inventory
+from cachedoctor.caches.locate import find_trees
+from cachedoctor.caches.usage import Usage
+from cachedoctor.core import walk
+from cachedoctor.core.arguments import (
+    Paths,
+    StrPath,
+    Words,
+    as_list,
+    parse_age,
+    parse_size,
+    values_of,
+)
+from cachedoctor.core.discovery import CacheTree
+from cachedoctor.core.plan import Action, Repair
+from cachedoctor.core.results import SLIM_NOTE, Report
+from cachedoctor.core.root import Descend, Root
+from cachedoctor.errors import CacheDoctorError, as_error
+from cachedoctor.repair import plan
+from cachedoctor.repair.apply import actions_of, apply, remove_empty_folders, split_writable
+from cachedoctor.space.eviction import DiskUsage
+from cachedoctor.space.prune_plan import Selection
+from cachedoctor.space.selectors import Selectors
+from cachedoctor.system.interpreter import Interpreter
+from cachedoctor.system.locks import locked
+from cachedoctor.system.pool import Pool, Progress
+
+_AGE_NOTE = "Age is the time of compiling, so an old kernel may be in use. See --unused-for."
+
+
+def prune(
+    paths: Paths = None,
+    *,
+    older_than: str | timedelta | None = None,
+    unused_for: str | timedelta | None = None,
+    max_size: str | int | None = None,
+    max_files: int | None = None,
+    kernel: Words = (),
+    stale: bool = False,
+    slim: bool = False,
+    dry_run: bool = False,
+    missing_ok: bool = False,
+    python: StrPath | None = None,
+    jobs: int | None = None,
+    progress: Progress | None = None,
+) -> Report:
+    """Remove what each selector names. Write an age as '30d', and a size as '5G'."""
+    selectors = Selectors(
+        older_than=None if older_than is None else parse_age(older_than),
+        unused_for=None if unused_for is None else parse_age(unused_for, "--unused-for"),
+        max_size=None if max_size is None else parse_size(max_size),
+        max_files=max_files,
+        kernel=values_of("--kernel", kernel),
+        stale=stale,
+        slim=slim,
+    )
+    pool, interpreter, given = Pool(jobs, progress), Interpreter(python), as_list(paths)
+    if paths is not None and not given:
+        raise CacheDoctorError("The list of paths is empty. Pass None for the default caches.")
+    trees = find_trees(given, missing_ok=missing_ok, to_change=True)
+    folders = [] if dry_run else [root.folder for root in walk.reported_roots(trees)]
+    with locked(folders, pool), as_error("Run `cachedoctor prune` again."):
+        before = take_inventory(trees, pool, slim=slim)
+        use = Usage(before)
+        if selectors.unused_for is not None:
+            use.require("--unused-for", selectors.unused_for)
+        selection = Selection(before, selectors, pool)
+        selection.choose(interpreter, use)
+        slimmed = {(r, each.folder) for r, each in before.held if each.folder in before.spare_files}
+        planned, problems = plan.plan(
+            selection.removals.values(), selection.dependencies, pool, slimmed
+        )
+        repairs = [repair for _, repair in planned]
+        if dry_run:
+            actions = [action for repair in repairs for action in repair.actions]
+            summaries, foreign, left = before.summaries, before.foreign, selection.left
+        else:
+            allowed, refused = split_writable(repairs, must_have_one=True)
+            actions = actions_of(apply(allowed, pool)) + refused
+            remove_empty_folders(_folders_of(selection.emptied, trees))
+            after: walk.Visited[None] = walk.visit(trees, pool, "Counting", lambda contents: None)
+            summaries, foreign = after.summaries, after.foreign
+            left = DiskUsage(sum(r.bytes for r in summaries), sum(r.files for r in summaries))
+    notes = [
+        _describe_gain(repairs, actions, dry_run=dry_run),
+        *_describe_rest(selectors, selection, left, actions),
+        *_describe_order(selectors, use),
+        *([SLIM_NOTE] if slim else []),
+    ]
+    return Report(
+        "prune",
+        summaries,
+        before.problems + problems,
+        actions,
+        dry_run=dry_run,
+        notes=notes,
+        foreign=foreign,
+        limits=selectors.limits,
+    )
+
+
+def _folders_of(units: list[Root], trees: list[CacheTree]) -> list[str]:
+    """Those that caches write in, unless a job has started there, or the user named them."""
+    idle = {unit for unit in units if not unit.kind.running_job(unit.path)}
+    folders = (folder for tree in trees for folder in tree.folders if folder.path != tree.path)
+    return [
+        f.path for f in folders if f.root and f.root.top in idle and f.reach is not Descend.NONE
+    ]
+
+
+def _describe_gain(repairs: list[Repair], actions: list[Action], *, dry_run: bool) -> str:
+    sizes = {repair.path(n): stamp.size for repair in repairs for n, stamp in repair.seen.items()}
+    freed = [sizes.get(path, 0) for action in actions for path in action.files]
+    verb = "This would free" if dry_run else "Freed"
+    return f"{verb} {words.amount(sum(freed), len(freed))}."
+
+
+def _describe_rest(
+    selectors: Selectors, selection: Selection, left: DiskUsage, actions: list[Action]
+) -> Iterator[str]:
+    if selectors.by_age:
+        yield selectors.describe_limits()
+    is_over = selectors.is_over(*left)
+    if is_over:
+        yield f"The limit is not met: {words.amount(*left)} of cache are left."
+        if selection.is_limit_out_of_reach:
+            yield (
+                "What must stay is over it already. Removing all the rest would be in vain, so "
+                "the rest was held to the limit by itself."
+            )
+        unfinished = sum(action.status in ("skipped", "failed") for action in actions)
+        if unfinished:
+            yield f"{words.count(unfinished, 'removal')} could not be made, for the reasons below."
+        elif not selectors.is_over(*selection.left):
+            yield "A job has written to the cache meanwhile."
+    for why, weight in selection.staying(everything=is_over).items():
+        yield f"Kept {words.amount(*weight)}: {why}."
+
+
+def _describe_order(selectors: Selectors, use: Usage) -> Iterator[str]:
+    if selectors.unused_for is not None:
+        yield from use.describe(selectors.unused_for)
+    if selectors.by_size and (blind := use.untraced):
+        more = f" and {words.count(len(blind) - 1, 'more cache')}" if blind[1:] else ""
+        yield f"Use is unknown in {blind[0]}{more}, so what is old goes first even if it is in use."
+    if selectors.older_than is not None:
+        yield _AGE_NOTE

@@ -1,0 +1,1 @@
+"""`push`, `pull` and `compact`: sharing entries through a store."""

@@ -1,0 +1,167 @@
+"""The few things that a store must do, and a store in a folder."""
+
+import contextlib
+import os
+import re
+import time
+from collections.abc import Iterator
+from typing import NamedTuple, Protocol
+from urllib.parse import unquote
+
+from cachedoctor.errors import CacheDoctorError, reason, required
+from cachedoctor.system import disk, files, paths, rights
+from cachedoctor.system.confinement import confined
+from cachedoctor.system.files import Attributes, attributes_of
+from cachedoctor.system.folders import list_folder
+from cachedoctor.system.limits import nearest_folder
+
+UNFINISHED = ".part"
+_CLOUDS = ("s3", "gs", "az")
+_MISTYPED_URL = re.compile(r"[\w.@-]{2,}:|(s3|gs|az|file)//|-$")
+
+
+class ObjectNotFoundError(Exception):
+    """An object that was listed has been deleted since."""
+
+
+class Object(NamedTuple):
+    name: str
+    size: int
+    time: float
+
+
+class Backend(Protocol):
+    """Any failure but `ObjectNotFoundError` is a `CacheDoctorError`."""
+
+    url: str
+    folder: str | None
+    """Where it lies, if that is in this host's file system."""
+
+    def exists(self) -> bool: ...
+
+    def list(self) -> list[Object]:
+        """At least those whose names have three parts."""
+
+    def read(self, name: str) -> Iterator[bytes]: ...
+
+    def write(self, name: str, chunks: Iterator[bytes], size: int) -> None:
+        """The object appears whole or not at all."""
+
+    def delete(self, name: str) -> None: ...
+
+
+def connect(url: str) -> Backend:
+    scheme, separator, rest = required("URL", url).partition("://")
+    # Nothing of such a URL is repeated in a message.
+    if separator and scheme != "file" and re.search(r"[@?#]", rest):
+        raise CacheDoctorError(
+            "The URL has a login or a query in it. Give credentials in environment variables."
+        )
+    if scheme == "file" and separator:
+        return FolderBackend(url.rstrip("/"), _path_in(rest))
+    if not separator and not _MISTYPED_URL.match(url):
+        path = paths.abspath(os.path.expanduser(url))
+        return FolderBackend(path, path)
+    if scheme in _CLOUDS and {"", ".", ".."}.isdisjoint(rest.rstrip("/").split("/")):
+        from cachedoctor.store.cloud import Cloud
+
+        return Cloud(url.rstrip("/"))
+    raise CacheDoctorError(
+        "A store is a folder, file:///FOLDER, s3://BUCKET/PREFIX, gs://BUCKET/PREFIX or "
+        "az://CONTAINER/PREFIX."
+    )
+
+
+def _path_in(rest: str) -> str:
+    """That of a URL, given what follows `file://`."""
+    path = re.sub("^localhost(?=/)", "", rest)
+    path = path[1:] if os.name == "nt" and paths.is_windows(path[1:]) else path
+    if not paths.is_absolute(path) or "\0" in unquote(path):
+        raise CacheDoctorError("The URL names no absolute path. Write file:///FOLDER.")
+    return paths.abspath(unquote(path, errors="surrogateescape"))
+
+
+class FolderBackend:
+    def __init__(self, url: str, path: str) -> None:
+        self.url = url
+        self.path = paths.long_path(path)
+        self.folder: str | None = self.path
+
+    def _path_of(self, name: str) -> str:
+        return os.path.join(self.path, *name.split("/"))
+
+    @contextlib.contextmanager
+    def _reporting(self, verb: str) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise CacheDoctorError(
+                f"Cannot {verb} {self.url}: {reason(error)}. Check its mount, its room and its "
+                "permissions, and run the command again."
+            ) from error
+
+    def exists(self) -> bool:
+        return os.path.lexists(self.path)
+
+    def list(self) -> list[Object]:
+        with self._reporting("list"):
+            return list(self._below(self.path, "", 2))
+
+    def _below(self, folder: str, prefix: str, depth: int) -> Iterator[Object]:
+        try:
+            listing = list_folder(folder)
+        except FileNotFoundError:
+            return
+        for name, status in listing.files.items():
+            yield Object(prefix + name, status.st_size, status.st_mtime)
+        for name in listing.folders if depth else ():
+            # Beside the store's own folders there may be a `lost+found`.
+            if prefix or re.fullmatch("v[0-9]+", name):
+                yield from self._below(listing.child(name), f"{prefix}{name}/", depth - 1)
+
+    def read(self, name: str) -> Iterator[bytes]:
+        with self._reporting("read"):
+            try:
+                yield from files.chunks(self._path_of(name))
+            except OSError:
+                # NFS calls a file stale if it is deleted while it is read.
+                if not os.path.lexists(self._path_of(name)):
+                    raise ObjectNotFoundError from None
+                raise
+
+    def write(self, name: str, chunks: Iterator[bytes], size: int) -> None:
+        path = self._path_of(name)
+        with self._reporting("write to"):
+            self._make()
+            with confined([self.path]):
+                like = self._shared_folder(os.path.dirname(path))
+                readable = like._replace(mode=like.mode & 0o444 | 0o200)
+                with disk.publishing(path, path + UNFINISHED, readable) as file:
+                    file.writelines(chunks)
+                disk.sync([os.path.dirname(path)])
+
+    def _make(self) -> None:
+        """In a group's folder a new store is that group's. Elsewhere the umask decides."""
+        above = nearest_folder(self.path)
+        is_a_groups = bool(rights.writers_by_mode(above, os.stat(above)).groups)
+        with confined([above]):
+            (self._shared_folder if is_a_groups else disk.make_folders)(self.path)
+
+    def _shared_folder(self, path: str) -> Attributes:
+        """Make it like the folder above, whatever the umask, for all who can use that one."""
+        if not os.path.isdir(path):
+            like = self._shared_folder(os.path.dirname(path))
+            # No other node may find it before it has that mode.
+            unnamed = f"{path}.{os.urandom(8).hex()}{UNFINISHED}"
+            disk.make_folder(unnamed, like._replace(mtime_ns=time.time_ns()))
+            try:
+                disk.replace(unnamed, path)
+            except OSError:
+                disk.remove_folder(unnamed)
+                if not os.path.isdir(path):
+                    raise
+        return attributes_of(os.stat(path))
+
+    def delete(self, name: str) -> None:
+        with self._reporting("delete from"):
+            disk.unlink(self._path_of(name))

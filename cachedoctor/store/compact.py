@@ -1,0 +1,210 @@
+"""Merge a store's packs, and drop what has expired, while others push and pull."""
+
+import math
+import os
+import posixpath
+import time
+from dataclasses import dataclass, field
+from datetime import timedelta
+
+from cachedoctor import words
+from cachedoctor.archives.streams import InvalidArchiveError
+from cachedoctor.archives.tar_writer import ArchiveFile, ArchiveSpec
+from cachedoctor.archives.unpacker import Unpacker
+from cachedoctor.core.arguments import StrPath, duration, parse_age
+from cachedoctor.core.copy_plan import PlannedFile
+from cachedoctor.core.file_plans import redacted
+from cachedoctor.core.finding import Finding
+from cachedoctor.core.kind import Kind
+from cachedoctor.core.plan import Action
+from cachedoctor.core.results import Report
+from cachedoctor.errors import as_error
+from cachedoctor.kinds.registry import KINDS
+from cachedoctor.store import fingerprints
+from cachedoctor.store.backends import Object
+from cachedoctor.store.connect import damage, open_store, transfer_of
+from cachedoctor.store.index import GRAPH, REVISION, Cache, IndexEntry, Uses
+from cachedoctor.store.packs import Damaged, Pack, Store, StoreListing, newest_entries
+from cachedoctor.system.pool import Pool, Progress
+from cachedoctor.system.scratch import NO_ROOM, scratch_folder
+
+# No push takes this long between a pack and its index.
+_STRAY_LIFETIME = 86400
+
+
+def compact(
+    url: StrPath,
+    *,
+    older_than: str | timedelta | None = None,
+    dry_run: bool = False,
+    missing_ok: bool = False,
+    progress: Progress | None = None,
+) -> Report:
+    """Leave one pack for each fingerprint of each cache, without what is replaced or unused."""
+    age = math.inf if older_than is None else parse_age(older_than)
+    store = open_store(url, Pool(None, progress), missing_ok=missing_ok)
+    compaction = _Compaction(store, time.time() - age, dry_run)
+    with as_error(NO_ROOM):
+        store.retrying(compaction.carry_out)
+    notes = []
+    if older_than is not None:
+        amount = words.count(compaction.expired, "entry", "entries")
+        notes.append(f"It had {amount} that no node has pushed or renewed for {duration(age)}.")
+    return Report(
+        "compact",
+        [],
+        list(compaction.findings.values()),
+        compaction.actions,
+        dry_run=dry_run,
+        notes=notes,
+        transfer=transfer_of(store, compaction.kept),
+    )
+
+
+@dataclass
+class _Compaction:
+    store: Store
+    oldest: float
+    dry_run: bool
+    kept: list[IndexEntry] = field(default_factory=list)
+    expired: int = 0
+    actions: list[Action] = field(default_factory=list)
+    findings: dict[str, Finding] = field(default_factory=dict)
+    finished: set[tuple[str, Cache]] = field(default_factory=set)
+
+    def carry_out(self) -> None:
+        catalogue = self.store.catalogue(lambda fingerprint: True)
+        groups: dict[tuple[str, Cache], list[Pack]] = {}
+        for pack in catalogue.packs:
+            groups.setdefault((pack.fingerprint, pack.contents.cache), []).append(pack)
+        uses = self._merge_renewals(catalogue)
+        for key in sorted(groups.keys() - self.finished):
+            with scratch_folder() as scratch:
+                self._merge(groups[key], uses.get(key[0], {}), scratch)
+            self.finished.add(key)
+        self._sweep(catalogue)
+
+    def _note(self, action: str, name: str, message: str, rule: str | None = None) -> None:
+        path = f"{self.store.url}/{name}"
+        self.actions.append(
+            Action(action, path, message, rule, "planned" if self.dry_run else "done")
+        )
+
+    def _delete(self, names: list[str]) -> None:
+        if not self.dry_run:
+            self.store.delete(names)
+
+    def _remove_damaged(self, pack: Damaged) -> None:
+        if pack.objects:
+            self._delete(pack.objects)
+            self._note("remove", pack.name, f"It {pack.problem}.", "pack-corrupt")
+        else:
+            self.findings[pack.name] = damage(self.store, pack)
+
+    def _sweep(self, catalogue: StoreListing) -> None:
+        for pack in catalogue.damaged:
+            self._remove_damaged(pack)
+        for stray in catalogue.strays:
+            if time.time() - stray.time > _STRAY_LIFETIME:
+                self._delete([stray.name])
+                self._note("remove", stray.name, "A killed command left it.", "temp-leftover")
+
+    def _merge_renewals(self, catalogue: StoreListing) -> dict[str, Uses]:
+        """By fingerprint. One that cannot be read may have renewed any entry."""
+        listed: dict[str, list[Object]] = {}
+        for each in catalogue.renewals:
+            listed.setdefault(each.name.split("/")[1], []).append(each)
+        stored = newest_entries(catalogue.packs) if listed else {}
+        merged: dict[str, Uses] = {}
+        for fingerprint, objects in listed.items():
+            own = {(cache, name) for place, cache, name in stored if place == fingerprint}
+            uses = merged[fingerprint] = {}
+            for each in objects:
+                read = self.store.read_renewal(each)
+                for key, then in (dict.fromkeys(own, each.time) if read is None else read).items():
+                    if key in own:
+                        uses[key] = max(then, uses.get(key, 0))
+            if not self.dry_run and (len(objects) > 1 or not uses):
+                if uses:
+                    self.store.renew(fingerprint, uses)
+                self.store.delete([each.name for each in objects])
+        return merged
+
+    def _merge(self, packs: list[Pack], uses: Uses, scratch: str) -> None:
+        """The new pack is written first, and only the packs that were read are deleted."""
+        last_use = _last_uses(packs, uses)
+        unpacker = Unpacker(os.path.join(scratch, "files"))
+        kept: dict[str, IndexEntry] = {}
+        sound = []
+        for pack in packs:
+            new = (entry for entry in pack.contents.entries if entry.id not in kept)
+            wanted = [entry for entry in new if last_use[entry.unit or entry.id] >= self.oldest]
+            try:
+                if wanted and not self.dry_run:
+                    self.store.fetch(pack, wanted, unpacker, scratch)
+            except InvalidArchiveError as error:
+                self._remove_damaged(pack.as_damaged(error))
+                continue
+            kept |= {e.id: e._replace(pushed=last_use[e.unit or e.id]) for e in wanted}
+            sound.append(pack)
+        ids = {entry.id for pack in sound for entry in pack.contents.entries}
+        if len(sound) > 1 or len(kept) < len(ids) or any(map(_needs_rewriting, sound)):
+            self._replace(sound, list(kept.values()), unpacker, scratch)
+        self.kept += kept.values()
+        self.expired += len(ids) - len(kept)
+
+    def _replace(
+        self, packs: list[Pack], entries: list[IndexEntry], unpacker: Unpacker, scratch: str
+    ) -> None:
+        first = packs[0]
+        if entries and not self.dry_run:
+            kinds = _kinds_to_redact(packs)
+            clean = [(e, files) for e in entries if (files := _files_of(e, kinds, unpacker))]
+            entries = [e._replace(files=[file.name for file in files]) for e, files in clean]
+            parcels = [files for _, files in clean]
+            # Its files may name several roots, and a pull rewrites each by itself.
+            cargo = ArchiveSpec(parcels, "/")
+            self.store.add(first.fingerprint, first.contents.cache, entries, cargo, scratch)
+        self._delete([name for pack in packs for name in (pack.index_name, pack.name)])
+        outcome = f"into one of {words.count(len(entries), 'entry', 'entries')}"
+        message = f"{words.count(len(packs), 'pack')} {outcome if entries else 'expired'}"
+        message += f", for {fingerprints.describe(first.fingerprint)}"
+        self._note("merge", first.stem.rpartition("/")[0], message)
+
+
+def _needs_rewriting(pack: Pack) -> bool:
+    """Graphs of revision 1 hold the values of variables."""
+    has_graphs = any(entry.role == GRAPH for entry in pack.contents.entries)
+    return not pack.contents.entries or (has_graphs and pack.contents.revision < REVISION)
+
+
+def _kinds_to_redact(packs: list[Pack]) -> list[Kind]:
+    if all(pack.contents.revision >= REVISION for pack in packs):
+        return []
+    # A model's folder holds Inductor's files too.
+    return [kind for kind in KINDS if kind.name in (packs[0].contents.cache.kind, "inductor")]
+
+
+def _files_of(entry: IndexEntry, kinds: list[Kind], unpacker: Unpacker) -> list[ArchiveFile]:
+    """None of an entry that cannot be redacted."""
+    found = []
+    for name in entry.files:
+        folder, own = posixpath.split(name)
+        file, path = PlannedFile(own, own, 0), unpacker.path(name)
+        try:
+            for kind in kinds:
+                file = redacted(kind, file, os.path.dirname(path))
+        except OSError:
+            return []
+        found.append(ArchiveFile(posixpath.join(folder, file.name), path, 0, file.content))
+    return found
+
+
+def _last_uses(packs: list[Pack], uses: Uses) -> dict[str, float]:
+    """By entry. The entries of a model age together, and are listed under its folder."""
+    times: dict[str, float] = {}
+    for pack in packs:
+        for entry in pack.contents.entries:
+            name, used = entry.unit or entry.id, uses.get((pack.contents.cache, entry.id), 0)
+            times[name] = max(times.get(name, -math.inf), entry.pushed, used)
+    return times

@@ -1,0 +1,102 @@
+"""What every command on a store begins with."""
+
+import json
+import os
+
+from cachedoctor import words
+from cachedoctor.caches.locate import holds_cache, is_store
+from cachedoctor.core.arguments import StrPath, is_url, path_argument
+from cachedoctor.core.finding import Finding, finding
+from cachedoctor.core.requirements import Fingerprint
+from cachedoctor.core.results import Transfer
+from cachedoctor.errors import CacheDoctorError, as_error
+from cachedoctor.store import backends
+from cachedoctor.store.index import GRAPH, KERNEL, IndexEntry
+from cachedoctor.store.packs import Damaged, Store
+from cachedoctor.system import files
+from cachedoctor.system.interpreter import Interpreter
+from cachedoctor.system.pool import Pool
+from cachedoctor.transfer.dest_path import is_named_as_packed
+
+_SAVE = "Save one on a node with `cachedoctor fingerprint > FILE`."
+
+
+def fingerprint(*, python: StrPath | None = None) -> Fingerprint:
+    """What `push` and `pull` go by on this host."""
+    return _of(Interpreter(python))
+
+
+def _of(interpreter: Interpreter) -> Fingerprint:
+    host = Fingerprint.of(interpreter)
+    if interpreter.torch_error:
+        raise CacheDoctorError(
+            f"{interpreter.path} cannot import torch: {interpreter.torch_error}. Name the job's "
+            "interpreter with --python, or give a saved --fingerprint."
+        )
+    return host
+
+
+def host_of(
+    saved: Fingerprint | StrPath | None, interpreter: Interpreter, pool: Pool
+) -> Fingerprint:
+    if isinstance(saved, Fingerprint):
+        return saved
+    if saved is None:
+        pool.report("Asking the interpreter", 0, 1)
+        return _of(interpreter)
+    path = path_argument("--fingerprint", saved)
+    with as_error(_SAVE):
+        data = files.read(os.path.realpath(path), files.MAX_JSON)
+    try:
+        return Fingerprint.from_json(json.loads(data))
+    except (json.JSONDecodeError, UnicodeError, RecursionError):
+        raise CacheDoctorError(f"{path} is not valid JSON. {_SAVE}") from None
+    except ValueError as error:
+        raise CacheDoctorError(f"{path} {error}. {_SAVE}") from None
+
+
+def open_store(url: StrPath, pool: Pool, *, missing_ok: bool) -> Store:
+    store = Store(backends.connect(os.fspath(url)), pool)
+    if store.folder and not is_url(os.fspath(url)):
+        _check_plain_path(store.folder)
+    if not (missing_ok or store.exists()):
+        raise CacheDoctorError(
+            f"{store.url} does not exist. Check the URL and its mount, or pass --missing-ok if "
+            "nothing may have been pushed yet."
+        )
+    return store
+
+
+def _check_plain_path(path: str) -> None:
+    """Someone who forgets the store must not find packs written into their cache."""
+    if os.path.isfile(path) or is_named_as_packed(path):
+        raise CacheDoctorError(
+            f"{path} is no folder, and so no store. `cachedoctor migrate` packs and unpacks files."
+        )
+    if os.path.isdir(path) and not is_store(path) and holds_cache(path):
+        raise CacheDoctorError(
+            f"{path} holds a cache, and is no store. Name the store too, as a folder or a URL."
+        )
+
+
+def damage(store: Store, pack: Damaged, *, is_harmless: bool = False) -> Finding:
+    return finding(
+        "pack-corrupt",
+        f"{store.url}/{pack.name}",
+        f"It {pack.problem}.",
+        severity="warning" if is_harmless or not pack.objects else None,
+        cure=pack.cure or f"`{words.command('compact', store.url)}` removes it.",
+    )
+
+
+def transfer_of(store: Store, entries: list[IndexEntry]) -> Transfer:
+    roles, traffic = [entry.role for entry in entries], store.traffic
+    return Transfer(
+        store.url,
+        len(entries),
+        roles.count(KERNEL),
+        roles.count(GRAPH),
+        traffic.requests,
+        traffic.received,
+        traffic.sent,
+    )

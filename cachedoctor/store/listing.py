@@ -1,0 +1,107 @@
+"""`list URL`: what a fleet has pushed."""
+
+from dataclasses import asdict, dataclass
+from datetime import datetime
+
+from cachedoctor import words
+from cachedoctor.core.arguments import StrPath
+from cachedoctor.core.finding import Finding
+from cachedoctor.core.results import SCHEMA
+from cachedoctor.report.caches import add_caches
+from cachedoctor.report.groups import group_findings
+from cachedoctor.report.page import TextReport
+from cachedoctor.report.phrases import describe_entries
+from cachedoctor.space.listing import date_at
+from cachedoctor.store.connect import damage, open_store
+from cachedoctor.store.fingerprints import describe, facts_of
+from cachedoctor.store.index import GRAPH, KERNEL
+from cachedoctor.store.packs import Pack
+from cachedoctor.system.pool import Pool, Progress
+
+# Each pull reads the index of every pack that fits it.
+_MANY_PACKS = 20
+
+
+@dataclass(frozen=True)
+class FingerprintSummary:
+    """What a store has for one fingerprint."""
+
+    made_for: dict[str, str]
+    description: str
+    packs: int
+    entries: int
+    kernels: int
+    graphs: int
+    bytes: int
+    """As stored."""
+    last_push: datetime
+
+
+@dataclass(frozen=True)
+class StoreList:
+    """The result of `list URL`."""
+
+    url: str
+    fingerprints: list[FingerprintSummary]
+    findings: list[Finding]
+
+    def to_json(self) -> dict[str, object]:
+        holdings = [
+            {**asdict(each), "last_push": each.last_push.isoformat("T", "seconds")}
+            for each in self.fingerprints
+        ]
+        return {
+            "schema": SCHEMA,
+            "command": "list",
+            "store": self.url,
+            "fingerprints": holdings,
+            "findings": [finding.to_json() for finding in self.findings],
+        }
+
+
+def list_store(
+    url: StrPath, *, missing_ok: bool = False, progress: Progress | None = None
+) -> StoreList:
+    """What the store at `url` holds, by fingerprint. It reads the indexes, and no pack."""
+    store = open_store(url, Pool(None, progress), missing_ok=missing_ok)
+    catalogue = store.retrying(lambda: store.catalogue(lambda fingerprint: True))
+    groups: dict[str, list[Pack]] = {}
+    for pack in catalogue.packs:
+        groups.setdefault(pack.fingerprint, []).append(pack)
+    holdings = [_summarize(fingerprint, groups[fingerprint]) for fingerprint in sorted(groups)]
+    return StoreList(store.url, holdings, [damage(store, pack) for pack in catalogue.damaged])
+
+
+def _summarize(fingerprint: str, packs: list[Pack]) -> FingerprintSummary:
+    distinct = {(p.contents.cache, entry.id): entry for p in packs for entry in p.contents.entries}
+    roles = [entry.role for entry in distinct.values()]
+    times = (entry.pushed for pack in packs for entry in pack.contents.entries)
+    return FingerprintSummary(
+        made_for=facts_of(fingerprint),
+        description=describe(fingerprint),
+        packs=len(packs),
+        entries=len(roles),
+        kernels=roles.count(KERNEL),
+        graphs=roles.count(GRAPH),
+        bytes=sum(pack.size for pack in packs),
+        last_push=date_at(max(times, default=0)),
+    )
+
+
+def write_store_list(page: TextReport, result: StoreList) -> None:
+    holdings = result.fingerprints
+    size = words.size(sum(each.bytes for each in holdings))
+    amount = f"{words.count(len(holdings), 'fingerprint')}, {size}" if holdings else "no packs"
+    page.add(f"{result.url}: {amount}.", style="bold")
+    for holding in holdings:
+        page.add(holding.description, hang=4)
+        page.add(_contents(holding), 2, "dim")
+    add_caches(page, [], group_findings(result.findings, []))
+    if any(holding.packs > _MANY_PACKS for holding in holdings):
+        page.add_next(words.command("compact", result.url))
+
+
+def _contents(holding: FingerprintSummary) -> str:
+    entries = describe_entries(holding.entries, holding.kernels, holding.graphs)
+    packs = f"{words.count(holding.packs, 'pack')} of {words.size(holding.bytes)}"
+    return f"{entries} in {packs}, last pushed on {holding.last_push:%Y-%m-%d}"

@@ -1,0 +1,154 @@
+"""Merge what fits this host from a store into its caches."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+
+from cachedoctor.core.arguments import (
+    STANDARD_STREAM,
+    StrPath,
+    is_url,
+    job_path_of,
+    path_argument,
+    read_options,
+)
+from cachedoctor.core.finding import Finding, finding, in_order
+from cachedoctor.core.requirements import Fingerprint
+from cachedoctor.core.results import Report
+from cachedoctor.core.root import PathMapping
+from cachedoctor.errors import CacheDoctorError, as_error
+from cachedoctor.scanning import ownership
+from cachedoctor.scanning.scanner import scan_trees
+from cachedoctor.scanning.volumes import remember_places
+from cachedoctor.store import fingerprints
+from cachedoctor.store.connect import damage, host_of, open_store, transfer_of
+from cachedoctor.store.fetch import Pull, RemoteIndex
+from cachedoctor.store.packs import Store, StoreListing
+from cachedoctor.system import paths, rights
+from cachedoctor.system.limits import Target
+from cachedoctor.system.pool import Pool, Progress
+from cachedoctor.system.scratch import scratch_folder
+from cachedoctor.transfer.dest_path import (
+    FOLDER,
+    DestinationPath,
+    check_destination,
+    is_named_as_packed,
+)
+from cachedoctor.transfer.for_image import ImagePermissions, as_intended
+
+_ADVICE = "Run the same command again when that is put right."
+_MISFITS_SHOWN = 5
+
+
+def pull(
+    url: StrPath,
+    destination: StrPath | None = None,
+    *,
+    dry_run: bool = False,
+    fingerprint: Fingerprint | StrPath | None = None,
+    for_root: StrPath | None = None,
+    for_image: bool = False,
+    missing_ok: bool = False,
+    python: StrPath | None = None,
+    jobs: int | None = None,
+    progress: Progress | None = None,
+) -> Report:
+    """Fill `destination`, or with None the caches of this environment, from a store."""
+    pool, options = Pool(jobs, progress), read_options(Target(), python, deep=False)
+    if destination is None and for_root is not None:
+        raise CacheDoctorError("--for-root says where one folder will be. Give that as DEST.")
+    store = open_store(url, pool, missing_ok=missing_ok)
+    folder = None if destination is None else _folder_to_fill(destination, store)
+    host = host_of(fingerprint, options.interpreter, pool)
+    supply = RemoteIndex(store, host, folder)
+    view = PathMapping(folder, job_path_of(for_root, folder)) if folder else PathMapping("", "")
+    with scratch_folder() as scratch, as_error(_ADVICE):
+        filling = Pull(supply, host, options, pool, scratch, view)
+        homes = [folder] if folder else supply.homes
+        opening = ImagePermissions(map(paths.long_path, homes)) if for_image else None
+        for home in supply.homes:
+            (filling.plan if dry_run else filling.fill)(home)
+        filled = [] if dry_run else homes
+        notes = filling.open_to_all(filled, opening) if opening else []
+        trees = filling.trees_of(filled)
+        remember_places(trees if filling.taken else [])
+        result = scan_trees(trees, options, pool)
+    if folder and len(kinds := supply.kinds_at_the_top) > 1:
+        notes.append(
+            f"DEST takes the caches of {' and '.join(kinds)}. Name it in the variable of each, or "
+            "pull with no DEST."
+        )
+    found = [*filling.findings, *result.findings]
+    if opening:
+        found = as_intended(found) + opening.findings
+    found += _other_writers(store, supply.catalogue)
+    found += [damage(store, pack) for pack in supply.damaged.values()]
+    if supply.catalogue.packs or supply.damaged:
+        notes += [f"Not for this host: {each}" for each in _misfits(supply.catalogue, host)]
+    else:
+        found += _nothing_fits(store, supply.catalogue, host, missing_ok=missing_ok)
+    return Report(
+        "pull",
+        result.summaries,
+        in_order(found),
+        filling.actions,
+        dry_run=dry_run,
+        notes=notes,
+        foreign=result.foreign,
+        transfer=transfer_of(store, filling.taken),
+    )
+
+
+def _other_writers(store: Store, catalogue: StoreListing) -> Iterator[Finding]:
+    if not (store.folder and store.exists()):
+        return
+    objects = (name for pack in catalogue.packs for name in (pack.name, pack.index_name))
+    places = {store.folder, *(paths.join(store.folder, name) for name in objects)}
+    found = []
+    for place in places:
+        # A compaction may have taken it since.
+        with contextlib.suppress(OSError):
+            found.append(rights.writers_of(place, store.folder))
+    if fault := ownership.describe(store.url, rights.joined(found), rights.own_id()):
+        yield replace(fault, cure="Pull from it only if they may run code in your jobs.")
+
+
+def _folder_to_fill(destination: StrPath, store: Store) -> str:
+    given = os.fspath(destination)
+    if is_url(given) or given == STANDARD_STREAM or is_named_as_packed(given):
+        raise CacheDoctorError(
+            "`pull` fills a folder. Give one as DEST, and `migrate` can pack it."
+        )
+    folder = path_argument("DEST", destination)
+    if store.folder and paths.is_within(paths.real(folder), paths.real(store.folder)):
+        raise CacheDoctorError(f"{folder} is in the store. Choose a DEST apart from it.")
+    check_destination(DestinationPath(folder, FOLDER), [])
+    return folder
+
+
+def _misfits(catalogue: StoreListing, host: Fingerprint) -> list[str]:
+    """What differs, the nearest miss first."""
+    differing = filter(
+        None, (fingerprints.differences(each, host) for each in catalogue.fingerprints)
+    )
+    lines = list(dict.fromkeys(", ".join(each) + "." for each in sorted(differing, key=len)))
+    if len(lines) > _MISFITS_SHOWN:
+        lines[_MISFITS_SHOWN:] = [f"{len(lines) - _MISFITS_SHOWN:,} more, which `list` shows."]
+    return lines
+
+
+def _nothing_fits(
+    store: Store, catalogue: StoreListing, host: Fingerprint, *, missing_ok: bool
+) -> Iterator[Finding]:
+    if catalogue.fingerprints:
+        misfits = " ".join(_misfits(catalogue, host))
+        message = f"Nothing fits this host. It has entries for: {misfits}"
+        cure = "Check --python or --fingerprint, or push from a host like this one."
+    elif catalogue.has_later_layout:
+        message, cure = "A later cachedoctor wrote this store.", "Upgrade cachedoctor."
+    elif missing_ok:
+        return
+    else:
+        message, cure = "Nothing has been pushed there.", "Check the URL, or pass --missing-ok."
+    yield finding("cache-fit", store.url, message, severity="warning", cure=cure)

@@ -1,0 +1,143 @@
+"""Paths that may have been written on another operating system, or in another locale."""
+
+import contextlib
+import os
+import re
+import sys
+
+EXTENDED_PREFIX = "\\\\?\\"
+_WINDOWS = re.compile(r"[A-Za-z]:[\\/]|\\\\")
+
+
+def is_windows(path: str) -> bool:
+    return path[:1] != "/" and _WINDOWS.match(path) is not None
+
+
+def is_absolute(path: str) -> bool:
+    return path[:1] == "/" or is_windows(path)
+
+
+def join(folder: str, relative: str) -> str:
+    """`relative` below `folder`, with the separator of `folder`'s system."""
+    if not relative:
+        return folder
+    if is_windows(folder):
+        return folder.rstrip("\\") + "\\" + relative.replace("/", "\\")
+    return folder.rstrip("/") + "/" + relative.replace(os.sep, "/")
+
+
+def display_path(path: str) -> str:
+    """A Windows path without its extended prefix."""
+    if not path.startswith(EXTENDED_PREFIX):
+        return path
+    rest = path[len(EXTENDED_PREFIX) :]
+    return "\\" + rest[3:] if rest.startswith("UNC\\") else rest
+
+
+def extended(path: str) -> str:
+    """A Windows path with the prefix that lifts the 260-character limit."""
+    if not is_windows(path):
+        return path
+    path = display_path(path)
+    return EXTENDED_PREFIX + ("UNC" + path[1:] if path.startswith("\\\\") else path)
+
+
+def long_path(path: str) -> str:
+    """The spelling of an absolute path that reaches files of any path length."""
+    return extended(path) if os.name == "nt" else path
+
+
+def absolute(path: str) -> str:
+    """A path as the user spelled it, made absolute with links left alone."""
+    if is_windows(path):
+        import ntpath
+
+        return ntpath.normpath(display_path(path))
+    if os.name == "nt" and path.startswith("/"):
+        return path.rstrip("/") or "/"
+    return abspath(os.path.expanduser(path))
+
+
+def abspath(path: str) -> str:
+    """An absolute path to what the system opens for `path`.
+
+    `os.path.abspath` shortens `link/..` as text, which leads to another folder.
+    """
+    if os.name == "nt":
+        return os.path.abspath(path)
+    result = "/" if path.startswith("/") else os.getcwd()
+    for part in path.split("/"):
+        if part == ".." and os.path.isdir(result):
+            is_link = os.path.islink(result)
+            result = os.path.dirname(os.path.realpath(result) if is_link else result)
+        elif part not in ("", "."):
+            result = os.path.join(result, part)
+    return result
+
+
+def real(path: str) -> str:
+    return display_path(os.path.realpath(path))
+
+
+def ancestors(path: str) -> list[str]:
+    """The folders above an absolute path, the nearest first."""
+    parent = os.path.dirname(path)
+    return [] if parent == path else [parent, *ancestors(parent)]
+
+
+def portable(path: str) -> str:
+    """Text for one of our paths that leads to the same bytes in the job's locale too."""
+    if path.isascii() or sys.getfilesystemencoding() == "utf-8":
+        return path
+    # Python turns these escapes back into their bytes under every encoding.
+    return os.fsencode(path).decode("ascii", "surrogateescape")
+
+
+def local_spellings(stored: str) -> list[str]:
+    """What a path that some process stored as text may be called here, the likeliest first."""
+    if stored.isascii() or os.name == "nt":
+        return [stored]
+    spellings = []
+    for encoding in ("utf-8", sys.getfilesystemencoding(), "latin-1"):
+        with contextlib.suppress(UnicodeError):
+            spellings.append(os.fsdecode(stored.encode(encoding, "surrogateescape")))
+    return list(dict.fromkeys(spellings)) or [stored]
+
+
+def local(stored: str) -> str:
+    spellings = local_spellings(stored)
+    return next(filter(os.path.lexists, spellings), spellings[0])
+
+
+def same_folder(stored: str, ours: str) -> bool:
+    """Whether a path that a cache or a setting holds leads to one of our paths."""
+    if stored == ours:
+        return True
+    both_windows = is_windows(stored) and is_windows(ours)
+    if both_windows and absolute(stored).lower() == absolute(ours).lower():
+        return True
+    if is_windows(stored) != (os.name == "nt"):
+        return False
+    return any(_is_same(spelling, ours) for spelling in local_spellings(stored))
+
+
+def _is_same(one: str, other: str) -> bool:
+    try:
+        return one == other or os.path.samefile(one, other)
+    except (OSError, ValueError):
+        return False
+
+
+def is_within(path: str, folder: str) -> bool:
+    """Whether `path` is `folder` or below it, by their spelling alone."""
+    path, folder = os.path.normcase(path), os.path.normcase(folder)
+    return path == folder or path.startswith(folder.rstrip(os.sep) + os.sep)
+
+
+def overlap(one: str, other: str) -> bool:
+    return is_within(one, other) or is_within(other, one)
+
+
+def breaks_compiler(path: str) -> bool:
+    """torch writes a path into a command line as it is, and splits that as a shell would."""
+    return not is_windows(path) and any(character in path for character in " \t\r\n'\"\\")

@@ -1,0 +1,71 @@
+"""Paths that the environment sets, and where cachedoctor keeps its own state."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from cachedoctor.system import paths
+
+
+class ConfiguredPath(NamedTuple):
+    path: str
+    found_by: str
+
+
+class JobSettings(NamedTuple):
+    """Where a job keeps one kind of cache."""
+
+    places: list[str]
+    variables: dict[str, str]
+    """The settings that lead it there. Each value is a path."""
+
+
+def from_variable(
+    name: str, *below: str, environment: Mapping[str, str] = os.environ, cwd: str = ""
+) -> ConfiguredPath | None:
+    """The path that a variable sets, for this process or for one with that `environment`."""
+    value = environment.get(name, "").strip()
+    if not value:
+        return None
+    return ConfiguredPath(paths.abspath(os.path.join(cwd, value, *below)), name)
+
+
+def user_cache_folder(environment: Mapping[str, str] = os.environ) -> str:
+    if chosen := from_variable("XDG_CACHE_HOME", environment=environment):
+        return chosen.path
+    home = environment.get("HOME") if os.name != "nt" else None
+    return os.path.join(home or os.path.expanduser("~"), ".cache")
+
+
+def temporary_home() -> str:
+    """Python leaves `TMPDIR=.` as it is, which hides what the path holds."""
+    import tempfile
+
+    return os.path.abspath(tempfile.gettempdir())
+
+
+def state_folder() -> str:
+    chosen = from_variable("CACHEDOCTOR_STATE_DIR") or from_variable(
+        "XDG_STATE_HOME", "cachedoctor"
+    )
+    if chosen is None and os.name == "nt":
+        chosen = from_variable("LOCALAPPDATA", "cachedoctor")
+    return chosen.path if chosen else os.path.join(_own_home(), ".local", "state", "cachedoctor")
+
+
+def _own_home() -> str:
+    """`sudo` may keep the caller's HOME, and that user could then forge root's journals."""
+    home = os.path.expanduser("~")
+    if sys.platform != "win32" and os.geteuid() == 0:
+        import pwd
+
+        with contextlib.suppress(OSError, KeyError):
+            return pwd.getpwuid(0).pw_dir if os.stat(home).st_uid else home
+    return home
+
+
+def records_folder() -> str:
+    """Where jobs record their use of caches that they cannot write in."""
+    return os.path.join(state_folder(), "records")

@@ -1,0 +1,1 @@
+"""`migrate`: copying entries to a folder, an archive, an image or a blob."""

@@ -1,0 +1,227 @@
+"""Writing planned copies into the destination, each entry whole or not at all."""
+
+import contextlib
+import errno
+import os
+import shutil
+import stat
+from collections.abc import Iterator, Sequence
+
+from cachedoctor import words
+from cachedoctor.core.copy_plan import CopyPlan
+from cachedoctor.core.plan import chunks_of
+from cachedoctor.core.write_protocol import STAGE
+from cachedoctor.errors import CacheDoctorError, reason
+from cachedoctor.system import disk, signals
+from cachedoctor.system.confinement import Located, confined
+from cachedoctor.system.files import Attributes, attributes_of
+from cachedoctor.system.limits import nearest_folder, probe
+from cachedoctor.system.locks import locked
+from cachedoctor.system.pool import Pool
+
+_BATCH = 4096
+_BLOCK = 4096
+
+
+def check_room(destination: str, plans: Sequence[CopyPlan]) -> None:
+    sizes = [file.size for plan in plans for file in plan.files]
+    needed = sum(-(-size // _BLOCK) * _BLOCK for size in sizes)
+    folder = nearest_folder(destination)
+    lack = ""
+    if needed > (free := shutil.disk_usage(folder).free):
+        lack = f"{words.size(needed)}, and {folder} has {words.size(free)} free"
+    elif hasattr(os, "statvfs") and (status := os.statvfs(folder)).f_files:
+        inodes = len(sizes) + sum(bool(plan.files) for plan in plans)
+        if inodes > status.f_favail:
+            lack = f"{inodes:,} inodes, and {folder} has {status.f_favail:,} free"
+    if lack:
+        raise CacheDoctorError(
+            f"The copy needs {lack}. Nothing was copied. Make room, or pass --slim."
+        )
+
+
+def is_root() -> bool:
+    return hasattr(os, "geteuid") and os.geteuid() == 0
+
+
+@contextlib.contextmanager
+def open_folder_destination(path: str, model: str | None, pool: Pool) -> Iterator["Destination"]:
+    """Lock a destination. A new one takes the owner and the mode of the folder `model`.
+
+    With no model, it goes to the owner of the folder that it is made in, if root makes it.
+    """
+    stage = os.path.join(path, STAGE)
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(confined([nearest_folder(path)]))
+        made = _make_destination(path, model)
+        stack.enter_context(locked([path], pool))
+        try:
+            # Before planning: leftovers take room, and telling a case-blind folder takes a name.
+            disk.remove_tree(stage)
+            disk.make_folder(stage)
+            yield Destination(path, is_new=bool(made and model))
+            made = []
+        finally:
+            with signals.ignored():
+                disk.remove_tree(stage)
+                for folder in reversed(made):
+                    with contextlib.suppress(OSError):
+                        disk.remove_folder(folder)
+
+
+def _make_destination(path: str, model: str | None) -> list[str]:
+    made = disk.make_folders(path)
+    if made and not model and is_root():
+        around = os.stat(os.path.dirname(made[0]))
+        for folder in made if around.st_uid else ():
+            own = attributes_of(os.stat(folder))
+            disk.set_attributes(folder, own._replace(uid=around.st_uid, gid=around.st_gid))
+    if made and model:
+        for parent in made[:-1]:
+            # Others may reach what lies in it, and not list it.
+            disk.allow(parent, 0o111)
+        like = attributes_of(os.stat(model))
+        disk.set_attributes(path, like._replace(mode=like.mode | 0o700))
+    return made
+
+
+def _takes_all(plan: CopyPlan) -> bool:
+    """Whether each thing in the source becomes one file, and only a rewritten one is renamed."""
+    sources = sorted(file.source for file in plan.files)
+    renamed = (file for file in plan.files if file.name != file.source)
+    if not sources or any(file.content is None or file.name in sources for file in renamed):
+        return False
+    return sources == sorted(os.listdir(plan.source))
+
+
+class Destination:
+    def __init__(self, path: str, *, is_new: bool) -> None:
+        self._path = path
+        self._stage = os.path.join(path, STAGE, "out")
+        self._landing = os.path.join(path, STAGE, "in")
+        self._checked = {path}
+        status = os.stat(path)
+        # What root merges into a user's cache must be that user's, or their job cannot lock it.
+        takes_over = is_root() and not is_new and status.st_uid != 0
+        self._owner = {"uid": status.st_uid, "gid": status.st_gid} if takes_over else {}
+
+    @property
+    def landing(self) -> str | None:
+        """A folder to unpack in, from which files arrive without being copied.
+
+        None where the file system might refuse or confuse the names of a cache.
+        """
+        limits = probe(os.path.dirname(self._landing))
+        return self._landing if limits.max_name >= 255 and not limits.folds else None
+
+    def _has_landed(self, plan: CopyPlan) -> bool:
+        return plan.source.startswith(self._landing + os.sep)
+
+    def check_room(self, plans: Sequence[CopyPlan]) -> None:
+        check_room(self._path, [plan for plan in plans if not self._has_landed(plan)])
+
+    def _usable(self, like: Attributes) -> Attributes:
+        """A job writes its locks even on a hit, so the copy of a read-only cache is not."""
+        return like._replace(mode=like.mode | 0o600, **self._owner)
+
+    def _like(self, path: str) -> Attributes:
+        with Located(path) as at:
+            status = os.stat(at.name, dir_fd=at.folder, follow_symlinks=at.folder is None)
+        if stat.S_ISLNK(status.st_mode):
+            raise OSError(errno.ELOOP, "It has been replaced by a link", path)
+        return self._usable(attributes_of(status))
+
+    def deliver(self, plans: Sequence[CopyPlan], pool: Pool) -> list[str | None]:
+        """For each plan, why it could not be carried out."""
+
+        # What failed in an earlier call may still lie there.
+        disk.remove_tree(self._stage)
+        disk.make_folder(self._stage)
+
+        def fill(index: int) -> tuple[str, str | None]:
+            folder = os.path.join(self._stage, str(index))
+            try:
+                return self._staged(plans[index], folder), None
+            except OSError as error:
+                return folder, f"{reason(error)}."
+
+        failures: list[str | None] = []
+        for start in range(0, len(plans), _BATCH):
+            batch = range(start, min(start + _BATCH, len(plans)))
+            staged = {}
+            for index, (folder, failure) in enumerate(Pool(pool.jobs).map("", fill, batch), start):
+                staged[index] = folder
+                failures.append(failure)
+                pool.report("Copying", len(failures), len(plans))
+            # The copies must be on the disk before their names appear.
+            copies = [staged[i] + os.sep + file.name for i in batch for file in plans[i].files]
+            disk.sync(copies, self._stage)
+            for index in batch:
+                failures[index] = failures[index] or self._try_publishing(
+                    staged[index], plans[index]
+                )
+        return failures
+
+    def _staged(self, plan: CopyPlan, spare: str) -> str:
+        """A folder that holds the planned files and no others. It is `spare`, or the source."""
+        if self._has_landed(plan) and not self._owner and _takes_all(plan):
+            self._rewrite_in_place(plan)
+            return plan.source
+        self._fill(spare, plan)
+        return spare
+
+    def _rewrite_in_place(self, plan: CopyPlan) -> None:
+        for file in plan.files:
+            if file.content is not None:
+                source = plan.source + os.sep + file.source
+                chunks, like = list(chunks_of(file.content)), self._like(source)
+                disk.unlink(source)
+                disk.create(plan.source + os.sep + file.name, chunks, like)
+
+    def _fill(self, folder: str, plan: CopyPlan) -> None:
+        disk.make_folder(folder, self._like(plan.source))
+        has_landed = self._has_landed(plan)
+        for file in plan.files:
+            source, path = plan.source + os.sep + file.source, folder + os.sep + file.name
+            if file.content is None and has_landed:
+                if self._owner:
+                    disk.set_attributes(source, self._like(source))
+                disk.link(source, path)
+            elif file.content is None:
+                disk.copy(source, path, self._usable)
+            else:
+                disk.create(path, chunks_of(file.content), self._like(source))
+
+    def _try_publishing(self, folder: str, plan: CopyPlan) -> str | None:
+        try:
+            self._publish(folder, plan)
+        except OSError as error:
+            return f"{reason(error)}."
+        return None
+
+    def _publish(self, folder: str, plan: CopyPlan) -> None:
+        place = plan.destination
+        if not os.path.lexists(place):
+            self._make_way(os.path.dirname(place), os.path.dirname(plan.source))
+            try:
+                disk.replace(folder, place)
+                return
+            except OSError:
+                if not os.path.isdir(place):
+                    raise
+        # A job may be writing in this folder, so it stays, and the files come in their order.
+        self._make_way(place, plan.source)
+        for file in plan.files:
+            disk.replace(os.path.join(folder, file.name), os.path.join(place, file.name))
+        for name in set(plan.replaced).difference(file.name for file in plan.files):
+            disk.unlink(os.path.join(place, name))
+        disk.remove_folder(folder)
+
+    def _make_way(self, folder: str, model: str) -> None:
+        """Create a folder and its parents like the source's, never through a link."""
+        if folder not in self._checked:
+            self._make_way(os.path.dirname(folder), os.path.dirname(model))
+            if os.path.islink(folder):
+                raise OSError(f"{folder} is a link, which is not followed")
+            disk.make_folder(folder, self._like(model))
+            self._checked.add(folder)

@@ -1,1 +1,0 @@
-"""Caches outside a folder: archives, images, blobs and stores."""

@@ -1,1 +1,0 @@
-"""A store of packs, which any number of nodes push to and pull from at once."""
