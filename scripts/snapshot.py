@@ -123,9 +123,16 @@ def damage(cache):
             path.with_name("notes.txt").write_text("mine")
 
 
-def set_times(cache):
+def set_times_and_modes(cache):
     for number, path in enumerate([*sorted(cache.rglob("*")), cache]):
+        path.chmod(0o755 if path.is_dir() else path.stat().st_mode & 0o755)
         os.utime(path, (1_700_000_000 + number,) * 2)
+
+
+def with_sorted_files(fields):
+    if isinstance(fields.get("files"), list):
+        fields["files"].sort()
+    return fields
 
 
 def run_command(line):
@@ -144,7 +151,7 @@ def run_command(line):
         output.seek(0)
         text = output.read().decode()
     if text.startswith("{"):
-        text = json.dumps(json.loads(text), indent=1) + "\n"
+        text = json.dumps(json.loads(text, object_hook=with_sorted_files), indent=1) + "\n"
     return f"$ {line}\nexit {code}\n{text}"
 
 
@@ -179,7 +186,7 @@ def run_scenario(scenario):
         fill(folder / "cache", name)
     if name != scenario:
         damage(folder / "cache")
-    set_times(folder / "cache")
+    set_times_and_modes(folder / "cache")
     (folder / "host.json").write_text(json.dumps(GPU_HOST.to_json()))
     os.chdir(folder)
     os.environ["CACHEDOCTOR_STATE_DIR"] = str(folder / "state")
