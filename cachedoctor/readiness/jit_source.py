@@ -2,11 +2,11 @@
 
 import ast
 import os
-import warnings
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import Literal
 
+from cachedoctor.formats import python_source
 from cachedoctor.system import files
 
 Kind = Literal["constexpr", "annotated", "plain", "function"]
@@ -76,9 +76,7 @@ class Module:
     """A source file, with what its global names are bound to."""
 
     def __init__(self, path: str, source: bytes) -> None:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            self.tree = ast.parse(source)
+        self.tree = python_source.parse(source)
         self.path = path
         self._aliases: dict[str, str] = {}
         self._sites: dict[str, list[ast.AST]] = {}

@@ -55,7 +55,9 @@ class Volumes:
 
         for old, stale in by_old_root.items():
             with contextlib.suppress(OSError):
-                if sign := placement.sign_of_volume(old, top.path, [each.path for each in stale]):
+                if sign := placement.sign_of_volume(
+                    paths.local(old), top.path, [each.path for each in stale]
+                ):
                     tree.place_at(old, top)
                     top.keeps_its_paths = True
                     severity = self._severity if sign.shows_a_job else "error"

@@ -42,11 +42,13 @@ def outside(tmp_path):
 EVERYTHING = """
 import sys
 from cachedoctor import fix, list_kernels, migrate, prune, undo, verify
-from cachedoctor.report import listing, page, text, verification
+from cachedoctor.launch import report as verification
+from cachedoctor.report import page, text
+from cachedoctor.space import report as listing
 
 root = sys.argv[1]
-listing.write_kernel_list(page.Page(), list_kernels(root))
-verification.write_verification(page.Page(), verify(root, no_launch=True), None)
+listing.write_kernel_list(page.TextReport(), list_kernels(root))
+verification.write_verification(page.TextReport(), verify(root, no_launch=True), None)
 for report in (
     migrate(root, root + "/../copy"),
     fix(root, deep=True, max_name=60),
@@ -54,7 +56,7 @@ for report in (
     prune(root, slim=True, kernel="none"),
     prune(root, max_size=0),
 ):
-    shown = page.Page()
+    shown = page.TextReport()
     text.write_report(shown, report, None)
     shown.show()
     assert report.exit_code() in (0, 1)

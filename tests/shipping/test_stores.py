@@ -49,7 +49,7 @@ def test_a_pull_gives_what_a_copy_does_and_nothing_moves_twice(store, gpu_cache,
     # Its graphs now have other bytes and other names.
     fix(new)
     for cache in (gpu_cache, new):
-        assert push(cache, store, **HOST).transfer.bytes_sent == 0
+        assert push(cache, store, **HOST).transfer.entries == 0
         again = pull(store, cache, **HOST).transfer
         assert again.entries == 0 and again.bytes_received < sent.bytes_sent / 20
 

@@ -2,8 +2,9 @@
 
 import ast
 import builtins
-import warnings
 from collections.abc import Iterator
+
+from cachedoctor.formats import python_source
 
 _MAX_PARSED = 4 << 20
 
@@ -12,9 +13,7 @@ def looks_finished(text: str, *, is_template: bool) -> bool:
     if len(text) > _MAX_PARSED:
         return True
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            tree = ast.parse(text)
+        tree = python_source.parse(text)
         return _has_all_its_parts(tree) if is_template else "def " in text
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return False

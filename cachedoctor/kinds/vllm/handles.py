@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from cachedoctor.formats import python_source
 from cachedoctor.hook.cachedoctor_hook import split_path
 from cachedoctor.kinds.inductor import layout
 from cachedoctor.kinds.vllm.layout import ARTIFACT, INDUCTOR_FOLDER, KEY_FACTORS
@@ -29,10 +30,8 @@ class Handle(NamedTuple):
 
 def parse(data: bytes) -> Table:
     """A ValueError says what is wrong, as in 'is empty'."""
-    import ast
-
     try:
-        table = ast.literal_eval(_decode(data))
+        table = python_source.parse_literal(_decode(data))
         # A number can be too long to print, and vLLM has printed this.
         repr(table)
     except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
