@@ -6,13 +6,17 @@ import shlex
 import sys
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from datetime import datetime, timezone
+from typing import TypeVar
 
 _LABEL, _PIECE, _CONTEXT = 24, 16, 8
+T = TypeVar("T")
+K = TypeVar("K", bound=Hashable)
 
 
-def count(number: int, noun: str, plural: str = "") -> str:
-    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+def count(number: int, noun: str, plural_noun: str = "") -> str:
+    return f"{number:,} {noun if number == 1 else plural_noun or plural(noun)}"
 
 
 def size(number: float) -> str:
@@ -152,3 +156,22 @@ def aimed(text: str, arguments: Mapping[str, list[str]]) -> str:
         return f"`{command(name, *added)}{rest}`"
 
     return re.sub(r"`cachedoctor (\w+)([^`]*)`", fill, text)
+
+
+def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
+    groups: dict[K, list[T]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups
+
+
+def listed(items: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+
+
+def plural(noun: str) -> str:
+    return re.sub("(?<=[^aeiou])y$", "ie", noun) + "s"
+
+
+def date_at(seconds: float) -> datetime:
+    return datetime.fromtimestamp(min(max(seconds, 0), 2**32), timezone.utc)

@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cachedoctor import fix, scan, undo
+from cachedoctor.caches.cacheset import CacheSet
 from cachedoctor.caches.locate import find_trees
 from cachedoctor.core.arguments import read_options
 from cachedoctor.kinds.tunableop import results as tunableop
@@ -36,7 +37,7 @@ def test_any_metadata_gets_a_verdict(root, entry, field):
     def check(value):
         metadata.write_text(json.dumps({**real, field: value}))
         assert scan(root, deep=True).roots[0].kernels == 1
-        (candidates,) = collect(find_trees(root), options, Pool(1)).by_root.values()
+        (candidates,) = collect(CacheSet(find_trees(root), Pool(1)), options).by_root.values()
         assert len(candidates) == 1
 
     check()

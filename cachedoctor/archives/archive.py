@@ -45,20 +45,18 @@ def _seal(root: str, hashes: dict[str, str]) -> str:
     return hashlib.sha256(json.dumps([root, hashes], sort_keys=True).encode()).hexdigest()
 
 
-def mark_of(cargo: ArchiveSpec) -> str:
-    return MARK_WITH_FOREIGN if cargo.has_foreign else MARK
+def mark_of(spec: ArchiveSpec) -> str:
+    return MARK_WITH_FOREIGN if spec.has_foreign else MARK
 
 
-def write(
-    cargo: ArchiveSpec, sink: Write, compression: Compression, meter: Meter
-) -> Container[str]:
+def write(spec: ArchiveSpec, sink: Write, compression: Compression, meter: Meter) -> Container[str]:
     """Returns the names that were written."""
     with streams.compressing(sink, compression) as compressed:
         watched = streams.watch_writes(compressed, meter.add)
-        writer = TarWriter(watched, is_open_to_all=cargo.is_open_to_all)
-        writer.add_comment(mark_of(cargo))
-        writer.add_cargo(cargo, hasher := Hashes())
-        root, hashes = paths.portable(cargo.root), hasher.finish()
+        writer = TarWriter(watched, is_open_to_all=spec.is_open_to_all)
+        writer.add_comment(mark_of(spec))
+        writer.add_all(spec, hasher := Hashes())
+        root, hashes = paths.portable(spec.root), hasher.finish()
         index = {"version": VERSION, "root": root, "files": hashes, "sha256": _seal(root, hashes)}
         writer.add_bytes(INDEX, json.dumps(index, indent=0, sort_keys=True).encode() + b"\n")
         writer.close()

@@ -5,12 +5,15 @@ from typing import NamedTuple
 
 from cachedoctor import words
 from cachedoctor.archives.streams import InvalidArchiveError, Read, Write
-from cachedoctor.archives.tar_writer import ArchiveSpec, opened_parcels
+from cachedoctor.archives.tar_writer import ArchiveSpec, opened_groups
 from cachedoctor.archives.unpacker import Unpacker
 from cachedoctor.formats import serialized
 from cachedoctor.formats.serialized import Record, Serialized
 from cachedoctor.kinds.inductor import graphs, location, megacache
 from cachedoctor.system import files
+
+KIND = "inductor"
+"""The kind of the root that a blob is unpacked into."""
 
 
 def check_size(size: int) -> None:
@@ -39,7 +42,7 @@ def unpack(read: Read, unpacker: Unpacker) -> Opened:
     if key := megacache.escaping_key(blob):
         raise InvalidArchiveError(f"has a key that leads out of the cache: {key}")
     named = {root for payload in blob.pickles for root in graphs.hints_of(payload).roots}
-    opened = Opened(min(named, default=location.configured_root().path), [], blob.dropped)
+    opened = Opened(min(named, default=location.LOCATION.configured().path), [], blob.dropped)
     for record in blob.records:
         if name := megacache.file_name(record, blob):
             for each, content in [
@@ -52,18 +55,18 @@ def unpack(read: Read, unpacker: Unpacker) -> Opened:
     return opened
 
 
-def write(cargo: ArchiveSpec, sink: Write, opaque: Sequence[Record]) -> Container[str]:
+def write(spec: ArchiveSpec, sink: Write, opaque: Sequence[Record]) -> Container[str]:
     """Every file must be one that a blob can hold. Returns the names that were written."""
-    check_size(cargo.size)
+    check_size(spec.size)
     records: dict[str, Record] = {}
-    for parcel in opened_parcels(cargo.parcels):
-        for file, _, chunks in parcel:
+    for group in opened_groups(spec.groups):
+        for file, _, chunks in group:
             if identity := megacache.type_and_key(file.name):
                 records[file.name] = Record(*identity, b"".join(chunks))
     fx_graphs = [record.payload for record in records.values() if record.type == megacache.FX]
     # A graph lists torch's version from 2.8, which is also when the layout changed.
     is_old = bool(fx_graphs) and not any(b"] torch_version: " in each for each in fx_graphs)
-    group = [*records.values(), *dict.fromkeys(opaque)]
-    blob = Serialized(serialized.MEGA_CACHE, [group], is_numbered=is_old and not opaque)
+    every = [*records.values(), *dict.fromkeys(opaque)]
+    blob = Serialized(serialized.MEGA_CACHE, [every], is_numbered=is_old and not opaque)
     sink(serialized.render(serialized.regrouped(blob)))
     return records

@@ -46,7 +46,7 @@ def _add_document(writer: TarWriter, type: str, document: object) -> dict[str, A
     return descriptor
 
 
-def write(cargo: ArchiveSpec, sink: Write, scratch: str, meter: Meter) -> Container[str]:
+def write(spec: ArchiveSpec, sink: Write, scratch: str, meter: Meter) -> Container[str]:
     """An ordinary image of one layer, with the cache at its top. Returns the names in that."""
     path, plain, packed = os.path.join(scratch, "layer"), Digest(), Digest()
     # Not every builder reads a layer in zstd.
@@ -55,15 +55,15 @@ def write(cargo: ArchiveSpec, sink: Write, scratch: str, meter: Meter) -> Contai
         streams.compressing(streams.watch_writes(file.write, packed.add), "gzip") as compressed,
     ):
         watched = streams.watch_writes(streams.watch_writes(compressed, plain.add), meter.add)
-        inner = TarWriter(watched, is_open_to_all=cargo.is_open_to_all)
-        inner.add_cargo(cargo)
+        inner = TarWriter(watched, is_open_to_all=spec.is_open_to_all)
+        inner.add_all(spec)
         inner.close()
     outer = TarWriter(sink)
-    outer.add_comment(archive.mark_of(cargo))
+    outer.add_comment(archive.mark_of(spec))
     outer.add_bytes(LAYOUT, _as_json({"imageLayoutVersion": "1.0.0"}))
     layer = _descriptor("layer.v1.tar+gzip", packed.hex, packed.size)
     outer.add_file(_blob_name(layer["digest"]), packed.size, files.chunks(path))
-    _add_description(outer, layer, _configuration(cargo.root, plain.hex))
+    _add_description(outer, layer, _configuration(spec.root, plain.hex))
     outer.close()
     return inner.names
 

@@ -9,8 +9,8 @@ from typing import NamedTuple
 from cachedoctor.archives import tar_reader
 from cachedoctor.archives.streams import CHUNK, Hashes, Write
 from cachedoctor.archives.unpacker import check_limits
-from cachedoctor.core.plan import Content, chunks_of
 from cachedoctor.system import files
+from cachedoctor.system.files import Content, chunks_of
 
 
 class ArchiveFile(NamedTuple):
@@ -23,13 +23,13 @@ class ArchiveFile(NamedTuple):
 
 
 # Files that go together or not at all, such as those of one kernel.
-Parcel = Sequence[ArchiveFile]
+FileGroup = Sequence[ArchiveFile]
 
 
 class ArchiveSpec(NamedTuple):
     """What is to be packed."""
 
-    parcels: Sequence[Parcel]
+    groups: Sequence[FileGroup]
     root: str
     """Where jobs will see the files."""
     folders: Sequence[str] = ()
@@ -39,25 +39,25 @@ class ArchiveSpec(NamedTuple):
 
     @property
     def size(self) -> int:
-        return sum(file.size for parcel in self.parcels for file in parcel)
+        return sum(file.size for group in self.groups for file in group)
 
 
-def _like_with_like(parcel: Parcel) -> tuple[str, ...]:
+def _like_with_like(group: FileGroup) -> tuple[str, ...]:
     """A compressor looks back only so far, so kernels of one name and graphs of one key adjoin."""
-    name = parcel[-1].name
+    name = group[-1].name
     folder, _, last = name.rpartition("/")
-    return last if len(parcel) > 1 else "", folder.rpartition("/")[2], last, name
+    return last if len(group) > 1 else "", folder.rpartition("/")[2], last, name
 
 
 Opened = tuple[ArchiveFile, int, Iterable[bytes]]
 
 
-def opened_parcels(parcels: Sequence[Parcel]) -> Iterator[list[Opened]]:
+def opened_groups(groups: Sequence[FileGroup]) -> Iterator[list[Opened]]:
     """Each file with its size and content. A parcel that has lost a file is passed over."""
-    for parcel in sorted(parcels, key=_like_with_like):
+    for group in sorted(groups, key=_like_with_like):
         with contextlib.ExitStack() as stack:
             try:
-                opened = [_open(file, stack) for file in parcel]
+                opened = [_open(file, stack) for file in group]
             except FileNotFoundError:
                 continue
             yield opened
@@ -126,11 +126,11 @@ class TarWriter:
     def add_bytes(self, name: str, data: bytes) -> None:
         self.add_file(name, len(data), [data])
 
-    def add_cargo(self, cargo: ArchiveSpec, hashes: Hashes | None = None) -> None:
-        for folder in sorted(cargo.folders):
+    def add_all(self, spec: ArchiveSpec, hashes: Hashes | None = None) -> None:
+        for folder in sorted(spec.folders):
             self.add_folder(folder)
-        for parcel in opened_parcels(cargo.parcels):
-            for file, size, chunks in parcel:
+        for group in opened_groups(spec.groups):
+            for file, size, chunks in group:
                 if file.name not in self.names:
                     content = hashes.passing(file.name, chunks) if hashes else chunks
                     self.add_file(file.name, size, content)

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator, Mapping
 from typing import BinaryIO, NamedTuple
 
-from cachedoctor.archives import archive, image, streams, tar_reader
+from cachedoctor.archives import archive, blob, image, streams, tar_reader
 from cachedoctor.archives.streams import Hashes, InvalidArchiveError, Meter, Read
 from cachedoctor.archives.unpacker import Unpacker, check_limits
 from cachedoctor.formats import serialized
@@ -118,8 +118,6 @@ def _spooled(read: Read, scratch: str) -> str:
 
 
 def _unpack_blob(read: Read, size: int, unpacker: Unpacker) -> Unpacked:
-    from cachedoctor.archives import blob
-
     blob.check_size(size)
     root, opaque, dropped = blob.unpack(read, unpacker)
     return Unpacked(unpacker.folder, BLOB, root, (), tuple(opaque), dropped)

@@ -10,13 +10,13 @@ from cachedoctor.bisection.report import Bisection, Culprit
 from cachedoctor.bisection.sandbox import Copies
 from cachedoctor.bisection.search import Search
 from cachedoctor.bisection.suspects import Suspects
-from cachedoctor.caches.inventory import take_inventory
+from cachedoctor.caches.cacheset import CacheSet
 from cachedoctor.caches.locate import expand, find_trees, trees_among
 from cachedoctor.core import walk
 from cachedoctor.core.arguments import Paths, as_list
 from cachedoctor.core.discovery import CacheTree
-from cachedoctor.core.kind import Kind
-from cachedoctor.core.root import Root
+from cachedoctor.core.location import JobSettings
+from cachedoctor.core.model import Kind, Root
 from cachedoctor.core.write_protocol import KEEP_MARKER
 from cachedoctor.errors import CacheDoctorError, as_error
 from cachedoctor.kinds.registry import KINDS
@@ -25,7 +25,6 @@ from cachedoctor.system import job, paths
 from cachedoctor.system.paths import display_path
 from cachedoctor.system.pool import Pool
 from cachedoctor.system.scratch import scratch_folder
-from cachedoctor.system.settings import JobSettings
 
 
 def bisect(
@@ -44,19 +43,19 @@ def bisect(
     job.resolve(job_words)
     pause_seconds()
     named = named_trees(given, to_change=fix)
-    homes = homes_for(named)
-    places = places_of(homes)
-    trees = trees_among(places)
+    job_settings = settings_for(named)
+    cache_dirs = existing_cache_dirs(job_settings)
+    caches = CacheSet(trees_among(cache_dirs), pool)
     with scratch_folder() as scratch, as_error("Check that folder, and run `bisect` again."):
-        suspects = Suspects(take_inventory(trees, pool), pool)
-        copies = Copies(display_path(scratch), places, trees, pool)
+        suspects = Suspects(caches)
+        copies = Copies(display_path(scratch), cache_dirs, caches)
         copies.check_room()
         logs = trials.new_log_folder()
         tell(f"Copying {copies.amount}. The job's output goes to {logs}")
         copies.take()
         runner = trials.TrialRunner(
             job_words,
-            copies.variables(homes),
+            copies.variables(job_settings),
             copies,
             suspects,
             logs=logs,
@@ -67,24 +66,24 @@ def bisect(
     with contextlib.suppress(OSError):
         trials.drop_old_logs(logs)
     guilty = suspects.with_dependents(answer.cure.without if answer.cure else ())
-    culprits = [(held, suspects.name(held)) for held in guilty]
-    roots = [display_path(tree.path) for tree in named or trees]
+    culprits = {entry: suspects.name(entry) for entry in guilty}
+    roots = [display_path(tree.path) for tree in named or caches.trees]
     return Bisection(
         answer.verdict,
         report.describe_answer(answer, len(culprits)),
         [
-            Culprit(display_path(h.artifact.path), name, display_path(h.root.top.folder))
-            for h, name in culprits
+            Culprit(display_path(e.path), name, display_path(e.root.outer.folder))
+            for e, name in culprits.items()
         ],
         runner.runs,
         logs,
         list(report.describe_limits(answer, runner, suspects, roots, copies.left_out)),
-        quarantine(culprits, trees, named, pool) if fix and culprits else [],
+        quarantine(culprits, CacheSet(caches.trees, pool), named) if fix and culprits else [],
         answer.comes_back,
     )
 
 
-def homes_for(named: list[CacheTree]) -> list[JobSettings]:
+def settings_for(named: list[CacheTree]) -> list[JobSettings]:
     """One of each kind: this environment's, unless a PATH holds another."""
     for tree in named:
         if not any(root.evidence.is_proof for root in tree.roots):
@@ -92,39 +91,47 @@ def homes_for(named: list[CacheTree]) -> list[JobSettings]:
                 f"{paths.display_path(tree.path)} holds no cache entry, so it cannot be to blame. "
                 "Give the cache that the job uses, or no PATH."
             )
-    roots = [root for root in walk.reported_roots(named) if root.evidence.is_proof]
-    homes = (_home_of(kind, [r for r in roots if r.kind is kind]) for kind in KINDS)
-    return list(filter(None, homes))
+    roots = [root for root in walk.outer_roots(named) if root.evidence.is_proof]
+    job_settings = (_settings_of_kind(kind, [r for r in roots if r.kind is kind]) for kind in KINDS)
+    return list(filter(None, job_settings))
 
 
-def _home_of(kind: Kind, roots: list[Root]) -> JobSettings | None:
-    usual = kind.home()
-    places = [paths.real(place) for place in usual.places] if usual else []
-    homes: list[JobSettings] = []
+def _settings_of_kind(kind: Kind, roots: list[Root]) -> JobSettings | None:
+    location = kind.location
+    usual = location.settings_for() if location else None
+    cache_dirs = [paths.real(place) for place in usual.paths] if usual else []
+    job_settings: list[JobSettings] = []
     for root in roots:
-        is_usual = any(paths.is_within(paths.real(root.path), place) for place in places)
-        home = usual if is_usual else kind.home(root)
-        if home is None:
+        is_usual = any(paths.is_within(paths.real(root.path), place) for place in cache_dirs)
+        own = location.settings_for(paths.display_path(root.cache_path)) if location else None
+        settings = usual if is_usual else own
+        if settings is None:
             raise CacheDoctorError(
                 f"No setting leads a job to {paths.display_path(root.path)}, so it cannot be "
                 "given a copy. `cachedoctor scan --deep` can check it. For `bisect`, give the "
                 "folder that the job's variable names, or no PATH."
             )
-        if home not in homes:
-            homes.append(home)
-    if len(homes) > 1:
-        first, second, *_ = (home.places[0] for home in homes)
+        if settings not in job_settings:
+            job_settings.append(settings)
+    if len(job_settings) > 1:
+        first, second, *_ = (settings.paths[0] for settings in job_settings)
         raise CacheDoctorError(
             f"{first} and {second} are both {kind.name} caches. Give the one that the job uses."
         )
-    return homes[0] if homes else usual
+    return job_settings[0] if job_settings else usual
 
 
-def places_of(homes: list[JobSettings]) -> list[str]:
-    places = [place for home in homes for place in home.places if os.path.exists(place)]
-    for marker in filter(os.path.lexists, (os.path.join(each, KEEP_MARKER) for each in places)):
-        raise CacheDoctorError(f"{marker} hides that cache's entries. Remove it to work on them.")
-    return places
+def existing_cache_dirs(job_settings: list[JobSettings]) -> list[str]:
+    cache_dirs = [
+        path for settings in job_settings for path in settings.paths if os.path.exists(path)
+    ]
+    for folder in cache_dirs:
+        marker = os.path.join(folder, KEEP_MARKER)
+        if os.path.lexists(marker):
+            raise CacheDoctorError(
+                f"{marker} hides that cache's entries. Remove it to work on them."
+            )
+    return cache_dirs
 
 
 def named_trees(given: list[str], *, to_change: bool) -> list[CacheTree]:

@@ -5,17 +5,11 @@ import os
 from collections.abc import Mapping
 
 from cachedoctor import recorder
+from cachedoctor.kinds.registry import LOCATIONS
 from cachedoctor.system import files, paths, processes
 from cachedoctor.system.processes import ProcessTree
 
-_VARIABLES = (
-    "TORCHINDUCTOR_CACHE_DIR",
-    "TRITON_CACHE_DIR",
-    "TRITON_HOME",
-    "VLLM_CACHE_ROOT",
-    "TORCH_EXTENSIONS_DIR",
-    "PYTORCH_TUNABLEOP_FILENAME",
-)
+_VARIABLES = [name for each in LOCATIONS for name in (each.variable, *each.other_variables)]
 _DROPS = (
     "The job drops the variables that lead it to the copy, as `env -i` and `sudo` do, and so "
     "escapes the copy. It was stopped. Let it keep its environment."

@@ -73,7 +73,7 @@ def describe_answer(answer: Answer, culprits: int) -> str:
         return "Caching is to blame, but no stored entry: the job passes only with caching off."
     if answer.cure == COLD:
         return "The cache is to blame, but no entry: the job passes only in an empty folder."
-    entries = words.count(culprits, "entry", "entries")
+    entries = words.count(culprits, "entry")
     return {
         "cache": f"The cache is to blame: the job passes without {entries}.",
         "not-cache": "Not the cache: the job fails warm, cold and with caching off.",
@@ -108,9 +108,9 @@ def describe_limits(
 
 def _describe_use(answer: Answer, runner: TrialRunner, suspects: Suspects) -> Iterator[str]:
     """A job that does not read the copy gets the same verdict whatever the cache holds."""
-    entries = words.count(len(suspects.held), "entry", "entries")
+    entries = words.count(len(suspects.entries), "entry")
     elsewhere = "If its cache is elsewhere, give that as PATH."
-    if not suspects.held:
+    if not suspects.entries:
         yield f"There is no entry in this environment's caches. {elsewhere}"
     elif not runner.was_watched:
         yield (

@@ -6,18 +6,15 @@ from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
 from cachedoctor import words
-from cachedoctor.caches.inventory import Held
-from cachedoctor.core import walk
-from cachedoctor.core.discovery import CacheTree
-from cachedoctor.core.entry import Artifact, Role
-from cachedoctor.core.root import Contents, Root
+from cachedoctor.caches.cacheset import CacheSet
+from cachedoctor.core.location import JobSettings
+from cachedoctor.core.model import Entry, Role, ScannedDirectory
+from cachedoctor.core.protocols import Relocatable
 from cachedoctor.errors import CacheDoctorError, as_error
 from cachedoctor.system import disk, files, mounts, paths
 from cachedoctor.system.files import Attributes
 from cachedoctor.system.folders import Listing, names_in
-from cachedoctor.system.pool import Pool
 from cachedoctor.system.scratch import NO_ROOM
-from cachedoctor.system.settings import JobSettings
 
 _BLOCK = 4096
 # For what the job compiles. A precompiled header alone can take most of it.
@@ -30,7 +27,7 @@ _FOREIGN_BYTES, _FOREIGN_FILES = 1 << 30, 20_000
 class CopiedFile(NamedTuple):
     path: str
     size: int
-    owner: Held | None = None
+    owner: Entry | None = None
     """None for a file that is not known to be cache, or that lies behind a link."""
 
 
@@ -40,7 +37,7 @@ class Listed(NamedTuple):
 
 
 class _Directory(NamedTuple):
-    artifacts: list[Artifact]
+    entries: list[Entry]
     foreign: list[CopiedFile]
     others: list[str]
     """Links and special files."""
@@ -55,15 +52,17 @@ def _ours(like: Attributes) -> Attributes:
 class Copies:
     """Each path of the caches is repeated whole below `folder`, so nested ones stay nested."""
 
-    def __init__(self, scratch: str, places: list[str], trees: list[CacheTree], pool: Pool) -> None:
+    def __init__(self, scratch: str, cache_dirs: list[str], caches: CacheSet) -> None:
         self.folder = os.path.join(scratch, "run")
         """Every run has its copy at this one path."""
         self._kept = os.path.join(scratch, "kept")
         self._scratch = scratch
-        self._pool = pool
-        self._spellings = {paths.real(tree.path): paths.display_path(tree.path) for tree in trees}
-        unknown = [place for place in places if self._in_caches(place) is None]
-        self._listed, self.left_out = list_files(trees, unknown, pool)
+        self._pool = caches.pool
+        self._spellings = {
+            paths.real(tree.path): paths.display_path(tree.path) for tree in caches.trees
+        }
+        unknown = [place for place in cache_dirs if self._in_caches(place) is None]
+        self._listed, self.left_out = list_files(caches, unknown)
         self._listed = list({file.path: file for file in reversed(self._listed)}.values())
         self._files: list[str] = []
 
@@ -90,8 +89,10 @@ class Copies:
         inside = self._in_caches(path)
         return paths.portable(self._below(self.folder, inside)) if inside else path
 
-    def variables(self, homes: list[JobSettings]) -> dict[str, str]:
-        settings = {name: path for home in homes for name, path in home.variables.items()}
+    def variables(self, job_settings: list[JobSettings]) -> dict[str, str]:
+        settings = {
+            name: path for settings in job_settings for name, path in settings.variables.items()
+        }
         return {
             name: self._below(self.folder, self._in_caches(path) or path)
             for name, path in settings.items()
@@ -137,7 +138,9 @@ class Copies:
     def _take_file(self, file: CopiedFile) -> bool:
         path, owner, kept = file.path, file.owner, self._below(self._kept, file.path)
         try:
-            content = owner and owner.root.kind.repointed(owner.artifact, path, self._move)
+            content = None
+            if owner and isinstance(owner.root.kind, Relocatable):
+                content = owner.root.kind.relocate(owner, path, self._move)
             if content is None:
                 disk.copy(path if owner else os.path.realpath(path), kept, _ours)
             else:
@@ -159,15 +162,15 @@ class Copies:
         disk.copy(self._below(self._kept, path), self._below(self.folder, path))
 
 
-def is_copied(root: Root, artifact: Artifact) -> bool:
+def is_copied(entry: Entry) -> bool:
     """Records are ours, and a job makes its locks again. An extension's lock has a meaning."""
-    is_plain_lock = artifact.role is Role.LOCK and root.kind.is_job_directory
-    return artifact.role is not Role.RECORD and not is_plain_lock
+    is_plain_lock = entry.role is Role.LOCK and entry.root.kind.is_job_directory
+    return entry.role is not Role.RECORD and not is_plain_lock
 
 
-def _read_directory(contents: Contents) -> _Directory:
-    artifacts = [each for each in contents.artifacts if is_copied(contents.root, each)]
-    return _read_foreign(contents.listing, contents.foreign)._replace(artifacts=artifacts)
+def _read_directory(directory: ScannedDirectory) -> _Directory:
+    entries = [each for each in directory.entries if is_copied(each)]
+    return _read_foreign(directory.listing, directory.foreign)._replace(entries=entries)
 
 
 def _read_foreign(listing: Listing, names: list[str] | None = None) -> _Directory:
@@ -176,13 +179,12 @@ def _read_foreign(listing: Listing, names: list[str] | None = None) -> _Director
     return _Directory([], foreign, list(map(listing.child, listing.links + listing.special)))
 
 
-def list_files(trees: list[CacheTree], unknown: list[str], pool: Pool) -> Listed:
+def list_files(caches: CacheSet, unknown: list[str]) -> Listed:
     """`unknown` are places in which no cache was recognised. A job may read any file there."""
-    visited = walk.visit(trees, pool, "Reading", _read_directory, _read_foreign)
+    visited = caches.visit("Reading", _read_directory, _read_foreign)
     listed = Listed([], [problem.path for problem in visited.problems])
-    for root, folder in visited.results:
-        if root:
-            listed.files.extend(f for each in folder.artifacts for f in _files_of(Held(root, each)))
+    for _, folder in visited.results:
+        listed.files.extend(file for entry in folder.entries for file in _files_of(entry))
     foreign = (file for _, folder in visited.results for file in folder.foreign)
     _add_some(listed, sorted(foreign, key=lambda file: file.size))
     others = unknown + [path for _, folder in visited.results for path in folder.others]
@@ -190,9 +192,9 @@ def list_files(trees: list[CacheTree], unknown: list[str], pool: Pool) -> Listed
     return listed
 
 
-def _files_of(held: Held) -> Iterator[CopiedFile]:
-    for name, size in held.artifact.sizes.items():
-        yield CopiedFile(os.path.join(held.artifact.folder, name), size, held)
+def _files_of(entry: Entry) -> Iterator[CopiedFile]:
+    for name, size in entry.sizes.items():
+        yield CopiedFile(os.path.join(entry.folder, name), size, entry)
 
 
 def _add_some(listed: Listed, files: Iterable[CopiedFile]) -> None:

@@ -30,7 +30,7 @@ class Answer(NamedTuple):
 
 
 class _Cure(NamedTuple):
-    artifacts: list[int]
+    entries: list[int]
     last: int
     """The one of them that comes last among the suspects."""
     is_fewest: bool = True
@@ -40,8 +40,8 @@ class _Flaky(Exception):
     """One trial has had both outcomes."""
 
 
-def _without(artifacts: Sequence[int]) -> Trial:
-    return Trial("copy", frozenset(artifacts))
+def _without(entries: Sequence[int]) -> Trial:
+    return Trial("copy", frozenset(entries))
 
 
 class Search:
@@ -95,17 +95,17 @@ class Search:
 
     def _narrow(self) -> Answer:
         groups = self._suspects()
-        everything = [artifact for group in groups for artifact in group]
+        everything = [entry for group in groups for entry in group]
         found = self._cure_among(groups)
         if found is None:
             self._repeat(COLD, COLD, _without(everything), WARM)
             return Answer("cache", COLD)
         # Several graphs may be cured by one kernel that they share, which comes after them.
         later = everything[everything.index(found.last) + 1 :]
-        if len(found.artifacts) > 1 and later and self._passes(_without(later), _FEWEST_CONFIRMING):
+        if len(found.entries) > 1 and later and self._passes(_without(later), _FEWEST_CONFIRMING):
             other = self._cure_among([later]) or found
-            found = min(found, other, key=lambda cure: len(cure.artifacts))
-        return self._confirm(_without(found.artifacts))._replace(is_fewest=found.is_fewest)
+            found = min(found, other, key=lambda cure: len(cure.entries))
+        return self._confirm(_without(found.entries))._replace(is_fewest=found.is_fewest)
 
     def _cure_among(self, groups: list[list[int]]) -> _Cure | None:
         cleared: list[int] = []

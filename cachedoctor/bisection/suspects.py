@@ -1,35 +1,27 @@
 """The artifacts that `bisect` may remove, and what the job's runs tell of them."""
 
 import os
-import re
 from collections.abc import Iterable
 
 from cachedoctor.bisection.sandbox import is_copied
+from cachedoctor.caches.cacheset import CacheSet
 from cachedoctor.caches.dependencies import Dependencies
-from cachedoctor.caches.inventory import Held, Inventory
-from cachedoctor.core.entry import Role
+from cachedoctor.core.checks import noun_for
 from cachedoctor.core.key import AOT, AUTOTUNE, CPP, FX, TRITON, VLLM
+from cachedoctor.core.model import Entry, Role
 from cachedoctor.misses.lookups import Lookup, WatchedJob
 from cachedoctor.misses.miss import Cause, Miss
 from cachedoctor.system import paths
-from cachedoctor.system.pool import Pool
 
 
-def _is_suspect(held: Held) -> bool:
-    root, artifact = held
-    is_proven = root.evidence.is_proof or artifact.kept_because is None
-    return is_proven and is_copied(root, artifact)
+def _is_suspect(entry: Entry) -> bool:
+    is_proven = entry.root.evidence.is_proof or entry.pinned_reason is None
+    return is_proven and is_copied(entry)
 
 
-def _outer_first(held: Held) -> tuple[bool, bool, str]:
+def _outer_first(entry: Entry) -> tuple[bool, bool, str]:
     """Without its FX graph, a wrong AOT entry misses only once. Its folder sorts before that."""
-    root, artifact = held
-    return artifact.role is not Role.GRAPH, not root.kind.is_unit, artifact.path
-
-
-def _hash_of(held: Held) -> str:
-    """All the files of an artifact begin with one hash, which is what the recorder notes."""
-    return re.split("[./]", held.artifact.id)[0]
+    return entry.role is not Role.GRAPH, not entry.root.kind.is_group, entry.path
 
 
 def name_of_lookup(lookup: Lookup, *, has_backward: bool = False) -> str:
@@ -41,9 +33,9 @@ def name_of_lookup(lookup: Lookup, *, has_backward: bool = False) -> str:
 
 
 class Suspects:
-    def __init__(self, inventory: Inventory, pool: Pool) -> None:
-        self.held = sorted(filter(_is_suspect, inventory.held), key=_outer_first)
-        self.dependencies = Dependencies(self.held, pool, with_bundles=False)
+    def __init__(self, caches: CacheSet) -> None:
+        self.entries = sorted(filter(_is_suspect, caches.entries), key=_outer_first)
+        self.dependencies = Dependencies(self.entries, caches.pool, with_bundles=False)
         self._used: set[str] = set()
         self._is_server = False
         self._lookups: dict[str, Lookup] = {}
@@ -61,36 +53,35 @@ class Suspects:
 
     @property
     def used(self) -> int:
-        return sum(_hash_of(held) in self._used for held in self.held)
+        return sum(entry.key in self._used for entry in self.entries)
 
     def in_groups(self) -> list[list[int]]:
         """First those that the job used, with the kinds whose use the recorder does not see."""
         likely: list[int] = []
         others: list[int] = []
-        for number, held in enumerate(self.held):
-            kind = held.root.kind
-            is_unseen = self._is_server if kind.is_unit else not kind.is_job_directory
-            (likely if is_unseen or _hash_of(held) in self._used else others).append(number)
+        for number, entry in enumerate(self.entries):
+            kind = entry.root.kind
+            is_unseen = self._is_server if kind.is_group else not kind.is_job_directory
+            (likely if is_unseen or entry.key in self._used else others).append(number)
         return [likely, others]
 
-    def with_dependents(self, numbers: Iterable[int]) -> list[Held]:
+    def with_dependents(self, numbers: Iterable[int]) -> list[Entry]:
         """What would crash without an artifact goes with it."""
-        chosen = [self.held[number] for number in sorted(numbers)]
-        chosen += [each for held in chosen for each in self.dependencies.dependents_of(held)]
-        return list({held.artifact.place: held for held in chosen}.values())
+        chosen = [self.entries[number] for number in sorted(numbers)]
+        chosen += [each for entry in chosen for each in self.dependencies.dependents_of(entry)]
+        return list(dict.fromkeys(chosen))
 
-    def name(self, held: Held) -> str:
-        root, artifact = held
-        if root.kind.is_unit:
-            part = os.path.relpath(artifact.path, root.path)
-            return f"vLLM model {paths.display_path(root.path)} ({part})"
-        if lookup := self._lookups.get(_hash_of(held)):
+    def name(self, entry: Entry) -> str:
+        if entry.root.kind.is_group:
+            part = os.path.relpath(entry.path, entry.root.path)
+            return f"vLLM model {paths.display_path(entry.root.path)} ({part})"
+        if lookup := self._lookups.get(entry.key):
             has_backward = (lookup.name, lookup.file, lookup.line) in self._trained
             return name_of_lookup(lookup, has_backward=has_backward)
-        if artifact.role is Role.KERNEL:
-            layer = TRITON if root.kind.holds_gpu_kernels else CPP
-            return Miss(layer, Cause(""), function=artifact.name).name
-        noun = root.kind.noun_of(artifact)
-        if artifact.role is Role.LOCK:
-            return f"{noun} of {os.path.basename(artifact.folder)}"
-        return f"{noun} {artifact.name or artifact.id}"
+        if entry.role is Role.KERNEL and entry.root.kind.is_job_directory:
+            layer = TRITON if entry.root.kind.counts_kernels else CPP
+            return Miss(layer, Cause(""), function=entry.name).name
+        noun = noun_for(entry.root.kind, entry.category)
+        if entry.role is Role.LOCK:
+            return f"{noun} of {os.path.basename(entry.folder)}"
+        return f"{noun} {entry.name or entry.id}"

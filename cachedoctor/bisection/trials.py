@@ -12,19 +12,13 @@ from cachedoctor.bisection.search import AGAIN, COLD, OFF, WARM, Trial
 from cachedoctor.bisection.suspects import Suspects
 from cachedoctor.core import records
 from cachedoctor.errors import CacheDoctorError, as_error
+from cachedoctor.kinds.registry import JOB_LOCATIONS, LOCATIONS
 from cachedoctor.misses.lookups import WatchedJob
 from cachedoctor.system import disk, files, hook_settings, settings
 from cachedoctor.system import job as jobs
 from cachedoctor.system.folders import names_in
 
-CACHING_OFF = dict.fromkeys(
-    (
-        "TORCHINDUCTOR_FORCE_DISABLE_CACHES",
-        "TRITON_ALWAYS_COMPILE",
-        "VLLM_DISABLE_COMPILE_CACHE",
-    ),
-    "1",
-)
+CACHING_OFF = {name: "1" for each in JOB_LOCATIONS + LOCATIONS for name in each.caching_off}
 _SETUPS = {
     WARM: "warm",
     COLD: "cold",
@@ -128,7 +122,7 @@ class TrialRunner:
         """Returns the trial in words."""
         gone = self._suspects.with_dependents(trial.without)
         if trial != AGAIN:
-            lacking = {path for held in gone for path in held.artifact.file_paths}
+            lacking = {path for entry in gone for path in entry.file_paths}
             self._copies.lay_out(lacking if trial.start == "copy" else None)
         for folder in self._folders:
             disk.make_folders(folder)
@@ -136,7 +130,7 @@ class TrialRunner:
         disk.make_folder(self._events)
         if len(gone) == 1:
             return f"without {self._suspects.name(gone[0])}"
-        return _SETUPS.get(trial) or f"without {words.count(len(gone), 'entry', 'entries')}"
+        return _SETUPS.get(trial) or f"without {words.count(len(gone), 'entry')}"
 
     def _check_failure(self, trial: Trial, run: TrialRun) -> None:
         """A run may fail for a reason of our own making."""

@@ -1,13 +1,13 @@
-"""Every entry of every root, and the keys that they hold."""
+"""Every entry of some caches, with its times."""
 
+import os
 from typing import NamedTuple
 
-from cachedoctor.core import records, walk
+from cachedoctor.core import walk
 from cachedoctor.core.discovery import CacheTree
-from cachedoctor.core.entry import Artifact, EntryLinks, Role
 from cachedoctor.core.finding import Finding
-from cachedoctor.core.key import Key
-from cachedoctor.core.root import Contents, Root
+from cachedoctor.core.model import Entry, Root, ScannedDirectory
+from cachedoctor.core.protocols import NamesEntries, PlansRepairs
 from cachedoctor.core.walk import Foreign, RootSummary
 from cachedoctor.core.write_protocol import is_marked
 from cachedoctor.system import file_times, paths
@@ -15,121 +15,88 @@ from cachedoctor.system.folders import Listing
 from cachedoctor.system.pool import Pool
 
 
-class Held(NamedTuple):
-    """An artifact with its root."""
+class FileTimes(NamedTuple):
+    """What the file system tells of an entry's use."""
 
-    root: Root
-    artifact: Artifact
+    accessed: float
+    """The latest access time of its files."""
+    arrived: float
+    """When it was written here, or copied here."""
+    reads: tuple[float, ...]
+    """The first and the last of the access times that a read has set since then."""
 
 
 class Inventory(NamedTuple):
-    by_root: dict[Root, list[Artifact]]
-    spare_files: dict[str, list[str]]
+    by_root: dict[Root, list[Entry]]
+    times: dict[Entry, FileTimes]
+    ir_files: dict[str, list[str]]
     """By folder, the files that `--slim` removes."""
     summaries: list[RootSummary]
     foreign: Foreign
     problems: list[Finding]
     hidden: list[str]
-    """Where there may be artifacts that are not listed: what is marked to keep, or unreadable."""
-
-    @property
-    def by_top(self) -> dict[Root, list[Artifact]]:
-        """By reported root, with those of the roots that it hosts."""
-        found: dict[Root, list[Artifact]] = {}
-        for root, artifacts in self.by_root.items():
-            found.setdefault(root.top, []).extend(artifacts)
-        return found
-
-    @property
-    def held(self) -> list[Held]:
-        return [Held(root, each) for root, artifacts in self.by_root.items() for each in artifacts]
+    """Where there may be entries that are not listed: what is marked to keep, or unreadable."""
 
 
-class _Folder(NamedTuple):
+class _Directory(NamedTuple):
     path: str
-    artifacts: list[Artifact]
-    spare_files: list[str]
+    entries: list[Entry]
+    times: list[FileTimes]
+    ir_files: list[str]
     is_marked: bool = False
 
 
-def take_inventory(trees: list[CacheTree], pool: Pool, *, slim: bool = False) -> Inventory:
-    def read(contents: Contents) -> _Folder | None:
-        if not contents.artifacts:
-            return _if_marked(contents.listing)
-        spare = contents.root.kind.spare_files(contents) if slim else []
-        artifacts = [_with_access_time(each, contents.listing) for each in contents.artifacts]
-        return _Folder(contents.listing.path, artifacts, spare)
+def take_inventory(trees: list[CacheTree], pool: Pool, *, with_ir: bool) -> Inventory:
+    def read(directory: ScannedDirectory) -> _Directory | None:
+        if not directory.entries:
+            return _if_marked(directory.listing)
+        kind = directory.root.kind
+        ir = kind.ir_files(directory) if with_ir and isinstance(kind, PlansRepairs) else []
+        times = [_file_times(entry, directory.listing) for entry in directory.entries]
+        return _Directory(directory.path, directory.entries, times, ir)
 
     visited = walk.visit(trees, pool, "Reading", read, _if_marked)
-    by_root: dict[Root, list[Artifact]] = {root: [] for root in walk.roots_of(trees)}
-    for root, folder in visited.results:
-        if root:
-            by_root[root] += folder.artifacts
-    folders = [folder for _, folder in visited.results]
-    marked = [paths.display_path(folder.path) for folder in folders if folder.is_marked]
+    directories = [directory for _, directory in visited.results]
+    times = {
+        entry: own
+        for directory in directories
+        for entry, own in zip(directory.entries, directory.times, strict=True)
+    }
+    by_root: dict[Root, list[Entry]] = {root: [] for root in walk.roots_of(trees)}
+    for entry in times:
+        by_root[entry.root].append(entry)
+    for root, entries in by_root.items():
+        name_kernels(root, entries)
+    marked = [paths.display_path(each.path) for each in directories if each.is_marked]
     return Inventory(
-        by_root={root: _with_names(root, artifacts) for root, artifacts in by_root.items()},
-        spare_files={folder.path: folder.spare_files for folder in folders if folder.spare_files},
-        summaries=visited.summaries,
-        foreign=visited.foreign,
-        problems=visited.problems,
+        by_root,
+        times,
+        {directory.path: directory.ir_files for directory in directories if directory.ir_files},
+        visited.summaries,
+        visited.foreign,
+        visited.problems,
         hidden=marked + [problem.path for problem in visited.problems],
     )
 
 
-def _with_access_time(artifact: Artifact, listing: Listing) -> Artifact:
-    statuses = {listing.child(name): listing.files[name] for name in artifact.sizes}
-    arrivals = {path: file_times.arrival(path, status) for path, status in statuses.items()}
-    reads = [each.st_atime for path, each in statuses.items() if each.st_atime > arrivals[path]]
-    return artifact._replace(
-        accessed=max((each.st_atime for each in statuses.values()), default=0),
-        arrived=min(arrivals.values(), default=artifact.time),
-        reads=(min(reads), max(reads)) if reads else (),
+def _file_times(entry: Entry, listing: Listing) -> FileTimes:
+    statuses: list[os.stat_result] = [listing.files[name] for name in entry.sizes]
+    arrivals = list(map(file_times.arrival, entry.file_paths, statuses))
+    accesses = [status.st_atime for status in statuses]
+    reads = [read for read, arrived in zip(accesses, arrivals, strict=True) if read > arrived]
+    return FileTimes(
+        max(accesses, default=0),
+        min(arrivals, default=entry.time),
+        (min(reads), max(reads)) if reads else (),
     )
 
 
-def _if_marked(listing: Listing) -> _Folder | None:
-    return _Folder(listing.path, [], [], is_marked=True) if is_marked(listing) else None
+def _if_marked(listing: Listing) -> _Directory | None:
+    return _Directory(listing.path, [], [], [], is_marked=True) if is_marked(listing) else None
 
 
-def _with_names(root: Root, artifacts: list[Artifact]) -> list[Artifact]:
-    names = root.kind.kernel_names(artifacts)
-    return [
-        artifact._replace(name=names[artifact.path])
-        if artifact.role is Role.KERNEL and artifact.path in names
-        else artifact
-        for artifact in artifacts
-    ]
-
-
-def read_links(held: list[Held], pool: Pool) -> list[tuple[Held, EntryLinks]]:
-    """The artifacts that need or hold others. This reads every graph whole."""
-    answers = pool.map("Reading graphs", lambda each: each.root.kind.links(each.artifact), held)
-    return [(each, links) for each, links in zip(held, answers, strict=True) if links]
-
-
-class Read(NamedTuple):
-    keys: list[Key]
-    unread: int
-    """Graphs, kernels and folders that are damaged or closed to us."""
-
-
-def read_keys(trees: list[CacheTree], pool: Pool, *, whole_units: bool = False) -> Read:
-    """With `whole_units`, a vLLM model has one key, and the caches inside it are left out."""
-
-    def read(contents: Contents) -> Read | None:
-        root = contents.root
-        if whole_units and root.host and root.top.kind.is_unit and not root.kind.is_always_hosted:
-            return None
-        keys = root.kind.keys(contents)
-        if keys is None:
-            return None
-        entries = sum(each.role in (Role.GRAPH, Role.KERNEL) for each in contents.artifacts)
-        return Read(keys, 0 if root.kind.is_unit else max(0, entries - len(keys)))
-
-    visited = walk.visit(trees, pool, "Reading keys", read)
-    keys = [key for _, folder in visited.results for key in folder.keys]
-    for root in walk.roots_of(trees):
-        if elsewhere := records.kept_elsewhere(root.path):
-            keys += records.read_keys(elsewhere)
-    return Read(keys, len(visited.problems) + sum(folder.unread for _, folder in visited.results))
+def name_kernels(root: Root, entries: list[Entry]) -> None:
+    """Give the kernels of a root the names that only other files tell."""
+    if isinstance(root.kind, NamesEntries):
+        for kernel, name in root.kind.kernel_names(entries).items():
+            kernel.name = name

@@ -1,10 +1,11 @@
-"""From what the user gave, or from the environment, to options and to the caches to work on."""
+"""From the paths that the user gave, or from the environment, to the trees of caches."""
 
 import os
 import re
 from collections.abc import Sequence
 
 from cachedoctor import words
+from cachedoctor.archives import unpack
 from cachedoctor.core.arguments import (
     STANDARD_STREAM,
     Paths,
@@ -16,19 +17,18 @@ from cachedoctor.core.arguments import (
 )
 from cachedoctor.core.discovery import CacheTree, Discovery
 from cachedoctor.core.finding import finding, unreadable
-from cachedoctor.core.kind import Kind
-from cachedoctor.core.root import Cpu, Evidence, Root, Site
-from cachedoctor.core.walk import roots_of
+from cachedoctor.core.model import Evidence, Kind, Position, Root
+from cachedoctor.core.protocols import HasFileRoots
 from cachedoctor.core.write_protocol import marker_over
 from cachedoctor.errors import CacheDoctorError, reason
-from cachedoctor.kinds.registry import DEFAULT_KIND, KINDS
-from cachedoctor.system import confinement, cpu, files, paths
+from cachedoctor.kinds.registry import DEFAULT_KIND, KINDS, LOCATIONS
+from cachedoctor.system import confinement, files, paths
 from cachedoctor.system.folders import names_in
-from cachedoctor.system.interpreter import Interpreter
 from cachedoctor.system.settings import ConfiguredPath
 
 # What a shell gives for `<(command)`. Any other FIFO may have no writer.
 _PIPE = re.compile(r"/dev/stdin|(/dev|/proc/self)/fd/[0-9]+")
+PRODUCERS = "Triton, torch or vLLM"
 
 
 def is_store(path: str) -> bool:
@@ -46,8 +46,6 @@ def packed_form(path: str) -> str | None:
         return "stream"
     if not (os.path.isfile(path) or os.path.exists(os.path.join(path, "oci-layout"))):
         return None
-    from cachedoctor.archives import unpack
-
     return unpack.form_at(path)
 
 
@@ -90,7 +88,7 @@ def _matches_of(pattern: str) -> list[str]:
 
 def default_roots() -> list[ConfiguredPath]:
     """Every place where a job started in this environment would keep a cache."""
-    return [place for kind in KINDS for place in kind.default_roots()]
+    return [place for location in LOCATIONS for place in location.default_roots()]
 
 
 def find_trees(
@@ -122,20 +120,6 @@ def find_trees(
     return trees
 
 
-def use_here(
-    trees: list[CacheTree], interpreter: Interpreter, *, is_new: bool = False
-) -> list[CacheTree]:
-    """Have caches judged for this host's CPU."""
-    roots = [root for root in roots_of(trees) if root.kind.depends_on_the_cpu]
-    use_on(trees, cpu.vector_bits(interpreter) if roots else None, is_new=is_new)
-    return trees
-
-
-def use_on(trees: list[CacheTree], vector_bits: int | None, *, is_new: bool) -> None:
-    for root in roots_of(trees):
-        root.cpu = Cpu(vector_bits, is_new) if vector_bits else None
-
-
 def _behind_foreign_links(places: list[ConfiguredPath]) -> dict[str, CacheTree]:
     """A repair through such a link would write its name into somebody else's cache."""
     refused = {}
@@ -157,8 +141,9 @@ def trees_among(places: list[str]) -> list[CacheTree]:
 
 
 def _is_cache_file(path: str) -> bool:
-    site = Site(is_given=True)
-    return any(kind.find_file_root(os.path.realpath(path), site) for kind in KINDS)
+    position = Position(is_given=True)
+    kinds = (kind for kind in KINDS if isinstance(kind, HasFileRoots))
+    return any(kind.detect_file(os.path.realpath(path), position) for kind in kinds)
 
 
 def require_one_path(count: int) -> None:
@@ -188,7 +173,7 @@ def _why_no_cache(path: str) -> str:
     if marker := marker_over(path):
         return f"{path} was left alone because of {marker}. Remove that file to work on it."
     return (
-        f"{path} holds no cache of Triton, torch or vLLM, and was left alone. Run "
+        f"{path} holds no cache of {PRODUCERS}, and was left alone. Run "
         "`cachedoctor scan` with no PATH to see the caches that this environment uses."
     )
 

@@ -5,8 +5,9 @@ from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
+from cachedoctor.caches.inventory import FileTimes
 from cachedoctor.core.arguments import duration
-from cachedoctor.core.entry import Artifact, Role
+from cachedoctor.core.model import Entry, Role
 from cachedoctor.system import mounts, paths
 from cachedoctor.system.processes import compiling_processes
 
@@ -21,7 +22,7 @@ class Traces:
     def __init__(self, path: str, folder: str) -> None:
         self.path = paths.display_path(path)
         self._folder = folder
-        self.artifacts: list[Artifact] = []
+        self.times: dict[Entry, FileTimes] = {}
         self.has_access_times = mounts.keeps_access_times(folder)
         self._recorded: list[float] = []
         self._one_offs: list[float] = []
@@ -46,7 +47,7 @@ class Traces:
     @cached_property
     def would_show_a_hit(self) -> bool:
         """Some mounts that are not sure to mark reads have done so."""
-        has_reads = any(each.reads for each in self.artifacts if each.role in WORK)
+        has_reads = any(times.reads for entry, times in self.times.items() if entry.role in WORK)
         is_marking = self._marks_reads if self.has_access_times else has_reads
         return is_marking or bool(self._recorded)
 
@@ -55,9 +56,10 @@ class Traces:
         """Each with whether it was a hit, and not the read that follows a compile."""
         one_offs = {when // SAME_START + step for when in self._one_offs for step in (-1, 0, 1)}
         return [
-            (when, when > each.arrived + SAME_START)
-            for each in (self.artifacts if self._marks_reads else ())
-            for when in (each.reads if each.role is not Role.RECORD else ())
+            (when, when > times.arrived + SAME_START)
+            for entry, times in self.times.items()
+            if self._marks_reads and entry.role is not Role.RECORD
+            for when in times.reads
             if when // SAME_START not in one_offs
         ]
 

@@ -6,27 +6,27 @@ import sys
 from collections import Counter, defaultdict
 from typing import BinaryIO, NamedTuple
 
-from cachedoctor.archives import unpack
+from cachedoctor.archives import blob, unpack
 from cachedoctor.archives.archive import LaterVersion
 from cachedoctor.archives.streams import InvalidArchiveError
 from cachedoctor.archives.unpack import Unpacked
-from cachedoctor.caches.locate import tree_of
+from cachedoctor.caches.locate import PRODUCERS, tree_of
 from cachedoctor.core import walk
 from cachedoctor.core.arguments import STANDARD_STREAM, read_options
+from cachedoctor.core.checks import check_directory
 from cachedoctor.core.discovery import CacheTree
 from cachedoctor.core.finding import finding
-from cachedoctor.core.root import Contents, Root
+from cachedoctor.core.model import Root, ScannedDirectory
+from cachedoctor.core.rules import RULES
 from cachedoctor.errors import CacheDoctorError, reason
 from cachedoctor.hook.cachedoctor_hook import split_path
-from cachedoctor.kinds.inductor.kind import KIND as INDUCTOR
+from cachedoctor.kinds.registry import BY_NAME
 from cachedoctor.system import disk, paths
 from cachedoctor.system.limits import Target
 from cachedoctor.system.pool import Pool
 
-_STALE_RULES = ("manifest-stale", "graph-stale", "handle-stale")
 
-
-class Packed(NamedTuple):
+class UnpackedCache(NamedTuple):
     path: str
     unpacked: Unpacked
     tree: CacheTree
@@ -40,7 +40,7 @@ def name_of(path: str) -> str:
     return "<stdin>" if path == STANDARD_STREAM else path
 
 
-def open_packed(path: str, scratch: str, pool: Pool) -> Packed:
+def open_packed(path: str, scratch: str, pool: Pool) -> UnpackedCache:
     name = name_of(path)
     try:
         unpacked = _named_like_its_root(unpack.unpack(_source(path), scratch, pool), scratch)
@@ -60,7 +60,7 @@ def open_packed(path: str, scratch: str, pool: Pool) -> Packed:
             cure = "If a job needs it, pack the cache again with `tar --dereference`."
             fault = finding("unreadable", place, message, severity="warning", cure=cure)
             tree.problems.append(fault)
-    return Packed(path, unpacked, tree)
+    return UnpackedCache(path, unpacked, tree)
 
 
 def _source(path: str) -> str | BinaryIO:
@@ -84,10 +84,10 @@ def _named_like_its_root(unpacked: Unpacked, scratch: str) -> Unpacked:
 
 
 def _tree_in(unpacked: Unpacked, name: str, pool: Pool) -> CacheTree:
-    tree = tree_of(unpacked.folder, [INDUCTOR] if unpacked.form == unpack.BLOB else [])
+    tree = tree_of(unpacked.folder, [BY_NAME[blob.KIND]] if unpacked.form == unpack.BLOB else [])
     if not tree.roots:
         raise CacheDoctorError(
-            f"{name} holds no cache of Triton, torch or vLLM. Check that it is the right file."
+            f"{name} holds no cache of {PRODUCERS}. Check that it is the right file."
         )
     if unpacked.root:
         tree.place_at(unpacked.root)
@@ -100,22 +100,23 @@ def _tree_in(unpacked: Unpacked, name: str, pool: Pool) -> CacheTree:
 
 def _top_of(tree: CacheTree) -> str:
     """Others pack a cache inside folders of their own. This is the innermost that holds it all."""
-    tops = [root.kind.folder_for_jobs(root) for root in walk.reported_roots([tree])]
+    tops = [root.folder_for_jobs for root in walk.outer_roots([tree])]
     top = os.path.commonpath(tops)
     return top if paths.is_within(top, tree.path) else tree.path
 
 
 def _place_where_written(tree: CacheTree, pool: Pool) -> None:
     """Set where jobs saw a cache that has no index, by the paths in its own files."""
-    options = read_options(Target(), None, deep=False, select=_STALE_RULES)
+    rules = [name for name, rule in RULES.items() if rule.is_about_paths]
+    options = read_options(Target(), None, deep=False, select=rules)
 
-    def old_roots(contents: Contents) -> list[str]:
-        found = options.chosen(contents.root.kind.check(contents, options))
+    def old_roots(directory: ScannedDirectory) -> list[str]:
+        found = options.chosen(check_directory(directory, options))
         return [fault.old_root for fault in found if fault.old_root]
 
     counts: dict[Root, Counter[str]] = defaultdict(Counter)
     for root, named in walk.visit([tree], pool, "Scanning", old_roots).results:
         if root:
-            counts[root.top].update(named)
+            counts[root.outer].update(named)
     for top, count in counts.items():
         tree.place_at(count.most_common(1)[0][0], top)

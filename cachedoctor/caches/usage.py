@@ -1,18 +1,15 @@
 """When each artifact was last used, as far as access times and records tell."""
 
 import math
-import re
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Set
 from functools import cached_property
 
-from cachedoctor.caches.inventory import Held, Inventory
+from cachedoctor.caches.inventory import Inventory
 from cachedoctor.caches.traces import SAME_START, WORK, Traces
-from cachedoctor.core import records, walk
+from cachedoctor.core import records
 from cachedoctor.core.arguments import duration
-from cachedoctor.core.discovery import CacheTree
-from cachedoctor.core.entry import Artifact, Role
-from cachedoctor.core.root import Root
+from cachedoctor.core.model import Entry, Role, Root, running_job
 from cachedoctor.errors import CacheDoctorError
 from cachedoctor.recorder.names import USE
 from cachedoctor.system import paths
@@ -27,21 +24,20 @@ _ADVICE = (
 _WHEN_PACKING = "Leave the option out, or give it when you pack the folder."
 
 
-class _RootUse:
+class _RootUsage:
     """What is known of one reported root, with the roots that it hosts."""
 
     def __init__(
-        self, top: Root, artifacts: list[Artifact], traces: Traces, *, is_packed: bool
+        self, root: Root, entries: list[Entry], traces: Traces, *, is_packed: bool
     ) -> None:
-        self._top = top
-        self._artifacts = artifacts
+        self._root = root
+        self._entries = entries
         self.is_packed = is_packed
         """The times of a scratch copy tell nothing of use."""
         self.last: dict[str, float] = {}
         self.is_whole = True
         """False if a record could not be read."""
         self.traces = traces
-        traces.artifacts += artifacts
 
     def read_records(self, root: Root) -> None:
         for record in records.use_of(root.path):
@@ -65,11 +61,11 @@ class _RootUse:
 
     @cached_property
     def job(self) -> RunningJob | None:
-        return self._top.kind.running_job(self._top.path, self._artifacts)
+        return running_job(self._root, self._entries)
 
-    def why_untold(self, age: float, now: float) -> str | None:
+    def why_unknown(self, age: float, now: float) -> str | None:
         """Why no trace for that long is no proof of disuse here. None if it is."""
-        path = paths.display_path(self._top.path)
+        path = paths.display_path(self._root.path)
         if self.is_packed:
             return f"{path} is packed, so it has no access times."
         if not self.is_whole:
@@ -81,103 +77,103 @@ class _RootUse:
 
 
 class Usage:
-    def __init__(self, inventory: Inventory, packed: Sequence[CacheTree] = ()) -> None:
-        unpacked = set(walk.roots_of(list(packed)))
+    def __init__(
+        self, inventory: Inventory, by_outer_root: Mapping[Root, list[Entry]], packed: Set[Root]
+    ) -> None:
         self._now = time.time()
-        self._held = inventory.held
-        self._roots: dict[Root, _RootUse] = {}
+        self._times = inventory.times
+        self._roots: dict[Root, _RootUsage] = {}
         by_folder: dict[str, Traces] = {}
-        for top, artifacts in inventory.by_top.items():
-            path = top.kind.folder_for_jobs(top) if top.kind.is_unit else top.path
-            traces = by_folder.setdefault(path, Traces(path, top.folder))
-            self._roots[top] = _RootUse(top, artifacts, traces, is_packed=top in unpacked)
+        for root, entries in by_outer_root.items():
+            path = root.folder_for_jobs if root.kind.is_group else root.path
+            traces = by_folder.setdefault(path, Traces(path, root.folder))
+            traces.times |= {entry: self._times[entry] for entry in entries}
+            self._roots[root] = _RootUsage(root, entries, traces, is_packed=root in packed)
         for root in inventory.by_root:
-            self._roots[root.top].read_records(root)
+            self._roots[root.outer].read_records(root)
 
-    def _recorded(self, held: Held) -> float:
-        root = self._roots[held.root.top]
-        # All the files of an artifact begin with one hash, which is what the recorder notes.
-        name = re.split("[./]", held.artifact.id)[0]
-        return root.latest if held.root.top.kind.is_unit else root.last.get(name, 0)
+    def _recorded(self, entry: Entry) -> float:
+        root = self._roots[entry.root.outer]
+        return root.latest if entry.group else root.last.get(entry.key, 0)
 
-    def last(self, held: Held) -> float | None:
-        """None where nothing tells."""
-        if not self._roots[held.root.top].is_known:
+    def last(self, entry: Entry) -> float | None:
+        """Return when an entry was last used, or None where nothing tells."""
+        if not self._roots[entry.root.outer].is_known:
             return None
-        return max(self._recorded(held), held.artifact.accessed, held.artifact.time)
+        return max(self._recorded(entry), self._times[entry].accessed, entry.time)
 
-    def last_or_compiled(self, held: Held) -> float:
-        return self.last(held) or held.artifact.time
+    def last_or_compiled(self, entry: Entry) -> float:
+        return self.last(entry) or entry.time
 
-    def _latest_by_traces(self, held: Held) -> float:
+    def _latest_by_traces(self, entry: Entry) -> float:
         """An unrecorded job may have come back within the day of an access time."""
-        artifact, recorded = held.artifact, self._recorded(held)
-        explained = artifact.time
-        if self._roots[held.root.top].last:
+        recorded, times, explained = self._recorded(entry), self._times[entry], entry.time
+        if self._roots[entry.root.outer].last:
             explained = max(explained, recorded) + SAME_START
-        slack = _ACCESS_TIME_STEP if artifact.accessed > explained else 0
-        return max(recorded, artifact.accessed + slack, artifact.time, artifact.arrived)
+        slack = _ACCESS_TIME_STEP if times.accessed > explained else 0
+        return max(recorded, times.accessed + slack, entry.time, times.arrived)
 
-    def latest_possible(self, age: float) -> dict[tuple[str, str], float]:
-        """By place. Infinity for what may be in use now, as far as that time can tell."""
-        told = {top for top, root in self._roots.items() if not root.why_untold(age, self._now)}
-        times = {}
-        for held in self._held:
-            top, then = held.root.top, self._latest_by_traces(held)
-            job = self._roots[top].job if top in told else None
-            is_loaded = job is not None and then >= job.started
+    def latest_possible(self, age: float) -> dict[Entry, float]:
+        """Return the latest that each entry may have been used, as far as `age` can tell.
+
+        That is infinity for what may be in use now.
+        """
+        known = {root for root, own in self._roots.items() if not own.why_unknown(age, self._now)}
+        latest = dict.fromkeys(self._times, math.inf)
+        for entry in (entry for entry in self._times if entry.root.outer in known):
+            job, then = self._roots[entry.root.outer].job, self._latest_by_traces(entry)
             # The next `prune` needs a record from before its own limit.
-            is_record = held.artifact.role is Role.RECORD and held.artifact.id.endswith(USE)
-            grace = age if is_record else 0
-            times[held.artifact.place] = then + grace if top in told and not is_loaded else math.inf
-        return times
+            is_record = entry.role is Role.RECORD and entry.id.endswith(USE)
+            if job is None or then < job.started:
+                latest[entry] = then + (age if is_record else 0)
+        return latest
 
-    def since_arrival(self, held: Held) -> float:
-        """The latest that a job here may have used an artifact. 0 if none has since it came."""
-        root, artifact = self._roots[held.root.top], held.artifact
+    def since_arrival(self, entry: Entry) -> float:
+        """Return the latest that a job here may have used an entry, or 0 if none has."""
+        root, times = self._roots[entry.root.outer], self._times[entry]
         if root.is_packed:
             return 0
         if not (root.is_whole and root.traces.would_show_a_hit):
             return self._now
-        if not (artifact.reads or self._recorded(held) >= artifact.arrived):
+        if not (times.reads or self._recorded(entry) >= times.arrived):
             return 0
-        then = self._latest_by_traces(held)
+        then = self._latest_by_traces(entry)
         return self._now if root.job and then >= root.job.started else min(then, self._now)
 
     @property
     def untraced(self) -> list[str]:
         """The caches in which no job was seen to leave a trace of a hit."""
-        tops = {held.root.top for held in self._held if held.artifact.role in WORK}
-        roots = (self._roots[top] for top in tops)
+        roots = {self._roots[entry.root.outer] for entry in self._times if entry.role in WORK}
         return sorted(
-            {each.traces.path for each in roots if each.traces.last < 0 or not each.is_whole}
+            {root.traces.path for root in roots if root.traces.last < 0 or not root.is_whole}
         )
 
     def _doubts(self, age: float) -> dict[Root, str]:
-        """By root. There is none where nothing looks old, unless nothing could ever tell."""
+        """Return why disuse is unproven in each root that has something old, or can never tell."""
         limit = self._now - age
-        old = {each.root.top for each in self._held if self._latest_by_traces(each) < limit}
-        asked = {top: root for top, root in self._roots.items() if top in old or not root.is_known}
-        reasons = {top: root.why_untold(age, self._now) for top, root in asked.items()}
-        return {top: why for top, why in reasons.items() if why}
+        old = {entry.root.outer for entry in self._times if self._latest_by_traces(entry) < limit}
+        asked = {root: own for root, own in self._roots.items() if root in old or not own.is_known}
+        reasons = {root: own.why_unknown(age, self._now) for root, own in asked.items()}
+        return {root: why for root, why in reasons.items() if why}
 
     def require(self, option: str, age: float) -> None:
-        """Raises unless the option can act on at least one cache, or has nothing to act on."""
+        """Raise unless the option can act on at least one cache, or has nothing to act on."""
         doubts = self._doubts(age)
-        others = (root for top, root in self._roots.items() if top not in doubts)
-        if doubts and all(root.why_untold(age, self._now) for root in others):
-            top, why = next(iter(doubts.items()))
-            advice = _WHEN_PACKING if self._roots[top].is_packed else _ADVICE
+        others = (own for root, own in self._roots.items() if root not in doubts)
+        if doubts and all(own.why_unknown(age, self._now) for own in others):
+            root, why = next(iter(doubts.items()))
+            advice = _WHEN_PACKING if self._roots[root].is_packed else _ADVICE
             raise CacheDoctorError(f"{option} cannot tell what is unused. {why} {advice}")
 
     def describe(self, age: float) -> Iterator[str]:
-        """What was kept without a trace of its use."""
+        """Say what counts as used without a trace of its use."""
         limit = self._now - age
         for why in dict.fromkeys(self._doubts(age).values()):
             yield f"All counts as used: {why}"
-        if any(each.artifact.arrived > limit > self.last_or_compiled(each) for each in self._held):
+        arrivals = ((entry, times.arrived) for entry, times in self._times.items())
+        if any(arrived > limit > self.last_or_compiled(entry) for entry, arrived in arrivals):
             yield f"What was copied here within {duration(age)} counts as used. See --older-than."
-        for top, root in self._roots.items():
-            if not root.why_untold(age, self._now) and root.job and root.job.started < limit:
-                path = paths.display_path(top.path)
-                yield f"What a running job ({root.job}) may have loaded from {path} counts as used."
+        for root, own in self._roots.items():
+            if not own.why_unknown(age, self._now) and own.job and own.job.started < limit:
+                path = paths.display_path(root.path)
+                yield f"What a running job ({own.job}) may have loaded from {path} counts as used."

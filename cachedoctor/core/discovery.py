@@ -6,25 +6,26 @@ from typing import NamedTuple
 
 from cachedoctor import debug
 from cachedoctor.core.finding import Finding, finding
-from cachedoctor.core.kind import Kind
-from cachedoctor.core.root import Descend, Evidence, PathMapping, Root, Shape, Site
-from cachedoctor.core.write_protocol import KEEP_MARKER, STAGE, marker_over
+from cachedoctor.core.model import Descend, Evidence, Kind, Position, Root, Shape
+from cachedoctor.core.protocols import HasFileRoots, NestsCaches
+from cachedoctor.core.write_protocol import KEEP_MARKER, STAGE, is_own_temporary, marker_over
 from cachedoctor.errors import reason
 from cachedoctor.hook.cachedoctor_hook import split_path
 from cachedoctor.system import files, paths
 from cachedoctor.system.folders import Names, list_names
+from cachedoctor.system.paths import PathMapping
 
 _UNPACKED = Evidence("it was unpacked from one")
 
 
-class Folder(NamedTuple):
+class Visit(NamedTuple):
     """One piece of work for `walk.visit`."""
 
     path: str
     """A folder, or a root that is one file."""
     root: Root | None
     """The root that claims its files, or else the one around it."""
-    reach: Descend
+    descend: Descend
     is_leaf: bool = False
     """Whether its subfolders are still to be found."""
     skipped: frozenset[str] = frozenset()
@@ -37,14 +38,14 @@ class CacheTree:
     def __init__(self, path: str) -> None:
         self.path = path
         self.roots: list[Root] = []
-        self.folders: list[Folder] = []
+        self.folders: list[Visit] = []
         self.problems: list[Finding] = []
         self.identities: set[object] = set()
         """Those of the folders that were walked through."""
         self.is_empty = True
 
     @property
-    def top(self) -> str:
+    def folder(self) -> str:
         """The folder that a copy takes the place of. One entry or one file goes inside the copy."""
         for root in self.roots:
             if root.path == self.path and root.evidence.shape is not Shape.FOLDER:
@@ -52,20 +53,20 @@ class CacheTree:
         return self.path
 
     @property
-    def job_top(self) -> str:
+    def job_folder(self) -> str:
         """Where jobs see that folder, as its first root tells."""
         for root in self.roots:
             place = root.job_path
-            for _ in range(root.path[len(self.top) :].count(os.sep)):
+            for _ in range(root.path[len(self.folder) :].count(os.sep)):
                 place = split_path(place)[0]
             return place or root.job_path
-        return paths.display_path(self.top)
+        return paths.display_path(self.folder)
 
-    def place_at(self, job_path: str, top: Root | None = None) -> None:
+    def place_at(self, job_path: str, outer: Root | None = None) -> None:
         """Say where jobs will see the tree's top folder, or one root with those that it hosts."""
-        view = PathMapping(top.path if top else self.top, paths.display_path(job_path))
+        view = PathMapping(outer.path if outer else self.folder, paths.display_path(job_path))
         for root in self.roots:
-            if top in (None, root.top):
+            if outer in (None, root.outer):
                 root.job_view = PathMapping(root.path, view.apply(root.path))
 
 
@@ -81,6 +82,7 @@ class Discovery:
     ) -> None:
         """Each path is a root of the `known` kinds, even if it holds too little to show that."""
         self._kinds = kinds
+        self._file_kinds = [kind for kind in kinds if isinstance(kind, HasFileRoots)]
         self._known = known
         self._to_change = to_change
         self._seen: set[object] = set()
@@ -105,7 +107,7 @@ class Discovery:
             self._tree.is_empty = False
             # Fails if it cannot be read.
             files.read_head(path, 1)
-            self._find_file_root(path, Site(is_given=True))
+            self._find_file_root(path, Position(is_given=True))
         else:
             self._visit(list_names(path), (), 0)
         return self._tree
@@ -119,57 +121,56 @@ class Discovery:
         self._tree.identities.add(identity)
         return True
 
-    def _add_root(self, path: str, kind: Kind, evidence: Evidence, site: Site) -> Root:
+    def _add_root(self, path: str, kind: Kind, evidence: Evidence, position: Position) -> Root:
         debug.log("%s: %s root, because %s", path, kind.name, evidence.reason)
         job_path = self._job_view.apply(path)
-        hosts = (r for r in site.around if kind.is_always_hosted or r.kind.hosts(r, kind, path))
-        host = next(hosts, None)
+        parent = next((root for root in position.parents if _nests(root, kind, path)), None)
         named = self._tree.path if self._found_by == "argument" else None
-        root = Root(path, kind, evidence, job_path, self._found_by, host, named)
+        root = Root(path, kind, evidence, job_path, self._found_by, parent, named)
         self._tree.roots.append(root)
         return root
 
-    def _find_file_root(self, path: str, site: Site) -> bool:
-        for kind in self._kinds:
-            if evidence := kind.find_file_root(path, site):
-                if site.is_given or self._is_new(path):
-                    root = self._add_root(path, kind, evidence._replace(shape=Shape.FILE), site)
-                    self._tree.folders.append(Folder(path, root, Descend.FILES))
+    def _find_file_root(self, path: str, position: Position) -> bool:
+        for kind in self._file_kinds:
+            if evidence := kind.detect_file(path, position):
+                if position.is_given or self._is_new(path):
+                    root = self._add_root(path, kind, evidence._replace(shape=Shape.FILE), position)
+                    self._tree.folders.append(Visit(path, root, Descend.YES))
                 return True
         return False
 
-    def _visit(self, names: Names, around: tuple[Root, ...], depth: int) -> None:
-        """`around` are the roots that the folder lies in, the innermost first."""
+    def _visit(self, names: Names, parents: tuple[Root, ...], depth: int) -> None:
+        """`parents` are the roots that the folder lies in, the innermost first."""
         if names.others:
             self._tree.is_empty = False
         if KEEP_MARKER in names.others:
             debug.log("%s: all foreign, because it holds %s", names.path, KEEP_MARKER)
-            self._tree.folders.append(_unclaimed(names.path, around)._replace(is_leaf=True))
+            self._tree.folders.append(_unclaimed(names.path, parents)._replace(is_leaf=True))
             return
-        around = self._find_roots(names, around, is_given=depth == 0)
-        folder = _assign(names.path, around)
+        parents = self._find_roots(names, parents, is_given=depth == 0)
+        folder = _assign(names.path, parents)
         if folder.is_leaf:
             self._tree.folders.append(folder)
             return
-        site = Site(is_given=False, around=around)
+        position = Position(is_given=False, parents=parents)
         prefix = names.child("")
-        own_roots = (n for n in sorted(names.others) if self._find_file_root(prefix + n, site))
+        own_roots = (n for n in sorted(names.others) if self._find_file_root(prefix + n, position))
         self._tree.folders.append(folder._replace(skipped=frozenset(own_roots)))
         for name in sorted(names.folders):
-            self._descend(prefix + name, around, depth + 1)
+            self._descend(prefix + name, parents, depth + 1)
 
     def _find_roots(
-        self, names: Names, around: tuple[Root, ...], *, is_given: bool
+        self, names: Names, parents: tuple[Root, ...], *, is_given: bool
     ) -> tuple[Root, ...]:
         for kind in self._kinds:
-            site = Site(is_given, around)
+            position = Position(is_given, parents)
             is_known = is_given and kind in self._known
-            if evidence := _UNPACKED if is_known else kind.find_root(names, site):
-                around = (self._add_root(names.path, kind, evidence, site), *around)
-        return around
+            if evidence := _UNPACKED if is_known else kind.detect(names, position):
+                parents = (self._add_root(names.path, kind, evidence, position), *parents)
+        return parents
 
-    def _descend(self, path: str, around: tuple[Root, ...], depth: int) -> None:
-        folder = _assign(path, around)
+    def _descend(self, path: str, parents: tuple[Root, ...], depth: int) -> None:
+        folder = _assign(path, parents)
         if folder.is_leaf:
             self._tree.folders.append(folder)
         elif path.endswith(os.sep + STAGE):
@@ -178,21 +179,35 @@ class Discovery:
             self._tree.problems.append(too_deep(path))
         elif self._is_new(path):
             try:
-                self._visit(list_names(path), around, depth)
+                self._visit(list_names(path), parents, depth)
             except FileNotFoundError:
                 pass
             except OSError as error:
                 self._tree.problems.append(finding("unreadable", path, f"{reason(error)}."))
 
 
-def _unclaimed(path: str, around: tuple[Root, ...]) -> Folder:
-    return Folder(path, around[0] if around else None, Descend.NONE)
+def _unclaimed(path: str, parents: tuple[Root, ...]) -> Visit:
+    return Visit(path, parents[0] if parents else None, Descend.NO)
 
 
-def _assign(path: str, around: tuple[Root, ...]) -> Folder:
+def _assign(path: str, parents: tuple[Root, ...]) -> Visit:
     """The folder with the innermost root whose kind writes there."""
-    for root in around:
-        reach = root.kind.reach(root, root.parts_of(path))
-        if reach is not Descend.NONE:
-            return Folder(path, root, reach, reach is Descend.LEAF)
-    return _unclaimed(path, around)
+    for root in parents:
+        descend = descend_to(root, path)
+        if descend is not Descend.NO:
+            return Visit(path, root, descend, descend is Descend.LEAF)
+    return _unclaimed(path, parents)
+
+
+def _nests(root: Root, kind: Kind, path: str) -> bool:
+    is_asked = isinstance(root.kind, NestsCaches) and root.kind.nests(root, kind, path)
+    return is_asked or kind.is_always_nested
+
+
+def descend_to(root: Root, path: str) -> Descend:
+    """Tell whether a folder below a root may hold entries."""
+    parts = root.parts_of(path)
+    # A killed removal leaves an entry's folder under such a name.
+    if parts and is_own_temporary(parts[-1]):
+        return Descend.NO if root.kind.descend(root, parts[:-1]) is Descend.NO else Descend.LEAF
+    return root.kind.descend(root, parts)

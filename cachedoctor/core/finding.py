@@ -3,44 +3,15 @@
 from __future__ import annotations
 
 import os
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import ClassVar, NamedTuple
 
-from cachedoctor import words
-from cachedoctor.core.entry import WRITER_LIFETIME, Artifact
-from cachedoctor.core.root import Contents, Root
 from cachedoctor.core.rules import RULES, SEVERITIES, Severity
-from cachedoctor.core.write_protocol import is_own_temporary
 from cachedoctor.errors import reason
 from cachedoctor.system import paths
+from cachedoctor.system.files import Content
 from cachedoctor.system.folders import Listing
-
-if TYPE_CHECKING:
-    from cachedoctor.core.plan import Action
-
-T = TypeVar("T", "Finding", "Action")
-
-_HASH = re.compile("[a-z0-9]{48}")
-# By an artifact's category, where that is not the word for it already.
-_NOUNS = {
-    "python": "generated module",
-    "autotune": "autotuning result",
-    "binary": "kernel binary",
-    "cpp": "C++ source",
-    "cpp-kernel": "C++ kernel",
-    "header": "precompiled header",
-    "lock": "build lock",
-    "partial": "unfinished kernel",
-    "pgo": "shape profile",
-    "precompile": "precompiled function",
-    "tunableop": "TunableOp file",
-    "temporary": "temporary file",
-    "model": "saved model",
-    "artifact": "compiled model",
-    "other": "debugging note",
-}
 
 
 class EntryLabel(NamedTuple):
@@ -51,24 +22,39 @@ class EntryLabel(NamedTuple):
     """That of the artifact. Two findings about one artifact count once."""
 
 
-class Remove(NamedTuple):
-    """The fix of a file that a job writes again."""
+class Fix:
+    """What `fix` does about a finding. A kind that plans its own repairs may add others."""
 
+    removes_files: ClassVar[bool] = False
+    costs_a_compile = False
+    """Whether the entry is valid, and only cannot be used where it is."""
+
+
+@dataclass(eq=False, repr=False)
+class Remove(Fix):
+    """Take away a file that a job writes again. An atomic entry goes with it."""
+
+    removes_files = True
     file: str
     costs_a_compile: bool = False
-    """Whether the file is sound, and only cannot be used where it is."""
 
 
-class RemoveFolder(NamedTuple):
-    """The fix of a temporary folder."""
+@dataclass(eq=False, repr=False)
+class RemoveEntry(Fix):
+    """Take away the whole entry that has this file, or else the one that owns the folder."""
 
-    files: tuple[str, ...]
+    removes_files = True
+    file: str = ""
+    consequence: str = ""
+    """A sentence on what compiles again because of it, if that is more than the entry."""
 
 
-class Rewrite(NamedTuple):
-    """The fix of a file to which its kind can give better content."""
+@dataclass(eq=False, repr=False)
+class Rewrite(Fix):
+    """Give a file better content."""
 
     file: str
+    content: Content
     costs_a_compile: bool = False
 
 
@@ -79,8 +65,7 @@ class Finding:
     path: str
     message: str
     line: int | None = None
-    fix: object = field(default=None, repr=False)
-    """One of the fixes above, or one of the kind's own."""
+    fix: Fix | None = field(default=None, repr=False, compare=False)
     old_root: str | None = None
     """Where the cache was when this was written, if it has moved. Empty if that is not known."""
     cure: str | None = None
@@ -102,7 +87,17 @@ class Finding:
 
     @property
     def costs_a_compile(self) -> bool:
-        return isinstance(self.fix, Remove | Rewrite) and self.fix.costs_a_compile
+        return self.fix is not None and self.fix.costs_a_compile
+
+    @property
+    def is_plain_move(self) -> bool:
+        """Whether it says only that the cache was moved, which reports tell once for each cache."""
+        return bool(self.old_root) and RULES[self.rule].is_about_paths and not self.costs_a_compile
+
+    def renamed(self, rename: Callable[[str], str]) -> Finding:
+        """Return the finding with `rename` applied to each text that may hold a path."""
+        subject = self.subject and self.subject._replace(path=rename(self.subject.path))
+        return replace(self, path=rename(self.path), message=rename(self.message), subject=subject)
 
     def to_json(self) -> dict[str, object]:
         return {
@@ -121,7 +116,7 @@ def finding(
     path: str,
     message: str,
     *,
-    fix: object = None,
+    fix: Fix | None = None,
     severity: Severity | None = None,
     line: int | None = None,
     old_root: str | None = None,
@@ -142,17 +137,6 @@ def unreadable(path: str, error: OSError) -> Finding:
     return finding("unreadable", place, f"{reason(error)}.", cure=cure)
 
 
-def leftover(temporary: Artifact, now: float) -> Finding | None:
-    """A temporary whose writer is dead. Our own are never in use, since the root is locked."""
-    is_ours = not temporary.fills_folder and is_own_temporary(temporary.id)
-    if not is_ours and now - temporary.time <= WRITER_LIFETIME:
-        return None
-    if temporary.fills_folder:
-        fix = RemoveFolder(tuple(temporary.sizes))
-        return finding("temp-leftover", temporary.path, "A temporary folder.", fix=fix)
-    return finding("temp-leftover", temporary.path, "A temporary file.", fix=Remove(temporary.id))
-
-
 def unread_names(listing: Listing) -> Iterator[Finding]:
     """The links and special files in a folder, which are never opened."""
     for name in sorted(listing.links):
@@ -171,54 +155,3 @@ def unread_names(listing: Listing) -> Iterator[Finding]:
 
 def in_order(found: Iterable[Finding]) -> list[Finding]:
     return sorted(found, key=lambda f: (SEVERITIES.index(f.severity), f.rule, f.path, f.line or 0))
-
-
-def oversized(contents: Contents) -> Finding | None:
-    """The first file of a folder's artifacts that no compiler would have made so large."""
-    limit = contents.root.kind.largest_file
-    for artifact in contents.artifacts:
-        if sum(artifact.sizes.values()) > limit:
-            for name in (name for name, size in artifact.sizes.items() if size > limit):
-                message = f"Over the limit of {words.size(limit)} for a file of its kind."
-                path = contents.listing.child(name)
-                return finding("unreadable", path, message, cure="Move it out of the cache.")
-    return None
-
-
-def noun_of(artifact: Artifact) -> str:
-    return _NOUNS.get(artifact.category, artifact.category)
-
-
-def subject_of(root: Root, artifact: Artifact, *, is_named: bool = True) -> EntryLabel:
-    """Naming a graph means reading it."""
-    name = root.kind.name_of(root, artifact) if is_named else ""
-    name = "" if _HASH.match(name) else name
-    return EntryLabel(root.kind.noun_of(artifact), name, paths.display_path(artifact.path))
-
-
-def with_subjects(contents: Contents, items: Iterable[T]) -> list[T]:
-    """The findings or the actions of one folder, each with the artifact that its path lies in."""
-    named = []
-    for item in items:
-        # For what cannot be read, the path is what the user needs.
-        is_wanted = item.subject is None and item.rule != "unreadable"
-        if is_wanted and (artifact := _artifact_at(contents, item.path)):
-            subject = subject_of(contents.root, artifact, is_named=not is_plain_move(item))
-            named.append(replace(item, subject=subject))
-        else:
-            named.append(item)
-    return named
-
-
-def is_plain_move(item: Finding | Action) -> bool:
-    """Whether it says only that the cache was moved, which reports tell once for each cache."""
-    is_about_paths = item.rule is not None and item.rule.endswith("-stale")
-    return bool(item.old_root) and is_about_paths and not item.costs_a_compile
-
-
-def _artifact_at(contents: Contents, path: str) -> Artifact | None:
-    name = os.path.basename(path)
-    holders = (each for each in contents.artifacts if name in each.sizes)
-    # A missing file, or the folder itself, belongs to what fills the folder.
-    fillers = (each for each in contents.artifacts if each.fills_folder)
-    return next(holders, None) or next(fillers, None)

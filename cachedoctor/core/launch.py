@@ -1,5 +1,6 @@
 """What a kind tells `verify` about a kernel, and the verdict on it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
@@ -67,6 +68,9 @@ class Verdict:
             "reloaded": self.reloaded,
             "compared": self.compared,
         }
+
+    def renamed(self, rename: Callable[[str], str]) -> "Verdict":
+        return replace(self, path=rename(self.path), detail=rename(self.detail))
 
 
 class Candidate(NamedTuple):

@@ -5,13 +5,14 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from cachedoctor.core import rules
-from cachedoctor.core.entry import WRITER_LIFETIME
 from cachedoctor.core.finding import Finding
 from cachedoctor.system import hook_settings
 from cachedoctor.system.interpreter import Interpreter
 from cachedoctor.system.limits import Limits, Target
 
 _NO_LIMITS = Limits(max_name=255, max_path=4095)
+# Process ids mean nothing across nodes, so only age shows that a writer is dead.
+WRITER_LIFETIME = 3600
 
 
 class ScanOptions(NamedTuple):
@@ -23,11 +24,11 @@ class ScanOptions(NamedTuple):
     now: float
     limits: Limits = _NO_LIMITS
     """Those of the root at hand, once `at` has measured them."""
-    hashes_graphs: bool = False
-    """Whether each graph is held against the hash in its name, even without `deep`."""
+    is_for_copy: bool = False
+    """Whether entries are checked in order to be copied. Damage must not get a valid new name."""
     compares_roots: bool = False
-    """Whether any kind at hand wants the `facts` of the others."""
-    rivals: Mapping[str, str] = {}
+    """Whether any kind at hand wants the summaries of the others."""
+    case_collisions: Mapping[str, str] = {}
     """Each folder of that root which the target would merge into another, with that other."""
 
     @property

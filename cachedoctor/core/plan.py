@@ -4,23 +4,17 @@ import errno
 import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Literal, NamedTuple
 
-from cachedoctor.core.finding import EntryLabel, Finding, with_subjects
-from cachedoctor.core.root import Contents, Root
+from cachedoctor.core.finding import EntryLabel, Finding, RemoveEntry
+from cachedoctor.core.model import Entry, Root
+from cachedoctor.core.rules import RULES
 from cachedoctor.core.write_protocol import PLAIN_FILES, WriteProtocol, is_own_temporary
 from cachedoctor.system import paths
-from cachedoctor.system.files import Attributes, Stamp, attributes_of, stamp_of
+from cachedoctor.system.files import Attributes, Content, Stamp, attributes_of, stamp_of
 from cachedoctor.system.folders import Listing
 
 Status = Literal["planned", "done", "skipped", "failed"]
-# Large contents are produced when they are written, so that a plan stays small.
-Content = bytes | Callable[[], Iterable[bytes]]
-
-
-def chunks_of(content: Content) -> Iterable[bytes]:
-    return [content] if isinstance(content, bytes) else content()
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,18 +52,42 @@ class Action:
             "files": [paths.display_path(path) for path in self.files],
         }
 
+    @property
+    def is_plain_move(self) -> bool:
+        """Whether it only follows from a move of the cache."""
+        is_about_paths = self.rule is not None and RULES[self.rule].is_about_paths
+        return bool(self.old_root) and is_about_paths and not self.costs_a_compile
+
+    def renamed(self, rename: Callable[[str], str]) -> "Action":
+        """Return the action with `rename` applied to each text that may hold a path."""
+        subject = self.subject and self.subject._replace(path=rename(self.subject.path))
+        return replace(self, path=rename(self.path), message=rename(self.message), subject=subject)
+
 
 def action_for(action: str, fault: Finding) -> Action:
-    """An action that has a finding as its reason."""
+    """Return an action that has a finding as its reason."""
+    consequence = fault.fix.consequence if isinstance(fault.fix, RemoveEntry) else ""
     return Action(
         action,
         fault.path,
-        fault.message,
+        f"{fault.message} {consequence}".rstrip(),
         fault.rule,
-        costs_a_compile=fault.costs_a_compile,
+        costs_a_compile=fault.costs_a_compile or bool(consequence),
         old_root=fault.old_root,
         subject=fault.subject,
     )
+
+
+def rewrite_action(root: Root, path: str, fault: Finding) -> Action:
+    """Return the action of a finding whose fix is a `Rewrite`."""
+    message = f"Point it at {root.job_path}" if fault.old_root else "Keep what is sound."
+    if fault.costs_a_compile:
+        message = fault.message
+    return replace(action_for("rewrite", fault), path=path, message=message)
+
+
+def removal_action(entry: Entry, why: str) -> Action:
+    return Action("remove", entry.path, why, files=tuple(entry.file_paths))
 
 
 class Write(NamedTuple):
@@ -92,10 +110,12 @@ class Repair:
     writes: list[Write] = field(default_factory=list)
     removals: list[str] = field(default_factory=list)
     removes_folder: bool = False
+    renames_folder_away: bool = False
+    """Whether a job fails on a half-empty folder, so that the folder must go before its files."""
     entry_names: list[str] | None = None
     """All that a folder held, where any change in it means that a job is writing there."""
     actions: list[Action] = field(default_factory=list)
-    conventions: WriteProtocol = PLAIN_FILES
+    write_protocol: WriteProtocol = PLAIN_FILES
     lock: str | None = None
     """A build's lock. Nothing is removed if a job takes it meanwhile."""
     waits_for: list[str] = field(default_factory=list)
@@ -116,11 +136,11 @@ class Repair:
         return [action.ended(status, why) for action in self.actions]
 
 
-def repair_of_entry(listing: Listing, conventions: WriteProtocol) -> Repair:
+def repair_of_entry(listing: Listing, write_protocol: WriteProtocol) -> Repair:
     """An empty repair of a folder whose files a job reads and writes together."""
     repair = repair_of_files(listing, listing.files)
     repair.entry_names = [*listing.files, *listing.folders]
-    repair.conventions = conventions
+    repair.write_protocol = write_protocol
     return repair
 
 
@@ -134,34 +154,3 @@ def repair_of_files(listing: Listing, names: Iterable[str]) -> Repair:
 def write_like(listing: Listing, name: str, content: Content, model: str) -> Write:
     """A write that takes its owner, mode and times from the file it replaces, or from `model`."""
     return Write(name, content, attributes_of(listing.files.get(name) or listing.files[model]))
-
-
-def finished_plan(contents: Contents, repairs: list[Repair]) -> list[Repair]:
-    """The last word on every kind's plan. A repair that would change a foreign file is not made."""
-    listing = contents.listing
-    foreign = {*contents.foreign, *listing.links, *listing.special}
-    safe = []
-    for repair in repairs:
-        repair.actions = with_subjects(contents, repair.actions)
-        if touched := foreign.intersection(repair.removals + repair.created):
-            why = f"It would change {min(touched)}, which is not known to be cache."
-            actions = [replace(action, files=()) for action in repair.actions]
-            safe.append(Repair(repair.folder, {}, actions=actions, obstacle=partial(str, why)))
-        else:
-            safe.append(repair)
-    return safe
-
-
-def with_first_steps(planned: list[tuple[Root, Repair]]) -> list[tuple[Root, Repair]]:
-    """Adds what each kind does before any removal, and has the removals wait for that."""
-    removing: dict[Root, list[Repair]] = {}
-    for root, repair in planned:
-        if repair.removals:
-            removing.setdefault(root, []).append(repair)
-    first_steps = []
-    for root, repairs in removing.items():
-        if first := root.kind.plan_first(root):
-            first_steps.append((root, first))
-            for repair in repairs:
-                repair.waits_for += map(first.path, first.removals)
-    return first_steps + planned

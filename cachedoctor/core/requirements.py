@@ -1,31 +1,18 @@
 """What an entry requires of a host, and what a host offers."""
 
+import operator
 import re
 import sys
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
 
-from cachedoctor.core.entry import Artifact
-from cachedoctor.core.finding import Finding
 from cachedoctor.system import cpu
 from cachedoctor.system.interpreter import Gpu, Interpreter
+from cachedoctor.system.versions import release
 
 VERSION = 1
-# A fact that is absent does not matter to the entry.
 Facts = dict[str, str]
-
-
-class Label(NamedTuple):
-    """What a store must know of an artifact."""
-
-    name: str
-    """The same for what two nodes compile for one purpose in one folder, whatever the bytes."""
-    made_for: Facts
-
-
-class Unlabelled(NamedTuple):
-    why: str
-    """A sentence on why nobody could tell which hosts the artifact serves."""
 
 
 @dataclass(frozen=True)
@@ -82,45 +69,81 @@ class Fingerprint:
         head = {"schema": 1, "command": "fingerprint", "version": VERSION}
         return {**head, **asdict(self), "gpus": [gpu._asdict() for gpu in self.gpus]}
 
-    @property
-    def for_libraries(self) -> Facts:
-        """What a library that this host has built depends on."""
-        facts = {"platform": self.platform, "python": self.python}
-        return facts | ({"glibc": self.glibc} if self.glibc else {})
 
-    @property
-    def for_vectors(self) -> Facts:
-        return {"vector": str(self.vector_bits or "unknown")}
+class Fact(NamedTuple):
+    """Something about a host that an entry may depend on. Its name and values are stored."""
+
+    name: str
+    words: str
+    """How a report gives a value, as in 'Triton {}'."""
+    offered: Callable[[Fingerprint], Sequence[str | None]]
+    """The values that a host has. The first is its own, and the others are ranges that hold it."""
+    accepts: Callable[[str, str], bool] = operator.eq
+    """Whether a wanted value is met by an offered one."""
+    proves_stale: Callable[[Fingerprint], bool] = lambda host: False
+    """Whether a mismatch means that the interpreter can never hit the entry, on any hardware."""
+    follows: str = ""
+    """Another fact, whose mismatch says it all."""
+    producer: str = ""
+    """The package that it is about."""
+    is_hash: bool = False
+    """Whether its values mean nothing to a reader."""
+    is_guessable: Callable[[Fingerprint], bool] = lambda host: True
+    """Whether the host that pushes an entry has the value that the entry was made for."""
+
+    def values(self, host: Fingerprint) -> list[str]:
+        return [value for value in self.offered(host) if value]
+
+
+class Requirements(NamedTuple):
+    """What an entry requires of a host. A fact that is not named does not matter to it."""
+
+    facts: Facts
+    """What the entry tells."""
+    assumed: Sequence[str] = ()
+    """The facts that it depends on and may not tell. A store takes them from whoever pushes it."""
+    maker: Mapping[str, str] = {}
+    """What it tells of the producer. Only a host that has that one can supply the assumed facts."""
+    library: str | None = None
+    """The path of a shared library in it, which the host must be able to link."""
+    is_vague: bool = False
+    """Whether it tells too little to say that a host would hit it."""
 
 
 class Mismatch(NamedTuple):
-    artifact: Artifact
-    made_for: str
-    is_dead: bool = False
-    """Whether this interpreter can never hit it, on any host."""
+    fact: Fact
+    wanted: str
+    offered: str | None
+    is_stale: bool
+
+    def __str__(self) -> str:
+        if self.fact.is_hash:
+            return f"another build of {self.fact.producer}"
+        return f"{self.fact.words.format(self.wanted).strip()} (here: {self.offered or 'none'})"
 
 
-class Fit(NamedTuple):
-    misses: list[Mismatch]
-    hazards: list[tuple[Artifact, Finding]]
-    """What a job here would load, and be harmed by."""
-    counted: list[Artifact]
-    """Those that stand for the cache in a count. The others are reached through them."""
-    untold: list[Artifact]
-    """Those that do not show what they were made for."""
+def _gpu_names(host: Fingerprint) -> list[str]:
+    # On ROCm a graph's key holds the architecture in place of the card's name.
+    return [word for gpu in host.gpus for word in gpu]
 
 
-class FirstStart(NamedTuple):
-    """What a job needs beyond a root's files, when it first hits them in a new container."""
-
-    folders: list[str]
-    """Those that must exist, even if they are empty."""
-    builds: list[str]
-    """What it will still build, each as the end of a sentence."""
-    settings: list[str]
-    """Sentences on what the image must provide."""
-
-
-def against(present: set[str]) -> str:
-    """The GPUs that are here, as the end of a `made_for`."""
-    return f"not {' or '.join(sorted(present))}" if present else "and no GPU is visible"
+TARGET = Fact("target", "{}", lambda host: [*(gpu.arch for gpu in host.gpus), "cpu"])
+GPU = Fact("gpu", "GPU {}", _gpu_names, is_guessable=lambda host: len(host.gpus) == 1)
+VECTOR = Fact(
+    "vector",
+    "{}-bit vectors",
+    lambda host: [str(host.vector_bits or "unknown")],
+    accepts=lambda wanted, offered: offered in wanted.split("-"),
+    follows="torch",
+)
+UNKNOWN_WIDTH = "untold"
+"""The `VECTOR` of C++ that suits only some widths, and does not tell which."""
+PLATFORM = Fact("platform", "{}", lambda host: [host.platform])
+PYTHON = Fact("python", "Python {}", lambda host: [host.python], proves_stale=lambda host: True)
+GLIBC = Fact(
+    "glibc",
+    "glibc {}",
+    lambda host: [host.glibc],
+    accepts=lambda wanted, offered: wanted == offered or release(offered) >= release(wanted) > (),
+)
+COMMON_FACTS = (TARGET, GPU, VECTOR, PLATFORM, PYTHON, GLIBC)

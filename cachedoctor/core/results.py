@@ -4,15 +4,13 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import asdict, dataclass, field
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from cachedoctor.core.finding import Finding
+from cachedoctor.core.launch import Verdict
+from cachedoctor.core.plan import Action
 from cachedoctor.core.rules import SEVERITIES
 from cachedoctor.core.walk import Foreign, RootSummary
-
-if TYPE_CHECKING:
-    from cachedoctor.core.launch import Verdict
-    from cachedoctor.core.plan import Action
 
 SCHEMA = 1
 SLIM_NOTE = "Jobs still hit. Only `verify --deep` and AOTInductor exports with PTX need the IR."

@@ -18,6 +18,8 @@ class Rule(NamedTuple):
     """Where a report gives it twice, the second time has only its first sentence."""
     cost: str = ""
     """What it does to jobs, where a finding's message does not say."""
+    is_about_paths: bool = False
+    """Whether a move of the cache is what causes it."""
 
 
 _CRASH = "Jobs may crash."
@@ -99,6 +101,7 @@ _CACHE = [
         "A manifest names another folder: the cache was moved or copied.",
         _REPOINTED,
         "Jobs may recompile.",
+        is_about_paths=True,
     ),
     Rule(
         "member-missing",
@@ -143,6 +146,7 @@ _CACHE = [
         "it cannot be updated, and the file has to be made again.",
         _REPOINTED,
         "Jobs use the old folder.",
+        is_about_paths=True,
     ),
     Rule(
         "artifact-corrupt",
@@ -179,6 +183,7 @@ _CACHE = [
         "vLLM's handle file names another folder, which vLLM before 0.32 opens.",
         _REPOINTED,
         _CRASH,
+        is_about_paths=True,
     ),
     Rule(
         "lock-stale",
@@ -193,6 +198,7 @@ _CACHE = [
         "One of Triton's helper libraries has the path of another root compiled into it.",
         _REBUILT,
         _CRASH,
+        is_about_paths=True,
     ),
     Rule(
         "library-foreign",

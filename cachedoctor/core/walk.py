@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
 from cachedoctor import debug
-from cachedoctor.core.discovery import CacheTree, Folder, too_deep
-from cachedoctor.core.entry import Artifact, Role, temporary_file
+from cachedoctor.core.checks import temporary_file, temporary_folder
+from cachedoctor.core.discovery import CacheTree, Visit, descend_to, too_deep
 from cachedoctor.core.finding import Finding, unreadable
-from cachedoctor.core.root import Claim, Contents, Descend, Root, Shape
+from cachedoctor.core.model import Descend, Entry, Role, Root, ScannedDirectory, Shape
 from cachedoctor.core.write_protocol import KEEP_MARKER, is_marked, is_own_temporary
 from cachedoctor.system import files, paths
 from cachedoctor.system.folders import Listing, list_file, list_folder, open_folder
@@ -49,19 +49,19 @@ _NOTHING: _Counts = (0, 0, 0, 0, 0)
 _Answer = tuple[_Counts, T | None, Finding | None]
 
 
-def _count(listing: Listing, contents: Contents | None) -> _Counts:
+def _count(listing: Listing, directory: ScannedDirectory | None) -> _Counts:
     others = len(listing.links) + len(listing.special)
-    if contents is None:
+    if directory is None:
         return 0, 0, 0, len(listing.files) + others, listing.size
     kernels = size = foreign_size = 0
-    for artifact in contents.artifacts:
-        kernels += artifact.role is Role.KERNEL
-        size += sum(artifact.sizes.values())
-    for name in contents.foreign:
+    for entry in directory.entries:
+        kernels += entry.role is Role.KERNEL
+        size += sum(entry.sizes.values())
+    for name in directory.foreign:
         foreign_size += listing.files[name].st_size
-    if not contents.root.kind.holds_gpu_kernels:
+    if not directory.root.kind.counts_kernels:
         kernels = 0
-    foreign = len(contents.foreign)
+    foreign = len(directory.foreign)
     return kernels, len(listing.files) - foreign, size, foreign + others, foreign_size
 
 
@@ -81,7 +81,7 @@ class Visited(Generic[T]):
         self.problems = [problem for tree in trees for problem in tree.problems]
         self.by_root = {
             root: RootSummary(paths.display_path(root.path), root.kind.name, found_by=root.found_by)
-            for root in reported_roots(trees)
+            for root in outer_roots(trees)
         }
         self.outside = RootSummary("", "")
 
@@ -99,46 +99,46 @@ def roots_of(trees: Iterable[CacheTree]) -> list[Root]:
     return [root for tree in trees for root in tree.roots]
 
 
-def reported_roots(trees: Iterable[CacheTree]) -> list[Root]:
-    return [root for root in roots_of(trees) if root.host is None]
+def outer_roots(trees: Iterable[CacheTree]) -> list[Root]:
+    return [root for root in roots_of(trees) if root.parent is None]
 
 
-def read(root: Root, path: str) -> Contents:
+def read(root: Root, path: str) -> ScannedDirectory:
     """A folder that a root's kind reaches, as it is now."""
     is_file = root.evidence.shape is Shape.FILE
     return _classify(root, list_file(root.path) if is_file else list_folder(path))
 
 
-def _classify(root: Root, listing: Listing) -> Contents:
+def _classify(root: Root, listing: Listing) -> ScannedDirectory:
+    directory = ScannedDirectory(root, listing)
     if is_marked(listing):
-        claim = Claim([], why_not=f"its folder holds {KEEP_MARKER}")
+        directory.why_foreign = f"its folder holds {KEEP_MARKER}"
+    elif is_own_temporary(listing.path.rpartition(os.sep)[2]):
+        directory.entries = temporary_folder(directory, lambda name: True)
     else:
-        claim = root.kind.claim(root, listing)
-    artifacts = claim.artifacts
-    foreign = []
-    for name in _unclaimed(listing, artifacts):
+        directory.entries = list(root.kind.entries(directory))
+    for name in _unclaimed(listing, directory.entries):
         if is_own_temporary(name):
-            artifacts.append(temporary_file(listing, name))
+            directory.entries.append(temporary_file(directory, name))
         else:
-            foreign.append(name)
-    contents = Contents(root, listing, artifacts, foreign, claim.parsed)
+            directory.foreign.append(name)
     if debug.is_on():
-        _log_claim(contents, claim.why_not or f"{root.kind.name} writes no such name here")
-    return contents
+        _log_claim(directory, directory.why_foreign or f"{root.kind.name} writes no such name here")
+    return directory
 
 
-def _unclaimed(listing: Listing, artifacts: list[Artifact]) -> list[str]:
-    if len(artifacts) == 1 and len(artifacts[0].sizes) == len(listing.files):
+def _unclaimed(listing: Listing, entries: list[Entry]) -> list[str]:
+    if len(entries) == 1 and len(entries[0].sizes) == len(listing.files):
         return []
-    return sorted(set(listing.files).difference(*[artifact.sizes for artifact in artifacts]))
+    return sorted(set(listing.files).difference(*[entry.sizes for entry in entries]))
 
 
-def _log_claim(contents: Contents, why_not: str) -> None:
-    kind = contents.root.kind.name
-    for artifact in contents.artifacts:
-        for path in artifact.file_paths:
-            debug.log("%s: %s %s, because %s", path, kind, artifact.category, artifact.evidence)
-    _log_foreign(contents.listing, contents.foreign, why_not)
+def _log_claim(directory: ScannedDirectory, why_not: str) -> None:
+    kind = directory.root.kind.name
+    for entry in directory.entries:
+        for path in entry.file_paths:
+            debug.log("%s: %s %s, because %s", path, kind, entry.category, entry.evidence)
+    _log_foreign(directory.listing, directory.foreign, why_not)
 
 
 def _log_foreign(listing: Listing, names: Iterable[str], why: str) -> None:
@@ -152,12 +152,14 @@ class _FolderReader(Generic[T]):
     """Reads folders in a worker, and returns only what is small."""
 
     def __init__(
-        self, work: Callable[[Contents], T | None], on_foreign: Callable[[Listing], T | None] | None
+        self,
+        work: Callable[[ScannedDirectory], T | None],
+        on_foreign: Callable[[Listing], T | None] | None,
     ) -> None:
         self._work = work
         self._on_foreign = on_foreign
 
-    def __call__(self, folder: Folder, depth: int = 0) -> list[_Answer[T]]:
+    def __call__(self, folder: Visit, depth: int = 0) -> list[_Answer[T]]:
         """An answer for the folder, and below a leaf one for each subfolder."""
         if depth > files.MAX_DEPTH:
             return [(_NOTHING, None, too_deep(folder.path))]
@@ -168,17 +170,17 @@ class _FolderReader(Generic[T]):
                 answers += self(below, depth + 1)
         return answers
 
-    def _read(self, folder: Folder) -> tuple[Listing | None, _Answer[T]]:
+    def _read(self, folder: Visit) -> tuple[Listing | None, _Answer[T]]:
         # Files vanish all the time under running jobs. Look again at what is there now.
         for _ in range(3):
-            listing = contents = result = problem = None
+            listing = directory = result = problem = None
             try:
                 listing = _list(folder)
-                if folder.root is None or folder.reach is Descend.NONE:
+                if folder.root is None or folder.descend is Descend.NO:
                     result = self._all_foreign(folder, listing)
                 else:
-                    contents = _classify(folder.root, listing)
-                    result = self._work(contents)
+                    directory = _classify(folder.root, listing)
+                    result = self._work(directory)
             except (FileNotFoundError, NotADirectoryError):
                 continue
             except OSError as error:
@@ -186,17 +188,17 @@ class _FolderReader(Generic[T]):
             finally:
                 if listing:
                     listing.close()
-            return listing, (_count(listing, contents) if listing else _NOTHING, result, problem)
+            return listing, (_count(listing, directory) if listing else _NOTHING, result, problem)
         return None, (_NOTHING, None, None)
 
-    def _all_foreign(self, folder: Folder, listing: Listing) -> T | None:
+    def _all_foreign(self, folder: Visit, listing: Listing) -> T | None:
         if debug.is_on():
             why = "no cache writes in its folder" if folder.root else "it is in no cache"
             _log_foreign(listing, listing.files, why)
         return self._on_foreign(listing) if self._on_foreign else None
 
 
-def _list(folder: Folder) -> Listing:
+def _list(folder: Visit) -> Listing:
     if folder.root and folder.root.evidence.shape is Shape.FILE:
         return list_file(folder.path)
     listing = open_folder(folder.path)
@@ -205,20 +207,20 @@ def _list(folder: Folder) -> Listing:
     return listing
 
 
-def _subfolders(folder: Folder, listing: Listing) -> Iterator[Folder]:
+def _subfolders(folder: Visit, listing: Listing) -> Iterator[Visit]:
     root = folder.root
-    is_open = folder.reach is not Descend.NONE and not is_marked(listing)
+    is_open = folder.descend is not Descend.NO and not is_marked(listing)
     for name in sorted(listing.folders):
         path = listing.path + os.sep + name
-        reach = root.kind.reach(root, root.parts_of(path)) if root and is_open else Descend.NONE
-        yield Folder(path, root, reach, is_leaf=True)
+        descend = descend_to(root, path) if root and is_open else Descend.NO
+        yield Visit(path, root, descend, is_leaf=True)
 
 
 def visit(
     trees: Sequence[CacheTree],
     pool: Pool,
     label: str,
-    work: Callable[[Contents], T | None],
+    work: Callable[[ScannedDirectory], T | None],
     on_foreign: Callable[[Listing], T | None] | None = None,
 ) -> Visited[T]:
     """Run `work` on each folder that a kind reaches, and `on_foreign` on each other folder."""
@@ -226,7 +228,7 @@ def visit(
     folders = [folder for tree in trees for folder in tree.folders]
     answers = pool.map(label, _FolderReader(work, on_foreign), folders)
     for folder, own in zip(folders, answers, strict=True):
-        summary = visited.by_root[folder.root.top] if folder.root else visited.outside
+        summary = visited.by_root[folder.root.outer] if folder.root else visited.outside
         for counts, result, problem in own:
             _add(summary, counts)
             if result:

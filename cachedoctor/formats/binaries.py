@@ -10,6 +10,7 @@ from cachedoctor.system.folders import Listing
 _MACH_O = (b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")
 _PAGE = 4096
 _HEADER_SEARCH = 8 << 20
+_EM_CUDA = (190).to_bytes(2, "little")
 
 
 def binary_problem(
@@ -75,3 +76,11 @@ def _gcc_image_end(path: str) -> int | None:
                 break
             previous = page
     return None
+
+
+def cubin_arch(head: bytes) -> str | None:
+    """Return the architecture in a cubin's ELF header, such as 'sm_90'."""
+    if len(head) < 64 or not head.startswith(b"\x7fELF") or head[18:20] != _EM_CUDA:
+        return None
+    # The number moved up a byte in the flags with version 8 of the ABI.
+    return f"sm_{head[49] if head[8] >= 8 else head[48]}"

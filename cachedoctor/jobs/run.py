@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
+from cachedoctor.misses.report import Reasons
+from cachedoctor.misses.watch import watch
 from cachedoctor.system import job
 from cachedoctor.system.hook_settings import hook_variables, with_records
 from cachedoctor.system.limits import Target
-
-if TYPE_CHECKING:
-    from cachedoctor.misses.report import Reasons
 
 
 @dataclass(frozen=True)
@@ -41,8 +39,6 @@ def run(
     variables = env(record=record, target=target, max_name=max_name, max_path=max_path)
     if not expect_hits:
         return JobResult(job.wait_for(words, variables))
-    from cachedoctor.misses.watch import watch
-
     reasons = watch(words, variables, must_see=True)
     return JobResult(reasons.status, reasons.compiled, reasons)
 

@@ -6,36 +6,27 @@ import contextlib
 import os
 import re
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
-from cachedoctor.core.entry import Artifact, Role, measure, single_file
 from cachedoctor.core.finding import Finding, Remove, finding
-from cachedoctor.core.kind import Kind
+from cachedoctor.core.location import CacheLocation, JobSettings
+from cachedoctor.core.model import Entry, Evidence, Kind, Position, Role, Root, ScannedDirectory
 from cachedoctor.core.options import ScanOptions
-from cachedoctor.core.root import Claim, Contents, Evidence, PathMapping, Root, Site
-from cachedoctor.kinds import shared_checks
+from cachedoctor.core.protocols import ChecksHost, JobDirectory, WritesOnHit
+from cachedoctor.kinds.shared_checks import check_binary, check_blank_folder
 from cachedoctor.recorder import EXTENSIONS_DEFAULT
 from cachedoctor.system import files, paths, processes
 from cachedoctor.system.files import is_remains_of
 from cachedoctor.system.folders import Listing, Names
 from cachedoctor.system.interpreter import Interpreter
-from cachedoctor.system.settings import (
-    ConfiguredPath,
-    JobSettings,
-    from_variable,
-    user_cache_folder,
-)
+from cachedoctor.system.pool import Pool
+from cachedoctor.system.processes import Process
+from cachedoctor.system.settings import ConfiguredPath, from_variable, user_cache_folder
 from cachedoctor.system.versions import release
-
-if TYPE_CHECKING:
-    from cachedoctor.core.copy_plan import CopyPlan
-    from cachedoctor.system.pool import Pool
-    from cachedoctor.system.processes import RunningJob
 
 LOCK, NINJA_FILE = "lock", "build.ninja"
 _NINJA_RECORDS = (".ninja_deps", ".ninja_log")
-_VARIABLE = "TORCH_EXTENSIONS_DIR"
 _DEFAULT_NAME = "torch_extensions"
 # Below the default root there is a folder for each Python and accelerator, such as py311_cu128.
 _PLATFORM = re.compile(r"py[0-9]+[a-z]*_\w+")
@@ -60,19 +51,6 @@ class Build(NamedTuple):
         """The libraries first, and last the file that proves the rest to be torch's."""
         others = [*self.objects, *(name + ".d" for name in self.objects), *_NINJA_RECORDS]
         return [name for name in (*self.libraries, *others, NINJA_FILE) if name in present]
-
-
-def configured_root() -> ConfiguredPath:
-    default = os.path.join(user_cache_folder(), _DEFAULT_NAME)
-    return from_variable(_VARIABLE) or ConfiguredPath(default, "torch's default")
-
-
-def home(root: Root | None) -> JobSettings:
-    """With the variable set, torch makes no folder for the Python and the accelerator."""
-    path, found_by = configured_root()
-    if root:
-        path, found_by = os.path.dirname(paths.display_path(root.path)), _VARIABLE
-    return JobSettings([path], {_VARIABLE if found_by == _VARIABLE else EXTENSIONS_DEFAULT: path})
 
 
 def _read(folder: str, name: str) -> str:
@@ -123,7 +101,7 @@ def _homes_of(build_folder: str) -> list[str]:
 def _is_in_torchs_root(build_folder: str) -> bool:
     top = _homes_of(build_folder)[-1]
     is_default = os.path.basename(top) == _DEFAULT_NAME
-    return is_default or paths.same_folder(configured_root().path, paths.display_path(top))
+    return is_default or paths.same_folder(_LOCATION.configured().path, paths.display_path(top))
 
 
 def is_named(root: Root, build: Build) -> bool:
@@ -165,95 +143,108 @@ def _check_lock(listing: Listing, options: ScanOptions) -> Finding | None:
     return finding("lock-stale", path, "No build holds it.", fix=Remove(LOCK))
 
 
-class Extensions(Kind):
-    name = "extension"
-    # A library may hold kernels for every GPU.
-    largest_file = 16 << 30
-
-    def default_roots(self) -> list[ConfiguredPath]:
-        return [configured_root()]
-
-    def home(self, root: Root | None = None) -> JobSettings | None:
-        return home(root)
-
-    def find_root(self, folder: Names, site: Site) -> Evidence | None:
-        return _detect(folder)
-
-    def claim(self, root: Root, listing: Listing) -> Claim:
-
-        artifacts, build = [], read_build(listing.path)
-        is_building = may_be_building(listing, time.time())
-        if build and (names := build.products(list(listing.files))):
-            why = _BUILDING if is_building else None
-            artifact = Artifact(
-                build.name,
-                self.name,
-                listing.path,
-                *measure(listing, names),
-                evidence=f"{NINJA_FILE} builds it",
-                kept_because=why if is_named(root, build) else _NOT_NAMED,
-                lock=listing.child(LOCK),
-                # A job imports the library after it has let go of the lock.
-                looked_up=tuple(names),
-                is_being_built=is_building,
-            )
-            artifacts.append(artifact)
-        if LOCK in listing.files and listing.files[LOCK].st_size == 0:
-            lock = single_file(listing, LOCK, "lock", root.evidence.reason, Role.LOCK)
-            why = "only `fix` removes a build's lock"
-            artifacts.append(lock._replace(kept_because=why, is_being_built=is_building))
-        return Claim(artifacts, is_building, "an extension's sources are the user's")
-
-    def check_read_only(
-        self,
-        root: Root,
-        by_root: Mapping[Root, list[Artifact]],
-        interpreter: Interpreter,
-        pool: Pool,
-    ) -> Iterable[Finding]:
-        if by_root[root] and not files.is_writable(root.path):
-            message = "torch makes a lock in it each time that it loads the extension."
-            cure = "Copy the extensions to a writable folder, and name it in TORCH_EXTENSIONS_DIR."
-            yield finding("dir-unwritable", root.path, message, cure=cure)
-
-    def check_artifact(
-        self, contents: Contents, artifact: Artifact, options: ScanOptions
-    ) -> Iterator[Finding]:
-
-        listing, is_building = contents.listing, contents.parsed
-        if artifact.role is Role.LOCK:
-            yield from filter(None, [_check_lock(listing, options)])
-            return
-        # ninja goes by times, so it never builds a damaged file again.
-        for name in artifact.sizes:
-            if not is_building and _can_be_judged(listing, name):
-                fault = shared_checks.check_binary("library-corrupt", listing, name, options)
-                yield from filter(None, [fault])
-
-    def running_job(self, path: str, artifacts: Sequence[Artifact] = ()) -> RunningJob | None:
-        from cachedoctor.system import processes
-
-        libraries = [artifact.path for artifact in artifacts if artifact.path.endswith(".so")]
-        return processes.job_using(path, "libtorch", lambda process: "", libraries)
-
-    def plan_copy(
-        self, contents: Contents, copy: PathMapping, options: ScanOptions, *, slim: bool
-    ) -> CopyPlan:
-        wanted = [artifact for artifact in contents.artifacts if artifact.kept_because is None]
-        plan = super().plan_copy(contents._replace(artifacts=wanted), copy, options, slim=slim)
-        for artifact in contents.artifacts:
-            if artifact.role is Role.LOCK:
-                plan.leave(artifact.path, "A lock, on which jobs would wait.", None)
-            elif why := artifact.kept_because:
-                plan.leave(artifact.folder, f"Its build is not copied: {why}.", None)
-        return plan
-
-
 def _can_be_judged(listing: Listing, name: str) -> bool:
     """An object may also be COFF, or LLVM's bitcode."""
     if name.endswith(".o"):
         return is_remains_of(listing.read_head(name, 4), b"\x7fELF")
     return name.endswith((".so", ".pyd"))
+
+
+class _ExtensionsLocation(CacheLocation):
+    path_pattern = _DEFAULT_NAME
+
+    def configured(
+        self, environment: Mapping[str, str] = os.environ, cwd: str = ""
+    ) -> ConfiguredPath:
+        default = os.path.join(user_cache_folder(environment), _DEFAULT_NAME)
+        chosen = from_variable(self.variable, environment=environment, cwd=cwd)
+        return chosen or ConfiguredPath(default, "torch's default")
+
+    def settings_for(self, path: str | None = None) -> JobSettings:
+        """With the variable set, torch makes no folder for the Python and the accelerator."""
+        folder, found_by = (os.path.dirname(path), self.variable) if path else self.configured()
+        variable = self.variable if found_by == self.variable else EXTENSIONS_DEFAULT
+        return JobSettings([folder], {variable: folder})
+
+    def root_used_by(self, process: Process) -> str:
+        """Only a library that it has loaded shows that a job uses one extension."""
+        return ""
+
+    def root_in_log(self, path: str) -> str | None:
+        """An extension's library has the name of its folder."""
+        match = re.search(r"(?<=[/\\])(\w+)([/\\])(\1\w*\.(so|pyd)|lock)$", path)
+        return path[: match.start(2)] if match else None
+
+
+_LOCATION = _ExtensionsLocation(_DEFAULT_NAME, "TORCH_EXTENSIONS_DIR", default=_DEFAULT_NAME)
+
+
+class Extensions(Kind, WritesOnHit, ChecksHost):
+    name, title = "extension", "torch extension"
+    location = _LOCATION
+    # A library may hold kernels for every GPU.
+    largest_file = 16 << 30
+
+    def detect(self, directory: Names, position: Position) -> Evidence | None:
+        return _detect(directory)
+
+    def entries(self, directory: ScannedDirectory) -> Iterator[Entry]:
+        listing, build = directory.listing, read_build(directory.path)
+        directory.why_foreign = "an extension's sources are the user's"
+        is_building = may_be_building(listing, time.time())
+        if build and (names := build.products(list(listing.files))):
+            why = _BUILDING if is_building else None
+            why = why if is_named(directory.root, build) else _NOT_NAMED
+            yield Entry(
+                directory,
+                names,
+                self.name,
+                f"{NINJA_FILE} builds it",
+                id=build.name,
+                is_atomic=False,
+                pinned_reason=why,
+                not_copied_reason=why and f"Its build is not copied: {why}.",
+                lock=listing.child(LOCK),
+                is_being_built=is_building,
+                # A job imports the library after it has let go of the lock.
+                opened_without_lock=tuple(names),
+            )
+        if LOCK in listing.files and listing.files[LOCK].st_size == 0:
+            yield Entry(
+                directory,
+                [LOCK],
+                "lock",
+                directory.root.evidence.reason,
+                Role.LOCK,
+                pinned_reason="only `fix` removes a build's lock",
+                not_copied_reason="A lock, on which jobs would wait.",
+                is_being_built=is_building,
+            )
+
+    def check(
+        self, entry: Entry, directory: ScannedDirectory, options: ScanOptions
+    ) -> list[Finding]:
+        listing = directory.listing
+        if entry.role is Role.LOCK:
+            return list(filter(None, [_check_lock(listing, options)]))
+        # ninja goes by times, so it never builds a damaged file again.
+        names = () if entry.is_being_built else entry.sizes
+        binaries = (name for name in names if _can_be_judged(listing, name))
+        found = (check_binary("library-corrupt", listing, name, options) for name in binaries)
+        return list(filter(None, found))
+
+    def check_read_only(
+        self, root: Root, by_root: Mapping[Root, list[Entry]], interpreter: Interpreter, pool: Pool
+    ) -> Iterator[Finding]:
+        if by_root[root] and not files.is_writable(root.path):
+            message = "torch makes a lock in it each time that it loads the extension."
+            cure = f"Copy the extensions to a writable folder, and name it in {_LOCATION.variable}."
+            yield finding("dir-unwritable", root.path, message, cure=cure)
+
+    def check_host(
+        self, directories: list[JobDirectory], options: ScanOptions
+    ) -> Iterator[Finding]:
+        return check_blank_folder(options.interpreter, _LOCATION.variable)
 
 
 KIND = Extensions()

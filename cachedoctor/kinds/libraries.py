@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from cachedoctor.core.requirements import Facts, Fingerprint
 from cachedoctor.formats import elf
@@ -17,6 +18,8 @@ _SYSTEM = re.compile(r"(lib(c|m|dl|rt|pthread|gcc_s)|ld-linux.*)\.so\.[0-9]")
 # A login node or an image build has no driver, and the library is none the worse for that.
 _DRIVER = re.compile(r"libcuda\.so\.1|lib(amdhip64|ze_loader|sycl)\.so.*")
 _DRIVER_SYMBOL = re.compile(r"(cu|hip|ze)[A-Z]|_ZN?K?\w{0,3}4sycl")
+LIBRARY_FACTS = ("platform", "python", "glibc")
+"""What a library that a host has built depends on."""
 
 
 def why_unloadable(paths: Iterable[str], interpreter: Interpreter) -> dict[str, str]:
@@ -91,32 +94,39 @@ def _describe(missing: LinkNeeds, python: Python) -> str | None:
 
 
 def _why_not_on_this_host(library: Elf, python: Python) -> str | None:
-    machine = _SAME_MACHINE.get(python.machine.lower(), python.machine)
-    built_for = MACHINES.get(library.machine, "another processor")
-    if machine in MACHINES.values() and built_for != machine:
-        return f"It was built for {built_for}, not {machine}."
-    newest = _newest_glibc(library)
-    if python.glibc and release(newest) > release(python.glibc):
-        return f"It needs glibc {newest}, and this host has {python.glibc}."
+    needs, machine = _machine_and_glibc(library), _machine_name(python.machine)
+    if machine in MACHINES.values() and needs.machine != machine:
+        return f"It was built for {needs.machine or 'another processor'}, not {machine}."
+    if python.glibc and release(needs.glibc) > release(python.glibc):
+        return f"It needs glibc {needs.glibc}, and this host has {python.glibc}."
     return None
 
 
-def _newest_glibc(library: Elf) -> str:
+class _BuiltFor(NamedTuple):
+    machine: str | None
+    glibc: str
+
+
+def _machine_and_glibc(library: Elf) -> _BuiltFor:
     versions = re.findall(rb"GLIBC_([0-9.]+)\0", library.named(".dynstr"))
-    return max((version.decode() for version in versions), key=release, default="")
+    newest = max((version.decode() for version in versions), key=release, default="")
+    return _BuiltFor(MACHINES.get(library.machine), newest)
 
 
-def made_for(path: str, host: Fingerprint) -> Facts:
-    """Those of the host's own libraries, unless this one shows that it needs another host."""
-    facts = host.for_libraries
+def _machine_name(machine: str) -> str:
+    return _SAME_MACHINE.get(machine.lower(), machine)
+
+
+def facts_beyond(path: str, host: Fingerprint) -> Facts:
+    """Return the facts in which a library needs another host than the one that pushes it."""
+    facts = {}
     with contextlib.suppress(OSError, ValueError):
-        library = Elf(files.read(path, files.MAX_BINARY))
+        needs = _machine_and_glibc(Elf(files.read(path, files.MAX_BINARY)))
         system, _, machine = host.platform.partition("-")
-        built_for = MACHINES.get(library.machine)
-        if built_for not in (None, _SAME_MACHINE.get(machine, machine)):
-            facts["platform"] = f"{system}-{built_for}"
-        if release(newest := _newest_glibc(library)) > release(host.glibc):
-            facts["glibc"] = newest
+        if needs.machine not in (None, _machine_name(machine)):
+            facts["platform"] = f"{system}-{needs.machine}"
+        if release(needs.glibc) > release(host.glibc):
+            facts["glibc"] = needs.glibc
     return facts
 
 

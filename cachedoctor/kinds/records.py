@@ -1,19 +1,19 @@
 """Records of use as a `Kind`. They are a part of the cache that holds them."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING
 
-from cachedoctor.core import file_plans
-from cachedoctor.core.copy_plan import plain_copy
-from cachedoctor.core.entry import Artifact, CompileCost, Role, single_file, temporary_file
-from cachedoctor.core.kind import Kind
+from cachedoctor.core import records
+from cachedoctor.core.checks import temporary_file
+from cachedoctor.core.copy_plan import DirectoryCopy, EntryCopy, PlannedFile
+from cachedoctor.core.copying import redacted
+from cachedoctor.core.finding import Finding
+from cachedoctor.core.key import Key
+from cachedoctor.core.model import Entry, Evidence, Kind, Position, Role, Root, ScannedDirectory
 from cachedoctor.core.options import ScanOptions
-from cachedoctor.core.records import kept_elsewhere
-from cachedoctor.core.root import Claim, Contents, Evidence, PathMapping, Root, Site
+from cachedoctor.core.protocols import CompileCost, HasDependencies, HasKeys, HoldsSecrets
+from cachedoctor.kinds.triton import kind as triton
 from cachedoctor.recorder.names import (
     FOLDER,
     FOLDERS,
@@ -22,72 +22,63 @@ from cachedoctor.recorder.names import (
     TRITON_FOLDER,
     is_record,
 )
-from cachedoctor.system.folders import Listing, Names
-
-if TYPE_CHECKING:
-    from cachedoctor.core.copy_plan import CopyPlan
-    from cachedoctor.core.key import Key
+from cachedoctor.system.folders import Names
 
 _EXACT = "it has the name and the place of one of cachedoctor's records"
 
 
-class Records(Kind):
-    name = "records"
-    is_always_hosted = True
+class Records(Kind, HasDependencies, HoldsSecrets, HasKeys):
+    name, title = "records", "records"
+    is_always_nested = True
 
-    def find_root(self, folder: Names, site: Site) -> Evidence | None:
-        if os.path.basename(folder.path) in FOLDERS and any(map(is_record, folder.others)):
+    def detect(self, directory: Names, position: Position) -> Evidence | None:
+        if os.path.basename(directory.path) in FOLDERS and any(map(is_record, directory.others)):
             return Evidence("it holds records of use")
         return None
 
-    def claim(self, root: Root, listing: Listing) -> Claim:
-        names = sorted(listing.files)
-        whole = (
-            single_file(listing, n, "record", _EXACT, Role.RECORD) for n in filter(is_record, names)
-        )
-        temporaries = filter(TEMPORARY_NAME.fullmatch, names)
-        return Claim(
-            [artifact._replace(kept_because=None) for artifact in whole]
-            + [temporary_file(listing, name) for name in temporaries]
-        )
+    def entries(self, directory: ScannedDirectory) -> Iterator[Entry]:
+        for name in sorted(directory.listing.files):
+            if is_record(name):
+                # Two records of one key differ only in their time.
+                yield Entry(
+                    directory, [name], "record", _EXACT, Role.RECORD, is_interchangeable=True
+                )
+            elif TEMPORARY_NAME.fullmatch(name):
+                yield temporary_file(directory, name)
 
-    def keys(self, contents: Contents) -> list[Key]:
-        from cachedoctor.core import records
+    def check(
+        self, entry: Entry, directory: ScannedDirectory, options: ScanOptions
+    ) -> list[Finding]:
+        """No job reads a record, and our readers pass over a damaged one."""
+        return []
 
-        return list(records.read_keys(contents.listing))
-
-    def worth(self, artifact: Artifact) -> CompileCost:
+    def compile_cost(self, entry: Entry) -> CompileCost:
         """The record of a key goes with its entry. One of use cannot be made again."""
-        key, _, suffix = artifact.id.partition(".")
-        return (
-            CompileCost(0, frozenset([f"record of {key}"])) if suffix == "key" else CompileCost(60)
-        )
+        if KEY_NAME.fullmatch(entry.id):
+            return CompileCost(0, frozenset([f"record of {entry.key}"]))
+        return CompileCost(60)
 
     def redactor(self, name: str) -> Callable[[bytes], bytes] | None:
-        from cachedoctor.core import records
-
         return records.redact_key if KEY_NAME.fullmatch(name) else None
 
-    def plan_copy(
-        self, contents: Contents, copy: PathMapping, options: ScanOptions, *, slim: bool
-    ) -> CopyPlan:
-        # Two records of one key differ only in their time.
-        plan = super().plan_copy(contents, copy, options, slim=slim)
-        plan.files = [file._replace(is_interchangeable=True) for file in plan.files]
-        return plan
+    def keys(self, directory: ScannedDirectory) -> list[Key]:
+        return list(records.read_keys(directory.listing))
 
 
 KIND = Records()
 
 
-def plan_fetching(root: Root, copy: PathMapping) -> Iterator[CopyPlan]:
-    """Those records travel with a copy too."""
-    if listing := kept_elsewhere(root.path):
-        name = TRITON_FOLDER if root.kind.name == "triton" else FOLDER
-        plan = CopyPlan(listing.path, os.path.join(copy.apply(root.path), name))
-        names = filter(is_record, sorted(listing.files))
-        copies = (plain_copy(listing, name)._replace(is_interchangeable=True) for name in names)
-        for file in copies:
+def plan_fetching(root: Root, destination: str) -> Iterator[DirectoryCopy]:
+    """Plan the copy of the records that jobs kept in the state folder, into the root's copy."""
+    if listing := records.kept_elsewhere(root.path):
+        own = Root(
+            listing.path, KIND, Evidence("it holds records of use"), listing.path, parent=root
+        )
+        folder = os.path.join(destination, TRITON_FOLDER if root.kind is triton.KIND else FOLDER)
+        plan = DirectoryCopy(None, listing.path, folder)
+        for entry in KIND.entries(ScannedDirectory(own, listing)):
             with contextlib.suppress(OSError):
-                plan.files.append(file_plans.redacted(KIND, file, listing.path))
+                if entry.role is Role.RECORD:
+                    file = redacted(KIND, PlannedFile.unchanged(listing, entry.id), listing.path)
+                    plan.entries.append(EntryCopy(entry, [file]))
         yield plan

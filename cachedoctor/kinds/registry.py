@@ -2,27 +2,40 @@
 
 from importlib import import_module
 
-from cachedoctor.core.kind import Kind
+from cachedoctor.core.model import Kind
+from cachedoctor.core.protocols import Portable
+from cachedoctor.core.requirements import COMMON_FACTS
 from cachedoctor.core.write_protocol import PLAIN_FILES, WriteProtocol
 from cachedoctor.kinds.triton import kind as triton
 
-# Each of these modules has a `KIND`. A kind comes before those that are its guests.
+# Each of these modules has a `KIND`. A kind comes before those that it nests.
 _MODULES = [
     "vllm.kind",
     "inductor.kind",
-    "triton.kind",
     "extensions",
+    "triton.kind",
+    "deepgemm",
     "serialized",
     "tunableop.kind",
     "records",
 ]
 KINDS: list[Kind] = [import_module(f"cachedoctor.kinds.{name}").KIND for name in _MODULES]
-# What an empty folder is reported as.
 DEFAULT_KIND = triton.KIND
+"""What an empty folder is reported as."""
+BY_NAME = {kind.name: kind for kind in KINDS}
+LOCATIONS = [kind.location for kind in KINDS if kind.location]
+JOB_LOCATIONS = [kind.location for kind in KINDS if kind.location and kind.is_job_directory]
+"""The caches that every job fills, the outer one first."""
+FACTS = {
+    fact.name: fact
+    for facts in (*(kind.facts for kind in KINDS if isinstance(kind, Portable)), COMMON_FACTS)
+    for fact in facts
+}
 
 
-def conventions_named(name: str | None) -> WriteProtocol:
-    """Those that a journal names. The first release named none, and followed Triton's."""
+def write_protocol_named(name: str | None) -> WriteProtocol:
+    """Return the protocol that a journal names. The first release named none, and had Triton's."""
     if name is None:
-        return triton.KIND.conventions
-    return next((kind.conventions for kind in KINDS if kind.conventions.name == name), PLAIN_FILES)
+        return triton.KIND.write_protocol
+    named = (kind.write_protocol for kind in KINDS if kind.write_protocol.name == name)
+    return next(named, PLAIN_FILES)

@@ -7,101 +7,26 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING
+from functools import partial
 
-from cachedoctor.core.entry import Artifact, Role, single_file
+from cachedoctor.core.copy_plan import DirectoryCopy, PlannedFile
+from cachedoctor.core.copying import copy_entries, redacted
 from cachedoctor.core.finding import Finding, Rewrite, damaged, finding
-from cachedoctor.core.kind import Kind
+from cachedoctor.core.key import Key
+from cachedoctor.core.model import Entry, Evidence, Kind, Position, Role, Root, ScannedDirectory
 from cachedoctor.core.options import ScanOptions
-from cachedoctor.core.root import Claim, Contents, Evidence, PathMapping, Root, Site
-from cachedoctor.kinds.inductor import location as inductor
+from cachedoctor.core.protocols import HasFileRoots, HasKeys, HoldsSecrets, PlansCopies
+from cachedoctor.formats import serialized
+from cachedoctor.kinds.inductor import graph_checks, graphs, keys, megacache, redaction
+from cachedoctor.kinds.inductor.graph_checks import HoldsGraphs
+from cachedoctor.kinds.inductor.location import LOCATION as INDUCTOR
+from cachedoctor.kinds.inductor.requirements import PortableGraphs
 from cachedoctor.system import files, paths
-from cachedoctor.system.folders import Listing
-from cachedoctor.system.interpreter import Interpreter
-from cachedoctor.system.pool import Pool
-
-if TYPE_CHECKING:
-    from cachedoctor.core.copy_plan import CopyPlan
-    from cachedoctor.core.key import Key
-    from cachedoctor.core.plan import Content
-    from cachedoctor.core.requirements import Fit
+from cachedoctor.system.files import Content
+from cachedoctor.system.folders import Listing, Names
 
 
-class SealedFile(Kind):
-    name = "sealed"
-    depends_on_the_cpu = True
-
-    def find_file_root(self, path: str, site: Site) -> Evidence | None:
-        if not site.is_given:
-            return None
-        from cachedoctor.formats import serialized
-
-        with contextlib.suppress(OSError):
-            if form := serialized.form_of(files.read_head(path, serialized.HEAD)):
-                return Evidence(f"it begins as a {form} does")
-        return None
-
-    def claim(self, root: Root, listing: Listing) -> Claim:
-        why = "a job loads such a file by its name, and nothing writes it again"
-        reason = root.evidence.reason
-        artifacts = [single_file(listing, n, self.name, reason, Role.GRAPH) for n in listing.files]
-        return Claim([artifact._replace(kept_because=why) for artifact in artifacts])
-
-    def check_artifact(
-        self, contents: Contents, artifact: Artifact, options: ScanOptions
-    ) -> Iterator[Finding]:
-        from cachedoctor.kinds.inductor import graph_checks
-
-        root = contents.root
-        if fault := graph_checks.check_sealed(
-            root, contents.listing, artifact.id, deep=options.deep
-        ):
-            yield fault
-        elif not _has_a_destination(root):
-            yield from _describe_roots(artifact.path)
-        yield from _check_records(contents.listing, artifact.id)
-
-    def keys(self, contents: Contents) -> list[Key] | None:
-        from cachedoctor.kinds.inductor import keys
-
-        return [key for artifact in contents.artifacts for key in keys.read_sealed(artifact)]
-
-    def new_place(self, root: Root, named: str) -> str:
-        """--for-root is the Inductor root that the file will be loaded into."""
-        return root.job_path if _has_a_destination(root) else named
-
-    def plan_copy(
-        self, contents: Contents, copy: PathMapping, options: ScanOptions, *, slim: bool
-    ) -> CopyPlan:
-        """The file's new folder is not the root that it will be loaded into."""
-        root = contents.root
-        unmoved = Root(root.path, self, root.evidence, paths.display_path(root.path))
-        unmoved.cpu = root.cpu
-        plan = super().plan_copy(contents._replace(root=unmoved), copy, options, slim=slim)
-        if plan.files:
-            plan.findings += _describe_roots(root.path)
-        return plan
-
-    def judge_fit(self, artifacts: list[Artifact], interpreter: Interpreter, pool: Pool) -> Fit:
-        from cachedoctor.kinds.inductor import requirements
-
-        return requirements.judge(artifacts, interpreter, pool)
-
-    def rewrite(self, contents: Contents, name: str) -> Content:
-        from cachedoctor.kinds.inductor import graph_checks
-
-        return graph_checks.rewrite(contents.root, contents.listing, name)
-
-    def redactor(self, name: str) -> Callable[[bytes], bytes] | None:
-        from cachedoctor.kinds.inductor import redaction
-
-        return redaction.redact_file
-
-
-def _check_records(listing: Listing, name: str) -> Iterator[Finding]:
-    from cachedoctor.formats import serialized
-    from cachedoctor.kinds.inductor import megacache
-
+def _check_records(root: Root, listing: Listing, name: str) -> Iterator[Finding]:
     with contextlib.suppress(ValueError):
         file = serialized.parse(listing.read(name, files.MAX_BINARY))
         if key := megacache.escaping_key(file):
@@ -110,7 +35,10 @@ def _check_records(listing: Listing, name: str) -> Iterator[Finding]:
         elif file.dropped:
             total = sum(map(len, file.groups))
             message = f"torch loads only {total - file.dropped:,} of its {total:,} records."
-            yield finding("blob-saved-twice", listing.child(name), message, fix=Rewrite(name))
+            path = listing.child(name)
+            moves = graph_checks.moves_for(root, graphs.roots_in_file(path))
+            fix = Rewrite(name, partial(graph_checks.relocated, root, path, moves))
+            yield finding("blob-saved-twice", path, message, fix=fix)
 
 
 def _has_a_destination(root: Root) -> bool:
@@ -119,12 +47,10 @@ def _has_a_destination(root: Root) -> bool:
 
 def _describe_roots(path: str) -> Iterator[Finding]:
     """The file does not tell where it will be loaded, so this is no fault."""
-    from cachedoctor.kinds.inductor import graphs
-
     graph = graphs.read(path)
     named = graph.roots.union(filter(None, map(graphs.root_in, graph.binaries))) if graph else ()
     for old in sorted(named):
-        if not paths.same_folder(old, inductor.configured_root().path):
+        if not paths.same_folder(old, INDUCTOR.configured().path):
             message = (
                 f"A job that loads it will use {old}. To point it at another Inductor root, run "
                 "`fix` with that root as --for-root."
@@ -132,4 +58,67 @@ def _describe_roots(path: str) -> Iterator[Finding]:
             yield finding("graph-stale", path, message, severity="info")
 
 
-KIND = SealedFile()
+class SerializedFile(
+    Kind, HasFileRoots, HoldsGraphs, HoldsSecrets, PlansCopies, PortableGraphs, HasKeys
+):
+    name, title = "sealed", "sealed file"
+    depends_on_the_cpu = True
+
+    def detect(self, directory: Names, position: Position) -> None:
+        return None
+
+    def detect_file(self, path: str, position: Position) -> Evidence | None:
+        with contextlib.suppress(OSError):
+            if position.is_given and (form := _form_at(path)):
+                return Evidence(f"it begins as a {form} does")
+        return None
+
+    def entries(self, directory: ScannedDirectory) -> Iterator[Entry]:
+        why = "a job loads such a file by its name, and nothing writes it again"
+        for name in directory.listing.files:
+            evidence = directory.root.evidence.reason
+            yield Entry(directory, [name], self.name, evidence, Role.GRAPH, pinned_reason=why)
+
+    def check(
+        self, entry: Entry, directory: ScannedDirectory, options: ScanOptions
+    ) -> Iterator[Finding]:
+        root, listing = directory.root, directory.listing
+        if fault := graph_checks.check_serialized(root, listing, entry.id, deep=options.deep):
+            yield fault
+        elif not _has_a_destination(root):
+            yield from _describe_roots(entry.path)
+        yield from _check_records(root, listing, entry.id)
+
+    def inductor_root(self, root: Root, named: str) -> str:
+        """--for-root is the Inductor root that the file will be loaded into."""
+        return root.job_path if _has_a_destination(root) else named
+
+    def redactor(self, name: str) -> Callable[[bytes], bytes]:
+        return redaction.redact_file
+
+    def redact_foreign(self, listing: Listing, name: str) -> Content | None:
+        """A blob that a job has saved in a cache is foreign, and holds the job's variables."""
+        if not _form_at(listing.child(name)):
+            return None
+        with contextlib.suppress(ValueError):
+            serialized.parse(listing.read(name, files.MAX_BINARY))
+            return redacted(self, PlannedFile.unchanged(listing, name), listing.path).content
+        return None
+
+    def plan_copy(
+        self, directory: ScannedDirectory, plan: DirectoryCopy, options: ScanOptions, *, slim: bool
+    ) -> None:
+        """Say which root the copy still names."""
+        copy_entries(directory, plan, options)
+        if plan.entries:
+            plan.findings += _describe_roots(directory.root.path)
+
+    def keys(self, directory: ScannedDirectory) -> list[Key]:
+        return [key for entry in directory.entries for key in keys.read_serialized(entry)]
+
+
+def _form_at(path: str) -> str | None:
+    return serialized.form_of(files.read_head(path, serialized.HEAD))
+
+
+KIND = SerializedFile()

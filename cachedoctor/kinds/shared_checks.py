@@ -1,16 +1,24 @@
-"""Checks of files that several kinds have: timings, binaries, and names that must fit."""
+"""Checks that several kinds make: of timings, binaries, names that must fit, and variables."""
 
-from collections.abc import Callable, Iterator
+import os
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-from cachedoctor.core.finding import Finding, Remove, damaged, finding
+from cachedoctor import words
+from cachedoctor.core.finding import Finding, Fix, Remove, RemoveEntry, damaged, finding
+from cachedoctor.core.model import Entry
 from cachedoctor.core.options import ScanOptions
+from cachedoctor.core.rules import Severity
 from cachedoctor.formats.binaries import binary_problem
 from cachedoctor.system import files
 from cachedoctor.system.folders import Listing
+from cachedoctor.system.interpreter import Interpreter
 from cachedoctor.system.limits import Limits
 
 START_ONCE = "Start the job once while the cache is writable, and bake it again."
+NO_REDIS = "and this interpreter cannot import redis"
+BLANK_FAILS = "is empty, so a compile fails here"
+UNQUOTED = "torch does not quote the spaces, quotes or backslashes in"
 
 
 def check_timings(listing: Listing, name: str) -> Finding | None:
@@ -57,7 +65,7 @@ def check_names(
     names: list[str],
     job_folder: str,
     limits: Limits,
-    shortening: Callable[[str], object] = lambda name: None,
+    shortening: Callable[[str], Fix | None] = lambda name: None,
 ) -> Iterator[Finding]:
     """For files that their readers look up by name. `shortening` gives the fix of a long one."""
     room = min(limits.max_name, limits.room(job_folder))
@@ -69,3 +77,33 @@ def check_names(
         elif limits.folds and (other := first.setdefault(limits.fold(name), name)) != name:
             message = f"On the target it is one file with {other}, which stays."
             yield finding("name-collision", listing.child(name), message, fix=Remove(name))
+
+
+def require_files(entry: Entry, names: Iterable[str]) -> Iterator[Finding]:
+    """Report an entry that lacks any of those files."""
+    if missing := [name for name in names if name not in entry.sizes]:
+        path = os.path.join(entry.folder, missing[0])
+        yield finding("member-missing", path, f"{missing[0]} is missing.", fix=RemoveEntry())
+
+
+def is_blank(variable: str) -> bool:
+    """Tell whether a variable is set and empty, which producers do not take for unset."""
+    return variable in os.environ and not os.environ[variable].strip()
+
+
+def disabled_by(
+    interpreter: Interpreter, variables: list[str], effect: str, severity: Severity | None = None
+) -> Finding:
+    """Report variables that keep a cache from working. Their values may hold a password."""
+    message = f"{' with '.join(variables)} {effect}."
+    cure = f"Remove the setting: `{words.unset(variables)}`."
+    return finding("cache-disabled", interpreter.path, message, severity=severity, cure=cure)
+
+
+def check_blank_folder(interpreter: Interpreter, variable: str) -> Iterator[Finding]:
+    if interpreter.python.torch_version and is_blank(variable):
+        yield disabled_by(interpreter, [variable], "is empty, which means the working folder")
+
+
+def unquoted(path: str) -> Finding:
+    return finding("dir-unquoted", path, f"{UNQUOTED} this path.")

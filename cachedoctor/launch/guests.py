@@ -8,7 +8,7 @@ from cachedoctor.core.arguments import STANDARD_STREAM
 from cachedoctor.core.discovery import CacheTree
 from cachedoctor.core.finding import Finding, finding
 from cachedoctor.core.launch import Candidate
-from cachedoctor.core.root import Root
+from cachedoctor.core.model import Root
 from cachedoctor.system import disk, paths, rights
 from cachedoctor.system.child import Guest
 from cachedoctor.system.rights import Writers
@@ -42,7 +42,7 @@ class Guests:
         return rights.joined([*own, self._above(path)])
 
     def _writers(self, root: Root, candidate: Candidate) -> Writers:
-        top, spec = root.top.folder, candidate.spec
+        top, spec = root.outer.folder, candidate.spec
         assert spec is not None
         if root in self._packed:
             return self._packed[root]
@@ -63,8 +63,8 @@ class Guests:
         if not writers.description:
             return None, candidate
         if self._is_root:
-            return Guest(rights.account_for(writers), root.top.folder), candidate
-        place = paths.display_path(root.top.path)
+            return Guest(rights.account_for(writers), root.outer.folder), candidate
+        place = paths.display_path(root.outer.path)
         self._refused[place] = writers.joined(self._refused.get(place, Writers()))
         return None, _held_back(candidate, f"{writers.description} can write it")
 

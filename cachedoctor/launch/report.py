@@ -9,8 +9,8 @@ from cachedoctor.report import phrases
 from cachedoctor.report.caches import add_caches, add_foreign
 from cachedoctor.report.groups import group_findings
 from cachedoctor.report.page import TextReport
-from cachedoctor.report.phrases import grouped
 from cachedoctor.system.paths import display_path
+from cachedoctor.words import grouped
 
 _ORDER = ("failed", "inconclusive", "skipped", "loaded", "checked", "launched")
 _LINES_OF_A_STATUS = 5
@@ -27,7 +27,7 @@ def headline(result: Verification) -> str:
     number = launched or sound
     share = ("" if number == total else f"{number:,} of ") + words.count(total, "kernel")
     if launched:
-        device = f" on {phrases.listed(result.devices)}" if result.devices else ""
+        device = f" on {words.listed(result.devices)}" if result.devices else ""
         line = f"Launched {share}{device}."
     elif sound:
         line = f"The files of {share} are sound. Nothing was launched."

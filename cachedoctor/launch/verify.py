@@ -2,36 +2,34 @@
 
 import contextlib
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from cachedoctor.caches.cacheset import read_sources
-from cachedoctor.caches.locate import use_here
+from cachedoctor.caches.cacheset import CacheSet, open_caches
 from cachedoctor.caches.selection import matches
-from cachedoctor.core import walk
 from cachedoctor.core.arguments import Paths, StrPath, Words, read_options, values_of
 from cachedoctor.core.discovery import CacheTree
-from cachedoctor.core.entry import Artifact, Role
 from cachedoctor.core.finding import EntryLabel, Finding, finding, in_order
-from cachedoctor.core.kind import Kind
-from cachedoctor.core.launch import Candidate, Verdict
+from cachedoctor.core.launch import Candidate, Cure, Verdict
+from cachedoctor.core.model import Entry, Kind, Role, Root, ScannedDirectory
 from cachedoctor.core.options import ScanOptions
+from cachedoctor.core.protocols import Launchable, NamesEntries
 from cachedoctor.core.results import Verification
-from cachedoctor.core.root import Contents, Root
 from cachedoctor.core.walk import Foreign
 from cachedoctor.errors import CacheDoctorError
 from cachedoctor.launch.devices import Devices
 from cachedoctor.launch.guests import Guests
 from cachedoctor.scanning.scan import with_packed_elsewhere
-from cachedoctor.scanning.scanner import scan_trees
+from cachedoctor.scanning.scanner import scan_caches
 from cachedoctor.system import disk
 from cachedoctor.system.child import Guest
 from cachedoctor.system.files import attributes_of
 from cachedoctor.system.limits import Target
 from cachedoctor.system.pool import Pool, Progress
 from cachedoctor.system.scratch import scratch_folder
+from cachedoctor.words import grouped
 
 TIMEOUT = 5.0
 NOT_LAUNCHED = "Not launched: --no-launch."
@@ -64,46 +62,47 @@ def verify(
         raise CacheDoctorError("--device takes a number from 0, and --timeout seconds above 0.")
     pool, options = Pool(jobs, progress), read_options(Target(), python, deep=deep)
     patterns = values_of("--kernel", kernel)
-    with read_sources(paths, pool, missing_ok=missing_ok) as sources:
-        trees = sources.trees(for_root)
-        result = verify_trees(
-            trees, sources.origins, options, pool, patterns, device, timeout, no_launch=no_launch
+    with open_caches(paths, pool, for_root=for_root, missing_ok=missing_ok) as caches:
+        result = verify_caches(caches, options, patterns, device, timeout, no_launch=no_launch)
+        found = result.findings + with_packed_elsewhere(
+            _wrong_for_this_cpu(caches, options), caches
         )
-        wrong = _wrong_for_this_cpu(trees, options, pool)
-        result.findings.extend(with_packed_elsewhere(wrong, sources.packed_trees))
-        return sources.reported(result, deep=True, for_root=for_root)
+    return replace(
+        result,
+        kernels=[verdict.renamed(caches.shown) for verdict in result.kernels],
+        findings=caches.shown_findings(found, deep=True, for_root=for_root),
+    )
 
 
-def _wrong_for_this_cpu(trees: list[CacheTree], options: ScanOptions, pool: Pool) -> list[Finding]:
+def _wrong_for_this_cpu(caches: CacheSet, options: ScanOptions) -> list[Finding]:
     """Each library launches, and yet a job would build the graph's C++ anew and wrongly."""
-    use_here(trees, options.interpreter)
-    with_graphs = [tree for tree in trees if any(root.cpu for root in tree.roots)]
+    caches.use_here(options.interpreter)
+    with_graphs = caches.only([tree for tree in caches.trees if any(r.cpu for r in tree.roots)])
     chosen = options._replace(deep=False, rules=frozenset(["cpu-mismatch"]))
-    return scan_trees(with_graphs, chosen, pool).findings
+    return scan_caches(with_graphs, chosen).findings
 
 
-def verify_trees(
-    trees: list[CacheTree],
-    origins: Mapping[CacheTree, str],
+def verify_caches(
+    caches: CacheSet,
     options: ScanOptions,
-    pool: Pool,
     patterns: Sequence[str] = (),
     device: int = 0,
     timeout: float = TIMEOUT,
     *,
     no_launch: bool = False,
 ) -> Verification:
-    """`origins` has the file that each unpacked tree came from."""
-    guests = Guests(origins)
+    pool, guests = caches.pool, Guests({each.tree: each.path for each in caches.archives})
     verdicts: list[Verdict] = []
     found: list[Finding] = []
     names: list[str] = []
     with contextlib.ExitStack() as stack:
         opened = partial(_devices, options, device, timeout, no_launch=no_launch)
         own_devices = stack.enter_context(opened(None))
-        if not no_launch and any(root.kind.holds_gpu_kernels for root in walk.roots_of(trees)):
+        if not no_launch and any(
+            isinstance(r.kind, Launchable) and r.kind.counts_kernels for r in caches.roots
+        ):
             own_devices.start_early()
-        collected = collect(trees, options, pool)
+        collected = collect(caches, options)
         stack.callback(_restore_access_times, collected.statuses)
         for guest, by_kind in _by_guest(_matching(collected.by_root, patterns), guests).items():
             candidates, faults = _reload(by_kind, options, pool, guest)
@@ -115,7 +114,7 @@ def verify_trees(
                 verdicts += devices.launch(candidates, pool)
                 names += devices.names
     verdicts.sort(key=lambda verdict: (verdict.path, verdict.name))
-    found += collected.problems + _findings_of(verdicts, trees)
+    found += collected.problems + _findings_of(verdicts, caches.trees)
     found += [] if no_launch else guests.findings
     return Verification(verdicts, in_order(found), list(dict.fromkeys(names)), collected.foreign)
 
@@ -144,33 +143,42 @@ def _by_guest(
     return groups
 
 
-def collect(trees: list[CacheTree], options: ScanOptions, pool: Pool) -> Collected:
-    def read(
-        contents: Contents,
-    ) -> tuple[list[Artifact], list[Candidate], dict[str, os.stat_result]]:
-        listing = contents.listing
-        statuses = {
-            listing.child(name): listing.files[name]
-            for artifact in contents.artifacts
-            if artifact.role is Role.KERNEL
-            for name in artifact.sizes
-        }
-        candidates = list(contents.root.kind.launch_candidates(contents, options))
-        return contents.artifacts, candidates, statuses
+def collect(caches: CacheSet, options: ScanOptions) -> Collected:
+    """Check the files of each kernel, and work out how to launch it."""
 
-    visited = walk.visit(trees, pool, "Checking", read)
+    def read(
+        directory: ScannedDirectory,
+    ) -> tuple[list[Entry], list[Candidate], dict[str, os.stat_result]]:
+        listing, kind = directory.listing, directory.root.kind
+        kernels = [entry for entry in directory.entries if entry.role is Role.KERNEL]
+        statuses = {listing.child(n): listing.files[n] for kernel in kernels for n in kernel.sizes}
+        if isinstance(kind, Launchable):
+            candidates = list(kind.launch_candidates(directory, options))
+        else:
+            candidates = [_checked(kernel, directory, options) for kernel in kernels]
+        return directory.entries, candidates, statuses
+
+    visited = caches.visit("Checking", read)
     collected = Collected({}, {}, visited.problems, visited.foreign)
-    by_root: dict[Root, tuple[list[Artifact], list[Candidate]]] = {}
-    for root, (artifacts, candidates, statuses) in visited.results:
+    for root, results in grouped(visited.results, lambda result: result[0]).items():
         assert root is not None
-        own_artifacts, own_candidates = by_root.setdefault(root, ([], []))
-        own_artifacts += artifacts
-        own_candidates += candidates
-        collected.statuses.update(statuses)
-    for root, (artifacts, candidates) in by_root.items():
-        names = root.kind.kernel_names(artifacts)
-        collected.by_root[root] = [_named(each, names) for each in candidates]
+        entries = [entry for _, (own, _, _) in results for entry in own]
+        named = root.kind.kernel_names(entries) if isinstance(root.kind, NamesEntries) else {}
+        names = {kernel.path: name for kernel, name in named.items()}
+        collected.by_root[root] = [_named(c, names) for _, (_, own, _) in results for c in own]
+        for _, (_, _, statuses) in results:
+            collected.statuses.update(statuses)
     return collected
+
+
+def _checked(kernel: Entry, directory: ScannedDirectory, options: ScanOptions) -> Candidate:
+    """Take a kernel that cannot be launched as far as a deep check."""
+    verdict = Verdict(kernel.path, kernel.name, "checked", target=kernel.target)
+    for fault in kernel.root.kind.check(kernel, directory, options._replace(deep=True)):
+        if fault.severity == "error":
+            cure: Cure | None = "fix" if fault.fixable else None
+            verdict = verdict.ended("failed", f"{fault.rule}: {fault.message}", cure)
+    return Candidate(verdict)
 
 
 def _named(candidate: Candidate, names: dict[str, str]) -> Candidate:
@@ -198,11 +206,13 @@ def _matching(
 def _reload(
     by_kind: dict[Kind, list[Candidate]], options: ScanOptions, pool: Pool, guest: Guest | None
 ) -> tuple[list[Candidate], list[Finding]]:
-    candidates, found = [], []
+    candidates: list[Candidate] = []
+    found: list[Finding] = []
     for kind, own in by_kind.items():
-        reloaded, faults = kind.reload(own, options.interpreter, pool, guest)
-        candidates += reloaded
-        found += faults
+        if isinstance(kind, Launchable):
+            own, faults = kind.reload(own, options.interpreter, pool, guest)
+            found += faults
+        candidates += own
     return candidates, found
 
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import re
 from functools import cached_property
 from typing import NamedTuple
 
@@ -10,22 +9,13 @@ from cachedoctor.core.finding import Finding
 from cachedoctor.core.results import Report
 from cachedoctor.core.rules import CACHE_RULES
 from cachedoctor.errors import CacheDoctorError
-from cachedoctor.kinds.inductor.location import configured_root
-from cachedoctor.kinds.triton.versions import scheme_of_key
+from cachedoctor.kinds.registry import LOCATIONS
+from cachedoctor.kinds.shared_checks import unquoted
 from cachedoctor.logs.errors import is_named_as_a_cache
 from cachedoctor.readiness import directory
 from cachedoctor.scanning.scan import scan
 from cachedoctor.system import paths
 from cachedoctor.system.pool import Progress
-
-_BELOW_A_ROOT = (
-    r"[/\\]rank_[0-9]+_[0-9]+[/\\]",
-    r"[/\\]triton[/\\][0-9]+[/\\]",
-    r"[/\\](fxgraph|aotautograd|locks|precompiled_headers)([/\\]|$)",
-    r"[/\\][a-z2-7]{2}[/\\](c[a-z2-7]{51}|[0-9a-f]{64})\.",
-    # An extension's library has the name of its folder.
-    r"(?<=[/\\])(\w+)(?P<cut>[/\\])(\1\w*\.(so|pyd)|lock)$",
-)
 
 
 class CacheState(NamedTuple):
@@ -38,19 +28,18 @@ class CacheState(NamedTuple):
 
 
 def root_of(path: str) -> str | None:
-    """The root that a cache path lies in, by the path's shape."""
-    for shape in _BELOW_A_ROOT:
-        if found := re.search(shape, path):
-            return path[: found.start("cut" if found.groupdict() else 0)]
-    parts = path.split(os.sep)
-    keys = [index for index, part in enumerate(parts) if scheme_of_key(part)]
-    return os.sep.join(parts[: keys[-1]]) if keys else None
+    """Return the root that a cache path lies in, by the path's shape."""
+    return next(filter(None, (location.root_in_log(path) for location in LOCATIONS)), None)
+
+
+def _roots_needing_plain_paths() -> list[str]:
+    return [location.configured().path for location in LOCATIONS if location.needs_plain_path]
 
 
 def is_own_root_garbled(path: str) -> bool:
-    """Whether a path is in this environment's cache, but for backslashes that torch dropped."""
-    own = configured_root().path
-    return "\\" in own and root_of(path) == own.replace("\\", "")
+    """Tell whether a path is in this environment's cache, but for dropped backslashes."""
+    own = (root for root in _roots_needing_plain_paths() if "\\" in root)
+    return any(root_of(path) == root.replace("\\", "") for root in own)
 
 
 class CacheScans:
@@ -69,8 +58,9 @@ class CacheScans:
 
     def showing(self, rule: str) -> CacheState:
         """For a log that names no cache: this environment's, if it has that very fault."""
-        if rule == "dir-unquoted" and paths.breaks_compiler(own := configured_root().path):
-            return CacheState(own, [directory.unquoted(own)])
+        own = next(filter(paths.breaks_compiler, _roots_needing_plain_paths()), None)
+        if rule == "dir-unquoted" and own:
+            return CacheState(own, directory.with_cures(own, [unquoted(own)]))
         if rule not in CACHE_RULES:
             return CacheState(None, [])
         report = self._of_the_environment
@@ -107,5 +97,5 @@ def _faults_of_directory(root: str) -> list[Finding]:
     is_here = os.path.isdir(os.path.dirname(root)) or paths.is_within(root, os.path.expanduser("~"))
     if is_here and not os.path.isfile(root):
         with contextlib.suppress(OSError, ValueError):
-            return directory.check_directory(paths.abspath(root))
+            return directory.check_job_directory(paths.abspath(root))
     return []

@@ -3,6 +3,7 @@
 import re
 from functools import cached_property
 
+from cachedoctor.kinds.registry import LOCATIONS
 from cachedoctor.logs import reader
 
 # Enough for the tracebacks of 64 ranks that are printed into each other.
@@ -38,14 +39,7 @@ _CANDIDATES = re.compile(
     rf"|(?<![\w.:/\\-])({_START}[^\s'\":;,()`]+)"
     r"|(?<![\w/\\])(tunableop_[\w.-]*\.csv)"
 )
-_CACHE = re.compile(
-    r"torchinductor|[/\\]\.triton\b|triton[_-]?cache|inductor[_-]?cache|torch_compile_cache|\.cache/vllm"
-    r"|torch_extensions"
-    r"|tunableop|__grp__|tmp\.pid_|[/\\](fxgraph|aotautograd|precompiled_headers)[/\\]"
-    r"|[/\\]c[a-z2-7]{51}\.|[/\\][A-Z2-7]{52}([/\\]|$)|[/\\]triton[/\\]([0-9]+([/\\]|$)|[0-9a-f]{32})"
-    r"|[/\\]([\w-]{43}|[0-9a-f]{64}|[0-9a-f]{32})[/\\]"
-    r"(triton_|__triton_|cuda_utils|hip_utils|\w+\.(cubin|hsaco|ptx|llir|ttg?ir|source|amdgcn))"
-)
+_CACHE = re.compile("|".join(filter(None, (each.path_pattern for each in LOCATIONS))))
 _INSTALLED = re.compile(r"(site|dist)-packages[/\\]")
 
 

@@ -86,7 +86,7 @@ class LogCause:
         return words.aimed(cure, {**arguments, "fix": [root, *["--deep"] * self.needs_deep]})
 
     def to_json(self) -> dict[str, object]:
-        match, tool = self.match, tools.BY_NAME.get(self.case)
+        match, tool = self.match, tools.TOOL_BY_NAME.get(self.case)
         return {
             "rule": self.rule,
             "cache_fault": self.blame in ("cache", "suspect"),

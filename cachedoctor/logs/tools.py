@@ -65,4 +65,4 @@ TOOLS = (
     ),
     Tool("the CUDA driver", "~/.nv/ComputeCache", "CUDA_CACHE_PATH", paths=r"ComputeCache"),
 )
-BY_NAME = {tool.name: tool for tool in TOOLS}
+TOOL_BY_NAME = {tool.name: tool for tool in TOOLS}

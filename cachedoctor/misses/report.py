@@ -10,7 +10,7 @@ from cachedoctor.core.results import SCHEMA
 from cachedoctor.misses.changes import Change
 from cachedoctor.misses.miss import DYNAMO, Cause, Miss
 from cachedoctor.report.page import TextReport
-from cachedoctor.report.phrases import grouped, listed
+from cachedoctor.words import grouped, listed
 
 _NOUNS = {VLLM: "vLLM model", FX: "graph", TRITON: "Triton kernel", CPP: "C++ kernel"}
 _REPEATED = {

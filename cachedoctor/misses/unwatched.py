@@ -5,9 +5,9 @@ import os
 import re
 import time
 
-from cachedoctor.caches.inventory import take_inventory
+from cachedoctor.caches.cacheset import CacheSet
 from cachedoctor.caches.locate import find_trees
-from cachedoctor.core.entry import Role
+from cachedoctor.core.model import Role
 from cachedoctor.errors import CacheDoctorError
 from cachedoctor.recorder import STARTED, WATCH_VARIABLE
 from cachedoctor.system import hook_settings, paths, processes
@@ -97,7 +97,7 @@ def _compiles_nothing_unseen(pid: int, command: str, maps: str) -> bool:
 def cache_filled_since(started: float, pool: Pool) -> str | None:
     """One of this environment's caches that has gained a kernel or a graph."""
     with contextlib.suppress(CacheDoctorError):
-        for root, artifact in take_inventory(find_trees(None), pool).held:
-            if artifact.role in (Role.KERNEL, Role.GRAPH) and artifact.time >= started:
-                return paths.display_path(root.top.path)
+        for entry in CacheSet(find_trees(None), pool).entries:
+            if entry.role in (Role.KERNEL, Role.GRAPH) and entry.time >= started:
+                return paths.display_path(entry.root.outer.path)
     return None

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from cachedoctor import words
-from cachedoctor.caches.inventory import read_keys
+from cachedoctor.caches.cacheset import CacheSet
 from cachedoctor.caches.locate import trees_among
 from cachedoctor.core import records, walk
 from cachedoctor.core.discovery import CacheTree
@@ -28,7 +28,7 @@ from cachedoctor.recorder import STARTED, WATCH_VARIABLE, WHOLE
 from cachedoctor.recorder.names import is_record
 from cachedoctor.system import disk, hook_settings, paths
 from cachedoctor.system import job as jobs
-from cachedoctor.system.child import temporary_folder
+from cachedoctor.system.child import private_folder
 from cachedoctor.system.folders import Listing, list_folder
 from cachedoctor.system.pool import Pool
 
@@ -52,7 +52,7 @@ def watch(
 ) -> Reasons:
     """`also` are further caches in which to look for the siblings of what misses."""
     advice = "Set TMPDIR to a folder with room."
-    with as_error(advice), temporary_folder() as folder:
+    with as_error(advice), private_folder() as folder:
         whole = os.path.join(folder, WHOLE)
         started, census = time.time(), Census(whole)
         watching = hook_settings.with_recorder(variables, WATCH_VARIABLE, folder)
@@ -120,7 +120,10 @@ def _explain(
     trees = _trees([*also, *sorted(roots)])
     roots.update(root.path for root in walk.roots_of(trees))
     history = KeyHistory((each.events for root in roots for each in records.use_of(root)), started)
-    keys = [*records.read_keys(scratch), *history.without_failed(read_keys(trees, pool).keys)]
+    keys = [
+        *records.read_keys(scratch),
+        *history.without_failed(CacheSet(trees, pool).read_keys().keys),
+    ]
     return live.explain(job, MissClassifier(job, KeyIndex(keys), history.outcomes))
 
 

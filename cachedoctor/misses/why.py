@@ -2,14 +2,14 @@
 
 import os
 from collections.abc import Iterator
+from dataclasses import replace
 
 from cachedoctor import words
-from cachedoctor.caches.cacheset import read_sources
-from cachedoctor.caches.inventory import Read, read_keys
+from cachedoctor.caches.cacheset import CacheSet, KnownKeys, open_caches
 from cachedoctor.caches.locate import packed_form
 from cachedoctor.core.arguments import Paths, as_list
-from cachedoctor.core.discovery import CacheTree
 from cachedoctor.core.key import FX
+from cachedoctor.misses.miss import Miss
 from cachedoctor.misses.offline import CacheComparison
 from cachedoctor.misses.report import Reasons
 from cachedoctor.misses.watch import watch
@@ -35,33 +35,38 @@ def why(
 ) -> Reasons:
     """Run `command` and explain each of its misses, or without one, compare what `paths` hold."""
     pool, given = Pool(jobs, progress), as_list(paths)
-    with read_sources(given, pool, missing_ok=missing_ok, opens_blobs=False) as sources:
-        # A wrong PATH is refused before the job runs.
-        trees = sources.trees() if given or command is None else []
+    if command is not None and not given:
+        return watch(job.words_of(command), with_records(_once()), pool=pool)
+    # A wrong PATH is refused before the job runs.
+    with open_caches(given, pool, missing_ok=missing_ok, opens_blobs=False) as caches:
         if command is None:
-            return sources.reported(_compare(trees, pool, is_named=bool(given)))
+            return _compare(caches, is_named=bool(given))
         # The job may be the one to make a PATH.
         named = (path for path in given if not packed_form(path))
-        also = [*named, *(tree.path for tree in sources.packed_trees)]
-        return sources.reported(
-            watch(job.words_of(command), with_records(_once()), also=also, pool=pool)
-        )
+        also = [*named, *(tree.path for tree in caches.packed_trees)]
+        reasons = watch(job.words_of(command), with_records(_once()), also=also, pool=pool)
+        return replace(reasons, misses=_shown(reasons.misses, caches))
+
+
+def _shown(misses: list[Miss], caches: CacheSet) -> list[Miss]:
+    """A model is named by its folder, which may be a scratch copy of an archive's."""
+    return [replace(miss, file=caches.shown(miss.file)) for miss in misses]
 
 
 def _once() -> dict[str, str]:
     return {} if os.environ.get(RECORD_VARIABLE) else {ONCE_VARIABLE: "1"}
 
 
-def _compare(trees: list[CacheTree], pool: Pool, *, is_named: bool) -> Reasons:
-    groups = [[tree] for tree in trees] if is_named and trees else [trees]
-    caches = [read_keys(group, pool, whole_units=True) for group in groups]
-    comparison = CacheComparison([cache.keys for cache in caches])
-    notes = list(_notes(caches, comparison))
-    source = "caches" if len(caches) > 1 else "cache"
-    return Reasons(comparison.misses, comparison.totals, comparison.shared, source, notes)
+def _compare(caches: CacheSet, *, is_named: bool) -> Reasons:
+    parts = [caches.only([tree]) for tree in caches.trees] if is_named else []
+    known = [part.read_keys(whole_groups=True) for part in parts or [caches]]
+    comparison = CacheComparison([each.keys for each in known])
+    notes = list(_notes(known, comparison))
+    misses, source = _shown(comparison.misses, caches), "caches" if len(known) > 1 else "cache"
+    return Reasons(misses, comparison.totals, comparison.shared, source, notes)
 
 
-def _notes(caches: list[Read], comparison: CacheComparison) -> Iterator[str]:
+def _notes(caches: list[KnownKeys], comparison: CacheComparison) -> Iterator[str]:
     keys = [key for cache in caches for key in cache.keys]
     recorded = {key.id for key in keys if key.is_recorded}
     if mute := sum(key.layer == FX and not key.parts and key.id not in recorded for key in keys):
@@ -70,7 +75,7 @@ def _notes(caches: list[Read], comparison: CacheComparison) -> Iterator[str]:
             "store the parts of a key."
         )
     if unread := sum(cache.unread for cache in caches):
-        count = words.count(unread, "entry", "entries")
+        count = words.count(unread, "entry")
         yield f"{count} could not be read. `cachedoctor scan --deep` tells why."
     if comparison.tuning_siblings:
         count = words.count(comparison.tuning_siblings, "kernel")

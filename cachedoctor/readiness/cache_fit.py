@@ -1,57 +1,69 @@
 """How much of each cache was made by the job's versions, for this host's device."""
 
 import os
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
 from cachedoctor import words
+from cachedoctor.caches.cacheset import CacheSet
+from cachedoctor.caches.compatibility import Compatibility, check_compatibility
 from cachedoctor.caches.inventory import Inventory
-from cachedoctor.core.entry import Artifact, Role
-from cachedoctor.core.finding import Finding, finding, subject_of
-from cachedoctor.core.root import Root
+from cachedoctor.core.checks import entry_label
+from cachedoctor.core.finding import Finding, finding
+from cachedoctor.core.model import Entry, Role, counted_graphs
+from cachedoctor.core.protocols import Portable
 from cachedoctor.core.rules import REFILL
-from cachedoctor.kinds.inductor import location as inductor
+from cachedoctor.kinds.registry import JOB_LOCATIONS
 from cachedoctor.system import paths
 from cachedoctor.system.interpreter import Interpreter
-from cachedoctor.system.pool import Pool
+from cachedoctor.words import grouped
 
 _MATCHES, _UNTOLD = "matches", "tells nothing"
 _REASONS_SHOWN = 5
 
 
 def check(
-    inventory: Inventory,
-    interpreter: Interpreter,
-    pool: Pool,
-    expected: list[str],
-    *,
-    least: float | None,
+    caches: CacheSet, interpreter: Interpreter, expected: list[str], *, least: float | None
 ) -> Iterator[Finding]:
-    """With `least`, a percentage, a cache below it or with no match at all is an error.
+    """Report what is unsafe here, and the share of each cache that would hit.
 
-    So is one of the `expected` places that holds no cache.
+    With `least`, a percentage, a cache below it or with no match at all is an error. So is one of
+    the `expected` paths that holds no cache.
     """
-    outcomes: dict[tuple[str, str], dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
-    stale: set[tuple[str, str]] = set()
-    for root, artifacts in inventory.by_root.items():
-        fit = root.kind.judge_fit(artifacts, interpreter, pool)
-        for artifact, fault in fit.hazards:
-            yield replace(fault, subject=subject_of(root, artifact))
-        known = {each.place: _UNTOLD for each in fit.untold}
-        known |= {miss.artifact.place: miss.made_for for miss in fit.misses}
-        dead = {miss.artifact.place for miss in fit.misses if miss.is_dead}
-        for artifact in fit.counted:
-            cache, noun, name = _counted_as(root, artifact)
-            outcomes[cache, noun][name].add(known.get(artifact.place, _MATCHES))
-            if artifact.place in dead:
-                stale.add((cache, noun))
-    for (cache, noun), by_name in outcomes.items():
-        summary = _summary(cache, noun, Counter(map(_outcome_of, by_name.values())), least)
+    compatibility = check_compatibility(caches, interpreter)
+    for entry, fault in compatibility.unsafe:
+        yield replace(fault, subject=entry_label(entry))
+    portable = [entry for entry in caches.entries if isinstance(entry.root.kind, Portable)]
+    kernels = (e for e in portable if e.role is Role.KERNEL and e.root.kind.counts_kernels)
+    counted = grouped([*counted_graphs(portable), *kernels], _counted_in)
+    for (cache, noun), entries in counted.items():
+        things = grouped(entries, _counted_once_by).values()
+        summary = _summary(
+            cache, noun, Counter(_outcome(own, compatibility) for own in things), least
+        )
+        missed = filter(None, map(compatibility.missed.get, entries))
         # The rule's own cure also names `prune --stale`, which leaves what fits another GPU.
-        yield summary if (cache, noun) in stale else replace(summary, cure=REFILL)
+        yield summary if any(each.is_stale for each in missed) else replace(summary, cure=REFILL)
     if least is not None:
-        yield from _empty_places(inventory, expected, has_entries=bool(outcomes))
+        yield from _empty_places(caches.inventory, expected, has_entries=bool(counted))
+
+
+def _counted_in(entry: Entry) -> tuple[str, str]:
+    """Return the cache that an entry is counted in, and the noun for it."""
+    if entry.group:
+        return os.path.dirname(entry.group.path), "model"
+    return entry.root.outer.path, "graph" if entry.role is Role.GRAPH else "kernel"
+
+
+def _counted_once_by(entry: Entry) -> object:
+    return entry.group or (entry.id if entry.role is Role.GRAPH else entry)
+
+
+def _outcome(entries: list[Entry], compatibility: Compatibility) -> str:
+    if reasons := [str(compatibility.missed[e]) for e in entries if e in compatibility.missed]:
+        return min(reasons)
+    return _UNTOLD if compatibility.unknown.issuperset(entries) else _MATCHES
 
 
 def _empty_places(
@@ -61,7 +73,7 @@ def _empty_places(
     filled = [summary.path for summary in inventory.summaries if summary.files]
     empty = [place for place in expected if not any(_overlap(root, place) for root in filled)]
     if not (empty or has_entries):
-        empty = filled[:1] or [inductor.configured_root().path]
+        empty = filled[:1] or [JOB_LOCATIONS[0].configured().path]
     for place in empty:
         message = "There is no kernel or graph that a job could hit."
         cure = "Check the path and its mount, or fill the cache first."
@@ -71,21 +83,6 @@ def _empty_places(
 def _overlap(root: str, place: str) -> bool:
     """Of two PATHs that lead to one cache, only one is reported."""
     return paths.overlap(paths.real(root), paths.real(place))
-
-
-def _counted_as(root: Root, artifact: Artifact) -> tuple[str, str, str]:
-    """Its cache, the noun for it, and a name that all the files of one thing share."""
-    top = root.top
-    if top.kind.is_unit:
-        return os.path.dirname(top.path), "model", top.path
-    if artifact.role is Role.GRAPH:
-        return top.path, "graph", artifact.id
-    return top.path, "kernel", str(artifact.place)
-
-
-def _outcome_of(parts: set[str]) -> str:
-    reasons = parts - {_MATCHES, _UNTOLD}
-    return min(reasons) if reasons else _MATCHES if _MATCHES in parts else _UNTOLD
 
 
 def _summary(cache: str, noun: str, counts: Counter[str], least: float | None) -> Finding:

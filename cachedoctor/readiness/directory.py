@@ -1,23 +1,19 @@
 """Can a job keep its cache in this directory?"""
 
-import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 
 from cachedoctor import words
 from cachedoctor.core.finding import Finding, finding
+from cachedoctor.core.protocols import ChecksHost
 from cachedoctor.kinds.registry import KINDS
 from cachedoctor.readiness import elsewhere
-from cachedoctor.system import mounts, paths
+from cachedoctor.system import mounts
 from cachedoctor.system.files import is_writable
-from cachedoctor.system.interpreter import Interpreter
-from cachedoctor.system.limits import nearest_folder
-from cachedoctor.system.versions import release
+from cachedoctor.system.limits import nearest_folder, why_unwritable
 
 _NO_ROOM, _LITTLE_ROOM = 8 << 20, 512 << 20
 _NO_INODES, _FEW_INODES = 64, 10_000
-_LAST_KNOWN_NOT_TO_QUOTE = (2, 16)
-UNQUOTED = "torch does not quote the spaces, quotes or backslashes in"
 # What cures each fault and keeps the cache. Starting a new one elsewhere cures them all.
 _IN_PLACE = {
     "dir-unwritable": "Make it writable",
@@ -32,12 +28,12 @@ _IN_PLACE = {
 }
 
 
-def check_directory(path: str) -> list[Finding]:
+def check_job_directory(path: str) -> list[Finding]:
     """Its faults, each with a cure that has been checked on this host."""
-    return _with_cures(path, list(_faults(path)))
+    return with_cures(path, list(_faults(path)))
 
 
-def _with_cures(path: str, found: list[Finding]) -> list[Finding]:
+def with_cures(path: str, found: list[Finding]) -> list[Finding]:
     # Little room is no reason to pass a folder over, unless that is the fault to be cured.
     needs_room = any(fault.rule == "dir-full" for fault in found)
 
@@ -55,24 +51,6 @@ def _with_cures(path: str, found: list[Finding]) -> list[Finding]:
     ]
 
 
-def check_quoting(job_paths: Mapping[str, str], interpreter: Interpreter) -> list[Finding]:
-    """For the directories that Inductor may use, each with the path by which the job knows it."""
-    if not (interpreter.python.torch_version and job_paths):
-        return []
-    found = [unquoted(path) for path, used in job_paths.items() if paths.breaks_compiler(used)]
-    # A job on a GPU seldom compiles C++.
-    is_fatal = is_known_not_to_quote(interpreter) and not interpreter.gpus
-    return found if is_fatal else [replace(fault, severity="warning") for fault in found]
-
-
-def is_known_not_to_quote(interpreter: Interpreter) -> bool:
-    return release(interpreter.python.torch_version)[:2] <= _LAST_KNOWN_NOT_TO_QUOTE
-
-
-def unquoted(path: str) -> Finding:
-    return _with_cures(path, [finding("dir-unquoted", path, f"{UNQUOTED} this path.")])[0]
-
-
 def check_executable(path: str) -> Iterator[Finding]:
     mount = mounts.mount_of(nearest_folder(path))
     if mount.noexec:
@@ -84,26 +62,14 @@ def _faults(path: str) -> Iterator[Finding]:
     if why := why_unwritable(path):
         yield finding("dir-unwritable", path, why)
     for kind in KINDS:
-        yield from kind.check_directory(path)
+        if isinstance(kind, ChecksHost):
+            yield from kind.check_writable(path)
     mount = mounts.mount_of(folder)
     yield from check_executable(path)
     if mount.is_network:
         yield finding("dir-network", path, f"{mount.point} is {mount.type}.")
     if is_writable(folder):
         yield from _check_room(path, mount)
-
-
-def why_unwritable(path: str) -> str | None:
-    """None if a job can write in this folder, or can create it."""
-    folder = nearest_folder(path)
-    below = os.path.join(folder, os.path.relpath(path, folder).split(os.sep)[0])
-    if folder != path and os.path.lexists(below):
-        return f"{below} is not a folder."
-    if is_writable(folder):
-        return None
-    if folder == path:
-        return "This user cannot write in it, so any compile fails."
-    return f"This user cannot create it in {folder}, so any compile fails."
 
 
 def _check_room(path: str, mount: mounts.Mount) -> Iterator[Finding]:

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from typing import Literal
 
 from cachedoctor.core.finding import Finding, finding
+from cachedoctor.kinds.triton.host import is_switched_on
 from cachedoctor.readiness.jit_source import Kind, Module
-from cachedoctor.readiness.switches import is_on_for_triton
 
 ALLOW = "TRITON_ALLOW_NON_CONSTEXPR_GLOBALS"
 
@@ -23,7 +23,7 @@ def consequence(
 
 
 def check(module: Module, triton: tuple[int, ...]) -> Iterator[Finding]:
-    allowed = is_on_for_triton(ALLOW)
+    allowed = is_switched_on(ALLOW)
     for node in ast.walk(module.tree):
         if isinstance(node, ast.Assign | ast.Expr) and _sets_allowance(node):
             allowed = True

@@ -7,10 +7,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from cachedoctor import words
-from cachedoctor.caches.cacheset import read_sources
-from cachedoctor.caches.inventory import Inventory, take_inventory
-from cachedoctor.caches.locate import expand, use_here
-from cachedoctor.core import walk
+from cachedoctor.caches.cacheset import CacheSet, open_caches
+from cachedoctor.caches.locate import expand
 from cachedoctor.core.arguments import (
     Paths,
     StrPath,
@@ -21,20 +19,19 @@ from cachedoctor.core.arguments import (
     read_options,
     values_of,
 )
-from cachedoctor.core.discovery import CacheTree
 from cachedoctor.core.finding import Finding, in_order
+from cachedoctor.core.model import Root
 from cachedoctor.core.options import ScanOptions
+from cachedoctor.core.protocols import ChecksHost, JobDirectory, WritesOnHit
 from cachedoctor.core.results import Report
-from cachedoctor.core.root import Root
 from cachedoctor.core.rules import RULES
 from cachedoctor.errors import CacheDoctorError
-from cachedoctor.kinds.inductor import location as inductor
-from cachedoctor.kinds.inductor.classify import CPP_KERNEL
-from cachedoctor.kinds.triton import detect as triton
-from cachedoctor.kinds.triton.requirements import check_name_budget
-from cachedoctor.launch.verify import verify_trees
-from cachedoctor.readiness import cache_fit, directory, headers, jit_globals, switches, toolchain
+from cachedoctor.kinds.registry import KINDS
+from cachedoctor.kinds.triton.host import is_switched_on
+from cachedoctor.launch.verify import verify_caches
+from cachedoctor.readiness import cache_fit, jit_globals, toolchain
 from cachedoctor.readiness import source as sources
+from cachedoctor.readiness.directory import check_executable, check_job_directory, with_cures
 from cachedoctor.scanning.volumes import Volumes
 from cachedoctor.system.interpreter import Interpreter
 from cachedoctor.system.limits import Target
@@ -75,43 +72,34 @@ def preflight(
     source_files = list(_source_files(values_of("--source", source)))
     trial = not (no_compile or read_only)
     with (
-        read_sources(given, pool, missing_ok=True, opens_blobs=verify) as caches,
+        open_caches(given, pool, for_root=for_root, missing_ok=True, opens_blobs=verify) as caches,
         interpreter.compiling() if trial else contextlib.nullcontext(),
     ):
-        trees = caches.trees(for_root)
-        in_place = use_here(caches.folders_among(trees), interpreter)
+        in_place = caches.only(caches.in_place)
+        in_place.use_here(interpreter)
         # The job that follows sees the cache here.
-        volumes = Volumes(trees, for_root, in_place=in_place, severity="error")
-        result = volumes.survey(options, pool)
+        result = Volumes(caches, for_root, severity="error").scan(options)
         found = [_with_hook_as_error(fault, options) for fault in result.findings]
         pool.report("Asking the interpreter", 0, 1)
-        inventory = take_inventory(trees, pool)
         tools = toolchain.check(interpreter, require_gpu=require_gpu)
         # No job writes in a packed cache.
         places = [place for place in _places(given) if place not in caches.packed_paths]
         if read_only:
-            found += _for_read_only(tools, inventory, interpreter)
-            found += dict.fromkeys(_check_read_only(inventory, interpreter, pool))
+            found += _only_for_hits(tools, caches, interpreter)
+            found += dict.fromkeys(_check_read_only(caches, interpreter))
+            found += _check_host([], options)
         else:
             written = _directories(places, in_place) if given else _default_directories(interpreter)
-            found += [*tools, *_check_directories(written, for_root, options)]
-            job_paths = {p: job_path_of(for_root, p) for p in _open_to_inductor(written, in_place)}
-            found += directory.check_quoting(job_paths, interpreter)
-            found += _check_headers(interpreter, found) if job_paths else []
-        found += switches.check(interpreter)
+            found += [*tools, *_check_host(_job_directories(written, in_place, for_root), options)]
         # In a read-only cache every miss is a crash.
         least = min_fit or (0 if read_only else None)
         if interpreter.torch or interpreter.python.triton_version or least is not None:
-            found += _not_told(
-                cache_fit.check(inventory, interpreter, pool, places, least=least), found
-            )
+            found += _not_told(cache_fit.check(caches, interpreter, places, least=least), found)
         found += _check_source(source_files, interpreter, pool)
         found += toolchain.check_trials(interpreter, tools) if trial else []
         kernels = None
         if verify:
-            verified = verify_trees(
-                trees, caches.origins, read_options(Target(), python, deep=deep), pool
-            )
+            verified = verify_caches(caches, read_options(Target(), python, deep=deep))
             kernels = verified.kernels
             found += [fault for fault in verified.findings if fault not in found]
     report = Report(
@@ -124,7 +112,7 @@ def preflight(
         unchecked=sorted(RULES.keys() - options.rules),
         foreign=result.foreign,
     )
-    return caches.reported(
+    return caches.shown_report(
         report,
         deep=deep or verify,
         for_root=for_root,
@@ -166,58 +154,55 @@ def _host_line(interpreter: Interpreter) -> str:
 
 
 def _default_directories(interpreter: Interpreter) -> list[str]:
-    places = []
-    if interpreter.python.torch_version:
-        places.append(inductor.configured_root().path)
-    if interpreter.python.triton_version:
-        places.append(triton.configured_root().path)
-    return places
+    kinds = (k for k in KINDS if isinstance(k, ChecksHost) and k.is_installed(interpreter))
+    return [kind.location.configured().path for kind in kinds if kind.location]
 
 
-def _directories(places: list[str], trees: list[CacheTree]) -> list[str]:
-    """Where the job will write. A folder that holds no cache yet is where the cache will be."""
-    roots = [display_path(root.path) for root in walk.roots_of(trees) if _is_own_directory(root)]
+def _directories(places: list[str], caches: CacheSet) -> list[str]:
+    """Return where the job will write. A folder with no cache yet is where the cache will be."""
+    roots = [display_path(root.path) for root in caches.roots if _is_own_directory(root)]
     folders = (
         p for p in places if os.path.isdir(p) or not (os.path.isfile(p) or glob.has_magic(p))
     )
     return roots + [path for path in folders if not any(is_within(root, path) for root in roots)]
 
 
-def _open_to_inductor(directories: list[str], trees: list[CacheTree]) -> list[str]:
-    """Those that are not known to be Triton's alone."""
-    tritons = {
-        display_path(root.path) for root in walk.roots_of(trees) if root.kind.name == "triton"
+def _job_directories(
+    folders: list[str], caches: CacheSet, for_root: StrPath | None
+) -> list[JobDirectory]:
+    """Tell which kind will write in each folder, by its root or by a variable that names it."""
+    outer_last = [kind for kind in reversed(KINDS) if kind.is_job_directory]
+    kinds = {kind.location.configured().path: kind for kind in outer_last if kind.location}
+    kinds |= {
+        display_path(root.path): root.kind for root in caches.roots if _is_own_directory(root)
     }
-    tritons |= {triton.configured_root().path} - {inductor.configured_root().path}
-    return [path for path in dict.fromkeys(directories) if path not in tritons]
+    return [
+        JobDirectory(path, job_path_of(for_root, path), kinds.get(path))
+        for path in dict.fromkeys(folders)
+    ]
+
+
+def _check_host(directories: list[JobDirectory], options: ScanOptions) -> list[Finding]:
+    found = [fault for path, _, _ in directories for fault in check_job_directory(path)]
+    closed = [fault.path for fault in found if fault.rule == "dir-unwritable"]
+    for kind in (kind for kind in KINDS if isinstance(kind, ChecksHost)):
+        for fault in kind.check_host(directories, options):
+            is_told = fault.rule == "dir-unwritable" and any(
+                is_within(fault.path, p) for p in closed
+            )
+            needs_cure = fault.rule == "dir-unquoted" and fault.cure is None
+            if not is_told:
+                found += with_cures(fault.path, [fault]) if needs_cure else [fault]
+    return found
 
 
 def _is_own_directory(root: Root) -> bool:
-    return root.kind.is_job_directory and not (root.host and root.host.kind.is_job_directory)
-
-
-def _check_directories(
-    places: list[str], for_root: StrPath | None, options: ScanOptions
-) -> Iterator[Finding]:
-    version = options.interpreter.python.triton_version
-    for place in dict.fromkeys(places):
-        yield from directory.check_directory(place)
-        if version:
-            job_path, limits = job_path_of(for_root, place), options.target.limits(place)
-            yield check_name_budget(place, job_path, limits, version, hook_on=options.hook_on)
-
-
-def _check_headers(interpreter: Interpreter, known: list[Finding]) -> list[Finding]:
-    """Their folder may lie in a cache that is known to be unwritable."""
-    closed = [fault.path for fault in known if fault.rule == "dir-unwritable"]
-    # A job on a GPU seldom compiles C++.
-    found = headers.check(interpreter, needs_cpp=not interpreter.gpus)
-    return [fault for fault in found if not any(is_within(fault.path, each) for each in closed)]
+    return root.kind.is_job_directory and not (root.parent and root.parent.kind.is_job_directory)
 
 
 def _check_source(paths: list[str], interpreter: Interpreter, pool: Pool) -> Iterator[Finding]:
     version = release(interpreter.python.triton_version) or _NEWEST_KNOWN
-    if switches.is_on_for_triton(jit_globals.ALLOW):
+    if is_switched_on(jit_globals.ALLOW):
         yield jit_globals.allowance_finding(interpreter.path)
     for found in pool.map("Reading source", lambda path: sources.check_file(path, version), paths):
         yield from found
@@ -233,25 +218,24 @@ def _source_files(given: list[str]) -> Iterator[str]:
             yield from sources.files_in(path)
 
 
-def _check_read_only(
-    inventory: Inventory, interpreter: Interpreter, pool: Pool
-) -> Iterator[Finding]:
-    for root in inventory.by_root:
-        yield from root.kind.check_read_only(root, inventory.by_root, interpreter, pool)
-    with_libraries = (root for root, each in inventory.held if each.path.endswith(".so"))
-    for place in dict.fromkeys(display_path(root.top.path) for root in with_libraries):
-        for fault in directory.check_executable(place):
+def _check_read_only(caches: CacheSet, interpreter: Interpreter) -> Iterator[Finding]:
+    """Check a cache that no job will add to, and which so needs only what a hit needs."""
+    by_root = caches.inventory.by_root
+    for root in by_root:
+        if isinstance(root.kind, WritesOnHit):
+            yield from root.kind.check_read_only(root, by_root, interpreter, caches.pool)
+    with_libraries = (entry.root.outer for entry in caches.entries if entry.path.endswith(".so"))
+    for path in dict.fromkeys(display_path(root.path) for root in with_libraries):
+        for fault in check_executable(path):
             yield replace(fault, cure="Mount it with exec, or copy it to a mount that has that.")
 
 
-def _for_read_only(
-    found: Iterable[Finding], inventory: Inventory, interpreter: Interpreter
+def _only_for_hits(
+    found: Iterable[Finding], caches: CacheSet, interpreter: Interpreter
 ) -> Iterator[Finding]:
-    """Inductor runs the compiler even to hit a C++ kernel, and builds its header again."""
-    has_cpp = any(artifact.category == CPP_KERNEL for _, artifact in inventory.held)
-    has_header = has_cpp and interpreter.precompiles_headers
-    is_needed = {"compiler-missing": has_cpp, "python-headers-missing": has_header}
-    for fault in found:
-        yield fault if is_needed.get(fault.rule, True) else replace(fault, severity="warning")
-    if has_cpp:
-        yield from headers.check(interpreter, needs_cpp=True)
+    """Make a warning of each missing tool that only a compile would need."""
+    optional = {"compiler-missing", "python-headers-missing"}
+    for root, entries in caches.inventory.by_root.items():
+        if isinstance(root.kind, WritesOnHit):
+            optional -= root.kind.tools_for_hits(entries, interpreter)
+    return (replace(f, severity="warning") if f.rule in optional else f for f in found)

@@ -5,9 +5,9 @@ import os
 from collections.abc import Iterator
 
 from cachedoctor.core.finding import Finding, finding, unreadable
+from cachedoctor.kinds.triton.host import is_switched_on
 from cachedoctor.readiness import jit_globals
 from cachedoctor.readiness.jit_source import Module
-from cachedoctor.readiness.switches import is_on_for_triton
 from cachedoctor.system import files
 
 _NOT_SOURCE = ("site-packages", "node_modules", "__pycache__")
@@ -38,7 +38,7 @@ def check_file(path: str, triton: tuple[int, ...]) -> list[Finding]:
 
 def check_autotuning(module: Module, triton: tuple[int, ...]) -> Iterator[Finding]:
     constants = (node.value for node in ast.walk(module.tree) if isinstance(node, ast.Constant))
-    saves_all = is_on_for_triton(_VARIABLE) or _VARIABLE in constants
+    saves_all = is_switched_on(_VARIABLE) or _VARIABLE in constants
     for kernel, call in _autotuned(module):
         options = {keyword.arg: keyword.value for keyword in call.keywords}
         configs = call.args[0] if call.args else options.get("configs")

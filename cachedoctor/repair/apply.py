@@ -11,11 +11,11 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from cachedoctor.core.plan import Action, Repair, Status, Write, chunks_of
+from cachedoctor.core.plan import Action, Repair, Status, Write
 from cachedoctor.core.write_protocol import is_own_temporary, own_temporary
 from cachedoctor.errors import CacheDoctorError, reason
 from cachedoctor.system import disk, files, processes
-from cachedoctor.system.files import Stamp, attributes_of, current_stamp
+from cachedoctor.system.files import Stamp, attributes_of, chunks_of, current_stamp
 from cachedoctor.system.folders import list_folder, names_in
 from cachedoctor.system.pool import Pool
 
@@ -168,7 +168,7 @@ def _stage(index: int, repair: Repair, state: _State) -> None:
         if not _stage_write(write, index, repair, state):
             state.overwrites.append(write)
     for name in repair.removals:
-        if (placeholder := repair.conventions.placeholder(name)) is not None:
+        if (placeholder := repair.write_protocol.placeholder(name)) is not None:
             like = attributes_of(os.lstat(repair.path(name)))
             write = Write(name, placeholder, like, may_lack_room=True)
             if not _stage_write(write, index, repair, state):
@@ -203,7 +203,7 @@ def _swap(index: int, repair: Repair, state: _State) -> None:
             raise _LeftAlone(_BUSY)
     _check_obstacle(repair)
     for name in repair.seen.keys() & finals:
-        if why := repair.conventions.why_not_replace(repair.path(name)):
+        if why := repair.write_protocol.why_not_replace(repair.path(name)):
             raise _LeftAlone(why)
     for temporary, final in state.staged:
         stamp = current_stamp(repair.path(temporary)) if repair.removals else None
@@ -230,6 +230,9 @@ def _remove(index: int, repair: Repair, state: _State) -> None:
         if not is_free or (repair.lock and current_stamp(repair.lock) != state.lock_stamp):
             raise _LeftAlone(_BUILDING)
         _check_obstacle(repair)
+        if repair.renames_folder_away:
+            _remove_with_folder(index, repair, state)
+            return
         for name in repair.removals:
             if current_stamp(repair.path(name)) not in (None, expected.get(name)):
                 raise _LeftAlone(_BUSY)
@@ -276,3 +279,13 @@ def split_writable(
             "owner, or make a healthy copy with `cachedoctor migrate SRC DEST`."
         )
     return allowed, refused
+
+
+def _remove_with_folder(index: int, repair: Repair, state: _State) -> None:
+    """Take a folder away in one step, and only then empty it."""
+    hidden = os.path.join(os.path.dirname(repair.folder), own_temporary(time.time_ns(), index))
+    disk.replace(repair.folder, hidden)
+    state.has_changed = True
+    for name in repair.removals:
+        disk.unlink(os.path.join(hidden, name))
+    disk.remove_folder(hidden)

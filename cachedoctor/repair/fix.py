@@ -1,18 +1,20 @@
 """Plan, record, apply, and scan again."""
 
 from cachedoctor import words
-from cachedoctor.caches.locate import find_trees, use_here
-from cachedoctor.core import walk
+from cachedoctor.caches.cacheset import CacheSet
+from cachedoctor.caches.locate import find_trees
 from cachedoctor.core.arguments import Paths, StrPath, Words, read_options
-from cachedoctor.core.plan import Action
+from cachedoctor.core.model import Root
+from cachedoctor.core.plan import Action, Repair
 from cachedoctor.core.results import Report
-from cachedoctor.core.root import Root
 from cachedoctor.errors import as_error
-from cachedoctor.kinds.registry import conventions_named
+from cachedoctor.kinds.registry import write_protocol_named
 from cachedoctor.repair import journal, recording, replay
 from cachedoctor.repair.apply import actions_of, apply, pause_seconds
 from cachedoctor.repair.journal import UnusableRun
-from cachedoctor.scanning.volumes import Volumes, remember_places
+from cachedoctor.repair.plan import by_outer_root, plan_fix, with_first_steps
+from cachedoctor.scanning.scanner import ScanResult
+from cachedoctor.scanning.volumes import Volumes, remember_paths
 from cachedoctor.system.limits import Target
 from cachedoctor.system.locks import locked
 from cachedoctor.system.paths import display_path
@@ -42,29 +44,36 @@ def fix(
     limits, pool = Target(target, max_name, max_path), Pool(jobs, progress)
     options = read_options(limits, python, deep=deep, select=select, ignore=ignore)
     trees = find_trees(paths, for_root=for_root, missing_ok=missing_ok, to_change=True)
-    roots = walk.reported_roots(use_here(trees, options.interpreter))
-    volumes = Volumes(trees, for_root)
+    caches = CacheSet(trees, pool)
+    caches.use_here(options.interpreter)
+    volumes = Volumes(caches, for_root)
     resumed: list[Action] = []
     notes: list[str] = []
+
+    def plan() -> tuple[ScanResult, dict[Root, list[Repair]]]:
+        result = volumes.scan(options, plan_fix)
+        return result, by_outer_root(with_first_steps(result.repairs))
+
     if dry_run:
-        result = volumes.survey(options, pool, plan=True)
+        result, repairs = plan()
         actions = {
-            root: [action for repair in repairs for action in repair.actions]
-            for root, repairs in result.repairs.items()
+            root: [action for repair in own for action in repair.actions]
+            for root, own in repairs.items()
         }
     else:
         pause_seconds()
+        roots = caches.outer_roots
         with locked([root.folder for root in roots], pool), as_error(recording.ADVICE):
             if not no_undo:
                 resumed, notes = _finish_interrupted(roots, pool)
-            result = volumes.survey(options, pool, plan=True)
-            actions, can_undo = recording.carry_out(result.repairs, pool, no_undo=no_undo)
+            result, repairs = plan()
+            actions, can_undo = recording.carry_out(repairs, pool, no_undo=no_undo)
             if actions or for_root is not None:
-                remember_places(trees)
+                remember_paths(caches)
             if not (can_undo or resumed):
                 journal.note_empty_fix()
             if actions:
-                result = volumes.survey(options, pool)
+                result = volumes.scan(options)
     return Report(
         "fix",
         result.summaries,
@@ -85,7 +94,7 @@ def _finish_interrupted(roots: list[Root], pool: Pool) -> tuple[list[Action], li
         if isinstance(run, UnusableRun):
             notes.append(run.message)
         elif run and run.state == "interrupted":
-            plan = replay.plan_resume(run, conventions_named)
+            plan = replay.plan_resume(run, write_protocol_named)
             if isinstance(plan, UnusableRun):
                 notes.append(plan.message)
             else:

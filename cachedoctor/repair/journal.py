@@ -230,10 +230,3 @@ def trim(root: str) -> None:
             total, kept = total + run.saved_bytes, kept + 1
             if kept > KEPT_RUNS or (kept > 1 and total > KEPT_BYTES):
                 run.discard()
-
-
-def digest_of(chunks: Iterable[bytes]) -> str:
-    digest = hashlib.sha256()
-    for chunk in chunks:
-        digest.update(chunk)
-    return digest.hexdigest()

@@ -1,79 +1,212 @@
-"""Planning the removal of whole artifacts under running jobs."""
+"""Planning repairs and removals, one entry at a time."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Mapping
+from dataclasses import replace
 from functools import partial
 
-from cachedoctor.caches.dependencies import Dependencies, unit_of
-from cachedoctor.caches.inventory import Held
+from cachedoctor.caches.guard import RemovalGuard, why_damaged_entry_stays
 from cachedoctor.core import walk
-from cachedoctor.core.finding import Finding, unreadable
-from cachedoctor.core.kind import Removal
-from cachedoctor.core.plan import Repair, finished_plan, with_first_steps
-from cachedoctor.core.root import Contents, Root
+from cachedoctor.core.checks import with_labels
+from cachedoctor.core.copying import fatal_findings, findings_by_entry, first_fix_by_file
+from cachedoctor.core.finding import Finding, Rewrite, unreadable
+from cachedoctor.core.model import Entry, Role, Root, ScannedDirectory
+from cachedoctor.core.options import ScanOptions
+from cachedoctor.core.plan import (
+    Action,
+    Repair,
+    action_for,
+    removal_action,
+    repair_of_entry,
+    repair_of_files,
+    rewrite_action,
+    write_like,
+)
+from cachedoctor.core.protocols import ContentAddressed, PlansRepairs
 from cachedoctor.system.pool import Pool
+from cachedoctor.words import grouped
 
 
-def plan(
-    removals: Iterable[tuple[Held, str]],
-    dependencies: Dependencies,
+def plan_fix(
+    directory: ScannedDirectory, found: list[Finding], options: ScanOptions
+) -> list[Repair]:
+    """Plan what `fix` does about the findings of one folder."""
+    kind = directory.root.kind
+    repairs = (
+        kind.plan_repairs(directory, found, options) if isinstance(kind, PlansRepairs) else None
+    )
+    if repairs is None:
+        by_entry = findings_by_entry(directory, found).items()
+        repairs = [
+            repair for entry, own in by_entry for repair in _fix_entry(directory, entry, own)
+        ]
+    for entry in directory.entries:
+        if why := why_damaged_entry_stays(entry):
+            # Removing it alone would hide the fault and leave the crash.
+            for repair in repairs:
+                if not repair.writes and not entry.sizes.keys().isdisjoint(repair.removals):
+                    repair.obstacle = partial(str, f"{why}. Run `fix` on the whole cache.")
+    return _sparing_foreign_files(directory, repairs)
+
+
+def _fix_entry(directory: ScannedDirectory, entry: Entry, found: list[Finding]) -> list[Repair]:
+    if fatal := fatal_findings(entry, found):
+        actions = [action_for("quarantine", fault) for fault in fatal]
+        return [_remove(directory, entry, actions, is_quarantine=True)]
+    repairs = []
+    for name, fault in first_fix_by_file(found).items():
+        if isinstance(fault.fix, Rewrite):
+            repairs += _rewrite(directory, fault, fault.fix)
+        else:
+            repairs.append(
+                _remove_files(directory, entry, [name], [action_for("quarantine", fault)])
+            )
+    return repairs
+
+
+def _rewrite(directory: ScannedDirectory, fault: Finding, fix: Rewrite) -> list[Repair]:
+    kind, listing = directory.root.kind, directory.listing
+    try:
+        name = (
+            kind.name_for(fix.file, fix.content) if isinstance(kind, ContentAddressed) else fix.file
+        )
+    except (OSError, ValueError):
+        # It changed since it was checked. The scan after the repair reports what is left.
+        return []
+    repair = repair_of_files(listing, [fix.file, name])
+    repair.write_protocol = kind.write_protocol
+    repair.writes.append(write_like(listing, name, fix.content, fix.file))
+    if name != fix.file:
+        repair.removals.append(fix.file)
+    repair.actions.append(rewrite_action(directory.root, fault.path, fault))
+    return [repair]
+
+
+def _remove_files(
+    directory: ScannedDirectory, entry: Entry, names: list[str], actions: list[Action]
+) -> Repair:
+    repair = repair_of_files(directory.listing, names)
+    repair.removals, repair.actions, repair.lock = names, actions, entry.lock
+    return repair
+
+
+def _remove(
+    directory: ScannedDirectory, entry: Entry, actions: list[Action], *, is_quarantine: bool = False
+) -> Repair:
+    """Plan the removal of a whole entry, with its folder if it owns that."""
+    listing, protocol = directory.listing, entry.root.kind.write_protocol
+    repair = _remove_files(directory, entry, list(entry.sizes), actions)
+    has_index = any(protocol.placeholder(name) is not None for name in entry.sizes)
+    if has_index and is_quarantine:
+        # A job that misses on a damaged entry may be writing it again.
+        repair = repair_of_entry(listing, protocol)
+        repair.removals, repair.actions = protocol.in_writing_order(entry.sizes), actions
+    if not entry.owns_folder:
+        return repair
+    others = [*listing.files.keys() - entry.sizes.keys(), *listing.folders]
+    others += listing.links + listing.special
+    repair.removes_folder = not others
+    if entry.role is Role.UNFINISHED:
+        return repair
+    if others:
+        why = f"Its folder cannot go, as {min(others)} in it is not known to be cache."
+        return _refused(repair, why)
+    repair.renames_folder_away, repair.entry_names = True, list(listing.files)
+    return repair
+
+
+def _refused(repair: Repair, why: str) -> Repair:
+    actions = [replace(action, files=()) for action in repair.actions]
+    return Repair(repair.folder, {}, actions=actions, obstacle=partial(str, why))
+
+
+def _sparing_foreign_files(directory: ScannedDirectory, repairs: list[Repair]) -> list[Repair]:
+    """Have the last word on every kind's plan: refuse a repair that would change a foreign file."""
+    listing = directory.listing
+    foreign = {*directory.foreign, *listing.links, *listing.special}
+    safe = []
+    for repair in repairs:
+        repair.actions = with_labels(directory, repair.actions)
+        if touched := foreign.intersection(repair.removals + repair.created):
+            why = f"It would change {min(touched)}, which is not known to be cache."
+            repair = _refused(repair, why)
+        safe.append(repair)
+    return safe
+
+
+def plan_removals(
+    reasons: Mapping[Entry, str],
+    guard: RemovalGuard,
     pool: Pool,
     slimmed: Collection[tuple[Root, str]] = (),
 ) -> tuple[list[tuple[Root, Repair]], list[Finding]]:
-    """Each removal comes with its reason. The `slimmed` folders lose their spare files."""
-    by_folder: dict[tuple[Root, str], list[Removal]] = {place: [] for place in slimmed}
-    for (root, artifact), why in removals:
-        by_folder.setdefault((root, artifact.folder), []).append(Removal(artifact, why))
+    """Plan the removal of entries under running jobs. The `slimmed` folders lose their IR.
 
-    def plan_folder(place: tuple[Root, str]) -> list[Repair] | Finding:
-        root, folder = place
+    Return the repairs, and a finding for each folder that could not be read.
+    """
+    by_folder: dict[tuple[Root, str], list[Entry]] = {folder: [] for folder in slimmed}
+    by_folder |= grouped(reasons, lambda entry: (entry.root, entry.folder))
+
+    def plan_folder(folder: tuple[Root, str]) -> list[Repair] | Finding:
         try:
-            contents = walk.read(root, folder)
-            going = [each for each in by_folder[place] if _is_unchanged(each, contents)]
-            return finished_plan(
-                contents, root.kind.plan_pruning(contents, going, slim=place in slimmed)
-            )
+            directory = walk.read(*folder)
+            going = (entry for entry in by_folder[folder] if _is_unchanged(entry, directory))
+            own = {entry: reasons[entry] for entry in going}
+            return _plan_removal(directory, own, slim=folder in slimmed)
         except (FileNotFoundError, NotADirectoryError):
             return []
         except OSError as error:
-            return unreadable(folder, error)
+            return unreadable(folder[1], error)
 
     # Records come last, in the report too.
-    places = sorted(by_folder, key=lambda place: (place[0].kind.is_always_hosted, place[1]))
-    repairs, problems = [], []
-    for (root, folder), planned in zip(
-        places, pool.map("Planning", plan_folder, places), strict=True
-    ):
-        if isinstance(planned, Finding):
-            problems.append(planned)
+    folders = sorted(by_folder, key=lambda folder: (folder[0].kind.is_always_nested, folder[1]))
+    planned, problems = [], []
+    for folder, repairs in zip(folders, pool.map("Planning", plan_folder, folders), strict=True):
+        if isinstance(repairs, Finding):
+            problems.append(repairs)
             continue
-        _guard(
-            planned, [Held(root, each.artifact) for each in by_folder[root, folder]], dependencies
-        )
-        repairs += [(root, repair) for repair in planned]
-    return with_first_steps(repairs), problems
+        repair_of = {name: repair for repair in repairs for name in repair.removals}
+        for entry in by_folder[folder]:
+            if repair := next(filter(None, map(repair_of.get, entry.sizes)), None):
+                guard.protect(repair, entry)
+        planned += [(folder[0], repair) for repair in repairs]
+    return with_first_steps(planned), problems
 
 
-def _is_unchanged(removal: Removal, contents: Contents) -> bool:
+def _is_unchanged(entry: Entry, directory: ScannedDirectory) -> bool:
     """A job may have compiled it again since it was chosen."""
-    present, artifact = contents.listing.files, removal.artifact
-    return all(
-        name in present and present[name].st_mtime <= artifact.time for name in artifact.sizes
+    present = directory.listing.files
+    return all(name in present and present[name].st_mtime <= entry.time for name in entry.sizes)
+
+
+def _plan_removal(
+    directory: ScannedDirectory, reasons: Mapping[Entry, str], *, slim: bool
+) -> list[Repair]:
+    kind = directory.root.kind
+    repairs = (
+        kind.plan_removal(directory, reasons, slim=slim) if isinstance(kind, PlansRepairs) else None
     )
+    if repairs is None:
+        repairs = [
+            _remove(directory, entry, [removal_action(entry, why)])
+            for entry, why in reasons.items()
+        ]
+    return _sparing_foreign_files(directory, repairs)
 
 
-def _guard(repairs: list[Repair], removed: list[Held], dependencies: Dependencies) -> None:
-    """Make each repair wait for what needs its files, and give way to a job that starts."""
-    repair_of = {name: repair for repair in repairs for name in repair.removals}
-    for held in removed:
-        repair = next(filter(None, map(repair_of.get, held.artifact.sizes)), None)
-        if repair is None:
-            continue
-        for dependent in dependencies.dependents_of(held):
-            repair.waits_for += dependent.artifact.file_paths
-        if held.artifact.looked_up or unit_of(held):
-            repair.obstacle = partial(_new_job, held.root.top)
+def with_first_steps(planned: list[tuple[Root, Repair]]) -> list[tuple[Root, Repair]]:
+    """Add what each kind does before any removal, and have the removals wait for that."""
+    removing = grouped((pair for pair in planned if pair[1].removals), lambda pair: pair[0])
+    first_steps = []
+    for root, pairs in removing.items():
+        first = root.kind.before_removals(root) if isinstance(root.kind, PlansRepairs) else None
+        if first:
+            first_steps.append((root, first))
+            for _, repair in pairs:
+                repair.waits_for += map(first.path, first.removals)
+    return first_steps + planned
 
 
-def _new_job(root: Root) -> str | None:
-    job = root.kind.running_job(root.path)
-    return f"A job ({job}) has started on this cache, and may be about to open it." if job else None
+def by_outer_root(planned: list[tuple[Root, Repair]]) -> dict[Root, list[Repair]]:
+    """Group repairs as the journal does."""
+    groups = grouped(planned, lambda pair: pair[0].outer)
+    return {root: [repair for _, repair in pairs] for root, pairs in groups.items()}

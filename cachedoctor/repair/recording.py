@@ -9,13 +9,14 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from cachedoctor.core.plan import Action, Repair, chunks_of
-from cachedoctor.core.root import Root
+from cachedoctor.core.model import Root
+from cachedoctor.core.plan import Action, Repair
 from cachedoctor.errors import CacheDoctorError, reason
 from cachedoctor.repair import journal, recording
 from cachedoctor.repair.apply import actions_of, apply, split_writable
-from cachedoctor.repair.journal import CHANGES, HEADER, SAVED, Run, digest_of
+from cachedoctor.repair.journal import CHANGES, HEADER, SAVED, Run
 from cachedoctor.system import disk, files, paths, settings
+from cachedoctor.system.files import chunks_of, digest_of
 from cachedoctor.system.paths import is_within, real
 from cachedoctor.system.pool import Pool
 
@@ -183,15 +184,16 @@ class _Saver:
             else:
                 after[write.name]["sha256"] = digest_of(chunks_of(write.content))
         like = files.attributes_of(os.stat(repair.folder)) if repair.removes_folder else None
+        is_guarded = repair.lock or repair.obstacle or repair.waits_for
         change = {
             "folder": self._relative(repair.folder),
             "before": before,
             "after": after,
             "entry_names": repair.entry_names,
             "removed_folder": like,
-            "conventions": repair.conventions.name,
+            "conventions": repair.write_protocol.name,
             # What only a running job can tell is not saved, so such a repair is planned afresh.
-            "resumable": not (repair.lock or repair.obstacle or repair.waits_for),
+            "resumable": not (is_guarded or repair.renames_folder_away),
         }
         self.lines.append(json.dumps(change).encode() + b"\n")
 

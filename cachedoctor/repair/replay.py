@@ -13,9 +13,9 @@ from cachedoctor.core.plan import Action, Repair, Write, repair_of_entry, repair
 from cachedoctor.core.write_protocol import WriteProtocol, marker_over
 from cachedoctor.errors import reason
 from cachedoctor.repair import journal
-from cachedoctor.repair.journal import Change, Run, UnusableRun, digest_of
+from cachedoctor.repair.journal import Change, Run, UnusableRun
 from cachedoctor.system import disk, files, paths, rights, settings
-from cachedoctor.system.files import Attributes
+from cachedoctor.system.files import Attributes, digest_of
 from cachedoctor.system.folders import Listing, list_folder, respell
 
 Side = Literal["before", "after"]
@@ -40,15 +40,15 @@ class Replay(NamedTuple):
         return any(repair.actions for repair in self.repairs)
 
 
-def plan_undo(run: Run, conventions: ConventionsByName) -> Replay | UnusableRun:
-    return _plan(run, "before", conventions)
+def plan_undo(run: Run, write_protocol: ConventionsByName) -> Replay | UnusableRun:
+    return _plan(run, "before", write_protocol)
 
 
-def plan_resume(run: Run, conventions: ConventionsByName) -> Replay | UnusableRun:
-    return _plan(run, "after", conventions)
+def plan_resume(run: Run, write_protocol: ConventionsByName) -> Replay | UnusableRun:
+    return _plan(run, "after", write_protocol)
 
 
-def _plan(run: Run, side: Side, conventions: ConventionsByName) -> Replay | UnusableRun:
+def _plan(run: Run, side: Side, write_protocol: ConventionsByName) -> Replay | UnusableRun:
     replay = Replay([], [])
     if who := _strangers_in(run):
         message = (
@@ -58,7 +58,7 @@ def _plan(run: Run, side: Side, conventions: ConventionsByName) -> Replay | Unus
     try:
         for change in run.changes():
             if side == "before" or change.get("resumable", True):
-                _add_change(replay, run, change, side, conventions(change.get("conventions")))
+                _add_change(replay, run, change, side, write_protocol(change.get("conventions")))
     except (ValueError, KeyError, TypeError, AttributeError, OSError):
         return journal.damaged(run.folder)
     return replay
@@ -77,7 +77,7 @@ def _strangers_in(run: Run) -> str:
 
 
 def _add_change(
-    replay: Replay, run: Run, change: Change, side: Side, conventions: WriteProtocol
+    replay: Replay, run: Run, change: Change, side: Side, write_protocol: WriteProtocol
 ) -> None:
     below = paths.local_spellings(change["folder"])[0].split("/")
     folder = paths.long_path(os.path.join(run.base, *below)).rstrip(os.sep) or os.sep
@@ -89,7 +89,7 @@ def _add_change(
     action = Action(verb, os.path.join(folder, names[0]) if is_one_file else folder, message)
     try:
         is_revived = _ensure_folder(change, folder, side)
-        repair = _plan_folder(run, change, folder, side, conventions)
+        repair = _plan_folder(run, change, folder, side, write_protocol)
     except _ChangedSince as change_since:
         why = str(change_since) or "It has changed since, and was left alone."
         replay.left.append(action.ended("skipped", why))
@@ -120,25 +120,27 @@ def _ensure_folder(change: Change, folder: str, side: Side) -> bool:
 
 
 def _plan_folder(
-    run: Run, change: Change, folder: str, side: Side, conventions: WriteProtocol
+    run: Run, change: Change, folder: str, side: Side, write_protocol: WriteProtocol
 ) -> Repair:
     if not os.path.isdir(folder):
         return Repair(folder, {})
     goal: dict[str, Any] = change[side]
     listing = list_folder(folder)
     present = {name: _digest(listing, name) for name in goal}
-    _check_unchanged(change, listing, present, conventions)
+    _check_unchanged(change, listing, present, write_protocol)
     is_entry = change["entry_names"] is not None
-    repair = repair_of_entry(listing, conventions) if is_entry else repair_of_files(listing, goal)
+    repair = (
+        repair_of_entry(listing, write_protocol) if is_entry else repair_of_files(listing, goal)
+    )
     # An index comes last, so that it never lists a file that is not there yet.
-    for name in conventions.in_writing_order(goal):
+    for name in write_protocol.in_writing_order(goal):
         state = goal[name]
         if present[name] != (state and state["sha256"]):
             _add_file(repair, run, listing, name, state)
     linked = [old for old, _ in repair.links]
     repair.seen.update(repair_of_files(listing, linked).seen)
     repair.removes_folder = side == "after" and bool(change["removed_folder"])
-    repair.conventions = conventions
+    repair.write_protocol = write_protocol
     return repair
 
 
@@ -165,12 +167,12 @@ def _digest(listing: Listing, name: str) -> str | None:
 
 
 def _check_unchanged(
-    change: Change, listing: Listing, present: dict[str, str | None], conventions: WriteProtocol
+    change: Change, listing: Listing, present: dict[str, str | None], write_protocol: WriteProtocol
 ) -> None:
     for name, digest in present.items():
         states = (change["before"][name], change["after"][name])
         known = [state and state["sha256"] for state in states]
-        if (placeholder := conventions.placeholder(name)) is not None:
+        if (placeholder := write_protocol.placeholder(name)) is not None:
             known.append(digest_of([placeholder]))
         if digest not in known:
             raise _ChangedSince
@@ -179,7 +181,7 @@ def _check_unchanged(
     names = {name.lower() for name in (*change["entry_names"], *present)}
     for name in listing.files:
         # NFS and FUSE keep a deleted file under a hidden name while it is open.
-        is_passing = name.startswith(".") or conventions.is_temporary(name)
+        is_passing = name.startswith(".") or write_protocol.is_temporary(name)
         if name.lower() not in names and not is_passing:
             raise _ChangedSince
 

@@ -13,7 +13,7 @@ from cachedoctor.core.arguments import Paths, as_list
 from cachedoctor.core.plan import Action
 from cachedoctor.core.results import SCHEMA, Report
 from cachedoctor.errors import CacheDoctorError, as_error
-from cachedoctor.kinds.registry import conventions_named
+from cachedoctor.kinds.registry import write_protocol_named
 from cachedoctor.repair import journal, replay
 from cachedoctor.repair.apply import actions_of, apply, split_writable
 from cachedoctor.repair.journal import Run, UnusableRun
@@ -145,7 +145,7 @@ def _plan(runs: Runs, *, allow_nested: bool) -> _Plan:
         newer = {fix_at.get(place) for place in places} | set(map(fix_below.get, places[:1]))
         if not allow_nested and newer - {None, number}:
             continue
-        result = replay.plan_undo(run, conventions_named) if isinstance(run, Run) else run
+        result = replay.plan_undo(run, write_protocol_named) if isinstance(run, Run) else run
         if isinstance(result, UnusableRun):
             plan.unusable.append(result)
         elif isinstance(run, Run) and (result.has_work or not run.is_undone):

@@ -4,29 +4,18 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from cachedoctor import words
 from cachedoctor.core.walk import Foreign, RootSummary
+from cachedoctor.kinds.registry import BY_NAME
 from cachedoctor.report import phrases
-from cachedoctor.report.groups import FindingGroup, tally
+from cachedoctor.report.groups import ActionGroup, FindingGroup, tally
 from cachedoctor.report.page import TextReport
-from cachedoctor.report.phrases import grouped
 from cachedoctor.system.paths import display_path
-
-if TYPE_CHECKING:
-    from cachedoctor.report.groups import ActionGroup
+from cachedoctor.words import grouped
 
 _CACHES = 10
 _LINES_OF_A_KIND = 5
-_KINDS = {
-    "inductor": "Inductor",
-    "triton": "Triton",
-    "vllm": "vLLM model",
-    "extension": "torch extension",
-    "sealed": "sealed file",
-    "tunableop": "TunableOp",
-}
 
 
 def add_caches(
@@ -79,7 +68,7 @@ def _most_telling(
 
 
 def _describe(root: RootSummary, *, whole: bool) -> str:
-    facts = [_KINDS.get(root.kind, root.kind)]
+    facts = [BY_NAME[root.kind].title]
     facts += [] if root.found_by == "argument" else [f"from {root.found_by}"]
     facts += [words.count(root.kernels, "kernel")] if root.kernels else []
     facts += [words.count(root.files, "file"), words.size(root.bytes)]

@@ -11,8 +11,9 @@ from cachedoctor.core.launch import Verdict
 from cachedoctor.core.results import FailOn, failing_severities
 from cachedoctor.report.groups import FindingGroup
 from cachedoctor.report.page import escape_ci_commands, printable
-from cachedoctor.report.phrases import grouped, short_path
+from cachedoctor.report.phrases import short_path
 from cachedoctor.system.paths import display_path, is_within
+from cachedoctor.words import grouped
 
 # GitHub shows ten annotations of a level for each step, and drops the rest.
 _PER_LEVEL = 10

@@ -6,18 +6,16 @@ import os
 import re
 from collections.abc import Hashable, Iterable, Sequence
 from functools import cache
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from cachedoctor import words
-from cachedoctor.core.finding import Finding, is_plain_move
+from cachedoctor.core.finding import Finding
+from cachedoctor.core.plan import Action
 from cachedoctor.core.rules import RULES, SEVERITIES, Severity
 from cachedoctor.core.walk import RootSummary
 from cachedoctor.report import phrases
-from cachedoctor.report.phrases import grouped
 from cachedoctor.system import paths
-
-if TYPE_CHECKING:
-    from cachedoctor.core.plan import Action
+from cachedoctor.words import grouped
 
 # The report's last line gives that command whole, once.
 _FIX = re.compile(r"`cachedoctor fix[^`]*`")
@@ -84,7 +82,7 @@ class FindingGroup(NamedTuple):
         # Where a sound entry is lost, the message says so itself.
         cost = RULES[first.rule].cost if first.shows_advice and not first.costs_a_compile else ""
         subjects = [finding.subject for finding in self.findings if finding.subject]
-        if is_plain_move(first) and subjects:
+        if first.is_plain_move and subjects:
             old = min((finding.old_root or "" for finding in self.findings), key=len)
             return f"Moved from {old}: {phrases.counted(subjects)}. {cost}"
         if subjects:
@@ -116,12 +114,12 @@ def group_findings(findings: Sequence[Finding], roots: Iterable[RootSummary]) ->
     caches = CacheLookup(roots)
     problems = []
     for place, own in grouped(findings, lambda finding: caches.of(finding.path)).items():
-        moves = {finding.old_root or "" for finding in own if is_plain_move(finding)}
+        moves = {finding.old_root or "" for finding in own if finding.is_plain_move}
         # A model's graphs name the Inductor root inside its old folder.
         outer = {old: min((o for o in moves if paths.is_within(old, o)), key=len) for old in moves}
         causes: dict[Hashable, list[Finding]] = {}
         for finding in sorted(own, key=lambda finding: SEVERITIES.index(finding.severity)):
-            cause = outer[finding.old_root or ""] if is_plain_move(finding) else _cause(finding)
+            cause = outer[finding.old_root or ""] if finding.is_plain_move else _cause(finding)
             causes.setdefault(cause, []).append(finding)
         problems += [FindingGroup(place, same) for same in causes.values()]
     return sorted(problems, key=lambda problem: SEVERITIES.index(problem.severity))
@@ -175,13 +173,13 @@ class ActionGroup(NamedTuple):
         if subjects:
             return phrases.counted(subjects)
         if not are_named:
-            return words.count(len(self.actions), "entry", "entries")
+            return words.count(len(self.actions), "entry")
         place, others = phrases.short_path(self.first.path, self.cache), len(self.actions) - 1
         return f"{place} and {others:,} more" if others else place
 
 
 def _name_of(action: Action) -> str:
-    return _MOVE if is_plain_move(action) and action.action != "leave" else action.action
+    return _MOVE if action.is_plain_move and action.action != "leave" else action.action
 
 
 def _reason(action: Action) -> Hashable:

@@ -3,30 +3,19 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
 from cachedoctor import words
 from cachedoctor.core.finding import EntryLabel
 from cachedoctor.core.walk import Foreign
 from cachedoctor.system import paths
+from cachedoctor.words import listed
 
 T = TypeVar("T")
-K = TypeVar("K", bound=Hashable)
 _NAME = 44
 _NAMES = 60
 _NOUNS = 3
-
-
-def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
-    groups: dict[K, list[T]] = {}
-    for item in items:
-        groups.setdefault(key(item), []).append(item)
-    return groups
-
-
-def listed(items: Sequence[str]) -> str:
-    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
 
 
 def sentence(text: str) -> str:
@@ -59,7 +48,7 @@ def counted(subjects: Iterable[EntryLabel]) -> str:
     nouns.sort(key=lambda each: (-each[1], each[0]))
     if len(nouns) > _NOUNS:
         nouns[_NOUNS - 1 :] = [("other entry", sum(number for _, number in nouns[_NOUNS - 1 :]))]
-    return listed([words.count(n, noun, re.sub("y$", "ie", noun) + "s") for noun, n in nouns])
+    return listed([words.count(n, noun) for noun, n in nouns])
 
 
 def named(subjects: Sequence[EntryLabel], *, only_first: bool = False) -> str:
@@ -82,7 +71,7 @@ def named(subjects: Sequence[EntryLabel], *, only_first: bool = False) -> str:
 
 def describe_entries(entries: int, kernels: int, graphs: int) -> str:
     parts = [words.count(n, noun) for n, noun in ((kernels, "kernel"), (graphs, "graph")) if n]
-    total = words.count(entries, "entry", "entries")
+    total = words.count(entries, "entry")
     if entries == kernels + graphs:
         return " and ".join(parts) or total
     return f"{total} ({', '.join(parts)})" if parts else total

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from cachedoctor import words
+from cachedoctor.core.plan import Action
 from cachedoctor.core.results import Report, Transfer
 from cachedoctor.core.rules import RULES
 from cachedoctor.report.caches import add_caches, add_foreign
@@ -18,10 +18,8 @@ from cachedoctor.report.groups import (
     tally,
 )
 from cachedoctor.report.page import TextReport
-from cachedoctor.report.phrases import describe_entries, listed
-
-if TYPE_CHECKING:
-    from cachedoctor.core.plan import Action
+from cachedoctor.report.phrases import describe_entries
+from cachedoctor.words import listed
 
 _NO_TRACE = (
     "A name too long for Triton's first file leaves no trace. If that is how the job died, start "

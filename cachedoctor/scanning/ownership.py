@@ -3,9 +3,8 @@
 import os
 import stat
 
-from cachedoctor.core.entry import Role
 from cachedoctor.core.finding import Finding, finding
-from cachedoctor.core.root import Contents, Root
+from cachedoctor.core.model import Role, Root, ScannedDirectory
 from cachedoctor.system import rights
 from cachedoctor.system.rights import Writers
 
@@ -28,18 +27,18 @@ def describe(path: str, writers: Writers, user: int) -> Finding | None:
 class Watch:
     """Looks for other writers in each folder of a cache, as a scan passes through it."""
 
-    def __init__(self, top: Root) -> None:
-        self._top = top
-        self._user = user_of(top.path, is_named=top.named_by_user is not None)
-        status = os.stat(top.path)
-        self.at_the_top = rights.writers_by_mode(top.path, status).without(self._user)
-        is_open = os.path.isdir(top.path) and rights.lets_others_in(top.path, status)
+    def __init__(self, root: Root) -> None:
+        self._root = root
+        self._user = user_of(root.path, is_named=root.named_by_user is not None)
+        status = os.stat(root.path)
+        self.at_the_top = rights.writers_by_mode(root.path, status).without(self._user)
+        is_open = os.path.isdir(root.path) and rights.lets_others_in(root.path, status)
         self._looks_inside = is_open and not self.at_the_top.description
 
-    def writers_in(self, contents: Contents) -> Writers | None:
+    def writers_in(self, directory: ScannedDirectory) -> Writers | None:
         if not self._looks_inside:
             return None
-        listing, user = contents.listing, self._user
+        listing, user = directory.listing, self._user
         folder = listing.status()
         # A scan asks for every entry, and nearly all are plainly the user's alone.
         for status in (folder, *listing.files.values()):
@@ -47,15 +46,15 @@ class Watch:
                 break
         else:
             return None
-        code = [each for each in contents.artifacts if each.role not in _NO_CODE]
-        if not code and (contents.artifacts or os.path.basename(listing.path) == "locks"):
+        code = [each for each in directory.entries if each.role not in _NO_CODE]
+        if not code and (directory.entries or os.path.basename(listing.path) == "locks"):
             return None
         found = [rights.writers_by_mode(listing.path, folder)]
         if rights.lets_others_in(listing.path, folder):
-            names = (name for artifact in code for name in artifact.sizes)
+            names = (name for entry in code for name in entry.sizes)
             found += [rights.writers_by_mode(listing.child(n), listing.files[n]) for n in names]
         writers = rights.joined(found).without(user)
         return writers if writers.description else None
 
     def finding(self, inside: list[Writers]) -> Finding | None:
-        return describe(self._top.path, rights.joined([self.at_the_top, *inside]), self._user)
+        return describe(self._root.path, rights.joined([self.at_the_top, *inside]), self._user)

@@ -2,14 +2,11 @@
 
 from dataclasses import replace
 
-from cachedoctor.caches.cacheset import read_sources
-from cachedoctor.caches.locate import use_here
+from cachedoctor.caches.cacheset import CacheSet, open_caches
 from cachedoctor.core.arguments import Paths, StrPath, Words, read_options
-from cachedoctor.core.discovery import CacheTree
 from cachedoctor.core.finding import Finding, in_order
 from cachedoctor.core.results import Report
 from cachedoctor.scanning.volumes import Volumes
-from cachedoctor.system import paths
 from cachedoctor.system.limits import Target
 from cachedoctor.system.pool import Pool, Progress
 
@@ -34,22 +31,18 @@ def scan(
     """Judge the caches under `paths`, or those that the environment implies."""
     limits, pool = Target(target, max_name, max_path), Pool(jobs, progress)
     options = read_options(limits, python, deep=deep, select=select, ignore=ignore)
-    with read_sources(paths, pool, missing_ok=missing_ok, opens_blobs=False) as sources:
-        trees = sources.trees(for_root)
-        in_place = sources.folders_among(use_here(trees, options.interpreter))
+    with open_caches(
+        paths, pool, for_root=for_root, missing_ok=missing_ok, opens_blobs=False
+    ) as caches:
+        caches.use_here(options.interpreter)
         # In a packed cache, the one rule is reported as the other.
-        also = {"cpu-mismatch"} if sources.packed and "graph-foreign" in options.rules else set()
-        wider = options._replace(rules=options.rules | also)
-        result = Volumes(trees, for_root, in_place=in_place).survey(wider, pool)
-        found = options.chosen(with_packed_elsewhere(result.findings, sources.packed_trees))
+        also = {"cpu-mismatch"} if caches.archives and "graph-foreign" in options.rules else set()
+        result = Volumes(caches, for_root).scan(options._replace(rules=options.rules | also))
+    found = options.chosen(with_packed_elsewhere(result.findings, caches))
     report = Report(
-        "scan",
-        result.summaries,
-        found,
-        all_rules=options.has_all_rules,
-        foreign=result.foreign,
+        "scan", result.summaries, found, all_rules=options.has_all_rules, foreign=result.foreign
     )
-    return sources.reported(
+    return caches.shown_report(
         report, deep=deep, for_root=for_root, target=target, max_name=max_name, max_path=max_path
     )
 
@@ -60,11 +53,8 @@ def for_elsewhere(fault: Finding) -> Finding:
     return replace(fault, rule="graph-foreign", severity="warning", fix=None, cure=_CURE)
 
 
-def with_packed_elsewhere(found: list[Finding], packed: list[CacheTree]) -> list[Finding]:
-    places = [paths.display_path(tree.path) for tree in packed]
-    if not places:
+def with_packed_elsewhere(found: list[Finding], caches: CacheSet) -> list[Finding]:
+    """Allow that a packed cache may be meant for a host with another CPU."""
+    if not caches.archives:
         return found
-    inside = (any(paths.is_within(each.path, place) for place in places) for each in found)
-    return in_order(
-        for_elsewhere(f) if is_in else f for f, is_in in zip(found, inside, strict=True)
-    )
+    return in_order(for_elsewhere(f) if caches.archive_holding(f.path) else f for f in found)

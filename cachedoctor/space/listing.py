@@ -3,28 +3,28 @@
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
-from datetime import datetime, timezone
+from datetime import datetime
 from typing import Any
 
-from cachedoctor.caches.cacheset import Sources, read_sources
-from cachedoctor.caches.inventory import Held, Inventory, read_keys, take_inventory
-from cachedoctor.caches.selection import matches, unused_among
-from cachedoctor.caches.usage import Usage
-from cachedoctor.core import walk
+from cachedoctor.caches import selection
+from cachedoctor.caches.cacheset import CacheSet, open_caches
+from cachedoctor.caches.selection import matches
 from cachedoctor.core.arguments import Paths, Words, values_of
-from cachedoctor.core.entry import Artifact, Role
+from cachedoctor.core.checks import noun_for
 from cachedoctor.core.finding import Finding
-from cachedoctor.core.key import Key
+from cachedoctor.core.model import Entry, Role
+from cachedoctor.core.protocols import NamesEntries
 from cachedoctor.core.results import SCHEMA
 from cachedoctor.core.walk import Foreign, RootSummary
 from cachedoctor.errors import CacheDoctorError
-from cachedoctor.space import variants
 from cachedoctor.space.rows import UsageRow, by_id, functions, models, recorded_names
+from cachedoctor.space.variants import tell_apart
 from cachedoctor.system.paths import display_path
 from cachedoctor.system.pool import Pool, Progress
+from cachedoctor.words import date_at
 
 UNUSED_DAYS = 30
-_ORDERS: dict[str, Callable[[Artifact], Any]] = {
+_ORDERS: dict[str, Callable[[Entry], Any]] = {
     "size": lambda kernel: -kernel.size,
     "date": lambda kernel: -kernel.time,
     "name": lambda kernel: kernel.name,
@@ -39,35 +39,37 @@ class KernelList:
     """The result of `list`."""
 
     roots: list[RootSummary]
-    kernels: list[Artifact]
+    kernels: list[Entry]
     totals: dict[str, dict[str, dict[str, int]]]
     """By version, target and kind of file."""
     findings: list[Finding]
     foreign: Foreign
-    last_used: dict[tuple[str, str], float] = field(default_factory=dict)
-    """By an artifact's `place`, where that is known."""
-    variants: dict[tuple[str, str], str] = field(default_factory=dict)
-    """By its `place`, what tells a kernel from the others of its name."""
+    last_used: dict[Entry, float] = field(default_factory=dict)
+    """Where that is known."""
+    variants: dict[Entry, str] = field(default_factory=dict)
+    """What tells a kernel from the others of its name."""
     functions: list[UsageRow] = field(default_factory=list)
     models: list[UsageRow] = field(default_factory=list)
     spare_bytes: int = 0
     """What `prune --slim` would free."""
     unused_bytes: int = 0
     """The size of what was last used over `UNUSED_DAYS` ago."""
+    file_nouns: dict[str, str] = field(default_factory=dict)
+    """What reports call one file of each type in the totals."""
 
     @property
     def compile_seconds(self) -> float:
         return sum(each.seconds for each in self.functions + self.models)
 
-    def last_used_date(self, kernel: Artifact) -> datetime | None:
-        return date_at(self.last_used[kernel.place]) if kernel.place in self.last_used else None
+    def last_used_date(self, kernel: Entry) -> datetime | None:
+        return date_at(self.last_used[kernel]) if kernel in self.last_used else None
 
     def to_json(self) -> dict[str, object]:
         kernels = [
             {
                 "path": display_path(kernel.path),
                 "name": kernel.name,
-                "variant": self.variants.get(kernel.place),
+                "variant": self.variants.get(kernel),
                 "target": kernel.target,
                 "triton_version": kernel.version or None,
                 "bytes": kernel.size,
@@ -107,12 +109,8 @@ def _holding_to_json(holding: UsageRow) -> dict[str, object]:
     }
 
 
-def date_of(artifact: Artifact) -> datetime:
-    return date_at(artifact.time)
-
-
-def date_at(seconds: float) -> datetime:
-    return datetime.fromtimestamp(min(max(seconds, 0), 2**32), timezone.utc)
+def date_of(entry: Entry) -> datetime:
+    return date_at(entry.time)
 
 
 def list_kernels(
@@ -128,61 +126,71 @@ def list_kernels(
     if sort not in (*_ORDERS, "used"):
         raise CacheDoctorError(f"Cannot sort by {sort!r}. Use {', '.join(_ORDERS)} or used.")
     patterns, pool = values_of("--kernel", kernel), Pool(jobs, progress)
-    with read_sources(paths, pool, missing_ok=missing_ok) as sources:
-        trees = sources.trees()
-        inventory = take_inventory(trees, pool, slim=True)
-        keys = read_keys(trees, pool).keys
-        return sources.reported(_list(inventory, keys, patterns, sort, sources, pool))
+    with open_caches(paths, pool, missing_ok=missing_ok) as caches:
+        caches.reads_ir = True
+        return _list(caches, patterns, sort)
 
 
-def _list(
-    inventory: Inventory,
-    known: list[Key],
-    patterns: list[str],
-    sort: str,
-    sources: Sources,
-    pool: Pool,
-) -> KernelList:
-    held, keys = inventory.held, by_id(known)
-    chosen = [
-        each
-        for each in held
-        if each.artifact.role is Role.KERNEL and matches(each.artifact.name, patterns or ["*"])
-    ]
-    use = Usage(inventory, sources.packed_trees)
-    # Nothing prunes a packed cache.
-    unpacked = set(walk.roots_of(sources.packed_trees))
-    in_place = [each for each in held if each.root not in unpacked]
-    last_used = {each.artifact.place: last for each in held if (last := use.last(each))}
-    order = _ORDERS.get(sort) or (lambda kernel: -last_used.get(kernel.place, 0))
-    kernels = sorted((each.artifact for each in chosen), key=lambda k: (order(k), k.path))
+def _list(caches: CacheSet, patterns: list[str], sort: str) -> KernelList:
+    entries, inventory, known = caches.entries, caches.inventory, caches.read_keys().keys
+    keys, kernels = by_id(known), [entry for entry in entries if entry.role is Role.KERNEL]
+    kernels = [kernel for kernel in kernels if matches(kernel.name, patterns or ["*"])]
+    last_used = {entry: last for entry in entries if (last := caches.usage.last(entry))}
+    order = _ORDERS.get(sort) or (lambda kernel: -last_used.get(kernel, 0))
+    variants = tell_apart(kernels, keys, caches.shown)
+    kernels.sort(key=lambda kernel: (order(kernel), kernel.path))
+    by_type, nouns = _totals_by_file_type(kernels if patterns else entries)
     totals = {
-        "version": _totals(kernels, lambda each: each.version or "C++"),
-        "target": _totals(kernels, lambda each: each.target),
-        "kind": _totals_by_label(chosen if patterns else held),
+        "version": _totals(kernels, lambda kernel: kernel.version or "C++"),
+        "target": _totals(kernels, lambda kernel: kernel.target),
+        "kind": by_type,
     }
+    shown = {kernel: kernel.in_folder(caches.shown(kernel.folder)) for kernel in kernels}
     result = KernelList(
-        inventory.summaries,
-        kernels,
+        [replace(root, path=caches.shown(root.path)) for root in inventory.summaries],
+        list(shown.values()),
         totals,
-        inventory.problems,
+        caches.shown_findings(inventory.problems),
         inventory.foreign,
-        last_used,
-        variants.tell_apart(chosen, keys, sources.reported),
+        {shown[kernel]: last_used[kernel] for kernel in kernels if kernel in last_used},
+        {shown[kernel]: variant for kernel, variant in variants.items()},
+        file_nouns=nouns,
     )
     if patterns:
         return result
-    rows = functions(held, keys, recorded_names(known), last_used)
+    # Nothing prunes a packed cache.
+    in_place = {entry for entry in entries if entry.root not in caches.packed_roots}
+    unused = (entry for entry, _ in selection.unused_for(caches, UNUSED_DAYS * 86400))
     return replace(
         result,
-        functions=_sorted(rows, sort),
-        models=_sorted(models(held, keys, last_used), sort),
-        spare_bytes=_spare_bytes(inventory, in_place),
-        unused_bytes=_unused_bytes(in_place, use, pool),
+        functions=_sorted(functions(entries, keys, recorded_names(known), last_used), sort, caches),
+        models=_sorted(models(entries, keys, last_used), sort, caches),
+        spare_bytes=sum(
+            entry.sizes.get(name, 0)
+            for entry in in_place
+            for name in inventory.ir_files.get(entry.folder, ())
+        ),
+        unused_bytes=sum(e.size for e in unused if e in in_place and e.pinned_reason is None),
     )
 
 
-def _sorted(rows: list[UsageRow], sort: str) -> list[UsageRow]:
+def _totals_by_file_type(entries: list[Entry]) -> tuple[dict[str, dict[str, int]], dict[str, str]]:
+    """Return the totals, the largest first, and the noun for each type."""
+    counts: Counter[str] = Counter()
+    sizes: Counter[str] = Counter()
+    nouns = {}
+    for entry in entries:
+        kind = entry.root.kind
+        for name, size in entry.sizes.items():
+            row = kind.file_type(entry, name) if isinstance(kind, NamesEntries) else entry.category
+            counts[row] += 1
+            sizes[row] += size
+            nouns[row] = noun_for(kind, row)
+    totals = {row: {"files": counts[row], "bytes": size} for row, size in sizes.most_common()}
+    return totals, nouns
+
+
+def _sorted(rows: list[UsageRow], sort: str, caches: CacheSet) -> list[UsageRow]:
     orders: dict[str, Callable[[UsageRow], Any]] = {
         "size": lambda row: -row.size,
         "date": lambda row: -row.time,
@@ -190,23 +198,11 @@ def _sorted(rows: list[UsageRow], sort: str) -> list[UsageRow]:
         "name": lambda row: row.name,
     }
     order = orders.get(sort, orders["size"])
+    rows = [row._replace(root=caches.shown(row.root)) for row in rows]
     return sorted(rows, key=lambda row: (order(row), row.name, row.root))
 
 
-def _spare_bytes(inventory: Inventory, held: list[Held]) -> int:
-    return sum(
-        artifact.sizes.get(name, 0)
-        for _, artifact in held
-        for name in inventory.spare_files.get(artifact.folder, ())
-    )
-
-
-def _unused_bytes(held: list[Held], use: Usage, pool: Pool) -> int:
-    unused = unused_among(held, use, UNUSED_DAYS * 86400, pool)
-    return sum(each.size for each in unused if each.kept_because is None)
-
-
-def _totals(kernels: list[Artifact], key: Callable[[Artifact], str]) -> dict[str, dict[str, int]]:
+def _totals(kernels: list[Entry], key: Callable[[Entry], str]) -> dict[str, dict[str, int]]:
     totals: dict[str, dict[str, int]] = {}
     for kernel in sorted(kernels, key=key):
         total = totals.setdefault(key(kernel), {"kernels": 0, "files": 0, "bytes": 0})
@@ -214,14 +210,3 @@ def _totals(kernels: list[Artifact], key: Callable[[Artifact], str]) -> dict[str
         total["files"] += len(kernel.sizes)
         total["bytes"] += kernel.size
     return totals
-
-
-def _totals_by_label(held: list[Held]) -> dict[str, dict[str, int]]:
-    counts: Counter[str] = Counter()
-    sizes: Counter[str] = Counter()
-    for root, artifact in held:
-        for name, size in artifact.sizes.items():
-            label = root.kind.label(artifact, name)
-            counts[label] += 1
-            sizes[label] += size
-    return {label: {"files": counts[label], "bytes": size} for label, size in sizes.most_common()}

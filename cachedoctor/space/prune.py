@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from datetime import timedelta
 
 from cachedoctor import words
-from cachedoctor.caches.inventory import take_inventory
+from cachedoctor.caches.cacheset import CacheSet
 from cachedoctor.caches.locate import find_trees
 from cachedoctor.caches.usage import Usage
 from cachedoctor.core import walk
@@ -17,15 +17,14 @@ from cachedoctor.core.arguments import (
     parse_size,
     values_of,
 )
-from cachedoctor.core.discovery import CacheTree
+from cachedoctor.core.model import Descend, Root, running_job
 from cachedoctor.core.plan import Action, Repair
 from cachedoctor.core.results import SLIM_NOTE, Report
-from cachedoctor.core.root import Descend, Root
 from cachedoctor.errors import CacheDoctorError, as_error
-from cachedoctor.repair import plan
 from cachedoctor.repair.apply import actions_of, apply, remove_empty_folders, split_writable
+from cachedoctor.repair.plan import plan_removals
 from cachedoctor.space.eviction import DiskUsage
-from cachedoctor.space.prune_plan import Selection
+from cachedoctor.space.prune_plan import PrunePlan
 from cachedoctor.space.selectors import Selectors
 from cachedoctor.system.interpreter import Interpreter
 from cachedoctor.system.locks import locked
@@ -63,34 +62,31 @@ def prune(
     pool, interpreter, given = Pool(jobs, progress), Interpreter(python), as_list(paths)
     if paths is not None and not given:
         raise CacheDoctorError("The list of paths is empty. Pass None for the default caches.")
-    trees = find_trees(given, missing_ok=missing_ok, to_change=True)
-    folders = [] if dry_run else [root.folder for root in walk.reported_roots(trees)]
+    caches = CacheSet(find_trees(given, missing_ok=missing_ok, to_change=True), pool)
+    caches.reads_ir = slim
+    folders = [] if dry_run else [root.folder for root in caches.outer_roots]
     with locked(folders, pool), as_error("Run `cachedoctor prune` again."):
-        before = take_inventory(trees, pool, slim=slim)
-        use = Usage(before)
+        before, usage = caches.inventory, caches.usage
         if selectors.unused_for is not None:
-            use.require("--unused-for", selectors.unused_for)
-        selection = Selection(before, selectors, pool)
-        selection.choose(interpreter, use)
-        slimmed = {(r, each.folder) for r, each in before.held if each.folder in before.spare_files}
-        planned, problems = plan.plan(
-            selection.removals.values(), selection.dependencies, pool, slimmed
-        )
+            usage.require("--unused-for", selectors.unused_for)
+        plan = PrunePlan(caches, selectors, interpreter)
+        slimmed = {(e.root, e.folder) for e in caches.entries if e.folder in before.ir_files}
+        planned, problems = plan_removals(plan.removals, plan.guard, pool, slimmed)
         repairs = [repair for _, repair in planned]
         if dry_run:
             actions = [action for repair in repairs for action in repair.actions]
-            summaries, foreign, left = before.summaries, before.foreign, selection.left
+            summaries, foreign, left = before.summaries, before.foreign, plan.left
         else:
             allowed, refused = split_writable(repairs, must_have_one=True)
             actions = actions_of(apply(allowed, pool)) + refused
-            remove_empty_folders(_folders_of(selection.emptied, trees))
-            after: walk.Visited[None] = walk.visit(trees, pool, "Counting", lambda contents: None)
+            remove_empty_folders(_folders_of(plan.emptied, caches))
+            after: walk.Visited[None] = caches.visit("Counting", lambda directory: None)
             summaries, foreign = after.summaries, after.foreign
             left = DiskUsage(sum(r.bytes for r in summaries), sum(r.files for r in summaries))
     notes = [
         _describe_gain(repairs, actions, dry_run=dry_run),
-        *_describe_rest(selectors, selection, left, actions),
-        *_describe_order(selectors, use),
+        *_describe_rest(selectors, plan, left, actions),
+        *_describe_order(selectors, usage),
         *([SLIM_NOTE] if slim else []),
     ]
     return Report(
@@ -105,13 +101,12 @@ def prune(
     )
 
 
-def _folders_of(units: list[Root], trees: list[CacheTree]) -> list[str]:
-    """Those that caches write in, unless a job has started there, or the user named them."""
-    idle = {unit for unit in units if not unit.kind.running_job(unit.path)}
-    folders = (folder for tree in trees for folder in tree.folders if folder.path != tree.path)
-    return [
-        f.path for f in folders if f.root and f.root.top in idle and f.reach is not Descend.NONE
-    ]
+def _folders_of(groups: set[Root], caches: CacheSet) -> list[str]:
+    """Return the groups' own folders, unless a job has started there, or the user named them."""
+    idle = {group for group in groups if not running_job(group)}
+    visits = (visit for tree in caches.trees for visit in tree.folders if visit.path != tree.path)
+    own = (visit for visit in visits if visit.descend is not Descend.NO)
+    return [visit.path for visit in own if visit.root and visit.root.outer in idle]
 
 
 def _describe_gain(repairs: list[Repair], actions: list[Action], *, dry_run: bool) -> str:
@@ -122,14 +117,14 @@ def _describe_gain(repairs: list[Repair], actions: list[Action], *, dry_run: boo
 
 
 def _describe_rest(
-    selectors: Selectors, selection: Selection, left: DiskUsage, actions: list[Action]
+    selectors: Selectors, plan: PrunePlan, left: DiskUsage, actions: list[Action]
 ) -> Iterator[str]:
     if selectors.by_age:
         yield selectors.describe_limits()
     is_over = selectors.is_over(*left)
     if is_over:
         yield f"The limit is not met: {words.amount(*left)} of cache are left."
-        if selection.is_limit_out_of_reach:
+        if plan.is_limit_out_of_reach:
             yield (
                 "What must stay is over it already. Removing all the rest would be in vain, so "
                 "the rest was held to the limit by itself."
@@ -137,16 +132,16 @@ def _describe_rest(
         unfinished = sum(action.status in ("skipped", "failed") for action in actions)
         if unfinished:
             yield f"{words.count(unfinished, 'removal')} could not be made, for the reasons below."
-        elif not selectors.is_over(*selection.left):
+        elif not selectors.is_over(*plan.left):
             yield "A job has written to the cache meanwhile."
-    for why, weight in selection.staying(everything=is_over).items():
+    for why, weight in plan.staying(everything=is_over).items():
         yield f"Kept {words.amount(*weight)}: {why}."
 
 
-def _describe_order(selectors: Selectors, use: Usage) -> Iterator[str]:
+def _describe_order(selectors: Selectors, usage: Usage) -> Iterator[str]:
     if selectors.unused_for is not None:
-        yield from use.describe(selectors.unused_for)
-    if selectors.by_size and (blind := use.untraced):
+        yield from usage.describe(selectors.unused_for)
+    if selectors.by_size and (blind := usage.untraced):
         more = f" and {words.count(len(blind) - 1, 'more cache')}" if blind[1:] else ""
         yield f"Use is unknown in {blind[0]}{more}, so what is old goes first even if it is in use."
     if selectors.older_than is not None:

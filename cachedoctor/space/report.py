@@ -7,28 +7,13 @@ from cachedoctor.report import phrases
 from cachedoctor.report.caches import add_caches, add_foreign
 from cachedoctor.report.groups import group_findings
 from cachedoctor.report.page import TextReport, printable
-from cachedoctor.space.listing import UNUSED_DAYS, KernelList, date_at
+from cachedoctor.space.listing import UNUSED_DAYS, KernelList
 from cachedoctor.space.rows import UsageRow
+from cachedoctor.words import date_at
 
 _ROWS = 10
 _SHARES = 4
 _LEAST_NAME, _GOOD_NAME = 24, 44
-_FILES = {
-    "artifact": "compiled models",
-    "autotune": "autotuning results",
-    "binary": "kernel binaries",
-    "cpp": "C++ sources",
-    "graph": "graphs",
-    "header": "precompiled headers",
-    "ir": "kernel IR",
-    "library": "libraries",
-    "manifest": "manifests",
-    "model": "saved models",
-    "other": "debugging notes",
-    "python": "generated modules",
-    "record": "records of use",
-    "temporary": "temporary files",
-}
 
 
 def write_kernel_list(page: TextReport, result: KernelList, prune: Sequence[str] = ()) -> None:
@@ -64,7 +49,7 @@ def _headline(result: KernelList) -> str:
         (sum(function.graphs for function in result.functions), "graph"),
         (len(result.kernels), "kernel"),
     ]
-    held = phrases.listed([words.count(number, noun) for number, noun in counts if number])
+    held = words.listed([words.count(number, noun) for number, noun in counts if number])
     line = f"{amount}, with {held or 'no kernels'}."
     if result.compile_seconds:
         line += f" Hits save {_duration(result.compile_seconds)} of compiling."
@@ -73,11 +58,11 @@ def _headline(result: KernelList) -> str:
 
 def _shares(result: KernelList, *, whole: bool) -> str:
     sizes = [(name, sums["bytes"]) for name, sums in result.totals["kind"].items() if sums["bytes"]]
-    total = sum(size for _, size in sizes)
-    return ", ".join(
-        f"{_FILES.get(name, name)} {words.size(size) if whole else f'{size / total:.0%}'}"
-        for name, size in (sizes if whole else sizes[:_SHARES])
-    )
+    total, shares = sum(size for _, size in sizes), []
+    for name, size in sizes if whole else sizes[:_SHARES]:
+        amount = words.size(size) if whole else f"{size / total:.0%}"
+        shares.append(f"{words.plural(result.file_nouns[name])} {amount}")
+    return ", ".join(shares)
 
 
 def _duration(seconds: float) -> str:
@@ -115,11 +100,11 @@ def _add_kernels(page: TextReport, result: KernelList) -> None:
     rows = [
         {
             "kernel": kernel.name,
-            "variant": result.variants.get(kernel.place, ""),
+            "variant": result.variants.get(kernel, ""),
             "made for": _made_for(kernel.target, kernel.version) if len(made_for) > 1 else "",
             "size": words.size(kernel.size),
             "compiled": _day(kernel.time),
-            "last used": _day(result.last_used.get(kernel.place)),
+            "last used": _day(result.last_used.get(kernel)),
             "folder": phrases.short_path(kernel.folder) if page.verbose else "",
         }
         for kernel in _first(page, result.kernels)

@@ -20,7 +20,7 @@ class Selectors:
     slim: bool
 
     def __post_init__(self) -> None:
-        if not (self.removes_artifacts or self.slim):
+        if not (self.removes_entries or self.slim):
             raise CacheDoctorError(
                 "Say what to remove: --unused-for, --older-than, --max-size, --max-files, "
                 "--kernel, --stale or --slim."
@@ -37,7 +37,7 @@ class Selectors:
         return (self.max_size, self.max_files) != (None, None)
 
     @property
-    def removes_artifacts(self) -> bool:
+    def removes_entries(self) -> bool:
         return bool(self.kernel or self.stale or self.by_age)
 
     def is_over(self, size: int, count: int) -> bool:

@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 
 from cachedoctor import words
-from cachedoctor.caches.inventory import Held
 from cachedoctor.core.key import Key
+from cachedoctor.core.model import Entry
 
 _PART = re.compile(r"(options|type|alignment)\[(.+)\]")
 _KEY_LENGTH = 8
@@ -15,30 +15,30 @@ _MOST_FACTS = 4
 
 
 def tell_apart(
-    kernels: list[Held], keys: Mapping[str, Key], reported: Callable[[str], str]
-) -> dict[tuple[str, str], str]:
+    kernels: list[Entry], keys: Mapping[str, Key], reported: Callable[[str], str]
+) -> dict[Entry, str]:
     """By a kernel's place. One that is alone with its name needs nothing."""
-    caches = {path: reported(path) for path in {each.root.top.path for each in kernels}}
+    caches = {path: reported(path) for path in {each.root.outer.path for each in kernels}}
     labels = words.labels(caches.values())
-    by_name: dict[tuple[str, str, str], list[Held]] = {}
+    by_name: dict[tuple[str, str, str], list[Entry]] = {}
     for each in kernels:
-        kernel = each.artifact
+        kernel = each
         by_name.setdefault((kernel.name, kernel.target, kernel.version), []).append(each)
     variants = {}
     for namesakes in by_name.values():
         if len(namesakes) > 1:
             facts = [
-                _facts(each, keys.get(each.artifact.id), labels[caches[each.root.top.path]])
+                _facts(each, keys.get(each.id), labels[caches[each.root.outer.path]])
                 for each in namesakes
             ]
             for each, text in zip(namesakes, _differences(facts), strict=True):
-                variants[each.artifact.place] = text
+                variants[each] = text
     return variants
 
 
-def _facts(kernel: Held, key: Key | None, cache: str) -> dict[str, str]:
+def _facts(kernel: Entry, key: Key | None, cache: str) -> dict[str, str]:
     """The most telling first. The last three are for kernels that nothing else tells apart."""
-    root, artifact = kernel
+    root, entry = kernel.root, kernel
     facts = {}
     if key and key.blocks:
         facts["block"] = "block " + "x".join(map(str, key.blocks[:3]))
@@ -46,8 +46,8 @@ def _facts(kernel: Held, key: Key | None, cache: str) -> dict[str, str]:
         if match := _PART.fullmatch(name):
             facts[name] = _describe(match[1], match[2], text)
     facts["cache"] = f"in {cache}"
-    facts["key"] = f"key {artifact.id[:_KEY_LENGTH]}"
-    facts["folder"] = f"in {os.path.relpath(os.path.dirname(artifact.folder), root.top.path)}"
+    facts["key"] = f"key {entry.id[:_KEY_LENGTH]}"
+    facts["folder"] = f"in {os.path.relpath(os.path.dirname(entry.folder), root.outer.path)}"
     return facts
 
 

@@ -6,9 +6,8 @@ import re
 import time
 from collections.abc import Iterator
 from typing import NamedTuple, Protocol
-from urllib.parse import unquote
 
-from cachedoctor.errors import CacheDoctorError, reason, required
+from cachedoctor.errors import CacheDoctorError, reason
 from cachedoctor.system import disk, files, paths, rights
 from cachedoctor.system.confinement import confined
 from cachedoctor.system.files import Attributes, attributes_of
@@ -16,8 +15,6 @@ from cachedoctor.system.folders import list_folder
 from cachedoctor.system.limits import nearest_folder
 
 UNFINISHED = ".part"
-_CLOUDS = ("s3", "gs", "az")
-_MISTYPED_URL = re.compile(r"[\w.@-]{2,}:|(s3|gs|az|file)//|-$")
 
 
 class ObjectNotFoundError(Exception):
@@ -48,37 +45,6 @@ class Backend(Protocol):
         """The object appears whole or not at all."""
 
     def delete(self, name: str) -> None: ...
-
-
-def connect(url: str) -> Backend:
-    scheme, separator, rest = required("URL", url).partition("://")
-    # Nothing of such a URL is repeated in a message.
-    if separator and scheme != "file" and re.search(r"[@?#]", rest):
-        raise CacheDoctorError(
-            "The URL has a login or a query in it. Give credentials in environment variables."
-        )
-    if scheme == "file" and separator:
-        return FolderBackend(url.rstrip("/"), _path_in(rest))
-    if not separator and not _MISTYPED_URL.match(url):
-        path = paths.abspath(os.path.expanduser(url))
-        return FolderBackend(path, path)
-    if scheme in _CLOUDS and {"", ".", ".."}.isdisjoint(rest.rstrip("/").split("/")):
-        from cachedoctor.store.cloud import Cloud
-
-        return Cloud(url.rstrip("/"))
-    raise CacheDoctorError(
-        "A store is a folder, file:///FOLDER, s3://BUCKET/PREFIX, gs://BUCKET/PREFIX or "
-        "az://CONTAINER/PREFIX."
-    )
-
-
-def _path_in(rest: str) -> str:
-    """That of a URL, given what follows `file://`."""
-    path = re.sub("^localhost(?=/)", "", rest)
-    path = path[1:] if os.name == "nt" and paths.is_windows(path[1:]) else path
-    if not paths.is_absolute(path) or "\0" in unquote(path):
-        raise CacheDoctorError("The URL names no absolute path. Write file:///FOLDER.")
-    return paths.abspath(unquote(path, errors="surrogateescape"))
 
 
 class FolderBackend:

@@ -8,14 +8,15 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 
 from cachedoctor import words
+from cachedoctor.archives import blob
 from cachedoctor.archives.streams import InvalidArchiveError
 from cachedoctor.archives.tar_writer import ArchiveFile, ArchiveSpec
 from cachedoctor.archives.unpacker import Unpacker
 from cachedoctor.core.arguments import StrPath, duration, parse_age
 from cachedoctor.core.copy_plan import PlannedFile
-from cachedoctor.core.file_plans import redacted
+from cachedoctor.core.copying import redacted
 from cachedoctor.core.finding import Finding
-from cachedoctor.core.kind import Kind
+from cachedoctor.core.model import Kind
 from cachedoctor.core.plan import Action
 from cachedoctor.core.results import Report
 from cachedoctor.errors import as_error
@@ -48,7 +49,7 @@ def compact(
         store.retrying(compaction.carry_out)
     notes = []
     if older_than is not None:
-        amount = words.count(compaction.expired, "entry", "entries")
+        amount = words.count(compaction.expired, "entry")
         notes.append(f"It had {amount} that no node has pushed or renewed for {duration(age)}.")
     return Report(
         "compact",
@@ -73,16 +74,16 @@ class _Compaction:
     finished: set[tuple[str, Cache]] = field(default_factory=set)
 
     def carry_out(self) -> None:
-        catalogue = self.store.catalogue(lambda fingerprint: True)
+        listing = self.store.listing(lambda fingerprint: True)
         groups: dict[tuple[str, Cache], list[Pack]] = {}
-        for pack in catalogue.packs:
+        for pack in listing.packs:
             groups.setdefault((pack.fingerprint, pack.contents.cache), []).append(pack)
-        uses = self._merge_renewals(catalogue)
+        uses = self._merge_renewals(listing)
         for key in sorted(groups.keys() - self.finished):
             with scratch_folder() as scratch:
                 self._merge(groups[key], uses.get(key[0], {}), scratch)
             self.finished.add(key)
-        self._sweep(catalogue)
+        self._sweep(listing)
 
     def _note(self, action: str, name: str, message: str, rule: str | None = None) -> None:
         path = f"{self.store.url}/{name}"
@@ -101,20 +102,20 @@ class _Compaction:
         else:
             self.findings[pack.name] = damage(self.store, pack)
 
-    def _sweep(self, catalogue: StoreListing) -> None:
-        for pack in catalogue.damaged:
+    def _sweep(self, listing: StoreListing) -> None:
+        for pack in listing.damaged:
             self._remove_damaged(pack)
-        for stray in catalogue.strays:
+        for stray in listing.strays:
             if time.time() - stray.time > _STRAY_LIFETIME:
                 self._delete([stray.name])
                 self._note("remove", stray.name, "A killed command left it.", "temp-leftover")
 
-    def _merge_renewals(self, catalogue: StoreListing) -> dict[str, Uses]:
+    def _merge_renewals(self, listing: StoreListing) -> dict[str, Uses]:
         """By fingerprint. One that cannot be read may have renewed any entry."""
         listed: dict[str, list[Object]] = {}
-        for each in catalogue.renewals:
+        for each in listing.renewals:
             listed.setdefault(each.name.split("/")[1], []).append(each)
-        stored = newest_entries(catalogue.packs) if listed else {}
+        stored = newest_entries(listing.packs) if listed else {}
         merged: dict[str, Uses] = {}
         for fingerprint, objects in listed.items():
             own = {(cache, name) for place, cache, name in stored if place == fingerprint}
@@ -161,12 +162,12 @@ class _Compaction:
             kinds = _kinds_to_redact(packs)
             clean = [(e, files) for e in entries if (files := _files_of(e, kinds, unpacker))]
             entries = [e._replace(files=[file.name for file in files]) for e, files in clean]
-            parcels = [files for _, files in clean]
+            groups = [files for _, files in clean]
             # Its files may name several roots, and a pull rewrites each by itself.
-            cargo = ArchiveSpec(parcels, "/")
-            self.store.add(first.fingerprint, first.contents.cache, entries, cargo, scratch)
+            spec = ArchiveSpec(groups, "/")
+            self.store.add(first.fingerprint, first.contents.cache, entries, spec, scratch)
         self._delete([name for pack in packs for name in (pack.index_name, pack.name)])
-        outcome = f"into one of {words.count(len(entries), 'entry', 'entries')}"
+        outcome = f"into one of {words.count(len(entries), 'entry')}"
         message = f"{words.count(len(packs), 'pack')} {outcome if entries else 'expired'}"
         message += f", for {fingerprints.describe(first.fingerprint)}"
         self._note("merge", first.stem.rpartition("/")[0], message)
@@ -182,7 +183,7 @@ def _kinds_to_redact(packs: list[Pack]) -> list[Kind]:
     if all(pack.contents.revision >= REVISION for pack in packs):
         return []
     # A model's folder holds Inductor's files too.
-    return [kind for kind in KINDS if kind.name in (packs[0].contents.cache.kind, "inductor")]
+    return [kind for kind in KINDS if kind.name in (packs[0].contents.cache.kind, blob.KIND)]
 
 
 def _files_of(entry: IndexEntry, kinds: list[Kind], unpacker: Unpacker) -> list[ArchiveFile]:

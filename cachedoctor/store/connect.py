@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+from urllib.parse import unquote
 
 from cachedoctor import words
 from cachedoctor.caches.locate import holds_cache, is_store
@@ -9,16 +11,19 @@ from cachedoctor.core.arguments import StrPath, is_url, path_argument
 from cachedoctor.core.finding import Finding, finding
 from cachedoctor.core.requirements import Fingerprint
 from cachedoctor.core.results import Transfer
-from cachedoctor.errors import CacheDoctorError, as_error
-from cachedoctor.store import backends
+from cachedoctor.errors import CacheDoctorError, as_error, required
+from cachedoctor.store.backends import Backend, FolderBackend
+from cachedoctor.store.cloud import Cloud
 from cachedoctor.store.index import GRAPH, KERNEL, IndexEntry
 from cachedoctor.store.packs import Damaged, Store
-from cachedoctor.system import files
+from cachedoctor.system import files, paths
 from cachedoctor.system.interpreter import Interpreter
 from cachedoctor.system.pool import Pool
 from cachedoctor.transfer.dest_path import is_named_as_packed
 
 _SAVE = "Save one on a node with `cachedoctor fingerprint > FILE`."
+_CLOUDS = ("s3", "gs", "az")
+_MISTYPED_URL = re.compile(r"[\w.@-]{2,}:|(s3|gs|az|file)//|-$")
 
 
 def fingerprint(*, python: StrPath | None = None) -> Fingerprint:
@@ -56,7 +61,7 @@ def host_of(
 
 
 def open_store(url: StrPath, pool: Pool, *, missing_ok: bool) -> Store:
-    store = Store(backends.connect(os.fspath(url)), pool)
+    store = Store(connect(os.fspath(url)), pool)
     if store.folder and not is_url(os.fspath(url)):
         _check_plain_path(store.folder)
     if not (missing_ok or store.exists()):
@@ -100,3 +105,32 @@ def transfer_of(store: Store, entries: list[IndexEntry]) -> Transfer:
         traffic.received,
         traffic.sent,
     )
+
+
+def connect(url: str) -> Backend:
+    scheme, separator, rest = required("URL", url).partition("://")
+    # Nothing of such a URL is repeated in a message.
+    if separator and scheme != "file" and re.search(r"[@?#]", rest):
+        raise CacheDoctorError(
+            "The URL has a login or a query in it. Give credentials in environment variables."
+        )
+    if scheme == "file" and separator:
+        return FolderBackend(url.rstrip("/"), _path_in(rest))
+    if not separator and not _MISTYPED_URL.match(url):
+        path = paths.abspath(os.path.expanduser(url))
+        return FolderBackend(path, path)
+    if scheme in _CLOUDS and {"", ".", ".."}.isdisjoint(rest.rstrip("/").split("/")):
+        return Cloud(url.rstrip("/"))
+    raise CacheDoctorError(
+        "A store is a folder, file:///FOLDER, s3://BUCKET/PREFIX, gs://BUCKET/PREFIX or "
+        "az://CONTAINER/PREFIX."
+    )
+
+
+def _path_in(rest: str) -> str:
+    """That of a URL, given what follows `file://`."""
+    path = re.sub("^localhost(?=/)", "", rest)
+    path = path[1:] if os.name == "nt" and paths.is_windows(path[1:]) else path
+    if not paths.is_absolute(path) or "\0" in unquote(path):
+        raise CacheDoctorError("The URL names no absolute path. Write file:///FOLDER.")
+    return paths.abspath(unquote(path, errors="surrogateescape"))

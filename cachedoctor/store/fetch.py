@@ -3,37 +3,37 @@
 import os
 import tempfile
 import time
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from cachedoctor import words
 from cachedoctor.archives.streams import InvalidArchiveError
 from cachedoctor.archives.unpacker import Unpacker
-from cachedoctor.caches.inventory import take_inventory
-from cachedoctor.caches.locate import tree_of, use_on
-from cachedoctor.core import walk
-from cachedoctor.core.copy_plan import CopyPlan
-from cachedoctor.core.discovery import CacheTree
+from cachedoctor.caches.cacheset import CacheSet
+from cachedoctor.caches.locate import tree_of
+from cachedoctor.core.checks import check_directory
+from cachedoctor.core.copy_plan import DirectoryCopy
+from cachedoctor.core.copying import findings_by_entry
 from cachedoctor.core.finding import Finding
-from cachedoctor.core.kind import Kind
+from cachedoctor.core.model import Entry, Kind, ScannedDirectory
 from cachedoctor.core.options import ScanOptions
 from cachedoctor.core.plan import Action
+from cachedoctor.core.protocols import Portable
 from cachedoctor.core.requirements import Fingerprint
-from cachedoctor.core.root import PathMapping
 from cachedoctor.kinds.registry import KINDS
 from cachedoctor.store import fingerprints
 from cachedoctor.store.index import OTHER, IndexEntry
-from cachedoctor.store.naming import name_all, sound_ones
+from cachedoctor.store.naming import name_entries
 from cachedoctor.store.packs import Damaged, Pack, Store, StoreListing
 from cachedoctor.system import disk, paths
+from cachedoctor.system.paths import PathMapping
 from cachedoctor.system.pool import Pool
-from cachedoctor.system.scratch import renamed
-from cachedoctor.transfer import for_image, pipeline
 from cachedoctor.transfer.dest_path import FOLDER, DestinationPath, check_destination
-from cachedoctor.transfer.pipeline import Choice
-from cachedoctor.transfer.to_folder import open_folder_destination
+from cachedoctor.transfer.for_image import ImagePermissions
+from cachedoctor.transfer.pipeline import Request, transfer
+from cachedoctor.transfer.to_folder import FolderDestination, open_folder_writer
 
-_KINDS = {kind.name: kind for kind in KINDS if kind.is_stored}
+_KINDS = {kind.name: kind for kind in KINDS if isinstance(kind, Portable)}
 
 
 class RemoteIndex:
@@ -41,66 +41,66 @@ class RemoteIndex:
         """Without a `folder`, each kind goes where this environment keeps it."""
         self._store, self._host, self._folder = store, host, folder
         self.damaged: dict[str, Damaged] = {}
-        self.catalogue = store.retrying(self._list)
+        self.listing = store.retrying(self._list)
 
     def _list(self) -> StoreListing:
-        catalogue = self._store.catalogue(
-            lambda each: not fingerprints.differences(each, self._host)
-        )
-        self.damaged.update({each.name: each for each in catalogue.damaged})
-        roles = {entry.role for pack in catalogue.packs for entry in pack.contents.entries}
+        listing = self._store.listing(lambda each: not fingerprints.differences(each, self._host))
+        self.damaged.update({each.name: each for each in listing.damaged})
+        roles = {entry.role for pack in listing.packs for entry in pack.contents.entries}
         has_misfits = any(
-            fingerprints.differences(each, self._host) for each in catalogue.fingerprints
+            fingerprints.differences(each, self._host) for each in listing.fingerprints
         )
         # Helpers and notes fit many hosts, and are of no use without their kernels and graphs.
-        return catalogue._replace(packs=[]) if has_misfits and roles == {OTHER} else catalogue
+        return listing._replace(packs=[]) if has_misfits and roles == {OTHER} else listing
 
-    def _home_of(self, pack: Pack) -> str | None:
+    def _cache_dir(self, pack: Pack) -> str | None:
         """None for a kind that only a later release knows."""
         name, place = pack.contents.cache
         kind = _KINDS.get(name)
-        if kind and self._folder:
-            return kind.cache_in(paths.join(self._folder, place))
-        return kind.cache_here(place) if kind else None
+        if kind is None or kind.location is None:
+            return None
+        if self._folder:
+            return kind.location.pulled_into(paths.join(self._folder, place))
+        return kind.location.pulled_here(place)
 
     @property
-    def homes(self) -> list[str]:
+    def cache_dirs(self) -> list[str]:
         """The inner ones first, so that no graph appears before its kernels."""
-        return sorted(set(filter(None, map(self._home_of, self.catalogue.packs))), reverse=True)
+        return sorted(set(filter(None, map(self._cache_dir, self.listing.packs))), reverse=True)
 
     @property
     def kinds_at_the_top(self) -> list[str]:
         """Those that were each a PATH of their own, and that one DEST would mix."""
-        caches = {pack.contents.cache for pack in self.catalogue.packs}
+        caches = {pack.contents.cache for pack in self.listing.packs}
         return sorted(cache.kind for cache in caches if not cache.place)
 
-    def _packs(self, home: str) -> list[Pack]:
-        sound = (pack for pack in self.catalogue.packs if pack.name not in self.damaged)
-        return [pack for pack in sound if self._home_of(pack) == home]
+    def _packs(self, cache_dir: str) -> list[Pack]:
+        sound = (pack for pack in self.listing.packs if pack.name not in self.damaged)
+        return [pack for pack in sound if self._cache_dir(pack) == cache_dir]
 
-    def kinds(self, home: str) -> list[Kind]:
-        """Those whose root `home` is. A model has a root of its own below it."""
-        kinds = {_KINDS[pack.contents.cache.kind] for pack in self._packs(home)}
-        return [kind for kind in kinds if not kind.is_unit]
+    def kinds(self, cache_dir: str) -> list[Kind]:
+        """Those whose root `cache_dir` is. A model has a root of its own below it."""
+        kinds = {_KINDS[pack.contents.cache.kind] for pack in self._packs(cache_dir)}
+        return [kind for kind in kinds if not kind.is_group]
 
-    def entries(self, home: str) -> Iterator[IndexEntry]:
-        return (entry for pack in self._packs(home) for entry in pack.contents.entries)
+    def entries(self, cache_dir: str) -> Iterator[IndexEntry]:
+        return (entry for pack in self._packs(cache_dir) for entry in pack.contents.entries)
 
     def choose(
-        self, home: str, present: Container[str], fetched: set[str]
+        self, cache_dir: str, present: Container[str], fetched: set[str]
     ) -> Iterator[tuple[Pack, list[IndexEntry]]]:
         """Each pack that still holds something absent. The caller adds to `fetched` meanwhile."""
         # A model's files are judged together, so it comes whole if it lacks anything.
-        units = {entry.unit for entry in self.entries(home) if entry.id not in present} - {""}
-        for pack in self._packs(home):
+        units = {entry.unit for entry in self.entries(cache_dir) if entry.id not in present} - {""}
+        for pack in self._packs(cache_dir):
             new = (entry for entry in pack.contents.entries if entry.id not in fetched)
             if wanted := [e for e in new if e.id not in present or e.unit in units]:
                 yield pack, wanted
 
     def fetch(
-        self, home: str, present: Container[str], unpacker: Unpacker, scratch: str
+        self, cache_dir: str, present: Container[str], unpacker: Unpacker, scratch: str
     ) -> list[IndexEntry]:
-        """Unpack what `home` lacks, and return those entries."""
+        """Unpack what `cache_dir` lacks, and return those entries."""
         fetched: set[str] = set()
         taken: list[IndexEntry] = []
         is_outdated = False
@@ -108,9 +108,9 @@ class RemoteIndex:
         def attempt() -> None:
             nonlocal is_outdated
             if is_outdated:
-                self.catalogue = self._list()
+                self.listing = self._list()
             is_outdated = True
-            for pack, wanted in self.choose(home, present, fetched):
+            for pack, wanted in self.choose(cache_dir, present, fetched):
                 try:
                     self._store.fetch(pack, wanted, unpacker, scratch)
                 except InvalidArchiveError as error:
@@ -129,7 +129,7 @@ class RemoteIndex:
 
 @dataclass
 class Pull:
-    supply: RemoteIndex
+    remote: RemoteIndex
     host: Fingerprint
     options: ScanOptions
     pool: Pool
@@ -139,75 +139,94 @@ class Pull:
     taken: list[IndexEntry] = field(default_factory=list)
     actions: list[Action] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
-    plans: list[CopyPlan] = field(default_factory=list)
+    plans: list[DirectoryCopy] = field(default_factory=list)
 
-    def placed(self, tree: CacheTree, home: str, *, is_new: bool = False) -> CacheTree:
-        tree.place_at(self.view.apply(home))
-        use_on([tree], self.host.vector_bits, is_new=is_new)
-        return tree
-
-    def trees_of(self, folders: list[str]) -> list[CacheTree]:
-        there = list(filter(os.path.isdir, folders))
-        outer = (f for f in there if not any(f != o and paths.is_within(f, o) for o in there))
-        return [self.placed(tree_of(paths.long_path(each)), each) for each in sorted(outer)]
-
-    def _present(self, home: str) -> tuple[set[str], set[str]]:
-        """The ids of the store's entries that `home` has sound, and the files of the others."""
-        path = paths.long_path(home)
+    def _present(self, cache_dir: str) -> tuple[set[str], set[str]]:
+        """Return the ids of the store's entries that are valid there, and the others' files."""
+        path = paths.long_path(cache_dir)
         if not os.path.isdir(path):
             return set(), set()
-        folders = {paths.join(path, e.id.rpartition("/")[0]) for e in self.supply.entries(home)}
-        trees = [self.placed(tree_of(path, self.supply.kinds(home)), home)]
-        inventory = take_inventory(trees, self.pool)
-        naming = name_all(
-            trees, inventory, self.host, self.pool, lambda each: each.artifact.folder in folders
-        )
-        own = [each for each in naming.named if each.home == path]
-        unwritten = os.path.join(self.scratch, "present")
-        sound, _ = sound_ones(own, trees, inventory, self.options, self.pool, scratch=unwritten)
-        files = {path for each in own for path in each.held.artifact.file_paths}
-        damaged = files.difference(*(each.named.held.artifact.file_paths for each in sound))
-        return {each.entry.id for each in sound}, damaged
+        folders = {
+            paths.join(path, e.id.rpartition("/")[0]) for e in self.remote.entries(cache_dir)
+        }
+        caches = self._opened({cache_dir: cache_dir}, self.remote.kinds(cache_dir))
+        naming = name_entries(caches, (e for e in caches.entries if e.folder in folders), self.host)
+        own = {entry: key for entry, key in naming.keys.items() if naming.cache_dirs[entry] == path}
+        damaged = _damaged_entries(caches, folders, self.options.at(path)) & own.keys()
+        valid = {key.id for entry, key in own.items() if entry not in damaged}
+        return valid, {path for entry in damaged for path in entry.file_paths}
 
-    def plan(self, home: str) -> None:
-        present, _ = self._present(home)
+    def plan(self, cache_dir: str) -> None:
+        present, _ = self._present(cache_dir)
         chosen: set[str] = set()
-        for pack, wanted in self.supply.choose(home, present, chosen):
+        for pack, wanted in self.remote.choose(cache_dir, present, chosen):
             chosen.update(entry.id for entry in wanted)
             self.taken += [entry for entry in wanted if entry.id not in present]
-            amount = words.count(len(wanted), "entry", "entries")
+            amount = words.count(len(wanted), "entry")
             self.actions.append(
-                Action("pull", home, f"{amount} for {fingerprints.describe(pack.fingerprint)}")
+                Action("pull", cache_dir, f"{amount} for {fingerprints.describe(pack.fingerprint)}")
             )
 
-    def fill(self, home: str) -> None:
-        check_destination(DestinationPath(home, FOLDER), [])
-        path = paths.long_path(home)
-        with open_folder_destination(path, None, self.pool) as opened:
-            present, damaged = self._present(home)
-            kinds = self.supply.kinds(home)
-            landing = opened.landing or tempfile.mkdtemp(dir=self.scratch)
+    def fill(self, cache_dir: str) -> None:
+        check_destination(DestinationPath(cache_dir, FOLDER), [])
+        path = paths.long_path(cache_dir)
+        with open_folder_writer(path, None, self.pool) as writer:
+            present, damaged = self._present(cache_dir)
+            kinds = self.remote.kinds(cache_dir)
+            staging_dir = writer.staging_dir or tempfile.mkdtemp(dir=self.scratch)
             # Some caches are known by the name of their folder.
-            unpacker = Unpacker(os.path.join(landing, os.path.basename(home)))
-            if not (taken := self.supply.fetch(home, present, unpacker, self.scratch)):
+            unpacker = Unpacker(os.path.join(staging_dir, os.path.basename(cache_dir)))
+            if not (taken := self.remote.fetch(cache_dir, present, unpacker, self.scratch)):
                 return
-            trees = [self.placed(tree_of(unpacker.folder, kinds), home, is_new=True)]
-            copy = pipeline.plan_copy(
-                trees, path, self.options, self.pool, Choice(replaces=damaged)
+            fetched = self._opened({unpacker.folder: cache_dir}, kinds, is_new=True)
+            destination = FolderDestination(path, writer, damaged=damaged)
+            copy = transfer(fetched, destination, self.options, Request())
+
+        def shown(text: str) -> str:
+            return text.replace(unpacker.folder, cache_dir).replace(
+                paths.display_path(unpacker.folder), cache_dir
             )
-            opened.check_room(copy.plans)
-            actions = pipeline.deliver_copy(opened, copy, self.pool)
+
         self.taken += taken
         self.plans += copy.plans
-        self.actions += renamed(actions, {unpacker.folder: home})
-        self.findings += renamed(copy.findings, {unpacker.folder: home})
+        self.actions += [action.renamed(shown) for action in copy.actions]
+        self.findings += [fault.renamed(shown) for fault in copy.findings]
 
-    def open_to_all(self, homes: list[str], opening: for_image.ImagePermissions) -> list[str]:
-        trees = self.trees_of(homes)
-        folders = [tree.path for tree in trees]
+    def open_to_all(self, cache_dirs: list[str], permissions: ImagePermissions) -> list[str]:
+        caches = self.caches_in(cache_dirs)
+        folders = [tree.path for tree in caches.trees]
         if not self.view.source:
             # vLLM needs a folder beside its cache.
-            tops = walk.reported_roots(trees)
-            folders = sorted({root.kind.folder_for_jobs(root) for root in tops})
-        notes = (opening.open(folder, self.plans, self.pool) for folder in folders)
-        return list(dict.fromkeys(note for each in notes for note in each))
+            folders = sorted({root.folder_for_jobs for root in caches.outer_roots})
+        notes = [
+            note for folder in folders for note in permissions.open(folder, self.plans, self.pool)
+        ]
+        return list(dict.fromkeys(notes))
+
+    def _opened(
+        self, folders: Mapping[str, str], known: Sequence[Kind] = (), *, is_new: bool = False
+    ) -> CacheSet:
+        """Open some folders, each of which jobs will see as the cache folder that it maps to."""
+        trees = [tree_of(paths.long_path(folder), known) for folder in folders]
+        for tree, cache_dir in zip(trees, folders.values(), strict=True):
+            tree.place_at(self.view.apply(cache_dir))
+        caches = CacheSet(trees, self.pool)
+        caches.use_on(self.host.vector_bits, is_new=is_new)
+        return caches
+
+    def caches_in(self, folders: list[str]) -> CacheSet:
+        there = list(filter(os.path.isdir, folders))
+        outer = (f for f in there if not any(f != o and paths.is_within(f, o) for o in there))
+        return self._opened({folder: folder for folder in sorted(outer)})
+
+
+def _damaged_entries(caches: CacheSet, folders: Container[str], options: ScanOptions) -> set[Entry]:
+    """Find the entries in those folders that a copy would not take whole."""
+    options = options._replace(rules=frozenset(), is_for_copy=True)
+
+    def check(directory: ScannedDirectory) -> list[Entry]:
+        found = check_directory(directory, options) if directory.path in folders else []
+        fatal = [f for f in found if f.rule == "unreadable" or (f.fix and f.fix.removes_files)]
+        return list(findings_by_entry(directory, fatal))
+
+    return {entry for _, entries in caches.visit("Checking", check).results for entry in entries}

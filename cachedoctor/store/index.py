@@ -28,7 +28,7 @@ class IndexEntry(NamedTuple):
     """The folder of the model that it is a part of, if there is one."""
     compiled: float = 0
     digest: str = ""
-    """That of its `Kind.essence`. Empty in revision 1."""
+    """That of its `Portable.normalized_code`. Empty in revision 1."""
     replaces: tuple[str, ...] = ()
     """The digests of the entries whose place it has taken."""
 

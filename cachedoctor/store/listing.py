@@ -11,12 +11,12 @@ from cachedoctor.report.caches import add_caches
 from cachedoctor.report.groups import group_findings
 from cachedoctor.report.page import TextReport
 from cachedoctor.report.phrases import describe_entries
-from cachedoctor.space.listing import date_at
 from cachedoctor.store.connect import damage, open_store
 from cachedoctor.store.fingerprints import describe, facts_of
 from cachedoctor.store.index import GRAPH, KERNEL
 from cachedoctor.store.packs import Pack
 from cachedoctor.system.pool import Pool, Progress
+from cachedoctor.words import date_at
 
 # Each pull reads the index of every pack that fits it.
 _MANY_PACKS = 20
@@ -64,12 +64,12 @@ def list_store(
 ) -> StoreList:
     """What the store at `url` holds, by fingerprint. It reads the indexes, and no pack."""
     store = open_store(url, Pool(None, progress), missing_ok=missing_ok)
-    catalogue = store.retrying(lambda: store.catalogue(lambda fingerprint: True))
+    listing = store.retrying(lambda: store.listing(lambda fingerprint: True))
     groups: dict[str, list[Pack]] = {}
-    for pack in catalogue.packs:
+    for pack in listing.packs:
         groups.setdefault(pack.fingerprint, []).append(pack)
     holdings = [_summarize(fingerprint, groups[fingerprint]) for fingerprint in sorted(groups)]
-    return StoreList(store.url, holdings, [damage(store, pack) for pack in catalogue.damaged])
+    return StoreList(store.url, holdings, [damage(store, pack) for pack in listing.damaged])
 
 
 def _summarize(fingerprint: str, packs: list[Pack]) -> FingerprintSummary:
@@ -78,7 +78,7 @@ def _summarize(fingerprint: str, packs: list[Pack]) -> FingerprintSummary:
     times = (entry.pushed for pack in packs for entry in pack.contents.entries)
     return FingerprintSummary(
         made_for=facts_of(fingerprint),
-        description=describe(fingerprint),
+        description=describe(fingerprint, with_hashes=True),
         packs=len(packs),
         entries=len(roles),
         kernels=roles.count(KERNEL),

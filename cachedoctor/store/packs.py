@@ -135,7 +135,7 @@ class Store:
         has_shrunk = any(_INDEX_NAME.fullmatch(n) or _RENEWAL_NAME.fullmatch(n) for n in gone)
         return self._list_once() if has_shrunk else second
 
-    def catalogue(self, is_wanted: Callable[[str], bool]) -> StoreListing:
+    def listing(self, is_wanted: Callable[[str], bool]) -> StoreListing:
         """Raises `ObjectNotFoundError`. `is_wanted` is asked of each fingerprint."""
         listed = self._list()
         matches = filter(None, map(_INDEX_NAME.fullmatch, sorted(listed)))
@@ -148,26 +148,24 @@ class Store:
         paired = {*stems, *(stem + _PACK for stem in stems.values()), *renewed}
         strays = [listed[name] for name in listed.keys() - paired if _OWN_NAME.fullmatch(name)]
         is_later = any(re.match(f"(?!{_LAYOUT}/)v[0-9]+/[a-z]+=", name) for name in listed)
-        catalogue = StoreListing(
-            [], [], fingerprints, strays, is_later, [listed[n] for n in renewed]
-        )
+        listing = StoreListing([], [], fingerprints, strays, is_later, [listed[n] for n in renewed])
         for name in wanted:
-            self._sort_in(catalogue, listed[name], listed[stems[name] + _PACK])
-        packs = _without_replaced(catalogue.packs)
-        return catalogue._replace(packs=sorted(packs, key=lambda p: -len(p.contents.entries)))
+            self._sort_in(listing, listed[name], listed[stems[name] + _PACK])
+        packs = _without_replaced(listing.packs)
+        return listing._replace(packs=sorted(packs, key=lambda p: -len(p.contents.entries)))
 
-    def _sort_in(self, catalogue: StoreListing, listed: Object, pack: Object) -> None:
+    def _sort_in(self, listing: StoreListing, listed: Object, pack: Object) -> None:
         index, both = self._indexes[listed.name], [listed.name, pack.name]
         if isinstance(index, InvalidArchiveError):
             damaged = Damaged(listed.name, str(index), both)
             if isinstance(index, archive.LaterVersion):
                 damaged = damaged._replace(objects=[], cure="Upgrade cachedoctor.")
-            catalogue.damaged.append(damaged)
+            listing.damaged.append(damaged)
         elif index.size != pack.size:
-            catalogue.damaged.append(Damaged(pack.name, "is cut short or altered", both))
+            listing.damaged.append(Damaged(pack.name, "is cut short or altered", both))
         else:
             stem = pack.name.removesuffix(_PACK)
-            catalogue.packs.append(Pack(stem, listed.name, listed.size + pack.size, index))
+            listing.packs.append(Pack(stem, listed.name, listed.size + pack.size, index))
 
     def _read_indexes(self, wanted: list[Object]) -> None:
         with ThreadPoolExecutor(_AT_ONCE) as executor:
@@ -238,7 +236,7 @@ class Store:
         fingerprint: str,
         cache: Cache,
         entries: list[IndexEntry],
-        cargo: ArchiveSpec,
+        spec: ArchiveSpec,
         scratch: str,
     ) -> Pack | None:
         """Write a pack of those entries whose files are all still there."""
@@ -246,8 +244,8 @@ class Store:
         try:
             with disk.creating(path) as file:
                 sink = streams.watch_writes(file.write, digest.add)
-                meter = Meter(self._pool, "Packing", cargo.size)
-                written = archive.write(cargo, sink, "zstd", meter)
+                meter = Meter(self._pool, "Packing", spec.size)
+                written = archive.write(spec, sink, "zstd", meter)
             index = Index(cache, list(_whole(entries, written)), digest.hex, digest.size)
             return self._publish(fingerprint, index, path) if index.entries else None
         except InvalidArchiveError as error:

@@ -16,17 +16,17 @@ from cachedoctor.core.arguments import (
 from cachedoctor.core.finding import Finding, finding, in_order
 from cachedoctor.core.requirements import Fingerprint
 from cachedoctor.core.results import Report
-from cachedoctor.core.root import PathMapping
 from cachedoctor.errors import CacheDoctorError, as_error
 from cachedoctor.scanning import ownership
-from cachedoctor.scanning.scanner import scan_trees
-from cachedoctor.scanning.volumes import remember_places
+from cachedoctor.scanning.scanner import scan_caches
+from cachedoctor.scanning.volumes import remember_paths
 from cachedoctor.store import fingerprints
 from cachedoctor.store.connect import damage, host_of, open_store, transfer_of
 from cachedoctor.store.fetch import Pull, RemoteIndex
 from cachedoctor.store.packs import Store, StoreListing
 from cachedoctor.system import paths, rights
 from cachedoctor.system.limits import Target
+from cachedoctor.system.paths import PathMapping
 from cachedoctor.system.pool import Pool, Progress
 from cachedoctor.system.scratch import scratch_folder
 from cachedoctor.transfer.dest_path import (
@@ -61,49 +61,50 @@ def pull(
     store = open_store(url, pool, missing_ok=missing_ok)
     folder = None if destination is None else _folder_to_fill(destination, store)
     host = host_of(fingerprint, options.interpreter, pool)
-    supply = RemoteIndex(store, host, folder)
+    remote = RemoteIndex(store, host, folder)
     view = PathMapping(folder, job_path_of(for_root, folder)) if folder else PathMapping("", "")
     with scratch_folder() as scratch, as_error(_ADVICE):
-        filling = Pull(supply, host, options, pool, scratch, view)
-        homes = [folder] if folder else supply.homes
-        opening = ImagePermissions(map(paths.long_path, homes)) if for_image else None
-        for home in supply.homes:
-            (filling.plan if dry_run else filling.fill)(home)
-        filled = [] if dry_run else homes
-        notes = filling.open_to_all(filled, opening) if opening else []
-        trees = filling.trees_of(filled)
-        remember_places(trees if filling.taken else [])
-        result = scan_trees(trees, options, pool)
-    if folder and len(kinds := supply.kinds_at_the_top) > 1:
+        pulling = Pull(remote, host, options, pool, scratch, view)
+        cache_dirs = [folder] if folder else remote.cache_dirs
+        permissions = ImagePermissions(map(paths.long_path, cache_dirs)) if for_image else None
+        for cache_dir in remote.cache_dirs:
+            (pulling.plan if dry_run else pulling.fill)(cache_dir)
+        filled = [] if dry_run else cache_dirs
+        notes = pulling.open_to_all(filled, permissions) if permissions else []
+        caches = pulling.caches_in(filled)
+        if pulling.taken:
+            remember_paths(caches)
+        result = scan_caches(caches, options)
+    if folder and len(kinds := remote.kinds_at_the_top) > 1:
         notes.append(
             f"DEST takes the caches of {' and '.join(kinds)}. Name it in the variable of each, or "
             "pull with no DEST."
         )
-    found = [*filling.findings, *result.findings]
-    if opening:
-        found = as_intended(found) + opening.findings
-    found += _other_writers(store, supply.catalogue)
-    found += [damage(store, pack) for pack in supply.damaged.values()]
-    if supply.catalogue.packs or supply.damaged:
-        notes += [f"Not for this host: {each}" for each in _misfits(supply.catalogue, host)]
+    found = [*pulling.findings, *result.findings]
+    if permissions:
+        found = as_intended(found) + permissions.findings
+    found += _other_writers(store, remote.listing)
+    found += [damage(store, pack) for pack in remote.damaged.values()]
+    if remote.listing.packs or remote.damaged:
+        notes += [f"Not for this host: {each}" for each in _misfits(remote.listing, host)]
     else:
-        found += _nothing_fits(store, supply.catalogue, host, missing_ok=missing_ok)
+        found += _nothing_fits(store, remote.listing, host, missing_ok=missing_ok)
     return Report(
         "pull",
         result.summaries,
         in_order(found),
-        filling.actions,
+        pulling.actions,
         dry_run=dry_run,
         notes=notes,
         foreign=result.foreign,
-        transfer=transfer_of(store, filling.taken),
+        transfer=transfer_of(store, pulling.taken),
     )
 
 
-def _other_writers(store: Store, catalogue: StoreListing) -> Iterator[Finding]:
+def _other_writers(store: Store, listing: StoreListing) -> Iterator[Finding]:
     if not (store.folder and store.exists()):
         return
-    objects = (name for pack in catalogue.packs for name in (pack.name, pack.index_name))
+    objects = (name for pack in listing.packs for name in (pack.name, pack.index_name))
     places = {store.folder, *(paths.join(store.folder, name) for name in objects)}
     found = []
     for place in places:
@@ -127,10 +128,10 @@ def _folder_to_fill(destination: StrPath, store: Store) -> str:
     return folder
 
 
-def _misfits(catalogue: StoreListing, host: Fingerprint) -> list[str]:
+def _misfits(listing: StoreListing, host: Fingerprint) -> list[str]:
     """What differs, the nearest miss first."""
     differing = filter(
-        None, (fingerprints.differences(each, host) for each in catalogue.fingerprints)
+        None, (fingerprints.differences(each, host) for each in listing.fingerprints)
     )
     lines = list(dict.fromkeys(", ".join(each) + "." for each in sorted(differing, key=len)))
     if len(lines) > _MISFITS_SHOWN:
@@ -139,13 +140,13 @@ def _misfits(catalogue: StoreListing, host: Fingerprint) -> list[str]:
 
 
 def _nothing_fits(
-    store: Store, catalogue: StoreListing, host: Fingerprint, *, missing_ok: bool
+    store: Store, listing: StoreListing, host: Fingerprint, *, missing_ok: bool
 ) -> Iterator[Finding]:
-    if catalogue.fingerprints:
-        misfits = " ".join(_misfits(catalogue, host))
+    if listing.fingerprints:
+        misfits = " ".join(_misfits(listing, host))
         message = f"Nothing fits this host. It has entries for: {misfits}"
         cure = "Check --python or --fingerprint, or push from a host like this one."
-    elif catalogue.has_later_layout:
+    elif listing.has_later_layout:
         message, cure = "A later cachedoctor wrote this store.", "Upgrade cachedoctor."
     elif missing_ok:
         return

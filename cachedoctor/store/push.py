@@ -2,39 +2,33 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import timedelta
 
 from cachedoctor import words
-from cachedoctor.archives.tar_writer import ArchiveSpec
-from cachedoctor.caches.cacheset import read_sources
-from cachedoctor.caches.inventory import take_inventory
+from cachedoctor.caches.cacheset import open_caches
 from cachedoctor.caches.locate import holds_cache
-from cachedoctor.caches.selection import NOTHING, find_unused
+from cachedoctor.caches.selection import not_used_within
 from cachedoctor.caches.traces import WORK
-from cachedoctor.caches.usage import Usage
-from cachedoctor.core import walk
 from cachedoctor.core.arguments import Paths, StrPath, read_options
-from cachedoctor.core.discovery import CacheTree
-from cachedoctor.core.entry import Role
+from cachedoctor.core.discovery import CacheTree, descend_to
 from cachedoctor.core.finding import Finding, finding, in_order
-from cachedoctor.core.plan import Action
+from cachedoctor.core.model import Descend, Entry, Role, Root
 from cachedoctor.core.requirements import Fingerprint
 from cachedoctor.core.results import SLIM_NOTE, Report
-from cachedoctor.core.root import Descend, Root
 from cachedoctor.core.rules import Severity
 from cachedoctor.errors import CacheDoctorError, as_error
-from cachedoctor.store import fingerprints
 from cachedoctor.store.connect import damage, host_of, open_store, transfer_of
-from cachedoctor.store.index import Cache, IndexEntry, Uses
-from cachedoctor.store.naming import Named, Naming, Sound, name_all, sound_ones
-from cachedoctor.store.packs import Store
+from cachedoctor.store.destination import StoreDestination
+from cachedoctor.store.index import Uses
+from cachedoctor.store.naming import Naming, name_entries
 from cachedoctor.store.updates import StoreUpdates
 from cachedoctor.system import paths
 from cachedoctor.system.folders import names_in
 from cachedoctor.system.limits import Target
 from cachedoctor.system.pool import Pool, Progress
-from cachedoctor.transfer.pipeline import Copy
+from cachedoctor.transfer.pipeline import Request, transfer
+from cachedoctor.words import grouped
 
 _ADVICE = "The cache is unchanged. Run the same command again when that is put right."
 
@@ -55,115 +49,70 @@ def push(
     """Add the caches under `paths`, or with None those of this environment, to a store."""
     pool, options = Pool(jobs, progress), read_options(Target(), python, deep=True)
     store = open_store(url, pool, missing_ok=True)
-    with read_sources(paths, pool, missing_ok=missing_ok) as sources, as_error(_ADVICE):
-        trees, scratch = sources.trees(), sources.scratch()
-        sources.confine(trees)
+    with open_caches(paths, pool, missing_ok=missing_ok) as caches, as_error(_ADVICE):
+        caches.confine()
         host = host_of(fingerprint, options.interpreter, pool)
-        unused = NOTHING
-        if used_within is not None:
-            unused = find_unused(trees, sources.packed_trees, used_within, pool)
-        inventory = take_inventory(trees, pool)
-        naming = name_all(
-            trees, inventory, host, pool, lambda each: each.artifact.place not in unused.places
-        )
-        own = {each.fingerprint for each in naming.named}
-        catalogue = store.retrying(lambda: store.catalogue(own.__contains__))
-        news = StoreUpdates(catalogue, set(walk.roots_of(sources.packed_trees)), pool)
-        new = news.to_send(naming.named)
-        # Before a check reads them.
-        renewals = news.renewals(naming.named, inventory, Usage(inventory, sources.packed_trees))
-        top = os.path.join(scratch, "packed")
-        sound, copies = sound_ones(new, trees, inventory, options, pool, scratch=top, slim=slim)
-        sent, actions = _send(store, news.described(sound), scratch, dry_run=dry_run)
+        unused = not_used_within(caches, used_within)
+        naming = name_entries(caches, (e for e in caches.entries if e not in unused.entries), host)
+        own = {key.fingerprint for key in naming.keys.values()}
+        listing = store.retrying(lambda: store.listing(own.__contains__))
+        updates = StoreUpdates(caches, naming.keys, listing)
+        # The use of each entry is known before a check reads it.
+        new, renewals = set(updates.to_send()), updates.renewals()
+        destination = StoreDestination(store, naming, new, updates, caches.scratch())
+        found, left = caches.inventory.problems, []
+        if new:
+            copy = transfer(caches, destination, options, Request(slim=slim, dry_run=dry_run))
+            found, left = copy.findings, [a for a in copy.actions if a.action == "leave"]
         for name, uses in () if dry_run else renewals.items():
             store.renew(name, uses)
-        found = [
-            *(f for copy in copies for f in copy.findings),
-            *_shortfalls(trees, naming, new, sound),
-        ]
-        found += [damage(store, pack, is_harmless=True) for pack in catalogue.damaged]
+        found += _not_pushed(naming)
+        found += _all_damaged(naming, new - destination.rows.keys())
+        found += _behind_links(caches.trees)
+        found += [damage(store, pack, is_harmless=True) for pack in listing.damaged]
         notes = [*unused.notes, *([SLIM_NOTE] if slim else []), *_notes(naming, new, renewals)]
-        notes += _notes_on_other_code(news, sound)
         report = Report(
             "push",
-            inventory.summaries,
-            in_order(found if copies else [*found, *inventory.problems]),
-            [*actions, *_left_behind(copies, dry_run=dry_run)],
+            caches.inventory.summaries,
+            in_order(found),
+            destination.actions + left,
             dry_run=dry_run,
-            notes=notes,
-            foreign=inventory.foreign,
-            transfer=transfer_of(store, sent),
+            notes=[*notes, *_notes_on_other_code(updates, destination.rows)],
+            foreign=caches.inventory.foreign,
+            transfer=transfer_of(store, destination.sent),
         )
-        return sources.reported(report)
+        return caches.shown_report(report)
 
 
-def _send(
-    store: Store, sound: list[Sound], scratch: str, *, dry_run: bool
-) -> tuple[list[IndexEntry], list[Action]]:
-    """One pack for each fingerprint of each cache."""
-    groups: dict[tuple[str, Cache], dict[str, Sound]] = {}
-    for each in sound:
-        group = groups.setdefault((each.named.fingerprint, each.named.cache), {})
-        group.setdefault(each.entry.id, each)
-    sent, actions = [], []
-    for (fingerprint, cache), group in sorted(groups.items()):
-        chosen = [each.entry for each in group.values()]
-        place = store.url
-        if not dry_run:
-            root = paths.display_path(next(iter(group.values())).named.home)
-            cargo = ArchiveSpec([each.files for each in group.values()], root)
-            if not (pack := store.add(fingerprint, cache, chosen, cargo, scratch)):
-                continue
-            chosen, place = pack.contents.entries, f"{store.url}/{pack.name}"
-        sent += chosen
-        amount = words.count(len(chosen), "entry", "entries")
-        message = f"{amount} for {fingerprints.describe(fingerprint)}"
-        actions.append(Action("push", place, message, status="planned" if dry_run else "done"))
-    return sent, actions
-
-
-def _left_behind(copies: list[Copy], *, dry_run: bool) -> Iterator[Action]:
-    for action in (each for copy in copies for plan in copy.plans for each in plan.actions):
-        if action.action == "leave":
-            yield action if dry_run else action.ended("done")
-
-
-def _notes_on_other_code(news: StoreUpdates, sound: list[Sound]) -> Iterator[str]:
-    if later := sum(news.stored(each.named) is not None for each in sound):
-        amount = words.count(later, "entry", "entries")
+def _notes_on_other_code(updates: StoreUpdates, sent: Iterable[Entry]) -> Iterator[str]:
+    if later := sum(entry in updates.stored for entry in sent):
+        amount = words.count(later, "entry")
         yield f"Compiled after the store's, with other code, and so sent: {amount}."
-    if news.copies:
+    if updates.copies:
         yield (
-            f"Not sent, though their code differs: {words.count(news.copies, 'entry', 'entries')}. "
+            f"Not sent, though their code differs: {words.count(updates.copies, 'entry')}. "
             "A copy does not show when it was compiled, so push from the cache that the job filled."
         )
 
 
-def _notes(naming: Naming, new: list[Named], renewals: dict[str, Uses]) -> Iterator[str]:
-    if known := len(naming.named) - len(new):
-        yield f"Already in the store: {words.count(known, 'entry', 'entries')}."
+def _notes(naming: Naming, new: set[Entry], renewals: dict[str, Uses]) -> Iterator[str]:
+    if known := len(naming.keys) - len(new):
+        yield f"Already in the store: {words.count(known, 'entry')}."
     if renewed := sum(map(len, renewals.values())):
-        yield f"In use here, and so renewed: {words.count(renewed, 'entry', 'entries')}."
-    for root in (each for each in naming.unplaced if not _is_missed(each)):
+        yield f"In use here, and so renewed: {words.count(renewed, 'entry')}."
+    for root in (root for root in naming.unplaced if not _is_missed(root)):
         yield f"Not pushed, as a store takes no such cache: {paths.display_path(root.path)}"
-
-
-def _shortfalls(
-    trees: list[CacheTree], naming: Naming, new: list[Named], sound: list[Sound]
-) -> list[Finding]:
-    return [*_not_pushed(naming), *_all_damaged(naming, new, sound), *_behind_links(trees)]
 
 
 def _not_pushed(naming: Naming) -> Iterator[Finding]:
     """It is an error if that is the job's cache, and not what another job left beside it."""
-    graphs = (each.held for each in naming.named if each.held.artifact.role is Role.GRAPH)
-    served = {held.root.top for held in graphs}
-    has_model = any(top.kind.is_unit for top in served)
-    for (top, why), count in naming.unlabelled.items():
-        is_beside = has_model if top.kind.is_unit else top in served
-        message = f"Not pushed: {words.count(count, 'entry', 'entries')}."
+    served = {entry.root.outer for entry in naming.keys if entry.role is Role.GRAPH}
+    has_model = any(root.kind.is_group for root in served)
+    for (root, why), count in naming.unnamed.items():
+        is_beside = has_model if root.kind.is_group else root in served
+        message = f"Not pushed: {words.count(count, 'entry')}."
         severity: Severity = "warning" if is_beside else "error"
-        yield finding("cache-fit", top.path, message, severity=severity, cure=why)
+        yield finding("cache-fit", root.path, message, severity=severity, cure=why)
     for root in filter(_is_missed, naming.unplaced):
         message = "Not pushed: a store has no place for such a cache."
         cure = "`cachedoctor migrate` packs it into an archive."
@@ -172,18 +121,16 @@ def _not_pushed(naming: Naming) -> Iterator[Finding]:
 
 def _is_missed(root: Root) -> bool:
     """Headers and the like lie beside most caches, and nobody expects them in a store."""
-    return root.kind.is_unit or root.named_by_user == paths.display_path(root.path)
+    return root.kind.is_group or root.named_by_user == paths.display_path(root.path)
 
 
-def _all_damaged(naming: Naming, new: list[Named], sound: list[Sound]) -> Iterator[Finding]:
-    left = {each.held.artifact.place for each in new}
-    left -= {each.named.held.artifact.place for each in sound}
-    work = [each.held for each in naming.named if each.held.artifact.role in WORK]
-    served = {held.root.top for held in work if held.artifact.place not in left}
-    for top in dict.fromkeys(held.root.top for held in work if held.root.top not in served):
-        message = "Not pushed: none of its kernels or graphs is sound."
-        cure = "`cachedoctor scan --deep` names the faults."
-        yield finding("cache-fit", top.path, message, severity="error", cure=cure)
+def _all_damaged(naming: Naming, damaged: set[Entry]) -> Iterator[Finding]:
+    work = (entry for entry in naming.keys if entry.role in WORK)
+    for root, entries in grouped(work, lambda entry: entry.root.outer).items():
+        if damaged.issuperset(entries):
+            message = "Not pushed: none of its kernels or graphs is sound."
+            cure = "`cachedoctor scan --deep` names the faults."
+            yield finding("cache-fit", root.path, message, severity="error", cure=cure)
 
 
 def _behind_links(trees: list[CacheTree]) -> Iterator[Finding]:
@@ -200,7 +147,7 @@ def _leads_to_cache(link: str, root: Root | None, tree: CacheTree) -> bool:
     if not os.path.isdir(link) or paths.overlap(paths.real(link), paths.real(tree.path)):
         return False
     if root:
-        return root.kind.reach(root, root.parts_of(link)) is not Descend.NONE
+        return descend_to(root, link) is not Descend.NO
     with contextlib.suppress(CacheDoctorError):
         return holds_cache(paths.real(link))
     return False

@@ -26,7 +26,7 @@ STARTUP = 120.0
 
 
 @contextlib.contextmanager
-def temporary_folder(parent: str | None = None) -> Iterator[str]:
+def private_folder(parent: str | None = None) -> Iterator[str]:
     """For the files of another process. A Ctrl-C does not stop its removal."""
     folder = tempfile.TemporaryDirectory("", "cachedoctor-", parent, ignore_cleanup_errors=True)
     try:
@@ -44,7 +44,7 @@ def run_script(command: list[str], stdin: str = "") -> Iterator[Iterator[Any]]:
     """
     with contextlib.ExitStack() as stack:
         stack.enter_context(signals.as_interrupts())
-        scratch = stack.enter_context(temporary_folder(mounts.scratch_home(for_torch=True)))
+        scratch = stack.enter_context(private_folder(mounts.scratch_home(for_torch=True)))
 
         def opened(name: str, mode: str) -> IO[bytes]:
             return stack.enter_context(open(os.path.join(scratch, name), mode))

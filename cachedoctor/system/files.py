@@ -5,11 +5,12 @@ Access times are left as they are, since they tell `prune` what jobs use.
 
 import contextlib
 import errno
+import hashlib
 import json
 import os
 import stat
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any, BinaryIO, NamedTuple
 
@@ -27,6 +28,8 @@ for _name in ("O_NOFOLLOW", "O_NONBLOCK", "O_NOCTTY"):
     _FLAGS |= getattr(os, _name, 0)
 _NO_ATIME = getattr(os, "O_NOATIME", 0)
 _decode = json.JSONDecoder().raw_decode
+# Large contents are produced when they are written, so that a plan stays small.
+Content = bytes | Callable[[], Iterable[bytes]]
 
 
 class Stamp(NamedTuple):
@@ -160,3 +163,14 @@ def parse_json(data: bytes) -> Any:
         raise ValueError("is nested too deeply") from None
     except ValueError:
         raise ValueError("is not valid JSON" if data else "is empty") from None
+
+
+def chunks_of(content: Content) -> Iterable[bytes]:
+    return [content] if isinstance(content, bytes) else content()
+
+
+def digest_of(chunks: Iterable[bytes]) -> str:
+    digest = hashlib.sha256()
+    for chunk in chunks:
+        digest.update(chunk)
+    return digest.hexdigest()

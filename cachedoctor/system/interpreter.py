@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from cachedoctor.errors import CacheDoctorError, required
 from cachedoctor.system import paths
+from cachedoctor.system.child import run_script
 
 SCRIPTS = os.path.join(os.path.dirname(os.path.abspath(__file__)), "in_job")
 
@@ -120,8 +121,6 @@ class Interpreter:
     def _started(
         self, script: str, *arguments: str, stdin: str = ""
     ) -> contextlib.AbstractContextManager[Iterator[Any]]:
-        from cachedoctor.system.child import run_script
-
         return run_script([self.path, os.path.join(SCRIPTS, script), *arguments], stdin)
 
     @contextlib.contextmanager

@@ -8,6 +8,7 @@ import unicodedata
 from dataclasses import dataclass, replace
 
 from cachedoctor.errors import CacheDoctorError
+from cachedoctor.system.files import is_writable
 from cachedoctor.system.folders import names_in
 
 WINDOWS_MAX_PATH = 259
@@ -149,3 +150,16 @@ def _long_paths_enabled() -> bool:
         except OSError:
             pass
     return False
+
+
+def why_unwritable(path: str) -> str | None:
+    """None if a job can write in this folder, or can create it."""
+    folder = nearest_folder(path)
+    below = os.path.join(folder, os.path.relpath(path, folder).split(os.sep)[0])
+    if folder != path and os.path.lexists(below):
+        return f"{below} is not a folder."
+    if is_writable(folder):
+        return None
+    if folder == path:
+        return "This user cannot write in it, so any compile fails."
+    return f"This user cannot create it in {folder}, so any compile fails."

@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 import sys
+from typing import NamedTuple
 
 EXTENDED_PREFIX = "\\\\?\\"
 _WINDOWS = re.compile(r"[A-Za-z]:[\\/]|\\\\")
@@ -141,3 +142,18 @@ def overlap(one: str, other: str) -> bool:
 def breaks_compiler(path: str) -> bool:
     """torch writes a path into a command line as it is, and splits that as a shell would."""
     return not is_windows(path) and any(character in path for character in " \t\r\n'\"\\")
+
+
+class PathMapping(NamedTuple):
+    """From the paths below one folder to those below another, which may be on another system."""
+
+    source: str
+    target: str
+
+    def relative(self, path: str) -> str:
+        return path[len(self.source) :].lstrip(os.sep)
+
+    def apply(self, path: str) -> str:
+        if self.source == self.target:
+            return path
+        return join(self.target, self.relative(path))

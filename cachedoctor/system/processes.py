@@ -6,7 +6,7 @@ import os
 import signal
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from cachedoctor.system import files, mounts, paths, rights
@@ -42,7 +42,7 @@ class RunningJob(NamedTuple):
 
 
 def job_using(
-    root: str, library: str, root_of: Callable[[Process], str], libraries_in_root: list[str]
+    root: str, library: str, root_of: Callable[[Process], str], libraries_in_root: Sequence[str]
 ) -> RunningJob | None:
     """The oldest running job that uses a cache.
 

@@ -1,20 +1,16 @@
 """Temporary files and folders outside any cache, and sweeping those that a kill has left."""
 
 import contextlib
-import copy
-import dataclasses
 import os
 import re
 import sys
 import time
-from collections.abc import Iterator, Mapping
-from typing import Any, TypeVar
+from collections.abc import Iterator
 
 from cachedoctor.errors import as_error
 from cachedoctor.system import disk, mounts, paths, signals
 from cachedoctor.system.folders import names_in
 
-T = TypeVar("T")
 _NAME = re.compile(r"cachedoctor-[0-9a-f]{16}\.tmp")
 NO_ROOM = "Set TMPDIR to a folder with room for the cache."
 _DAY = 86400
@@ -24,8 +20,6 @@ _DAY = 86400
 def scratch_folder() -> Iterator[str]:
     """A private folder that goes afterwards, even if a scheduler ends the program."""
     import tempfile
-
-    from cachedoctor.system import disk
 
     with signals.as_interrupts(), contextlib.ExitStack() as stack:
         with as_error(NO_ROOM):
@@ -41,32 +35,6 @@ def scratch_folder() -> Iterator[str]:
         finally:
             with signals.ignored(), as_error(f"Remove {folder} yourself."):
                 disk.remove_tree(paths.long_path(folder))
-
-
-def renamed(value: T, names: Mapping[str, str]) -> T:
-    """A result in whose every text each folder in `names` is called by its other name."""
-    pairs = [
-        (spelling, new) for old, new in names.items() for spelling in (old, paths.display_path(old))
-    ]
-
-    def rename(item: Any) -> Any:
-        if isinstance(item, str):
-            for old, new in pairs:
-                item = item.replace(old, new) if old in item else item
-            return item
-        if isinstance(item, dict):
-            return type(item)({rename(key): rename(each) for key, each in item.items()})
-        if isinstance(item, list | tuple):
-            make = getattr(item, "_make", type(item))
-            return make(map(rename, item))
-        if dataclasses.is_dataclass(item):
-            item = copy.copy(item)
-            for field in dataclasses.fields(item):
-                object.__setattr__(item, field.name, rename(getattr(item, field.name)))
-        return item
-
-    result: T = rename(value) if names else value
-    return result
 
 
 @contextlib.contextmanager

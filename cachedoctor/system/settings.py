@@ -14,14 +14,6 @@ class ConfiguredPath(NamedTuple):
     found_by: str
 
 
-class JobSettings(NamedTuple):
-    """Where a job keeps one kind of cache."""
-
-    places: list[str]
-    variables: dict[str, str]
-    """The settings that lead it there. Each value is a path."""
-
-
 def from_variable(
     name: str, *below: str, environment: Mapping[str, str] = os.environ, cwd: str = ""
 ) -> ConfiguredPath | None:
@@ -33,10 +25,18 @@ def from_variable(
 
 
 def user_cache_folder(environment: Mapping[str, str] = os.environ) -> str:
-    if chosen := from_variable("XDG_CACHE_HOME", environment=environment):
-        return chosen.path
-    home = environment.get("HOME") if os.name != "nt" else None
-    return os.path.join(home or os.path.expanduser("~"), ".cache")
+    chosen = from_variable("XDG_CACHE_HOME", environment=environment)
+    return chosen.path if chosen else os.path.join(home_folder(environment), ".cache")
+
+
+def candidate_folders() -> list[str]:
+    """Return the folders that could take a new cache, the best first."""
+    found = [user_cache_folder(), os.path.expanduser("~")]
+    try:
+        found += [temporary_home(), "/var/tmp", "/tmp", os.getcwd(), "/dev/shm"]
+    except FileNotFoundError:
+        found += ["/var/tmp", "/dev/shm"]
+    return [path for path in found if os.path.isdir(path) and not paths.breaks_compiler(path)]
 
 
 def temporary_home() -> str:
@@ -69,3 +69,8 @@ def _own_home() -> str:
 def records_folder() -> str:
     """Where jobs record their use of caches that they cannot write in."""
     return os.path.join(state_folder(), "records")
+
+
+def home_folder(environment: Mapping[str, str] = os.environ) -> str:
+    home = environment.get("HOME") if os.name != "nt" else None
+    return home or os.path.expanduser("~")

@@ -4,6 +4,7 @@ import os
 import sys
 from typing import NamedTuple
 
+from cachedoctor.archives import replacing, unpack
 from cachedoctor.caches.locate import identities_above
 from cachedoctor.core.arguments import STANDARD_STREAM, StrPath, is_url, path_argument
 from cachedoctor.core.discovery import CacheTree
@@ -68,12 +69,12 @@ def _state(path: str) -> tuple[int, ...]:
     return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
-def check_destination(place: DestinationPath, trees: list[CacheTree]) -> None:
-    path = place.path
+def check_destination(dest: DestinationPath, trees: list[CacheTree]) -> None:
+    path = dest.path
     if path == STANDARD_STREAM:
         return
     if os.path.lexists(path):
-        _check_existing(place)
+        _check_existing(dest)
     if os.pardir in path.split(os.sep):
         raise CacheDoctorError(f"{path} leads through a folder that does not exist.")
     if marker := marker_over(path):
@@ -94,37 +95,35 @@ def check_destination(place: DestinationPath, trees: list[CacheTree]) -> None:
         )
 
 
-def check_again(place: DestinationPath) -> None:
+def check_again(dest: DestinationPath) -> None:
     """Packing takes a while, in which something else may have been written there."""
-    checked = place.seen
-    while (state := _state(place.path)) not in (checked, ()):
-        _check_existing(place)
+    checked = dest.seen
+    while (state := _state(dest.path)) not in (checked, ()):
+        _check_existing(dest)
         checked = state
 
 
-def _check_existing(place: DestinationPath) -> None:
-    path = place.path
-    if place.form == FOLDER:
+def _check_existing(dest: DestinationPath) -> None:
+    path = dest.path
+    if dest.form == FOLDER:
         if not os.path.isdir(path):
             raise CacheDoctorError(
                 f"{path} is not a folder. Give a folder, new or existing, as DEST."
             )
         return
-    from cachedoctor.archives import replacing, unpack
-
     if os.path.islink(path) or not os.path.isfile(path):
         raise CacheDoctorError(f"{path} is not a regular file. Name one, or `-`, as DEST.")
-    if not place.has_content:
+    if not dest.has_content:
         return
-    wanted = {MEGA: unpack.BLOB, OCI: unpack.IMAGE}.get(place.form, unpack.ARCHIVE)
+    wanted = {MEGA: unpack.BLOB, OCI: unpack.IMAGE}.get(dest.form, unpack.ARCHIVE)
     if why := replacing.why_kept(path, wanted):
         raise CacheDoctorError(
             f"{path} {why}, so it is not replaced. Choose another DEST, or move that file away."
         )
 
 
-def check_is_no_source(place: DestinationPath, sources: list[str]) -> None:
+def check_is_no_source(dest: DestinationPath, sources: list[str]) -> None:
     """A packed DEST is replaced and not merged, so it would lose its root and its foreign files."""
     named = (path for path in sources if path != STANDARD_STREAM)
-    if place.path != STANDARD_STREAM and files.identity(place.path) in map(files.identity, named):
-        raise CacheDoctorError(f"{place.path} is a SRC too. Write to a new file, and rename that.")
+    if dest.path != STANDARD_STREAM and files.identity(dest.path) in map(files.identity, named):
+        raise CacheDoctorError(f"{dest.path} is a SRC too. Write to a new file, and rename that.")

@@ -6,16 +6,14 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from cachedoctor import words
-from cachedoctor.caches.inventory import Inventory, take_inventory
-from cachedoctor.caches.locate import tree_of
-from cachedoctor.core.copy_plan import CopyPlan
-from cachedoctor.core.discovery import CacheTree
+from cachedoctor.caches.cacheset import CacheSet
+from cachedoctor.core.copy_plan import DirectoryCopy
 from cachedoctor.core.finding import Finding, finding
-from cachedoctor.kinds.inductor import layout
+from cachedoctor.core.model import Entry
+from cachedoctor.core.protocols import WritesOnHit
 from cachedoctor.system import disk, paths
 from cachedoctor.system.confinement import confined
 from cachedoctor.system.pool import Pool
-from cachedoctor.transfer.pipeline import Copy
 
 _FIRST_START = "A first start will still build"
 _OPEN = "Every user can write it, as a job must even on a hit."
@@ -24,36 +22,34 @@ _OPEN = "Every user can write it, as a job must even on a hit."
 class ImageNeeds(NamedTuple):
     folders: list[str]
     """Empty ones, relative to the top of the cache."""
-    notes: list[str]
+    builds: list[str]
+    settings: list[str]
+    useless: frozenset[Entry]
+
+    def notes(self, plans: list[DirectoryCopy]) -> list[str]:
+        builds = list(self.builds)
+        if lost := sum(action.costs_a_compile for plan in plans for action in plan.actions):
+            builds.append(f"{words.count(lost, 'entry')} that could not be moved.")
+        return [_OPEN, *_first_start(builds), *dict.fromkeys(self.settings)]
 
 
-def leave_out_headers(copy: Copy) -> None:
-    """A job looks for precompiled headers below its temporary folder, whatever its root."""
-    for root, plan in copy.planned:
-        if root and layout.HEADERS in (os.path.basename(root.path), *root.parts_of(plan.source)):
-            plan.files, plan.actions, plan.is_atomic = [], [], True
-
-
-def needs_of(trees: list[CacheTree], copy: Copy, pool: Pool) -> ImageNeeds:
-    return _needs(trees, take_inventory(trees, pool), copy.plans)
-
-
-def _needs(trees: list[CacheTree], inventory: Inventory, plans: list[CopyPlan]) -> ImageNeeds:
-    folders, builds, settings = [], [], []
-    for tree in trees:
+def image_needs(caches: CacheSet) -> ImageNeeds:
+    folders, builds, settings, useless = [], [], [], set[Entry]()
+    for tree in caches.trees:
         for root in tree.roots:
-            start = root.kind.first_start(root, inventory.by_root[root])
+            if not isinstance(root.kind, WritesOnHit):
+                continue
+            start = root.kind.first_start(root, caches.inventory.by_root[root])
             builds += start.builds
             settings += start.settings
+            useless.update(start.useless)
             for folder in start.folders:
-                if paths.is_within(folder, tree.top):
-                    folders.append(os.path.relpath(folder, tree.top).replace(os.sep, "/"))
+                if paths.is_within(folder, tree.folder):
+                    folders.append(os.path.relpath(folder, tree.folder).replace(os.sep, "/"))
                 else:
                     name = os.path.basename(folder)
                     settings.append(f"Make an empty folder {name} beside it, as a hit needs one.")
-    if lost := sum(action.costs_a_compile for plan in plans for action in plan.actions):
-        builds.append(f"{words.count(lost, 'entry', 'entries')} that could not be moved.")
-    return ImageNeeds(folders, [_OPEN, *_first_start(builds), *dict.fromkeys(settings)])
+    return ImageNeeds(folders, builds, settings, frozenset(useless))
 
 
 def _first_start(builds: list[str]) -> Iterator[str]:
@@ -75,16 +71,15 @@ class ImagePermissions:
         self._filled = {os.path.dirname(path) for path in self._before}
         self.findings: list[Finding] = []
 
-    def open(self, folder: str, plans: list[CopyPlan], pool: Pool) -> list[str]:
+    def open(self, folder: str, plans: list[DirectoryCopy], pool: Pool) -> list[str]:
         """Returns the notes."""
-        trees = [tree_of(folder)]
-        inventory = take_inventory(trees, pool)
-        needs = _needs(trees, inventory, plans)
+        caches = CacheSet.in_folder(folder, pool)
+        needs = image_needs(caches)
         is_closed = folder in self._before and not os.stat(folder).st_mode & stat.S_IWOTH
         # A kernel that anyone can write would be a way into the jobs that use this cache now.
         mask = 0o555 if is_closed and folder in self._filled else 0o777
         empty = {os.path.join(folder, *name.split("/")) for name in needs.folders}
-        files = {path for _, artifact in inventory.held for path in artifact.file_paths}
+        files = {path for entry in caches.entries for path in entry.file_paths}
         folders = {folder, *empty, *(plan.destination for plan in plans)}
         folders |= {above for place in folders | files for above in paths.ancestors(place)}
         with confined([folder]):
@@ -93,11 +88,11 @@ class ImagePermissions:
             for place in (folders | files) - self._before:
                 if paths.is_within(place, folder):
                     disk.allow(place, mask & (0o666 if place in files else 0o777))
-        notes = needs.notes
+        notes = needs.notes(plans)
         if is_closed:
             self.findings.append(_still_closed(folder))
             notes.remove(_OPEN)
-        elif foreign := inventory.foreign.files:
+        elif foreign := caches.inventory.foreign.files:
             notes.append(f"Foreign files in it, which others can now reach: {foreign:,}.")
         return notes
 

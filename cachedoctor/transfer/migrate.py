@@ -6,26 +6,23 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 from cachedoctor import words
-from cachedoctor.caches.cacheset import Sources, read_sources
-from cachedoctor.caches.locate import find_trees, use_here
-from cachedoctor.caches.selection import NOTHING, find_unused
-from cachedoctor.core import walk
+from cachedoctor.caches.cacheset import CacheSet, GivenCaches, open_caches
+from cachedoctor.caches.locate import find_trees
+from cachedoctor.caches.selection import not_used_within
 from cachedoctor.core.arguments import Paths, StrPath, as_list, job_path_of, read_options
-from cachedoctor.core.discovery import CacheTree
+from cachedoctor.core.copy_plan import DirectoryCopy
 from cachedoctor.core.finding import Finding, finding, in_order
 from cachedoctor.core.options import ScanOptions
-from cachedoctor.core.plan import Action
 from cachedoctor.core.results import SLIM_NOTE, Report
 from cachedoctor.core.walk import Foreign
 from cachedoctor.errors import CacheDoctorError, as_error
-from cachedoctor.kinds.inductor import location as inductor
 from cachedoctor.scanning.scan import for_elsewhere
-from cachedoctor.scanning.scanner import scan_trees
-from cachedoctor.scanning.volumes import remember_places
+from cachedoctor.scanning.scanner import ScanResult, scan_caches
+from cachedoctor.scanning.volumes import remember_paths
 from cachedoctor.system import paths
 from cachedoctor.system.limits import Target
 from cachedoctor.system.pool import Pool, Progress
-from cachedoctor.transfer import for_image, pipeline, to_folder
+from cachedoctor.transfer import to_folder
 from cachedoctor.transfer.dest_path import (
     FOLDER,
     MEGA,
@@ -34,7 +31,16 @@ from cachedoctor.transfer.dest_path import (
     check_is_no_source,
     parse_destination,
 )
-from cachedoctor.transfer.pipeline import Choice, Copy
+from cachedoctor.transfer.for_image import ImagePermissions, as_intended, image_needs
+from cachedoctor.transfer.pipeline import (
+    Destination,
+    Request,
+    Transferred,
+    planned_summary,
+    transfer,
+)
+from cachedoctor.transfer.to_archive import packed_destination
+from cachedoctor.transfer.to_folder import FolderDestination, FolderWriter, open_folder_writer
 
 _UNQUOTED = (
     "The copy's path has a space, a quote or a backslash. Jobs hit there, but torch crashes when "
@@ -71,190 +77,159 @@ def migrate(
     options = read_options(Target(target, max_name, max_path), python, deep=deep)
     if not as_list(sources):
         raise CacheDoctorError("Give a source and a destination: `cachedoctor migrate SRC DEST`.")
-    place = parse_destination(destination, form)
-    if place.form == MEGA and (for_image or include_foreign):
+    dest = parse_destination(destination, form)
+    if dest.form == MEGA and (for_image or include_foreign):
         raise CacheDoctorError(
             "A blob holds only graphs. Leave out --for-image and --include-foreign, or --as mega."
         )
-    with read_sources(sources, pool, missing_ok=missing_ok) as read, as_error(_ADVICE):
+    with (
+        open_caches(sources, pool, missing_ok=missing_ok, unpacks=False) as caches,
+        as_error(_ADVICE),
+    ):
+        check_is_no_source(dest, caches.packed_paths)
+        check_destination(dest, caches.trees)
+        caches.confine()
         migration = _Migration(
-            read,
-            place,
+            caches,
+            dest,
             options,
-            pool,
             for_root=for_root,
             used_within=used_within,
             dry_run=dry_run,
             slim=slim,
-            is_for_image=for_image,
-            is_foreign_wanted=include_foreign,
+            for_image=for_image,
+            include_foreign=include_foreign,
         )
-        folders = read.in_place()
-        check_is_no_source(place, read.packed_paths)
-        check_destination(place, folders)
-        read.confine(folders)
-        carry_out = migration.into_folder if place.form == FOLDER else migration.into_file
-        return read.reported(carry_out(folders))
+        report = migration.into_folder() if dest.form == FOLDER else migration.into_file()
+        return caches.shown_report(report)
 
 
 @dataclass
 class _Migration:
-    sources: Sources
-    place: DestinationPath
+    caches: GivenCaches
+    dest: DestinationPath
     options: ScanOptions
-    pool: Pool
     for_root: StrPath | None
     used_within: str | timedelta | None
     dry_run: bool
     slim: bool
-    is_for_image: bool
-    is_foreign_wanted: bool
+    for_image: bool
+    include_foreign: bool
 
-    def _plan(self, trees: list[CacheTree], destination: str) -> tuple[Copy, list[str]]:
-        """With its notes."""
-        unused, packed = NOTHING, self.sources.packed_trees
-        if self.used_within is not None:
-            unused = find_unused(trees, packed, self.used_within, self.pool)
-        is_plain = self.place.form == FOLDER and not self.is_for_image
-        with_foreign = [
-            t for t in trees if self.is_foreign_wanted or (is_plain and t not in packed)
-        ]
-        choice = Choice(self.slim, unused, with_foreign)
-        copy = pipeline.plan_copy(trees, destination, self.options, self.pool, choice)
-        if self.is_for_image:
-            for_image.leave_out_headers(copy)
+    def into_folder(self) -> Report:
+        caches, path = self.caches, paths.long_path(self.dest.path)
+        if self.dry_run:
+            caches.unpack()
+            copy, notes = self._transfer_to_folder(path, None)
+            notes += image_needs(caches).notes(copy.plans) if self.for_image else []
+            return self._unscanned_report(copy, notes)
+        model = caches.trees[0].folder if caches.trees else None
+        permissions = ImagePermissions([path]) if self.for_image else None
+        with open_folder_writer(path, model, caches.pool) as writer:
+            caches.unpack(writer.staging_dir)
+            copy, notes = self._transfer_to_folder(path, writer)
+        notes += permissions.open(path, copy.plans, caches.pool) if permissions else []
+        notes += _note_on_foreign(copy.plans, "were")
+        result = self._scan_the_copy()
+        left = (
+            as_intended(result.findings) + permissions.findings if permissions else result.findings
+        )
+        found = in_order([*copy.findings, *_check_owner(model, self.dest.path), *left])
+        return Report(
+            "migrate", result.summaries, found, copy.actions, notes=notes, foreign=result.foreign
+        )
+
+    def into_file(self) -> Report:
+        self.caches.unpack()
+        destination = packed_destination(self.dest, self.caches, job_path_of(self.for_root, ""))
+        destination.place_sources()
+        needs = image_needs(self.caches) if self.for_image else None
+        if needs:
+            destination.empty_folders, destination.is_open_to_all = needs.folders, True
+        had_content = self.dest.has_content
+        copy, notes = self._transfer(destination)
+        if destination.keeps_old_file:
+            notes.append(f"There is nothing to pack, so {self.dest.path} stays as it is.")
+            return self._unscanned_report(copy, notes)
+        if had_content:
+            verb = "would replace" if self.dry_run else "replaced"
+            notes.append(f"This {verb} the earlier {os.path.basename(self.dest.path)}.")
+        notes += [destination.how_to_use, *(needs.notes(copy.plans) if needs else ())]
+        return self._unscanned_report(copy, notes)
+
+    @property
+    def _is_for_this_host(self) -> bool:
+        """A copy for an image, another path or another system may go to any host."""
+        is_here = paths.same_folder(job_path_of(self.for_root, self.dest.path), self.dest.path)
+        return is_here and not (self.for_image or self.options.target.name)
+
+    def _transfer_to_folder(
+        self, path: str, writer: FolderWriter | None
+    ) -> tuple[Transferred, list[str]]:
+        for tree in self.caches.trees:
+            tree.place_at(job_path_of(self.for_root, self.dest.path))
+        if self._is_for_this_host:
+            self.caches.use_here(self.options.interpreter, is_new=True)
+        return self._transfer(FolderDestination(path, writer, if_full="Make room, or pass --slim."))
+
+    def _transfer(self, destination: Destination) -> tuple[Transferred, list[str]]:
+        """Copy the entries, and return the result with the notes on it."""
+        caches, unused = self.caches, not_used_within(self.caches, self.used_within)
+        useless = image_needs(caches).useless if self.for_image else frozenset()
+        is_plain = self.dest.form == FOLDER and not self.for_image
+        with_foreign = caches.trees if self.include_foreign else caches.in_place if is_plain else []
+        request = Request(unused.entries | useless, self.slim, with_foreign, self.dry_run)
+        copy = transfer(caches, destination, self.options, request)
         notes = [*unused.notes, *([SLIM_NOTE] if self.slim else []), *self._notes_on_blobs()]
-        roots = (root.job_path for root in walk.roots_of(trees) if root.kind.name == "inductor")
-        if any(map(paths.breaks_compiler, roots)):
+        picky = (
+            root
+            for root in caches.roots
+            if root.kind.location and root.kind.location.needs_plain_path
+        )
+        if any(paths.breaks_compiler(root.job_path) for root in picky):
             notes.append(_UNQUOTED)
-        if copy.left_out.files and self.place.form != MEGA:
+        if (left := copy.foreign_left.files) and self.dest.form != MEGA:
             notes.append(
-                f"Foreign files that are left out: {copy.left_out.files:,}. "
-                "--include-foreign takes them."
+                f"Foreign files that are left out: {left:,}. --include-foreign takes them."
             )
         return copy, notes
 
     def _notes_on_blobs(self) -> Iterator[str]:
-        for each in self.sources.packed:
-            if dropped := each.unpacked.dropped:
+        for source in self.caches.archives:
+            if dropped := source.unpacked.dropped:
                 records = words.count(dropped, "item")
-                yield f"{each.name} was saved twice, so torch drops {records}. The copy has all."
-            if each.unpacked.opaque and self.place.form != MEGA:
-                records = words.count(len(each.unpacked.opaque), "item")
-                yield f"Left in {each.name}, as only a blob can hold such: {records}."
+                yield f"{source.name} was saved twice, so torch drops {records}. The copy has all."
+            if source.unpacked.opaque and self.dest.form != MEGA:
+                records = words.count(len(source.unpacked.opaque), "item")
+                yield f"Left in {source.name}, as only a blob can hold such: {records}."
 
-    @property
-    def _is_for_this_host(self) -> bool:
-        """A packed copy, or one for an image, another path or another system, may go anywhere."""
-        path = self.place.path
-        is_here = paths.same_folder(job_path_of(self.for_root, path), path)
-        is_plain = not (self.is_for_image or self.options.target.name)
-        return self.place.form == FOLDER and is_here and is_plain
-
-    def _placed(self, trees: list[CacheTree], root: str) -> list[CacheTree]:
-        for tree in trees:
-            tree.place_at(root)
+    def _scan_the_copy(self) -> ScanResult:
+        trees = find_trees(self.dest.path, for_root=self.for_root, missing_ok=True)
+        copied = CacheSet(trees, self.caches.pool)
+        remember_paths(copied)
+        copied.use_here(self.options.interpreter)
+        result = scan_caches(copied, self.options)
         if self._is_for_this_host:
-            use_here(trees, self.options.interpreter, is_new=True)
-        return self.sources.in_order(trees)
+            return result
+        return result._replace(findings=list(map(for_elsewhere, result.findings)))
 
-    def into_folder(self, folders: list[CacheTree]) -> Report:
-        shown = self.place.path
-        path, root = paths.long_path(shown), job_path_of(self.for_root, shown)
-        if self.dry_run:
-            trees = self._placed(folders + self.sources.unpack(), root)
-            copy, notes = self._plan(trees, path)
-            to_folder.check_room(path, copy.plans)
-            notes += for_image.needs_of(trees, copy, self.pool).notes if self.is_for_image else []
-            return self._report_of_plan(trees, copy, notes)
-        model = folders[0].top if folders else None
-        opening = for_image.ImagePermissions([path]) if self.is_for_image else None
-        with to_folder.open_folder_destination(path, model, self.pool) as opened:
-            trees = self._placed(folders + self.sources.unpack(opened.landing), root)
-            copy, notes = self._plan(trees, path)
-            opened.check_room(copy.plans)
-            actions = pipeline.deliver_copy(opened, copy, self.pool)
-        notes += opening.open(path, copy.plans, self.pool) if opening else []
-        notes += _note_on_foreign(pipeline.planned_summary(shown, trees, copy.plans), "were")
-        copied = find_trees(shown, for_root=self.for_root, missing_ok=True)
-        remember_places(copied)
-        result = scan_trees(use_here(copied, self.options.interpreter), self.options, self.pool)
-        left = result.findings
-        if not self._is_for_this_host:
-            left = list(map(for_elsewhere, left))
-        if opening:
-            left = for_image.as_intended(left) + opening.findings
-        found = in_order([*copy.findings, *_check_owner(model, shown), *left])
-        return Report(
-            "migrate", result.summaries, found, actions, notes=notes, foreign=result.foreign
-        )
-
-    def into_file(self, folders: list[CacheTree]) -> Report:
-        from cachedoctor.archives.tar_writer import ArchiveSpec
-        from cachedoctor.transfer.to_archive import (
-            describe,
-            drop_unwritten,
-            narrow_to_blob,
-            parcels_of,
-            place_for_blob,
-            write,
-        )
-
-        trees = self.sources.in_order(folders + self.sources.unpack())
-        root = job_path_of(self.for_root, "") or self._root_of_first(trees)
-        trees = self._placed(trees, root)
-        if self.place.form == MEGA:
-            place_for_blob(trees, root)
-        # The plans are made for a folder that is never written.
-        top = os.path.join(self.sources.scratch(), "packed")
-        self.sources.names[top] = self.place.name
-        copy, notes = self._plan(trees, top)
-        if self.place.form == MEGA:
-            narrow_to_blob(copy, top)
-        needs = for_image.ImageNeeds([], [])
-        if self.is_for_image:
-            needs = for_image.needs_of(trees, copy, self.pool)
-        if self.place.has_content and not any(plan.files for plan in copy.plans):
-            note = f"There is nothing to pack, so {self.place.path} stays as it is."
-            return self._report_of_plan(trees, copy, [*notes, note])
-        if self.place.has_content:
-            verb = "would replace" if self.dry_run else "replaced"
-            notes.append(f"This {verb} the earlier {os.path.basename(self.place.path)}.")
-        if not self.dry_run:
-            has_foreign = any(file.is_foreign for plan in copy.plans for file in plan.files)
-            parcels = parcels_of(copy, top)
-            cargo = ArchiveSpec(parcels, root, needs.folders, self.is_for_image, has_foreign)
-            drop_unwritten(copy, top, write(cargo, self.place, self.sources, self.pool))
-        notes += [describe(self.place, root), *needs.notes]
-        return self._report_of_plan(trees, copy, notes)
-
-    def _root_of_first(self, trees: list[CacheTree]) -> str:
-        """A packed cache is for the place where jobs had its first source."""
-        if self.place.form == MEGA:
-            tops = (root for root in walk.reported_roots(trees) if root.kind.name == "inductor")
-            return next((root.job_path for root in tops), inductor.configured_root().path)
-        return trees[0].job_top if trees else inductor.configured_root().path
-
-    def _report_of_plan(self, trees: list[CacheTree], copy: Copy, notes: list[str]) -> Report:
-        actions: list[Action] = [each for plan in copy.plans for each in pipeline.actions_of(plan)]
-        if not self.dry_run:
-            actions = [action.ended("done") for action in actions]
-        summary = pipeline.planned_summary(self.place.name, trees, copy.plans)
+    def _unscanned_report(self, copy: Transferred, notes: list[str]) -> Report:
+        summary = planned_summary(self.dest.name, self.caches, copy.plans)
         return Report(
             "migrate",
             [summary],
             in_order(copy.findings),
-            actions,
+            copy.actions,
             dry_run=self.dry_run,
             is_scanned=False,
-            notes=[*notes, *_note_on_foreign(summary, "would be" if self.dry_run else "were")],
+            notes=[*notes, *_note_on_foreign(copy.plans, "would be" if self.dry_run else "were")],
             foreign=Foreign(summary.foreign_files, summary.foreign_bytes),
         )
 
 
-def _note_on_foreign(copied: walk.RootSummary, verb: str) -> Iterator[str]:
-    if copied.foreign_files:
-        yield f"Foreign files that {verb} copied as they are: {copied.foreign_files:,}."
+def _note_on_foreign(plans: list[DirectoryCopy], verb: str) -> Iterator[str]:
+    if copied := sum(len(plan.foreign) for plan in plans):
+        yield f"Foreign files that {verb} copied as they are: {copied:,}."
 
 
 def _check_owner(model: str | None, destination: str) -> Iterator[Finding]:

@@ -1,266 +1,242 @@
-"""Planning the copy of caches, and delivering it to a folder."""
+"""The one way in which entries are copied: to a folder, an archive, an image, a blob or a store."""
 
-import contextlib
 import os
-from collections.abc import Collection, Iterator
-from dataclasses import replace
-from functools import cache
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from cachedoctor import words
-from cachedoctor.caches.selection import NOTHING, Unused
-from cachedoctor.core import file_plans, walk
-from cachedoctor.core.copy_plan import CopyPlan, PlannedFile, plain_copy
+from cachedoctor.caches.cacheset import CacheSet
+from cachedoctor.core.checks import check_file_sizes, with_labels
+from cachedoctor.core.copy_plan import DirectoryCopy, PlannedFile
+from cachedoctor.core.copying import copy_entries
 from cachedoctor.core.discovery import CacheTree
-from cachedoctor.core.finding import Finding, finding, oversized, unreadable, with_subjects
+from cachedoctor.core.finding import Finding, finding, unreadable
+from cachedoctor.core.model import Entry, Role, Root, ScannedDirectory, Shape
 from cachedoctor.core.options import ScanOptions
 from cachedoctor.core.plan import Action
-from cachedoctor.core.root import Contents, PathMapping, Root
+from cachedoctor.core.protocols import HoldsSecrets, PlansCopies
 from cachedoctor.core.walk import Foreign, RootSummary
-from cachedoctor.core.write_protocol import STAGE, marker_over
-from cachedoctor.formats import serialized
-from cachedoctor.kinds import records
-from cachedoctor.kinds.inductor import redaction
-from cachedoctor.kinds.registry import DEFAULT_KIND
-from cachedoctor.kinds.serialized import KIND as SEALED
-from cachedoctor.system import files, paths
-from cachedoctor.system.folders import Listing, list_names
+from cachedoctor.core.write_protocol import STAGE
+from cachedoctor.kinds.records import plan_fetching
+from cachedoctor.kinds.registry import DEFAULT_KIND, KINDS
+from cachedoctor.system import paths
+from cachedoctor.system.folders import Listing
 from cachedoctor.system.limits import Limits
-from cachedoctor.system.pool import Pool
-from cachedoctor.transfer import merge
-from cachedoctor.transfer.to_folder import Destination
-
-_SKIPPED = "A foreign file in an artifact that is not copied."
+from cachedoctor.system.paths import PathMapping
 
 
-class Choice(NamedTuple):
-    """What a copy takes."""
+class Destination(ABC):
+    """Where `transfer` puts entries."""
 
+    is_selective = False
+    """Whether `takes` refuses some entries."""
+
+    def __init__(self, path: str, limits_at: str) -> None:
+        self.path = path
+        """What the planned folders lie below."""
+        self.limits_at = limits_at
+        """A folder whose file system limits the names, unless the user names a target."""
+
+    def takes(self, entry: Entry) -> bool:
+        return True
+
+    def layout(self, tree: CacheTree, root: Root | None) -> PathMapping:
+        """Return the mapping from a root's folders to those of the copy."""
+        return PathMapping(tree.folder, self.path)
+
+    @abstractmethod
+    def prepare(self, plans: list[DirectoryCopy], limits: Limits) -> None:
+        """Take out of the plans what it has already, and raise if the rest cannot be added."""
+
+    @abstractmethod
+    def add(self, plans: list[DirectoryCopy]) -> Mapping[DirectoryCopy, str]:
+        """Write each entry whole or not at all. Return the reason for each plan that failed."""
+
+
+@dataclass(frozen=True)
+class Request:
+    """What a transfer takes."""
+
+    leave_out: Collection[Entry] = frozenset()
     slim: bool = False
-    unused: Unused = NOTHING
     with_foreign: Collection[CacheTree] = ()
     """The trees whose foreign files come too."""
-    replaces: Collection[str] = ()
-    """Files in the destination that are known to be damaged."""
+    dry_run: bool = False
 
 
-class Copy(NamedTuple):
-    planned: list[tuple[Root | None, CopyPlan]]
+class Transferred(NamedTuple):
+    plans: list[DirectoryCopy]
+    actions: list[Action]
     findings: list[Finding]
-    left_out: Foreign
-    """The foreign files that do not come."""
-
-    @property
-    def plans(self) -> list[CopyPlan]:
-        return [plan for _, plan in self.planned]
+    foreign_left: Foreign
 
 
-def plan_copy(
-    trees: list[CacheTree], destination: str, options: ScanOptions, pool: Pool, choice: Choice
-) -> Copy:
-    """Each tree must have been placed where jobs will see the copy."""
+def transfer(
+    caches: CacheSet, destination: Destination, options: ScanOptions, request: Request
+) -> Transferred:
+    """Copy the valid entries, rewritten for the `job_path` that each root has been given."""
     # The scan of the copy tells how well it fits this host.
-    options = options.at(destination)._replace(rules=frozenset())
-    planned: list[tuple[Root | None, CopyPlan]] = []
-    found: list[Finding] = []
-    left: list[Foreign] = []
-    for tree in trees:
-        copy, with_foreign = PathMapping(tree.top, destination), tree in choice.with_foreign
-        planner = _Planner(copy, options, choice, with_foreign=with_foreign)
-        on_foreign = planner.all_foreign if with_foreign else None
-        visited = walk.visit([tree], pool, "Reading", planner.with_artifacts, on_foreign)
-        planned += visited.results
-        for root in (each for each in tree.roots if each.top not in choice.unused.roots):
-            planned += [(None, plan) for plan in records.plan_fetching(root, copy)]
-        found += visited.problems
-        left += [] if with_foreign else [visited.foreign]
-    # Entries come first, so that no graph appears before its kernels.
-    planned.sort(key=lambda each: not each[1].is_atomic)
-    plans = [plan for _, plan in planned]
-    _empty_skipped_folders(plans)
-    _merge(planned, options.limits, choice.replaces)
-    _empty_skipped_folders(plans)
-    _spare_marked_folders(plans)
-    found += [fault for plan in plans for fault in plan.findings]
+    options = options.at(destination.limits_at)._replace(rules=frozenset(), is_for_copy=True)
+    plans, problems, foreign_left = _plan(caches, destination, options, request)
+    skip_folders(plans)
+    destination.prepare(plans, options.limits)
+    failures = {} if request.dry_run else destination.add(plans)
+    actions = [a for plan in plans for a in _actions(plan, failures.get(plan), request)]
+    found = problems + [fault for plan in plans for fault in plan.findings]
     # What could not be read is missing from the copy.
     found = [replace(f, severity="error") if f.rule == "unreadable" else f for f in found]
-    return Copy(planned, found, Foreign(sum(f.files for f in left), sum(f.bytes for f in left)))
+    return Transferred(plans, actions, found, foreign_left)
 
 
-def _empty_skipped_folders(plans: list[CopyPlan]) -> None:
-    skipped = {folder for plan in plans for folder in plan.skipped_folders}
-    if not skipped:
-        return
-    for plan in plans:
-        if not skipped.isdisjoint((plan.source, *paths.ancestors(plan.source))):
-            foreign = [os.path.join(plan.source, f.source) for f in plan.files if f.is_foreign]
-            plan.files, plan.is_atomic = [], True
-            plan.actions = [action for action in plan.actions if action.message == _SKIPPED]
-            for path in foreign:
-                plan.leave(path, _SKIPPED, None)
+def _plan(
+    caches: CacheSet, destination: Destination, options: ScanOptions, request: Request
+) -> tuple[list[DirectoryCopy], list[Finding], Foreign]:
+    plans: list[DirectoryCopy] = []
+    problems: list[Finding] = []
+    left: list[Foreign] = []
+    for root in (root for root in caches.roots if root.evidence.shape is Shape.FILE):
+        # Jobs load such a file from anywhere, so its new folder says nothing of their roots.
+        root.job_view = PathMapping(root.path, paths.display_path(root.path))
+    for tree in caches.trees:
+        planner = _Planner(tree, destination, options, request)
+        on_foreign = planner.foreign_only if planner.with_foreign else None
+        visited = caches.only([tree]).visit("Reading", planner.with_entries, on_foreign)
+        plans += [plan for _, plan in visited.results]
+        problems += visited.problems
+        left += [] if planner.with_foreign else [visited.foreign]
+        for root in tree.roots:
+            if not (destination.is_selective or _is_all_left_out(root, caches, request)):
+                plans += plan_fetching(root, destination.layout(tree, root).apply(root.path))
+    # Folders that are one entry come first, so that no graph appears before its kernels.
+    plans.sort(key=lambda plan: plan.is_made_empty)
+    return plans, problems, Foreign(sum(f.files for f in left), sum(f.bytes for f in left))
+
+
+def _is_all_left_out(root: Root, caches: CacheSet, request: Request) -> bool:
+    left_out = request.leave_out
+    return bool(left_out) and all(entry in left_out for entry in caches.by_outer_root[root.outer])
 
 
 class _Planner:
-    def __init__(
-        self, copy: PathMapping, options: ScanOptions, choice: Choice, *, with_foreign: bool
-    ) -> None:
-        self._unused = choice.unused
-        self._copy = copy
-        self._options = options
-        self._slim = choice.slim
-        self._with_foreign = with_foreign
+    """Plans the folders of one tree, in a worker."""
 
-    def with_artifacts(self, contents: Contents) -> CopyPlan:
-        kind, listing = contents.root.kind, contents.listing
-        used = [each for each in contents.artifacts if each.place not in self._unused.places]
-        if used or self._unused is NOTHING:
-            contents = contents._replace(artifacts=used)
-            plan = kind.plan_copy(contents, self._copy, self._options, slim=self._slim)
-            plan.actions = with_subjects(contents, plan.actions)
-            _leave_oversized(plan, contents)
-        else:
-            plan = CopyPlan(listing.path, self._copy.apply(listing.path), is_atomic=True)
-        if self._with_foreign:
-            _add_foreign(plan, listing, contents.foreign)
-        elif not contents.artifacts:
-            # Even the name of a folder may be the user's.
-            plan.is_atomic = True
+    def __init__(
+        self, tree: CacheTree, destination: Destination, options: ScanOptions, request: Request
+    ) -> None:
+        self._tree, self._destination = tree, destination
+        self._options, self._request = options, request
+        self.with_foreign = tree in request.with_foreign
+
+    def _new_plan(self, root: Root | None, source: str) -> DirectoryCopy:
+        return DirectoryCopy(root, source, self._destination.layout(self._tree, root).apply(source))
+
+    def _is_wanted(self, entry: Entry) -> bool:
+        return entry not in self._request.leave_out and self._destination.takes(entry)
+
+    def with_entries(self, directory: ScannedDirectory) -> DirectoryCopy:
+        kind, plan = directory.root.kind, self._new_plan(directory.root, directory.path)
+        owners = [entry for entry in directory.entries if entry.owns_folder]
+        is_selective = self._destination.is_selective or bool(self._request.leave_out)
+        if is_selective:
+            directory.entries = list(filter(self._is_wanted, directory.entries))
+        # Even the name of a folder without entries may be the user's.
+        has_content = bool(directory.entries) or (self.with_foreign and not is_selective)
+        plan.is_made_empty = has_content and not owners
+        if directory.entries or not is_selective:
+            self._add_entries(directory, plan)
+        is_lost = not plan.entries and any(e.role is not Role.UNFINISHED for e in owners)
+        if is_lost and not isinstance(kind, PlansCopies):
+            # A job would take the folder for the entry.
+            plan.skipped_folders.append(plan.source)
+        if self.with_foreign:
+            _add_foreign(plan, directory.listing, directory.foreign)
         return plan
 
-    def all_foreign(self, listing: Listing) -> CopyPlan | None:
+    def _add_entries(self, directory: ScannedDirectory, plan: DirectoryCopy) -> None:
+        kind = directory.root.kind
+        if isinstance(kind, PlansCopies):
+            kind.plan_copy(directory, plan, self._options, slim=self._request.slim)
+        else:
+            copy_entries(directory, plan, self._options)
+        plan.left = with_labels(directory, plan.left)
+        for copy in plan.entries:
+            copy.actions = with_labels(directory, copy.actions)
+        for entry in directory.entries:
+            if fault := check_file_sizes(entry):
+                plan.drop([copy for copy in plan.entries if copy.entry is entry])
+                plan.findings = [f for f in plan.findings if f.path != fault.path] + [fault]
+
+    def foreign_only(self, listing: Listing) -> DirectoryCopy | None:
         # What a killed migration left in the source.
-        if STAGE in self._copy.relative(listing.path).split(os.sep):
+        if STAGE in listing.path[len(self._tree.folder) :].split(os.sep):
             return None
-        plan = CopyPlan(listing.path, self._copy.apply(listing.path))
+        plan = self._new_plan(None, listing.path)
         _add_foreign(plan, listing, sorted(listing.files))
         return plan
 
 
-def _leave_oversized(plan: CopyPlan, contents: Contents) -> None:
-    for artifact in contents.artifacts:
-        if fault := oversized(contents._replace(artifacts=[artifact])):
-            plan.files = [file for file in plan.files if file.source not in artifact.sizes]
-            plan.findings = [each for each in plan.findings if each.path != fault.path] + [fault]
-
-
-def _add_foreign(plan: CopyPlan, listing: Listing, names: list[str]) -> None:
+def _add_foreign(plan: DirectoryCopy, listing: Listing, names: list[str]) -> None:
     odd = {paths.display_path(listing.child(name)) for name in listing.links + listing.special}
     plan.findings = [fault for fault in plan.findings if fault.path not in odd]
     message = "Not copied: it is a link or a special file. `cp -a` copies it as it is."
     plan.findings += [finding("unreadable", path, message) for path in odd]
-    readable = []
     for name in names:
         try:
-            readable.append(_foreign_copy(listing, name))
+            plan.foreign.append(_foreign_copy(listing, name))
         except FileNotFoundError:
             continue
         except OSError as error:
             plan.findings.append(unreadable(listing.child(name), error))
-    plan.files[:0] = readable
 
 
 def _foreign_copy(listing: Listing, name: str) -> PlannedFile:
-    """A job's blobs and torch's scripts for debugging are foreign, and hold the job's variables."""
-    file = plain_copy(listing, name)._replace(is_foreign=True)
-    if name.endswith(".py") and file.size <= files.MAX_BINARY:
-        text = listing.read(name, files.MAX_BINARY)
-        if (clean := redaction.redact_script(text)) != text:
-            return file._replace(content=clean)
-    if serialized.form_of(files.read_head(listing.child(name), serialized.HEAD)):
-        with contextlib.suppress(ValueError):
-            serialized.parse(listing.read(name, files.MAX_BINARY))
-            return file_plans.redacted(SEALED, file, listing.path)
-    return file
+    """Plan a foreign file, which may be a producer's work and hold the job's variables."""
+    # Fails if it cannot be read.
+    listing.read_head(name, 1)
+    kinds = (kind for kind in KINDS if isinstance(kind, HoldsSecrets))
+    clean = next(filter(None, (kind.redact_foreign(listing, name) for kind in kinds)), None)
+    return PlannedFile.unchanged(listing, name)._replace(content=clean)
 
 
-def _merge(
-    planned: list[tuple[Root | None, CopyPlan]], limits: Limits, damaged: Collection[str]
-) -> None:
-    """What is in DEST stays, and an earlier source wins over a later one."""
-    earlier: dict[str, list[CopyPlan]] = {}
-    for root, plan in planned:
-        if not plan.files:
-            continue
-        rivals = earlier.setdefault(limits.fold(plan.destination), [])
-        try:
-            for folder, present in _holders(plan.destination, rivals):
-                if root:
-                    root.kind.merge_kernels(plan, folder)
-                staying = {name: path for name, path in present.items() if path not in damaged}
-                merge.drop_taken_names(plan, staying, limits)
-        except OSError as error:
-            plan.files, plan.actions = [], []
-            plan.findings.append(unreadable(plan.destination, error))
-        if plan.files:
-            rivals.append(plan)
+def skip_folders(plans: list[DirectoryCopy]) -> None:
+    """Copy nothing from the folders that any plan has marked as skipped."""
+    skipped = {folder for plan in plans for folder in plan.skipped_folders}
+    for plan in plans if skipped else ():
+        is_below = not skipped.isdisjoint(paths.ancestors(plan.source))
+        if is_below or plan.source in skipped:
+            plan.left_foreign += map(plan.source_of, plan.foreign)
+            # The entry that skips a folder tells why.
+            plan.left = plan.left if plan.source in plan.skipped_folders else []
+            plan.clear()
 
 
-def _spare_marked_folders(plans: list[CopyPlan]) -> None:
-    # Most destinations are new, and share their parent.
-    find_marker = cache(marker_over)
+def _actions(plan: DirectoryCopy, failure: str | None, request: Request) -> list[Action]:
+    actions, number = plan.actions, len(plan.files)
+    if number or failure:
+        copy = Action("copy", plan.destination, words.count(number, "file"), copied_files=number)
+        actions.insert(0, copy)
+    if request.dry_run:
+        return actions
+    return [
+        action.ended("failed", failure)
+        if failure and action.action != "leave"
+        else action.ended("done")
+        for action in actions
+    ]
+
+
+def planned_summary(name: str, caches: CacheSet, plans: list[DirectoryCopy]) -> RootSummary:
+    """Sum up a copy that is not scanned."""
+    summary = RootSummary(name, next((root.kind for root in caches.outer_roots), DEFAULT_KIND).name)
     for plan in plans:
-        folder = plan.destination
-        if marker := find_marker(folder if os.path.isdir(folder) else os.path.dirname(folder)):
-            if plan.files:
-                message = (
-                    f"Not copied: {paths.display_path(marker)} keeps its place in DEST as it is."
-                )
-                plan.findings.append(finding("name-collision", plan.source, message))
-            plan.files, plan.actions, plan.is_atomic = [], [], True
-
-
-def _holders(destination: str, rivals: list[CopyPlan]) -> Iterator[tuple[str, dict[str, str]]]:
-    """Each folder that has a prior claim to a destination, with the paths behind its names."""
-    if os.path.isdir(destination):
-        there = list_names(destination)
-        yield destination, {name: there.child(name) for name in there.folders + there.others}
-    for rival in rivals:
-        yield rival.source, {f.name: os.path.join(rival.source, f.source) for f in rival.files}
-
-
-def deliver_copy(destination: Destination, copy: Copy, pool: Pool) -> list[Action]:
-    planned = copy.planned
-    units = [(root, plan) for root, plan in planned if root and root.kind.is_unit]
-    others = [plan for root, plan in planned if not (root and root.kind.is_unit)]
-    actions = _deliver(destination, others, pool)
-    for root, plan in units:
-        root.kind.confirm_copy(root, plan)
-    return actions + _deliver(destination, [plan for _, plan in units], pool)
-
-
-def _deliver(destination: Destination, plans: list[CopyPlan], pool: Pool) -> list[Action]:
-    wanted = [plan for plan in plans if plan.files or not plan.is_atomic]
-    failures = dict(zip(map(id, wanted), destination.deliver(wanted, pool), strict=True))
-    actions = []
-    for plan in plans:
-        failure = failures.get(id(plan))
-        for action in actions_of(plan, has_failed=bool(failure)):
-            has_failed = failure and action.action != "leave"
-            actions.append(
-                action.ended("failed", failure or "") if has_failed else action.ended("done")
+        summary.foreign_files += len(plan.foreign)
+        summary.foreign_bytes += sum(file.size for file in plan.foreign)
+        for copy in plan.entries:
+            summary.kernels += (
+                copy.entry.role is Role.KERNEL and copy.entry.root.kind.counts_kernels
             )
-    return actions
-
-
-def actions_of(plan: CopyPlan, *, has_failed: bool = False) -> list[Action]:
-    if not plan.files and not has_failed:
-        return plan.actions
-    number = len(plan.files)
-    copy = Action("copy", plan.destination, words.count(number, "file"), copied_files=number)
-    return [copy, *plan.actions]
-
-
-def planned_summary(destination: str, trees: list[CacheTree], plans: list[CopyPlan]) -> RootSummary:
-    kind = next((root.kind for root in walk.reported_roots(trees)), DEFAULT_KIND)
-    summary = RootSummary(destination, kind.name)
-    for plan in plans:
-        if plan.is_atomic:
-            summary.kernels += len({file.kernel for file in plan.files if file.kernel})
-        for file in plan.files:
-            if file.is_foreign:
-                summary.foreign_files += 1
-                summary.foreign_bytes += file.size
-            else:
-                summary.files += 1
-                summary.bytes += file.size
+            summary.files += len(copy.files)
+            summary.bytes += sum(file.size for file in copy.files)
     return summary

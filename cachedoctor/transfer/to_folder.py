@@ -1,29 +1,80 @@
-"""Writing planned copies into the destination, each entry whole or not at all."""
+"""A folder as the destination of a transfer. Each entry arrives whole or not at all."""
 
 import contextlib
 import errno
 import os
 import shutil
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from functools import cache
 
 from cachedoctor import words
-from cachedoctor.core.copy_plan import CopyPlan
-from cachedoctor.core.plan import chunks_of
-from cachedoctor.core.write_protocol import STAGE
+from cachedoctor.core.copy_plan import DirectoryCopy
+from cachedoctor.core.finding import finding
+from cachedoctor.core.protocols import MergesCopies
+from cachedoctor.core.write_protocol import STAGE, marker_over
 from cachedoctor.errors import CacheDoctorError, reason
-from cachedoctor.system import disk, signals
+from cachedoctor.system import disk, paths, signals
 from cachedoctor.system.confinement import Located, confined
-from cachedoctor.system.files import Attributes, attributes_of
-from cachedoctor.system.limits import nearest_folder, probe
+from cachedoctor.system.files import Attributes, attributes_of, chunks_of
+from cachedoctor.system.limits import Limits, nearest_folder, probe
 from cachedoctor.system.locks import locked
 from cachedoctor.system.pool import Pool
+from cachedoctor.transfer.merge import merge_plans
+from cachedoctor.transfer.pipeline import Destination
+from cachedoctor.words import grouped
 
 _BATCH = 4096
 _BLOCK = 4096
 
 
-def check_room(destination: str, plans: Sequence[CopyPlan]) -> None:
+class FolderDestination(Destination):
+    def __init__(
+        self,
+        path: str,
+        writer: "FolderWriter | None",
+        *,
+        damaged: Collection[str] = (),
+        if_full: str = "Make room.",
+    ) -> None:
+        """A dry run has no `writer`. `damaged` are files in the folder that may be replaced."""
+        super().__init__(path, path)
+        self._writer, self._damaged, self._if_full = writer, damaged, if_full
+
+    def prepare(self, plans: list[DirectoryCopy], limits: Limits) -> None:
+        merge_plans(plans, limits, on_disk=True, damaged=self._damaged)
+        _spare_marked_folders(plans)
+        to_copy = [p for p in plans if not (self._writer and self._writer.has_landed(p))]
+        if lack := _lack_of_room(self.path, to_copy):
+            raise CacheDoctorError(f"The copy needs {lack}. Nothing was copied. {self._if_full}")
+
+    def add(self, plans: list[DirectoryCopy]) -> dict[DirectoryCopy, str]:
+        assert self._writer is not None
+        # A model's own files name those of the roots nested in it, which so come first.
+        by_turn = grouped(plans, lambda plan: bool(plan.root and plan.root.kind.is_group))
+        failures = self._writer.deliver(by_turn.get(False, []))
+        for plan in by_turn.get(True, []):
+            if plan.root and isinstance(plan.root.kind, MergesCopies):
+                plan.root.kind.confirm_copy(plan)
+        return failures | self._writer.deliver(by_turn.get(True, []))
+
+
+def _spare_marked_folders(plans: list[DirectoryCopy]) -> None:
+    # Most destinations are new, and share their parent.
+    find_marker = cache(marker_over)
+    for plan in plans:
+        folder = plan.destination
+        if marker := find_marker(folder if os.path.isdir(folder) else os.path.dirname(folder)):
+            if plan.files:
+                message = (
+                    f"Not copied: {paths.display_path(marker)} keeps its place in DEST as it is."
+                )
+                plan.findings.append(finding("name-collision", plan.source, message))
+            plan.clear()
+            plan.left = []
+
+
+def _lack_of_room(destination: str, plans: Sequence[DirectoryCopy]) -> str:
     sizes = [file.size for plan in plans for file in plan.files]
     needed = sum(-(-size // _BLOCK) * _BLOCK for size in sizes)
     folder = nearest_folder(destination)
@@ -34,10 +85,7 @@ def check_room(destination: str, plans: Sequence[CopyPlan]) -> None:
         inodes = len(sizes) + sum(bool(plan.files) for plan in plans)
         if inodes > status.f_favail:
             lack = f"{inodes:,} inodes, and {folder} has {status.f_favail:,} free"
-    if lack:
-        raise CacheDoctorError(
-            f"The copy needs {lack}. Nothing was copied. Make room, or pass --slim."
-        )
+    return lack
 
 
 def is_root() -> bool:
@@ -45,7 +93,7 @@ def is_root() -> bool:
 
 
 @contextlib.contextmanager
-def open_folder_destination(path: str, model: str | None, pool: Pool) -> Iterator["Destination"]:
+def open_folder_writer(path: str, model: str | None, pool: Pool) -> Iterator["FolderWriter"]:
     """Lock a destination. A new one takes the owner and the mode of the folder `model`.
 
     With no model, it goes to the owner of the folder that it is made in, if root makes it.
@@ -59,7 +107,7 @@ def open_folder_destination(path: str, model: str | None, pool: Pool) -> Iterato
             # Before planning: leftovers take room, and telling a case-blind folder takes a name.
             disk.remove_tree(stage)
             disk.make_folder(stage)
-            yield Destination(path, is_new=bool(made and model))
+            yield FolderWriter(path, pool, is_new=bool(made and model))
             made = []
         finally:
             with signals.ignored():
@@ -85,7 +133,7 @@ def _make_destination(path: str, model: str | None) -> list[str]:
     return made
 
 
-def _takes_all(plan: CopyPlan) -> bool:
+def _takes_all(plan: DirectoryCopy) -> bool:
     """Whether each thing in the source becomes one file, and only a rewritten one is renamed."""
     sources = sorted(file.source for file in plan.files)
     renamed = (file for file in plan.files if file.name != file.source)
@@ -94,11 +142,11 @@ def _takes_all(plan: CopyPlan) -> bool:
     return sources == sorted(os.listdir(plan.source))
 
 
-class Destination:
-    def __init__(self, path: str, *, is_new: bool) -> None:
-        self._path = path
+class FolderWriter:
+    def __init__(self, path: str, pool: Pool, *, is_new: bool) -> None:
+        self._pool = pool
         self._stage = os.path.join(path, STAGE, "out")
-        self._landing = os.path.join(path, STAGE, "in")
+        self._staging_dir = os.path.join(path, STAGE, "in")
         self._checked = {path}
         status = os.stat(path)
         # What root merges into a user's cache must be that user's, or their job cannot lock it.
@@ -106,19 +154,16 @@ class Destination:
         self._owner = {"uid": status.st_uid, "gid": status.st_gid} if takes_over else {}
 
     @property
-    def landing(self) -> str | None:
+    def staging_dir(self) -> str | None:
         """A folder to unpack in, from which files arrive without being copied.
 
         None where the file system might refuse or confuse the names of a cache.
         """
-        limits = probe(os.path.dirname(self._landing))
-        return self._landing if limits.max_name >= 255 and not limits.folds else None
+        limits = probe(os.path.dirname(self._staging_dir))
+        return self._staging_dir if limits.max_name >= 255 and not limits.folds else None
 
-    def _has_landed(self, plan: CopyPlan) -> bool:
-        return plan.source.startswith(self._landing + os.sep)
-
-    def check_room(self, plans: Sequence[CopyPlan]) -> None:
-        check_room(self._path, [plan for plan in plans if not self._has_landed(plan)])
+    def has_landed(self, plan: DirectoryCopy) -> bool:
+        return plan.source.startswith(self._staging_dir + os.sep)
 
     def _usable(self, like: Attributes) -> Attributes:
         """A job writes its locks even on a hit, so the copy of a read-only cache is not."""
@@ -131,9 +176,9 @@ class Destination:
             raise OSError(errno.ELOOP, "It has been replaced by a link", path)
         return self._usable(attributes_of(status))
 
-    def deliver(self, plans: Sequence[CopyPlan], pool: Pool) -> list[str | None]:
-        """For each plan, why it could not be carried out."""
-
+    def deliver(self, plans: Sequence[DirectoryCopy]) -> dict[DirectoryCopy, str]:
+        """Carry out the plans, and return the reason for each that failed."""
+        plans = [plan for plan in plans if plan.entries or plan.foreign or plan.is_made_empty]
         # What failed in an earlier call may still lie there.
         disk.remove_tree(self._stage)
         disk.make_folder(self._stage)
@@ -145,32 +190,29 @@ class Destination:
             except OSError as error:
                 return folder, f"{reason(error)}."
 
-        failures: list[str | None] = []
+        failures = {}
         for start in range(0, len(plans), _BATCH):
-            batch = range(start, min(start + _BATCH, len(plans)))
-            staged = {}
-            for index, (folder, failure) in enumerate(Pool(pool.jobs).map("", fill, batch), start):
-                staged[index] = folder
-                failures.append(failure)
-                pool.report("Copying", len(failures), len(plans))
+            batch, staged = range(start, min(start + _BATCH, len(plans))), {}
+            for index, result in enumerate(Pool(self._pool.jobs).map("", fill, batch), start):
+                staged[plans[index]] = result
+                self._pool.report("Copying", index + 1, len(plans))
             # The copies must be on the disk before their names appear.
-            copies = [staged[i] + os.sep + file.name for i in batch for file in plans[i].files]
+            copies = [at + os.sep + f.name for plan, (at, _) in staged.items() for f in plan.files]
             disk.sync(copies, self._stage)
-            for index in batch:
-                failures[index] = failures[index] or self._try_publishing(
-                    staged[index], plans[index]
-                )
+            for plan, (folder, failure) in staged.items():
+                if failure := failure or self._try_publishing(folder, plan):
+                    failures[plan] = failure
         return failures
 
-    def _staged(self, plan: CopyPlan, spare: str) -> str:
+    def _staged(self, plan: DirectoryCopy, spare: str) -> str:
         """A folder that holds the planned files and no others. It is `spare`, or the source."""
-        if self._has_landed(plan) and not self._owner and _takes_all(plan):
+        if self.has_landed(plan) and not self._owner and _takes_all(plan):
             self._rewrite_in_place(plan)
             return plan.source
         self._fill(spare, plan)
         return spare
 
-    def _rewrite_in_place(self, plan: CopyPlan) -> None:
+    def _rewrite_in_place(self, plan: DirectoryCopy) -> None:
         for file in plan.files:
             if file.content is not None:
                 source = plan.source + os.sep + file.source
@@ -178,9 +220,9 @@ class Destination:
                 disk.unlink(source)
                 disk.create(plan.source + os.sep + file.name, chunks, like)
 
-    def _fill(self, folder: str, plan: CopyPlan) -> None:
+    def _fill(self, folder: str, plan: DirectoryCopy) -> None:
         disk.make_folder(folder, self._like(plan.source))
-        has_landed = self._has_landed(plan)
+        has_landed = self.has_landed(plan)
         for file in plan.files:
             source, path = plan.source + os.sep + file.source, folder + os.sep + file.name
             if file.content is None and has_landed:
@@ -192,14 +234,14 @@ class Destination:
             else:
                 disk.create(path, chunks_of(file.content), self._like(source))
 
-    def _try_publishing(self, folder: str, plan: CopyPlan) -> str | None:
+    def _try_publishing(self, folder: str, plan: DirectoryCopy) -> str | None:
         try:
             self._publish(folder, plan)
         except OSError as error:
             return f"{reason(error)}."
         return None
 
-    def _publish(self, folder: str, plan: CopyPlan) -> None:
+    def _publish(self, folder: str, plan: DirectoryCopy) -> None:
         place = plan.destination
         if not os.path.lexists(place):
             self._make_way(os.path.dirname(place), os.path.dirname(plan.source))

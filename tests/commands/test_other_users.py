@@ -23,7 +23,7 @@ from cachedoctor import (
     verify,
 )
 from cachedoctor.repair import apply
-from cachedoctor.transfer.to_folder import Destination
+from cachedoctor.transfer.to_folder import FolderWriter
 from tests.support import fleet
 from tests.support.common import cut, one, place_fixture, rules, run, snapshot
 
@@ -188,7 +188,7 @@ def test_a_copy_reads_nothing_through_a_swapped_folder(public, monkeypatch):
     for folder, text in ((source / "notes", "mine"), (public / "private", "root's")):
         folder.mkdir()
         (folder / "file").write_text(text)
-    original = Destination.deliver
+    original = FolderWriter.deliver
 
     def swap_first(*arguments):
         if not (source / "notes").is_symlink():
@@ -196,7 +196,7 @@ def test_a_copy_reads_nothing_through_a_swapped_folder(public, monkeypatch):
             (source / "notes").symlink_to(public / "private")
         return original(*arguments)
 
-    monkeypatch.setattr(Destination, "deliver", swap_first)
+    monkeypatch.setattr(FolderWriter, "deliver", swap_first)
     migrate(source, public / "copy")
     assert not (public / "copy/notes/file").exists()
 

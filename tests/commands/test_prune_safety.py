@@ -14,7 +14,7 @@ import pytest
 
 from cachedoctor import CacheDoctorError, prune, scan
 from cachedoctor.repair import apply
-from cachedoctor.space.prune_plan import Selection
+from cachedoctor.space.prune_plan import PrunePlan
 from cachedoctor.system import processes
 from tests.support import caches
 from tests.support.busy_job import BusyJob
@@ -222,13 +222,13 @@ def test_a_slow_look_at_the_processes_is_not_repeated_for_each_file(monkeypatch,
 def test_a_kernel_that_was_compiled_again_since_it_was_chosen(root, monkeypatch):
     entry = place_fixture("triton-3.6.0", root)
     age(root, 40)
-    choose = Selection.choose
+    choose = PrunePlan._choose
 
     def then_compile(*arguments):
         choose(*arguments)
         (entry / "add_one.cubin").touch()
 
-    monkeypatch.setattr(Selection, "choose", then_compile)
+    monkeypatch.setattr(PrunePlan, "_choose", then_compile)
     assert prune(root, older_than="30d").actions == [] and scan(root).findings == []
 
 

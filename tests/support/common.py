@@ -12,6 +12,7 @@ import tarfile
 import time
 from pathlib import Path
 
+from cachedoctor.core.protocols import ContentAddressed, HoldsSecrets
 from cachedoctor.kinds.registry import KINDS
 
 PROJECT = Path(__file__).resolve().parents[2]
@@ -173,8 +174,8 @@ def as_copied(root):
         path = Path(root, name)
         data, own = path.read_bytes(), path.name
         for kind in (each for each in KINDS if each.name != "sealed"):
-            if redact := kind.redactor(own):
+            if isinstance(kind, HoldsSecrets) and (redact := kind.redactor(own)):
                 data = redact(data)
-                own = kind.name_for(own, data)
+                own = kind.name_for(own, data) if isinstance(kind, ContentAddressed) else own
         found[str(Path(name).with_name(own))] = hashlib.sha256(data).hexdigest()
     return found

@@ -5,51 +5,51 @@ import os
 from collections.abc import Iterator
 
 from cachedoctor import words
-from cachedoctor.core.entry import Artifact
 from cachedoctor.core.finding import Finding, Remove, damaged, finding
+from cachedoctor.core.model import Entry, Role, Root, ScannedDirectory
 from cachedoctor.core.options import ScanOptions
-from cachedoctor.core.root import Contents, Root
 from cachedoctor.core.rules import NOT_REPOINTED
 from cachedoctor.formats import binaries
 from cachedoctor.kinds import shared_checks
 from cachedoctor.kinds.inductor import classify, cpp, graph_checks, layout, sources
-from cachedoctor.kinds.triton.kind import Written
-from cachedoctor.kinds.triton.short_names import name_budget
+from cachedoctor.kinds.triton.short_names import WrittenKey, name_budget
 from cachedoctor.kinds.triton.versions import V32, Scheme, scheme_of_key
-from cachedoctor.system import files, paths
+from cachedoctor.system import files, paths, processes
 from cachedoctor.system.folders import Listing, names_in
 from cachedoctor.system.limits import Limits
 
 
-def check_artifact(contents: Contents, artifact: Artifact, options: ScanOptions) -> list[Finding]:
-    faults = (_check_file(contents, artifact, name, options) for name in artifact.sizes)
+def check_entry(directory: ScannedDirectory, entry: Entry, options: ScanOptions) -> list[Finding]:
+    faults = (_check_file(directory, entry, name, options) for name in entry.sizes)
     found = list(filter(None, faults))
     # Compilers write libraries and headers in place.
-    if found and artifact.lock:
-        from cachedoctor.system import processes
-
-        return [] if processes.is_locked(artifact.lock) else found
+    if found and entry.lock:
+        return [] if processes.is_locked(entry.lock) else found
     return found
 
 
 def _check_file(
-    contents: Contents, artifact: Artifact, name: str, options: ScanOptions
+    directory: ScannedDirectory, entry: Entry, name: str, options: ScanOptions
 ) -> Finding | None:
-    listing = contents.listing
-    if artifact.category == classify.GRAPH:
+    listing = directory.listing
+    if entry.category in (classify.FX_GRAPH, classify.AOT_GRAPH):
+        # For a copy, a graph is held against the hash in its name, or else parsed.
+        deep = options.deep or (options.is_for_copy and not layout.GRAPH_FILE.fullmatch(name))
         return graph_checks.check_graph(
-            contents.root, listing, name, deep=options.deep, hashing=options.hashes_graphs
+            directory.root, listing, name, deep=deep, hashing=options.is_for_copy
         )
-    if artifact.category in (classify.PRECOMPILE, classify.PROFILE):
-        root, rule = contents.root, "graph-corrupt"
-        return graph_checks.check_sealed(root, listing, name, deep=options.deep, rule=rule)
-    if artifact.category == classify.MODULE:
-        return _check_module(contents, name)
-    if artifact.category == classify.HEADER:
+    if entry.category in (classify.PRECOMPILE, classify.PROFILE):
+        deep = options.deep or (options.is_for_copy and entry.role is Role.GRAPH)
+        return graph_checks.check_serialized(
+            directory.root, listing, name, deep=deep, rule="graph-corrupt"
+        )
+    if entry.category == classify.MODULE:
+        return _check_module(directory, name)
+    if entry.category == classify.HEADER:
         return _check_header(listing, name)
-    if artifact.category == classify.AUTOTUNE and not name.endswith(".kernel_perf"):
+    if entry.category == classify.AUTOTUNE and not name.endswith(".kernel_perf"):
         return shared_checks.check_timings(listing, name)
-    if artifact.category == classify.BINARY:
+    if entry.category == classify.BINARY:
         return shared_checks.check_binary("binary-corrupt", listing, name, options)
     if name.endswith(layout.LIBRARY_SUFFIXES):
         return shared_checks.check_binary("library-corrupt", listing, name, options)
@@ -70,10 +70,10 @@ def _check_header(listing: Listing, name: str) -> Finding | None:
     return damaged("header-corrupt", listing, name, problem) if problem else None
 
 
-def _check_module(contents: Contents, name: str) -> Finding | None:
-    data, root = contents.parsed.read(name), contents.root
+def _check_module(directory: ScannedDirectory, name: str) -> Finding | None:
+    data, root = directory.parsed.read(name), directory.root
     if problem := sources.python_problem(name, data):
-        return damaged("source-corrupt", contents.listing, name, problem)
+        return damaged("source-corrupt", directory.listing, name, problem)
     old_roots = list(sources.readings_of(sources.header_root(data) or b""))
     if not old_roots[0] or not all(graph_checks.moves_for(root, [old]) for old in old_roots):
         return None
@@ -84,11 +84,11 @@ def _check_module(contents: Contents, name: str) -> Finding | None:
     )
     fix = Remove(name, costs_a_compile=True)
     return finding(
-        "graph-stale", contents.listing.child(name), message, fix=fix, cure=NOT_REPOINTED
+        "graph-stale", directory.listing.child(name), message, fix=fix, cure=NOT_REPOINTED
     )
 
 
-def check_directory(root: str) -> Iterator[Finding]:
+def check_writable(root: str) -> Iterator[Finding]:
     """The folders below a root in which a job writes."""
     written = [os.path.join(root, name) for name in (layout.TRITON, *layout.GRAPH_FOLDERS)]
     written += [path for path in _children(written[0]) if os.path.basename(path).isdigit()]
@@ -117,11 +117,11 @@ def _children(folder: str) -> list[str]:
 
 
 def check_unwritten(
-    root: Root, wanted: dict[str, str], written: dict[Root, list[Written]], limits: Limits
+    root: Root, wanted: dict[str, str], written: dict[Root, list[WrittenKey]], limits: Limits
 ) -> Iterator[Finding]:
     """`wanted` maps kernel names to their source files. `written` is from every Triton root."""
     stems = {stem for entries in written.values() for _, each, _ in entries for stem in each}
-    own = {home: entries for home, entries in written.items() if home.host is root}
+    own = {home: entries for home, entries in written.items() if home.parent is root}
     if any(is_extended for entries in own.values() for _, _, is_extended in entries):
         limits = limits.extended()
     scheme, folder = _last_writer(root, own or written)
@@ -132,7 +132,7 @@ def check_unwritten(
             yield finding("write-will-fail", source, message)
 
 
-def _last_writer(root: Root, written: dict[Root, list[Written]]) -> tuple[Scheme, str]:
+def _last_writer(root: Root, written: dict[Root, list[WrittenKey]]) -> tuple[Scheme, str]:
     """The Triton that last used this cache, and a key directory of its, as jobs see it."""
     for home, entries in written.items():
         keys = [path for path, _, _ in entries]

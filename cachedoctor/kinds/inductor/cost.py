@@ -4,7 +4,8 @@ import contextlib
 import os
 import re
 
-from cachedoctor.core.entry import Artifact, CompileCost, Role, worth_by_size
+from cachedoctor.core.model import Entry, Role
+from cachedoctor.core.protocols import CompileCost
 from cachedoctor.kinds.inductor import classify, cpp, graphs, sources
 from cachedoctor.system import files
 
@@ -15,31 +16,29 @@ _RESUMED = re.compile(r"^(?:torch_dynamo_)?resume_in_(.+?)(?:_at_[0-9]+)?(?= )|:
 _GRAPH_SECONDS, _HEADER_SECONDS, _CPP_SECONDS = 1, 10, 2
 
 
-def of(artifact: Artifact) -> CompileCost:
+def of(entry: Entry) -> CompileCost:
     with contextlib.suppress(OSError):
-        if artifact.role is Role.GRAPH:
-            return of_graphs(artifact)
-        if artifact.category == classify.CPP_KERNEL:
-            source = files.read_text(cpp.source_of(artifact.path))
+        if entry.role is Role.GRAPH:
+            return of_graphs(entry)
+        if entry.category == classify.CPP_KERNEL:
+            source = files.read_text(cpp.source_of(entry.path))
             return CompileCost(_CPP_SECONDS, names=frozenset([cpp.hash_of_body(source)]))
-    folder = os.path.basename(artifact.folder)
-    if artifact.category == classify.HEADER:
+    folder = os.path.basename(entry.folder)
+    if entry.category == classify.HEADER:
         return CompileCost(_HEADER_SECONDS)
-    if artifact.category == classify.MODULE:
-        return CompileCost(
-            0, frozenset([artifact.id[:52]]), uses=frozenset([f"timings in {folder}"])
-        )
-    if artifact.category == classify.AUTOTUNE:
+    if entry.category == classify.MODULE:
+        return CompileCost(0, frozenset([entry.id[:52]]), uses=frozenset([f"timings in {folder}"]))
+    if entry.category == classify.AUTOTUNE:
         # They lie beside their kernel's module, under a hash that differs between versions.
         return CompileCost(_GRAPH_SECONDS, frozenset([f"timings in {folder}"]))
-    return worth_by_size(artifact)._replace(names=frozenset([artifact.id[:52]]))
+    return CompileCost.by_size(entry)._replace(names=frozenset([entry.id[:52]]))
 
 
-def of_graphs(artifact: Artifact) -> CompileCost:
+def of_graphs(entry: Entry) -> CompileCost:
     """For a graph, or sealed files with several. A search of their bytes is enough for this."""
     uses: set[str] = set()
     seconds = 0.0
-    for path in artifact.file_paths:
+    for path in entry.file_paths:
         data = files.read(path, files.MAX_BINARY)
         text = data.decode("latin-1")
         uses.update(key.decode() for key in _KEY.findall(data))
@@ -48,7 +47,7 @@ def of_graphs(artifact: Artifact) -> CompileCost:
         times = (int.from_bytes(b"".join(each), "little") for each in _NANOSECONDS.findall(data))
         seconds += max(times, default=0) / 1e9
     # The pieces on either side of a graph break are of one function.
-    piece = graphs.traced_function(artifact.path)
+    piece = graphs.traced_function(entry.path)
     return CompileCost(
         seconds or _GRAPH_SECONDS,
         uses=frozenset(uses),

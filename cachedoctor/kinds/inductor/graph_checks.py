@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import io
 import os
+from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from functools import partial
-from typing import TYPE_CHECKING
 
-from cachedoctor.core.finding import Finding, Remove, Rewrite, damaged, finding
-from cachedoctor.core.root import Root
+from cachedoctor.core.finding import Finding, Fix, Remove, Rewrite, damaged, finding
+from cachedoctor.core.model import Root
 from cachedoctor.core.rules import NOT_REPOINTED
 from cachedoctor.formats import pickles, serialized
 from cachedoctor.formats.binaries import binary_problem
@@ -21,13 +21,22 @@ from cachedoctor.kinds.inductor.vectors import Widths
 from cachedoctor.system import files, paths
 from cachedoctor.system.folders import Listing, list_file
 
-if TYPE_CHECKING:
-    from cachedoctor.core.plan import Content
+
+class HoldsGraphs(ABC):
+    """A kind whose graphs belong to another Inductor root than the one that they lie in."""
+
+    @abstractmethod
+    def inductor_root(self, root: Root, named: str) -> str:
+        """Return where jobs now have the Inductor root that a graph in `root` names."""
 
 
 def moves_for(root: Root, named: Iterable[str]) -> dict[str, str]:
     """Those of the named roots that jobs now have elsewhere, each with its new place."""
-    places = {old: root.top.kind.new_place(root, old) for old in named}
+    kind = root.outer.kind
+    places = {
+        old: kind.inductor_root(root, old) if isinstance(kind, HoldsGraphs) else root.job_path
+        for old in named
+    }
     return {
         old: paths.portable(new) for old, new in places.items() if not paths.same_folder(old, new)
     }
@@ -55,7 +64,7 @@ def check_graph(
     return _check_place(root, listing, name, graph, deep=deep or hashing)
 
 
-def check_sealed(
+def check_serialized(
     root: Root, listing: Listing, name: str, *, deep: bool, rule: str = "artifact-corrupt"
 ) -> Finding | None:
     """For a file that holds whole graphs, in any of torch's sealed forms."""
@@ -78,7 +87,7 @@ def _is_suspect(root: Root, hints: Hints) -> bool:
 
 def _why_wrong(root: Root, widths: Widths) -> str | None:
     """Why a job on the root's CPU must not hit C++ that suits these widths."""
-    cpu = root.top.cpu
+    cpu = root.outer.cpu
     if cpu is None or widths is None or cpu.vector_bits in widths:
         return None
     if widths:
@@ -104,7 +113,10 @@ def _check_place(
     can_drop_graphs: bool = False,
 ) -> Finding | None:
     path = listing.child(name)
-    fix = (Rewrite if can_drop_graphs else Remove)(name, costs_a_compile=True)
+    content = partial(relocated, root, path, moves_for(root, graph.roots))
+    fix: Fix = Remove(name, costs_a_compile=True)
+    if can_drop_graphs:
+        fix = Rewrite(name, content, costs_a_compile=True)
     if why := _why_wrong(root, graph.widths):
         return finding("cpu-mismatch", path, f"{why} It would give wrong numbers.", fix=fix)
     if lost := _moves_of_binaries(root, graph):
@@ -129,7 +141,7 @@ def _check_place(
     if moves := moves_for(root, graph.roots):
         old = min(moves)
         message = f"Written under {old}."
-        return finding("graph-stale", path, message, fix=Rewrite(name), old_root=old)
+        return finding("graph-stale", path, message, fix=Rewrite(name, content), old_root=old)
     return None
 
 
@@ -158,13 +170,9 @@ def _check_binary(root: Root, binary: str, *, deep: bool) -> tuple[str, str] | N
     return ("binary-corrupt", problem) if problem else None
 
 
-def rewrite(root: Root, listing: Listing, name: str) -> Content:
-    """The new content of a graph or a sealed file that has been found stale."""
-    moves = moves_for(root, graphs.roots_in_file(listing.child(name)))
-    return partial(_relocated, root, listing.child(name), moves)
+def relocated(root: Root, path: str, moves: dict[str, str]) -> list[bytes]:
+    """Return the new content of a graph or a serialized file that has been found stale."""
 
-
-def _relocated(root: Root, path: str, moves: dict[str, str]) -> list[bytes]:
     def relocate(pickled: bytes) -> bytes | None:
         if file.form == serialized.MEGA_CACHE:
             graph = graphs.describe(pickled)

@@ -7,9 +7,9 @@ from collections.abc import Callable, Mapping
 from itertools import pairwise
 from typing import BinaryIO, NamedTuple
 
-from cachedoctor.core.copy_plan import CopyPlan
-from cachedoctor.core.entry import Artifact, EntryLinks
-from cachedoctor.core.plan import Content, chunks_of
+from cachedoctor.core.copy_plan import DirectoryCopy
+from cachedoctor.core.model import Entry
+from cachedoctor.core.protocols import EntryLinks
 from cachedoctor.formats import normalize, pickles, serialized
 from cachedoctor.hook.cachedoctor_hook import split_path
 from cachedoctor.kinds.inductor import redaction, sources, vectors
@@ -17,6 +17,7 @@ from cachedoctor.kinds.inductor.vectors import Widths
 from cachedoctor.kinds.triton.layout import GPU_BINARIES
 from cachedoctor.kinds.triton.versions import V33, scheme_of_key
 from cachedoctor.system import files, paths
+from cachedoctor.system.files import Content, chunks_of
 from cachedoctor.system.folders import list_folder
 
 _MODULE_BYTES = re.compile(rb"[/\\]([a-z2-7]{2})[/\\]c\1[a-z2-7]{49}\.py")
@@ -262,9 +263,10 @@ def repointed(path: str, move: Callable[[str], str]) -> bytes | None:
     return None
 
 
-def merge(plan: CopyPlan) -> None:
+def merge(plan: DirectoryCopy) -> None:
     """Bring no graph that DEST has with its variables still in it, and replace its damaged ones."""
-    if not any(_HASHED_NAME.fullmatch(file.name) for file in plan.files):
+    by_name = {file.name: copy for copy in plan.entries for file in copy.files}
+    if not any(map(_HASHED_NAME.fullmatch, by_name)):
         return
     listing = list_folder(plan.destination)
     for name in filter(_HASHED_NAME.fullmatch, listing.files):
@@ -272,8 +274,8 @@ def merge(plan: CopyPlan) -> None:
             data = listing.read(name, files.MAX_BINARY)
             if name_problem(name, data):
                 plan.replaced.append(name)
-            else:
-                plan.drop({sources.content_hash(redaction.redact_pickle(data))})
+            elif copy := by_name.get(sources.content_hash(redaction.redact_pickle(data))):
+                plan.drop([copy])
 
 
 def traced_function(path: str) -> str:
@@ -285,10 +287,10 @@ def traced_function(path: str) -> str:
     return ""
 
 
-def code_in_graphs(artifact: Artifact) -> list[bytes]:
+def code_in_graphs(entry: Entry) -> list[bytes]:
     """For a graph, or sealed files with several."""
     parts: set[bytes] = set()
-    for data in (files.read(path, files.MAX_BINARY) for path in artifact.file_paths):
+    for data in (files.read(path, files.MAX_BINARY) for path in entry.file_paths):
         parts.update(map(normalize.of, _MODULE_SOURCE.findall(data)), _FX_KEY.findall(data))
         binaries = data.split(normalize.ELF_MAGIC)[1:]
         parts.update(normalize.of_elf(normalize.ELF_MAGIC + rest) for rest in binaries)

@@ -4,15 +4,15 @@ import contextlib
 import re
 from collections.abc import Iterator
 
-from cachedoctor.core.entry import Artifact
 from cachedoctor.core.key import AOT, CPP, FX, Key, SourceLine
+from cachedoctor.core.model import Entry
 from cachedoctor.formats import pickle_values, serialized
 from cachedoctor.formats.pickle_values import Instance, field, items
 from cachedoctor.kinds.inductor import classify, cpp
 from cachedoctor.recorder import parts
 from cachedoctor.system import files
 
-CATEGORIES = (classify.GRAPH, classify.CPP_KERNEL)
+CATEGORIES = (classify.FX_GRAPH, classify.AOT_GRAPH, classify.CPP_KERNEL)
 _COMMENT = re.compile(r" *# File: (.+):([0-9]{1,9}) in (\S+), code: (.*)")
 _NODE = re.compile(r" +(\w+)(?::| =) ")
 _VARIABLE = re.compile(r"^(?:os\.environ\['|# set: )(TORCHINDUCTOR_\w+)", re.M)
@@ -20,48 +20,46 @@ _VERSION = re.compile(r"^# torch version: (\S+)", re.M)
 _MAX_DEPTH = 30
 
 
-def read(artifact: Artifact) -> list[Key]:
+def read(entry: Entry) -> list[Key]:
     """Nothing for a damaged entry, which `scan` reports."""
     with contextlib.suppress(OSError, ValueError):
-        if artifact.category == classify.CPP_KERNEL:
-            return [_of_cpp_kernel(artifact)]
-        entry = pickle_values.values(files.read(artifact.path, files.MAX_BINARY))
-        return [_of_entry(entry, artifact.id, artifact.time)]
+        if entry.category == classify.CPP_KERNEL:
+            return [_of_cpp_kernel(entry)]
+        pickled = pickle_values.values(files.read(entry.path, files.MAX_BINARY))
+        return [_of_entry(pickled, entry.id, entry.time)]
     return []
 
 
-def read_sealed(artifact: Artifact) -> Iterator[Key]:
+def read_serialized(entry: Entry) -> Iterator[Key]:
     with contextlib.suppress(OSError, ValueError):
-        for record in serialized.parse(files.read(artifact.path, files.MAX_BINARY)).records:
+        for record in serialized.parse(files.read(entry.path, files.MAX_BINARY)).records:
             if record.type in (b"inductor", b"aot_autograd"):
-                entry = pickle_values.values(record.payload)
-                yield _of_entry(entry, record.key.decode(), artifact.time)
+                pickled = pickle_values.values(record.payload)
+                yield _of_entry(pickled, record.key.decode(), entry.time)
 
 
-def _of_cpp_kernel(artifact: Artifact) -> Key:
+def _of_cpp_kernel(entry: Entry) -> Key:
     """Its key hashes the source and the compiler's command, so the rest is the command."""
-    source = parts.digest(files.read_text(cpp.source_of(artifact.path)).strip())
-    found = {"command": (artifact.id, "")}
-    return Key(
-        CPP, artifact.id, found, artifact.time, name=artifact.id, family=source, is_generated=True
-    )
+    source = parts.digest(files.read_text(cpp.source_of(entry.path)).strip())
+    found = {"command": (entry.id, "")}
+    return Key(CPP, entry.id, found, entry.time, name=entry.id, family=source, is_generated=True)
 
 
 def _string(value: object) -> str:
     return value if isinstance(value, str) else ""
 
 
-def _of_entry(entry: object, key: str, time: float) -> Key:
-    guards = _string(field(entry, "guards_expr"))
-    if field(entry, "compiled_fw") is None:
-        return _of_fx_graph(entry, key, time)._replace(guards=guards)
-    halves = (field(entry, "compiled_fw"), field(entry, "compiled_bw"))
+def _of_entry(pickled: object, key: str, time: float) -> Key:
+    guards = _string(field(pickled, "guards_expr"))
+    if field(pickled, "compiled_fw") is None:
+        return _of_fx_graph(pickled, key, time)._replace(guards=guards)
+    halves = (field(pickled, "compiled_fw"), field(pickled, "compiled_bw"))
     graphs = tuple(filter(None, map(_fx_key_of, halves)))
-    sources = items(field(entry, "sanitized_aot_config", "aot_autograd_arg_pos_to_source"))
+    sources = items(field(pickled, "sanitized_aot_config", "aot_autograd_arg_pos_to_source"))
     inputs = tuple(parts.input_name(_name_of(source)) for source in sources)
     family = "".join(graphs[:1])
     # An entry that holds its graphs itself is the only one to tell how long they took.
-    times = (field(entry, f"{half}_time_taken_ns") for half in ("forward", "backward"))
+    times = (field(pickled, f"{half}_time_taken_ns") for half in ("forward", "backward"))
     seconds = 0 if graphs else sum(map(_seconds, times))
     return Key(
         AOT,

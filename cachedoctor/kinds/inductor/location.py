@@ -1,4 +1,4 @@
-"""Where Inductor keeps its cache, and what shows a folder to be one."""
+"""Where Inductor keeps its cache."""
 
 from __future__ import annotations
 
@@ -6,22 +6,20 @@ import contextlib
 import os
 import re
 import sys
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Mapping
 
-from cachedoctor.core.entry import Artifact
-from cachedoctor.core.root import Evidence, Site
-from cachedoctor.kinds.inductor import layout
-from cachedoctor.kinds.inductor.layout import AOT_GRAPHS, FX_GRAPHS, HEADERS, LOCKS
+from cachedoctor.core.location import CacheLocation, JobSettings
+from cachedoctor.kinds.inductor.layout import HEADERS
 from cachedoctor.recorder import INDUCTOR_DEFAULT
 from cachedoctor.system import paths
-from cachedoctor.system.folders import Names, names_in
-from cachedoctor.system.settings import ConfiguredPath, JobSettings, temporary_home
+from cachedoctor.system.processes import Process
+from cachedoctor.system.settings import ConfiguredPath, temporary_home
 
-if TYPE_CHECKING:
-    from cachedoctor.system.processes import Process, RunningJob
-
-_VARIABLE = "TORCHINDUCTOR_CACHE_DIR"
+_BELOW_A_ROOT = (
+    r"[/\\]triton[/\\][0-9]+[/\\]",
+    r"[/\\](fxgraph|aotautograd|locks|precompiled_headers)([/\\]|$)",
+    r"[/\\][a-z2-7]{2}[/\\](c[a-z2-7]{51}|[0-9a-f]{64})\.",
+)
 
 
 def _default_name(user: str) -> str:
@@ -43,42 +41,6 @@ def default_root() -> str:
     return os.path.join(temporary, _default_name(user))
 
 
-def configured_root() -> ConfiguredPath:
-    # torch shortens `..` as text, unlike the system, and keeps spaces at the ends.
-    if (value := os.environ.get(_VARIABLE, "")).strip():
-        return ConfiguredPath(os.path.abspath(value), _VARIABLE)
-    return ConfiguredPath(default_root(), "Inductor's default")
-
-
-def default_roots() -> list[ConfiguredPath]:
-    root = configured_root()
-    if root.path == default_root():
-        return [root]
-    # Precompiled headers go to the default root whatever the variable says.
-    return [
-        root,
-        ConfiguredPath(os.path.join(default_root(), HEADERS), "Inductor's precompiled headers"),
-    ]
-
-
-def home(path: str | None) -> JobSettings | None:
-    path, default = path or configured_root().path, default_root()
-    if os.path.basename(path) == HEADERS:
-        return None
-    return JobSettings(
-        [path, os.path.join(default, HEADERS)], {_VARIABLE: path, INDUCTOR_DEFAULT: default}
-    )
-
-
-def _root_of(process: Process) -> str:
-    variables = process.environment
-    if value := variables.get(_VARIABLE):
-        return os.path.normpath(os.path.join(process.folder, value))
-    temporary = next(filter(None, map(variables.get, ("TMPDIR", "TEMP", "TMP"))), "/tmp")
-    user = next(filter(None, map(variables.get, ("LOGNAME", "USER", "LNAME", "USERNAME"))), "")
-    return os.path.join(process.folder, temporary, _default_name(user or _user_name(process.uid)))
-
-
 def _user_name(uid: int) -> str:
     if sys.platform != "win32":
         import pwd
@@ -88,50 +50,55 @@ def _user_name(uid: int) -> str:
     return f"uid_{uid}"
 
 
-def running_job(path: str, artifacts: Sequence[Artifact]) -> RunningJob | None:
-    from cachedoctor.system import processes
+class _InductorLocation(CacheLocation):
+    caching_off = ("TORCHINDUCTOR_FORCE_DISABLE_CACHES",)
+    is_pruned_unnamed = True
+    needs_plain_path = True
+    path_pattern = (
+        r"torchinductor|inductor[_-]?cache|[/\\]c[a-z2-7]{51}\."
+        r"|[/\\](fxgraph|aotautograd|precompiled_headers)[/\\]"
+    )
 
-    libraries = [artifact.path for artifact in artifacts if artifact.path.endswith(".so")]
-    return processes.job_using(path, "libtorch", _root_of, libraries)
+    def configured(
+        self, environment: Mapping[str, str] = os.environ, cwd: str = ""
+    ) -> ConfiguredPath:
+        # torch shortens `..` as text, unlike the system, and keeps spaces at the ends.
+        if (value := environment.get(self.variable, "")).strip():
+            return ConfiguredPath(os.path.abspath(os.path.join(cwd, value)), self.variable)
+        return ConfiguredPath(default_root(), "Inductor's default")
+
+    def default_roots(self) -> list[ConfiguredPath]:
+        root, default = self.configured(), default_root()
+        # Precompiled headers go to the default root whatever the variable says.
+        headers = ConfiguredPath(os.path.join(default, HEADERS), "Inductor's precompiled headers")
+        return [root] if root.path == default else [root, headers]
+
+    def settings_for(self, path: str | None = None) -> JobSettings | None:
+        path, default = path or self.configured().path, default_root()
+        if os.path.basename(path) == HEADERS:
+            return None
+        variables = {self.variable: path, INDUCTOR_DEFAULT: default}
+        return JobSettings([path, os.path.join(default, HEADERS)], variables)
+
+    def root_used_by(self, process: Process) -> str:
+        variables = process.environment
+        if variables.get(self.variable, "").strip():
+            return self.configured(variables, process.folder).path
+        temporary = next(filter(None, map(variables.get, ("TMPDIR", "TEMP", "TMP"))), "/tmp")
+        user = next(filter(None, map(variables.get, ("LOGNAME", "USER", "LNAME", "USERNAME"))), "")
+        name = _default_name(user or _user_name(process.uid))
+        return os.path.join(process.folder, temporary, name)
+
+    def root_in_log(self, path: str) -> str | None:
+        found = (re.search(shape, path) for shape in _BELOW_A_ROOT)
+        return next((path[: match.start()] for match in found if match), None)
+
+    def also_to_move(self, parent: str, is_usable: Callable[[str], bool]) -> JobSettings:
+        """Precompiled headers go below the temporary folder, which may be of no use either."""
+        headers = default_root()
+        if is_usable(headers) and not paths.breaks_compiler(headers):
+            return JobSettings([], {})
+        return JobSettings([os.path.join(parent, os.path.basename(headers))], {"TMPDIR": parent})
 
 
-def find_root(folder: Names, site: Site) -> Evidence | None:
-    name = os.path.basename(folder.path)
-    if name == HEADERS:
-        return _find_headers_root(folder, site)
-    candidates = [n for n in folder.folders if n in layout.FOLDERS or layout.SHARD.fullmatch(n)]
-    for child in sorted(candidates, key=len, reverse=True):
-        if proof := _proof_in(folder.child(child), child):
-            return Evidence(f"{os.path.join(child, proof)} has a name that only Inductor gives")
-    if len(candidates) == len(folder.folders) and _is_named_as_a_root(folder.path):
-        return Evidence("it is named as one, and has no other folders", is_proof=False)
-    return None
-
-
-def _find_headers_root(folder: Names, site: Site) -> Evidence | None:
-    # Below a given path, the headers have made a root of the folder above.
-    if site.is_given and any(map(layout.HEADER.fullmatch, folder.others)):
-        return Evidence("it holds precompiled headers")
-    return None
-
-
-def _is_named_as_a_root(path: str) -> bool:
-    name = os.path.basename(path)
-    if name.startswith("torchinductor_") or name == "inductor_cache":
-        return True
-    return bool(os.environ.get(_VARIABLE)) and paths.display_path(path) == configured_root().path
-
-
-def _proof_in(path: str, name: str) -> str | None:
-    """A path below one of a root's folders that follows Inductor's whole grammar."""
-    patterns = {AOT_GRAPHS: layout.AOT_KEY, LOCKS: layout.LOCK, HEADERS: layout.HEADER}
-    if name in patterns:
-        return next(filter(patterns[name].fullmatch, names_in(path)), None)
-    if name == FX_GRAPHS:
-        for shard in filter(layout.SHARD.fullmatch, names_in(path)):
-            for key in names_in(os.path.join(path, shard)):
-                if layout.is_fx_key(shard, key):
-                    return os.path.join(shard, key)
-    if layout.SHARD.fullmatch(name):
-        return next((n for n in names_in(path) if layout.split_generated(name, n)), None)
-    return None
+LOCATION = _InductorLocation("Inductor", "TORCHINDUCTOR_CACHE_DIR")

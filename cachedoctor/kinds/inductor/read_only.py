@@ -7,15 +7,16 @@ import re
 from collections.abc import Iterator
 
 from cachedoctor import words
-from cachedoctor.core.entry import Artifact
 from cachedoctor.core.finding import Finding, finding
-from cachedoctor.core.requirements import FirstStart
+from cachedoctor.core.model import Entry
+from cachedoctor.core.protocols import FirstStart
 from cachedoctor.core.rules import Severity
 from cachedoctor.formats import pickle_values
 from cachedoctor.formats.pickle_values import field
 from cachedoctor.kinds.inductor import checks, classify, keys, layout, megacache
 from cachedoctor.kinds.inductor import graphs as graph_files
 from cachedoctor.kinds.shared_checks import START_ONCE
+from cachedoctor.kinds.triton.location import LOCATION as TRITON
 from cachedoctor.system import files, paths, settings
 from cachedoctor.system.folders import names_in
 from cachedoctor.system.interpreter import Interpreter
@@ -41,21 +42,21 @@ _USER = "Set USER in the image, since torch before 2.13 fails for a user id that
 
 def check(
     root: str,
-    artifacts: list[Artifact],
+    entries: list[Entry],
     kept_elsewhere: set[str],
     interpreter: Interpreter,
     pool: Pool,
 ) -> Iterator[Finding]:
     """`kept_elsewhere` are the keys of Triton entries that the job will find in another folder."""
     locks = os.path.join(root, layout.LOCKS)
-    if any(artifact.category == classify.CPP_KERNEL for artifact in artifacts):
+    if any(entry.category == classify.CPP_KERNEL for entry in entries):
         if not os.path.isdir(locks):
             message = "It does not exist, and a job cannot make it in a read-only cache."
             yield finding("locks-unwritable", locks, message, cure=_WRITABLE_LOCKS)
         elif unwritable := checks.unwritable_locks(root):
             message = "This user cannot write it."
             yield finding("locks-unwritable", unwritable[0], message, cure=_WRITABLE_LOCKS)
-    graphs = [artifact.path for artifact in artifacts if classify.is_fx_graph(artifact)]
+    graphs = [entry.path for entry in entries if entry.category == classify.FX_GRAPH]
     for lacking in pool.map("Reading graphs", lambda path: _lacking(root, path), graphs):
         for path in (each for each in lacking if os.path.basename(each) not in kept_elsewhere):
             message = "It is missing, and a hit on its graph would write it."
@@ -66,7 +67,7 @@ def check(
         yield from _check_libraries(root, own, interpreter)
         yield from _check_settings(root, own, interpreter)
         yield from _check_threads(root, own, torch.threads)
-    yield from _check_traced(artifacts)
+    yield from _check_traced(entries)
 
 
 def _check_libraries(root: str, graphs: list[str], interpreter: Interpreter) -> Iterator[Finding]:
@@ -129,11 +130,10 @@ def _check_threads(root: str, graphs: list[str], threads: int) -> Iterator[Findi
         yield finding("cache-fit", root, message, severity=severity, cure=cure)
 
 
-def _check_traced(artifacts: list[Artifact]) -> Iterator[Finding]:
-    """AOT autograd's entries lead to graphs."""
-    graphs = [each for each in artifacts if each.category == classify.GRAPH]
-    present = {os.path.basename(each.folder) for each in graphs if classify.is_fx_graph(each)}
-    for traced in (each for each in graphs if not classify.is_fx_graph(each)):
+def _check_traced(entries: list[Entry]) -> Iterator[Finding]:
+    """Check that AOT autograd's entries lead to graphs that are there."""
+    present = {entry.id for entry in entries if entry.category == classify.FX_GRAPH}
+    for traced in (entry for entry in entries if entry.category == classify.AOT_GRAPH):
         needs = [set(key.graphs) for key in keys.read(traced)]
         if any(needed and not needed & present for needed in needs):
             message = "The graphs that it leads to are missing, and a job would write them."
@@ -162,19 +162,23 @@ def _lacking(root: str, path: str) -> list[str]:
 
 
 def _bundled_folders(root: str, graph: object) -> Iterator[str]:
-    chosen = settings.from_variable("TRITON_CACHE_DIR")
+    chosen = settings.from_variable(TRITON.variable)
     for kernel in megacache.kernels_of(graph):
         parent = chosen.path if chosen else os.path.join(root, layout.TRITON, str(kernel.device))
         yield paths.join(parent, kernel.key)
 
 
-def first_start(root: str, artifacts: list[Artifact]) -> FirstStart:
-    start = FirstStart([os.path.join(root, layout.LOCKS)], [], [_USER])
-    if any(artifact.category == classify.CPP_KERNEL for artifact in artifacts):
+def first_start(root: str, entries: list[Entry]) -> FirstStart:
+    # A job looks for precompiled headers below its temporary folder, whatever its root.
+    headers = [
+        e for e in entries if layout.HEADERS in (os.path.basename(root), *e.root.parts_of(e.folder))
+    ]
+    start = FirstStart([os.path.join(root, layout.LOCKS)], [], [_USER], headers)
+    if any(entry.category == classify.CPP_KERNEL for entry in entries):
         start.settings.append(_COMPILER)
-        if any(_uses_header(each.path) for each in artifacts if classify.is_fx_graph(each)):
+        if any(_uses_header(each.path) for each in entries if each.category == classify.FX_GRAPH):
             start.builds.append(_BUILDS_HEADER)
-    elif any(_binds_cpp(each.path) for each in artifacts if classify.is_fx_graph(each)):
+    elif any(_binds_cpp(each.path) for each in entries if each.category == classify.FX_GRAPH):
         start.builds.append("the C++ kernels of its graphs, which are not in the cache.")
     return start
 

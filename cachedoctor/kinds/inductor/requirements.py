@@ -3,17 +3,19 @@
 import contextlib
 import hashlib
 import os
+from collections.abc import Iterator, Mapping
 
-from cachedoctor.core.entry import Artifact, Role
-from cachedoctor.core.finding import finding
+from cachedoctor.core.finding import Finding, finding
+from cachedoctor.core.model import Entry, Role, counted_graphs
+from cachedoctor.core.protocols import Portable
 from cachedoctor.core.requirements import (
+    UNKNOWN_WIDTH,
+    VECTOR,
+    Fact,
     Facts,
     Fingerprint,
-    Fit,
-    Label,
     Mismatch,
-    Unlabelled,
-    against,
+    Requirements,
 )
 from cachedoctor.formats import pickle_values, serialized
 from cachedoctor.formats.pickle_values import Instance, field
@@ -22,56 +24,84 @@ from cachedoctor.kinds.inductor import classify, cpp, graphs, keys, layout, vect
 from cachedoctor.kinds.inductor.vectors import Widths
 from cachedoctor.system import cpu, files
 from cachedoctor.system.folders import names_in
-from cachedoctor.system.interpreter import Interpreter, Torch
-from cachedoctor.system.pool import Pool
+from cachedoctor.system.interpreter import Interpreter
 from cachedoctor.system.versions import release
 
-_NO_TORCH = Unlabelled("This interpreter has no torch. Name the job's with --python.")
-_OTHER_TORCH = Unlabelled("Another build of torch made it. Push it with that one as --python.")
+_ANY_TORCH, _OLD_TORCH = "", "before 2.8"
+_ASSUMED = ("torch", "build", "platform", "gpu")
+_BUILT = (classify.CPP_KERNEL, classify.LIBRARY, classify.CPP)
 
 
-def judge(artifacts: list[Artifact], interpreter: Interpreter, pool: Pool) -> Fit:
-    torch = interpreter.torch
-    pickled = [artifact for artifact in artifacts if artifact.role is Role.GRAPH]
-    # An AOT entry holds its FX graphs again, or stands alone where torch bundles them.
-    fit = Fit([], [], list(filter(classify.is_fx_graph, pickled)) or pickled, [])
-    if torch is None:
-        fit.misses.extend(Mismatch(each, "torch, which cannot be imported") for each in pickled)
-        return fit
-    read = list(pool.map("Reading graphs", graphs.read, list(map(_pickled_file, pickled))))
-    described = [(each, graph) for each, graph in zip(pickled, read, strict=True) if graph]
-    fit.untold.extend(each for each, graph in zip(pickled, read, strict=True) if not graph)
-    for artifact, graph in described:
-        _judge_graph(fit, artifact, graph, torch, cpu.vector_bits(interpreter))
-    # Libraries are loaded through the graphs.
-    if described and len(fit.misses) == len(described):
-        return fit
-    built = {a.path: a for a in artifacts if a.category in (classify.LIBRARY, classify.CPP_KERNEL)}
-    for path, why in libraries.why_unloadable(built, interpreter).items():
-        fit.hazards.append((built[path], finding("library-foreign", path, why)))
-    return fit
+def _versions(host: Fingerprint) -> list[str | None]:
+    return [host.torch, _OLD_TORCH if host.torch and release(host.torch) < (2, 8) else None]
 
 
-def _pickled_file(artifact: Artifact) -> str:
+FACTS = (
+    Fact(
+        "torch",
+        "torch {}",
+        _versions,
+        accepts=lambda wanted, offered: wanted in (_ANY_TORCH, offered),
+        producer="torch",
+    ),
+    Fact(
+        "build",
+        "torch's build {}",
+        lambda host: [host.torch_build],
+        proves_stale=lambda host: bool(host.torch_build),
+        follows="torch",
+        producer="torch",
+        is_hash=True,
+    ),
+)
+
+
+def requirements_for(entry: Entry) -> Requirements:
+    if entry.role is Role.GRAPH:
+        return _graph_requirements(entry)
+    needs = Requirements({}, _ASSUMED, maker={"torch": _ANY_TORCH})
+    if entry.category == classify.MODULE:
+        return needs._replace(facts=_vectors_of_source(entry.path))
+    if entry.category in _BUILT:
+        # A library's key has the compiler's flags, so a wrong guess costs no more than a miss.
+        return needs._replace(
+            facts=_vectors_of_source(cpp.source_of(entry.path)),
+            assumed=(*_ASSUMED, "vector", *libraries.LIBRARY_FACTS),
+            library=entry.path,
+        )
+    return needs
+
+
+def _graph_requirements(entry: Entry) -> Requirements:
+    maker = {"torch": _ANY_TORCH}
+    facts: Facts = {}
+    if graph := graphs.read(_pickled_file(entry)):
+        if graph.torch_hash:
+            maker["build"] = graph.torch_hash
+        elif entry.category == classify.FX_GRAPH:
+            # A graph lists the parts of its key from 2.8.
+            maker["torch"] = _OLD_TORCH
+        elif entry.category != classify.AOT_GRAPH:
+            # A saved function lists no key, but torch refuses one of another version or GPU.
+            version, gpu = saved_with(entry)
+            maker["torch"] = (version or _ANY_TORCH)[:40]
+            facts |= {"gpu": gpu[:80]} if gpu else {}
+        facts |= {"gpu": graph.device.partition(":")[0]} if graph.device else {}
+        facts |= _vectors(graph.widths)
+    if entry.category == classify.AOT_GRAPH:
+        facts = _vectors_of_its_graphs(entry) | facts
+    is_vague = "build" not in maker and maker["torch"] in (_ANY_TORCH, _OLD_TORCH)
+    return Requirements(facts, _ASSUMED, maker, is_vague=is_vague)
+
+
+def _pickled_file(entry: Entry) -> str:
     """Where an index comes first, one of the files that it names speaks for them all."""
-    return artifact.file_paths[-1]
+    return entry.file_paths[-1]
 
 
-def _judge_saved_function(fit: Fit, artifact: Artifact, torch: Torch) -> None:
-    """It lists no key, but torch refuses it if it was saved with another version or GPU."""
-    version, gpu = saved_with(artifact)
-    present = {each.name for each in torch.gpus}
-    if version is None:
-        fit.untold.append(artifact)
-    elif version != torch.version:
-        fit.misses.append(Mismatch(artifact, f"torch {version[:40]}, not {torch.version}"))
-    elif gpu and gpu not in present:
-        fit.misses.append(Mismatch(artifact, f"{gpu[:80]}, {against(present)}"))
-
-
-def saved_with(artifact: Artifact) -> tuple[str | None, str | None]:
+def saved_with(entry: Entry) -> tuple[str | None, str | None]:
     """The version of torch and the GPU that a saved function names."""
-    system = _system_of(_pickled_file(artifact))
+    system = _system_of(_pickled_file(entry))
     version, gpu = field(system, "torch_version"), field(system, "gpu_name")
     if isinstance(version, Instance) and isinstance(version.arguments, tuple):
         version = next(iter(version.arguments), None)
@@ -87,54 +117,11 @@ def _system_of(path: str) -> Instance | None:
     return None
 
 
-def _judge_graph(
-    fit: Fit, artifact: Artifact, graph: graphs.Graph, torch: Torch, bits: int | None
-) -> None:
-    # On ROCm the key holds the architecture in place of the card's name.
-    devices = {word for gpu in torch.gpus for word in gpu}
-    if torch.key_hash and graph.torch_hash not in (None, torch.key_hash):
-        made_for = f"another build of torch than {torch.version}"
-        fit.misses.append(Mismatch(artifact, made_for, is_dead=True))
-    elif (
-        not graph.torch_hash and classify.is_fx_graph(artifact) and release(torch.version) >= (2, 8)
-    ):
-        fit.misses.append(Mismatch(artifact, f"a torch before 2.8, not {torch.version}"))
-    elif graph.device and graph.device.partition(":")[0] not in devices:
-        present = against({gpu.name for gpu in torch.gpus})
-        fit.misses.append(Mismatch(artifact, f"{graph.device}, {present}"))
-    elif bits and graph.widths and bits not in graph.widths:
-        message = vectors.describe_mismatch(graph.widths, bits)
-        fit.hazards.append((artifact, finding("graph-foreign", artifact.path, message)))
-        fit.misses.append(Mismatch(artifact, "another vector width"))
-    elif not graph.torch_hash and artifact.category != classify.GRAPH:
-        _judge_saved_function(fit, artifact, torch)
-    elif not (graph.torch_hash and torch.key_hash):
-        fit.untold.append(artifact)
-
-
-def label(artifact: Artifact, host: Fingerprint) -> Label | Unlabelled:
-    """What an artifact does not tell is taken from `host`, which is trusted to have made it."""
-    if host.torch is None:
-        return _NO_TORCH
-    name = next(iter(artifact.sizes))
-    facts = {"torch": host.torch, "build": host.torch_build or "", "platform": host.platform}
-    facts |= {"gpu": host.gpus[0].name} if len(host.gpus) == 1 else {}
-    if artifact.role is Role.GRAPH:
-        return _label_graph(artifact, host, facts)
-    if artifact.category == classify.MODULE:
-        facts |= _vectors_of_source(artifact.path)
-    elif artifact.category in (classify.CPP_KERNEL, classify.LIBRARY, classify.CPP):
-        # A library's key has the compiler's flags, so a wrong label costs no more than a miss.
-        source = _vectors_of_source(cpp.source_of(artifact.path))
-        facts |= (source or host.for_vectors) | libraries.made_for(artifact.path, host)
-    return Label(name, facts)
-
-
 def _vectors(widths: Widths) -> Facts:
     """A graph's key omits the vector width, and at another width its C++ gives wrong numbers."""
     if widths is None:
         return {}
-    return {"vector": "-".join(map(str, sorted(widths))) or "untold"}
+    return {"vector": "-".join(map(str, sorted(widths))) or UNKNOWN_WIDTH}
 
 
 def _vectors_of_source(path: str) -> Facts:
@@ -143,39 +130,64 @@ def _vectors_of_source(path: str) -> Facts:
     return {}
 
 
-def _label_graph(artifact: Artifact, host: Fingerprint, facts: Facts) -> Label | Unlabelled:
-    name = next(iter(artifact.sizes))
-    if graph := graphs.read(artifact.file_paths[-1]):
-        if host.torch_build and graph.torch_hash not in (None, host.torch_build):
-            return _OTHER_TORCH
-        if (
-            not graph.torch_hash
-            and classify.is_fx_graph(artifact)
-            and release(host.torch) >= (2, 8)
-        ):
-            return _OTHER_TORCH
-        if not graph.torch_hash and artifact.category != classify.GRAPH:
-            version, gpu = saved_with(artifact)
-            if version not in (None, host.torch):
-                return _OTHER_TORCH
-            facts |= {"gpu": gpu} if gpu else {}
-        facts |= _vectors(graph.widths)
-        facts |= {"gpu": graph.device.partition(":")[0]} if graph.device else {}
-    for key in keys.read(artifact) if artifact.category == classify.GRAPH else ():
-        facts = _vectors_of_graphs(artifact, key.graphs) | facts
-        # The graphs of one key differ in their guards. Their bytes hold the root and the time too.
-        if layout.GRAPH_FILE.fullmatch(name):
-            name = "guards-" + hashlib.sha256(key.guards.encode(errors="replace")).hexdigest()[:16]
-    return Label(name, facts)
-
-
-def _vectors_of_graphs(entry: Artifact, fx_keys: tuple[str, ...]) -> Facts:
+def _vectors_of_its_graphs(aot: Entry) -> Facts:
     """An AOT entry holds no code, and goes where the FX graphs that it names do."""
-    area = os.path.join(os.path.dirname(os.path.dirname(entry.folder)), layout.FX_GRAPHS)
-    for key in (key for key in fx_keys if layout.is_fx_key(key[1:3], key)):
+    area = os.path.join(aot.root.path, layout.FX_GRAPHS)
+    named = (graph for key in keys.read(aot) for graph in key.graphs)
+    for key in (key for key in named if layout.is_fx_key(key[1:3], key)):
         folder = os.path.join(area, key[1:3], key)
         for name in sorted(names_in(folder))[:1]:
             graph = graphs.read(os.path.join(folder, name))
             if graph and graph.widths is not None:
                 return _vectors(graph.widths)
     return {}
+
+
+def store_name(entry: Entry) -> str:
+    """The graphs of one key differ in their guards. Their bytes hold the root and the time too."""
+    name = next(iter(entry.sizes))
+    if entry.role is Role.GRAPH and layout.GRAPH_FILE.fullmatch(name):
+        for key in keys.read(entry):
+            return "guards-" + hashlib.sha256(key.guards.encode(errors="replace")).hexdigest()[:16]
+    return name
+
+
+def unsafe_entries(
+    entries: list[Entry], missed: Mapping[Entry, Mismatch], interpreter: Interpreter
+) -> Iterator[tuple[Entry, Finding]]:
+    """Find the graphs for another vector width, and the libraries that cannot be linked."""
+    pickled = [entry for entry in entries if entry.role is Role.GRAPH]
+    for entry in (entry for entry in pickled if entry in missed and missed[entry].fact is VECTOR):
+        graph, bits = graphs.read(_pickled_file(entry)), cpu.vector_bits(interpreter)
+        if graph and graph.widths and bits:
+            message = vectors.describe_mismatch(graph.widths, bits)
+            yield entry, finding("graph-foreign", entry.path, message)
+    # Libraries are loaded through the graphs.
+    counted = counted_graphs(pickled)
+    if interpreter.torch is None or (counted and all(entry in missed for entry in counted)):
+        return
+    built = {e.path: e for e in entries if e.category in (classify.LIBRARY, classify.CPP_KERNEL)}
+    for path, why in libraries.why_unloadable(built, interpreter).items():
+        yield built[path], finding("library-foreign", path, why)
+
+
+class PortableGraphs(Portable):
+    """A kind whose graphs are Inductor's, in a root or in a serialized file."""
+
+    facts = FACTS
+
+    def requirements(self, entry: Entry) -> Requirements | None:
+        # A precompiled header is 150 MB, and a job looks for it below its temporary folder.
+        return None if entry.category == classify.HEADER else requirements_for(entry)
+
+    def unsafe_entries(
+        self, entries: list[Entry], missed: Mapping[Entry, Mismatch], interpreter: Interpreter
+    ) -> Iterator[tuple[Entry, Finding]]:
+        return unsafe_entries(entries, missed, interpreter)
+
+    def store_name(self, entry: Entry) -> str:
+        return store_name(entry)
+
+    def normalized_code(self, entry: Entry) -> list[bytes]:
+        is_graph = entry.role is Role.GRAPH
+        return graphs.code_in_graphs(entry) if is_graph else super().normalized_code(entry)

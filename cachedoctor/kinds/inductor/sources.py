@@ -5,6 +5,8 @@ import contextlib
 import re
 from collections.abc import Iterator
 
+from cachedoctor.kinds.inductor.templates import looks_finished
+
 _TRITON_KERNEL = re.compile(r"async_compile\.triton\(\s*'(\w+)'")
 _TRITON_DEFINITION = re.compile(r"^@triton\.jit\r?\ndef (\w+)\(", re.M)
 _CPP_KERNEL = re.compile(r"^(\w+) = async_compile\.cpp\w*\((?:\[[^\]\n]*\], )?r?'''", re.M)
@@ -66,8 +68,6 @@ def python_problem(name: str, data: bytes) -> str | None:
     # A template's name is salted, and torch 2.4 to 2.7 patch the include of a moved wrapper.
     if (wrapper or b"@triton_heuristics." in data) and not template and not header_root(data):
         return "does not match the hash in its name"
-    from cachedoctor.kinds.inductor.templates import looks_finished
-
     text = next(readings_of(data))
     return None if looks_finished(text, is_template=template) else "is cut short or damaged"
 

@@ -2,15 +2,8 @@
 
 import os
 
-from cachedoctor.core.entry import (
-    Artifact,
-    Role,
-    measure,
-    single_file,
-    temporary_file,
-    temporary_folder,
-)
-from cachedoctor.core.root import Claim, Descend, Root, Shape
+from cachedoctor.core.checks import temporary_file, temporary_folder
+from cachedoctor.core.model import Descend, Entry, Role, Root, ScannedDirectory, Shape
 from cachedoctor.hook.cachedoctor_hook import AUTOTUNE, IR, LIBRARIES
 from cachedoctor.kinds.triton import detect, runtime_cache
 from cachedoctor.kinds.triton.keydir import Kernel, KeyDirectory
@@ -23,139 +16,159 @@ from cachedoctor.kinds.triton.layout import (
 from cachedoctor.kinds.triton.manifest import is_manifest
 from cachedoctor.kinds.triton.versions import V2, V33, scheme_of_key
 from cachedoctor.system.files import is_remains_of
-from cachedoctor.system.folders import Listing
 
 AUTOTUNE_RESULTS, BINARY, LIBRARY, PARTIAL = "autotune", "binary", "library", "partial"
 _NOT_IN_ENTRY = "no manifest lists it, and neither its name nor its content makes it a kernel's"
 _MAYBE_AN_OVERRIDE = "nothing proves that their folder is a cache, and not one of overrides"
+NOUNS = {
+    AUTOTUNE_RESULTS: "autotuning result",
+    BINARY: "kernel binary",
+    PARTIAL: "unfinished kernel",
+    "ir": "IR file",
+    "metadata": "metadata file",
+}
 
 
-def reach(root: Root, parts: tuple[str, ...]) -> Descend:
+def lone_binary(key_dir: KeyDirectory) -> str | None:
+    """The name of the binary of one of Inductor's kernels, if the folder has no other stage."""
+    stages = [name for name in key_dir.loose if name.endswith(WRITTEN)]
+    if key_dir.kernels or len(stages) != 1:
+        return None
+    (name,) = stages
+    is_named = name.startswith("triton_") and name.endswith(GPU_BINARIES)
+    return name if is_named and is_remains_of(key_dir.listing.head(name, 4), b"\x7fELF") else None
+
+
+def _first_listed(key_dir: KeyDirectory, kernel: Kernel) -> set[str]:
+    """A file that two manifests list counts once."""
+    earlier = key_dir.kernels[: key_dir.position(kernel)]
+    return kernel.files.difference(*(other.files for other in earlier))
+
+
+def _is_helper(key_dir: KeyDirectory, name: str) -> bool:
+    if detect.is_helper_name(name):
+        return True
+    if key_dir.kernels:
+        return False
+    if key_dir.scheme is V2:
+        # It names a launcher after the kernel.
+        return b"__triton_launcher" in (key_dir.listing.head(name, 1 << 20) or b"")
+    # From 3.4 anyone can have Triton build a module, whose name then has Python's ABI tag.
+    is_tagged = key_dir.scheme is V33 and (".cpython-" in name or ".cp3" in name)
+    head = key_dir.listing.head(name, 4)
+    return is_tagged and (is_remains_of(head, b"\x7fELF") or is_remains_of(head, b"MZ"))
+
+
+def descend(root: Root, parts: tuple[str, ...]) -> Descend:
     if root.evidence.shape is Shape.ENTRY:
         parts = (os.path.basename(root.path), *parts)
     if not parts:
-        return Descend.FILES
+        return Descend.YES
     below_key = parts[1:] if scheme_of_key(parts[0]) else parts
     if not below_key:
         return Descend.LEAF
     is_temporary = len(below_key) == 1 and is_temporary_folder(below_key[0])
-    return Descend.LEAF if is_temporary and root.evidence.is_proof else Descend.NONE
+    return Descend.LEAF if is_temporary and root.evidence.is_proof else Descend.NO
 
 
-def claim(root: Root, listing: Listing) -> Claim:
-    is_top = listing.path == root.path and root.evidence.shape is Shape.FOLDER
-    if is_top:
-        return Claim(runtime_cache.claim(listing), why_not="Triton writes only in key directories")
-    entry = detect.read_key_directory(listing)
-    if entry is None:
-        return Claim(temporary_folder(listing, lambda name: name.endswith(WRITTEN)))
-    if root.evidence.is_proof and (name := lone_binary(entry)):
+def find_entries(directory: ScannedDirectory) -> list[Entry]:
+    """Find the entries of a folder. In a key directory of Triton's, also set `parsed`."""
+    root, listing = directory.root, directory.listing
+    if listing.path == root.path and root.evidence.shape is Shape.FOLDER:
+        directory.why_foreign = "Triton writes only in key directories"
+        return runtime_cache.find_marks(directory)
+    key_dir = detect.read_key_directory(listing)
+    if key_dir is None:
+        return temporary_folder(directory, lambda name: name.endswith(WRITTEN))
+    entries = _entries_in(directory, key_dir)
+    if entries is not None:
+        directory.parsed, directory.why_foreign = key_dir, _NOT_IN_ENTRY
+    return entries or []
+
+
+def _entries_in(directory: ScannedDirectory, key_dir: KeyDirectory) -> list[Entry] | None:
+    """Return None for a folder that is only named like a key."""
+    is_proven = directory.root.evidence.is_proof
+    if is_proven and (name := lone_binary(key_dir)):
         evidence = "Inductor's static launcher writes such a binary alone, on a hit"
-        binary = single_file(listing, name, BINARY, evidence)._replace(
-            id=entry.key,
-            kept_because=None,
-            name=name.partition(".")[0],
-            version=entry.scheme.versions,
-            looked_up=(name,),
-        )
-        return Claim([binary], entry, _NOT_IN_ENTRY)
-    may_be_dump = entry.scheme.dumps_anywhere or not root.evidence.is_proof
-    if may_be_dump and entry.kernels and detect.is_dump(entry, entry.kernels[0]):
-        return Claim([], why_not="a binary without metadata is what TRITON_KERNEL_DUMP writes")
-    if root.evidence.is_proof or not listing.files or detect.proof_of(entry):
-        artifacts = [_kernel_artifact(entry, kernel) for kernel in entry.kernels]
-        if entry.loose:
-            artifacts += filter(None, [_loose_artifact(entry, name) for name in entry.loose])
-        return Claim(artifacts, entry, _NOT_IN_ENTRY)
-    if entry.kernels and not entry.compiled:
-        partial = _kernel_artifact(entry, entry.kernels[0])
-        return Claim([partial._replace(kept_because=_MAYBE_AN_OVERRIDE)], entry, _NOT_IN_ENTRY)
-    return Claim([], why_not="nothing in its folder confirms the folder's name as a key")
-
-
-def lone_binary(entry: KeyDirectory) -> str | None:
-    """The name of the binary of one of Inductor's kernels, if the folder has no other stage."""
-    stages = [name for name in entry.loose if name.endswith(WRITTEN)]
-    if entry.kernels or len(stages) != 1:
+        binary = _file_entry(directory, key_dir, name, BINARY, evidence)
+        binary.id = key_dir.key
+        return [binary]
+    may_be_dump = key_dir.scheme.dumps_anywhere or not is_proven
+    if may_be_dump and key_dir.kernels and detect.is_dump(key_dir, key_dir.kernels[0]):
+        directory.why_foreign = "a binary without metadata is what TRITON_KERNEL_DUMP writes"
         return None
-    (name,) = stages
-    is_named = name.startswith("triton_") and name.endswith(GPU_BINARIES)
-    return name if is_named and is_remains_of(entry.listing.head(name, 4), b"\x7fELF") else None
+    if is_proven or not key_dir.listing.files or detect.proof_of(key_dir):
+        entries = [_kernel_entry(directory, key_dir, kernel) for kernel in key_dir.kernels]
+        if key_dir.loose:
+            entries += filter(None, [_loose_entry(directory, key_dir, n) for n in key_dir.loose])
+        return entries
+    if key_dir.kernels and not key_dir.compiled:
+        partial = _kernel_entry(directory, key_dir, key_dir.kernels[0])
+        partial.pinned_reason = _MAYBE_AN_OVERRIDE
+        return [partial]
+    directory.why_foreign = "nothing in its folder confirms the folder's name as a key"
+    return None
 
 
-def _kernel_artifact(entry: KeyDirectory, kernel: Kernel) -> Artifact:
-    names = kernel.files if len(entry.kernels) == 1 else _first_listed(entry, kernel)
-    sizes, time = measure(entry.listing, names)
+def _kernel_entry(directory: ScannedDirectory, key_dir: KeyDirectory, kernel: Kernel) -> Entry:
     if kernel.manifests:
         category, role, evidence = "kernel", Role.KERNEL, "a manifest names its kernel"
     elif kernel.is_compiled:
         category, role, evidence = "kernel", Role.KERNEL, "metadata or IR names its kernel"
     else:
         category, role, evidence = PARTIAL, Role.UNFINISHED, "Triton's IR names its kernel"
-    return Artifact(
-        entry.key,
+    return Entry(
+        directory,
+        kernel.files if len(key_dir.kernels) == 1 else _first_listed(key_dir, kernel),
         category,
-        entry.listing.path,
-        sizes,
-        time,
         evidence,
         role,
-        kept_because=None,
+        id=key_dir.key,
         name=kernel.name,
         target=kernel.target,
-        version=entry.version(kernel),
-        fills_folder=True,
+        version=key_dir.version(kernel),
+        owns_folder=True,
     )
 
 
-def _first_listed(entry: KeyDirectory, kernel: Kernel) -> set[str]:
-    """A file that two manifests list counts once."""
-    earlier = entry.kernels[: entry.position(kernel)]
-    return kernel.files.difference(*(other.files for other in earlier))
-
-
-def _loose_artifact(entry: KeyDirectory, name: str) -> Artifact | None:
-    listing = entry.listing
+def _loose_entry(directory: ScannedDirectory, key_dir: KeyDirectory, name: str) -> Entry | None:
     # Where macOS keeps the attributes of the file that has the rest of the name.
     if name.startswith("._"):
         return None
     if is_temporary_file(name):
-        return temporary_file(listing, name)
+        return temporary_file(directory, name)
     # Triton gives each set of timings, and each library, a key of its own.
-    if name.endswith(AUTOTUNE) and entry.scheme is V33 and not entry.kernels:
+    if name.endswith(AUTOTUNE) and key_dir.scheme is V33 and not key_dir.kernels:
         evidence = "it has the name and the place of autotuning results"
-        artifact = single_file(listing, name, AUTOTUNE_RESULTS, evidence)
-    elif name.endswith(LIBRARIES) and _is_helper(entry, name):
+        return _file_entry(directory, key_dir, name, AUTOTUNE_RESULTS, evidence)
+    if name.endswith(LIBRARIES) and _is_helper(key_dir, name):
         evidence = "it has the name and the place of a helper library"
-        artifact = single_file(listing, name, LIBRARY, evidence, Role.SHARED)
-    else:
-        return None
-    return artifact._replace(
-        id=f"{entry.key}/{name}",
-        kept_because=None,
+        return _file_entry(directory, key_dir, name, LIBRARY, evidence)
+    return None
+
+
+def _file_entry(
+    directory: ScannedDirectory, key_dir: KeyDirectory, name: str, category: str, evidence: str
+) -> Entry:
+    """Return the entry of a file that Triton looks up by its name."""
+    return Entry(
+        directory,
+        [name],
+        category,
+        evidence,
+        Role.SHARED if category == LIBRARY else Role.OTHER,
+        id=f"{key_dir.key}/{name}",
         name=name.partition(".")[0],
-        version=entry.scheme.versions,
-        looked_up=(name,),
+        version=key_dir.scheme.versions,
+        is_interchangeable=True,
+        opened_without_lock=(name,),
     )
 
 
-def _is_helper(entry: KeyDirectory, name: str) -> bool:
-    if detect.is_helper_name(name):
-        return True
-    if entry.kernels:
-        return False
-    if entry.scheme is V2:
-        # It names a launcher after the kernel.
-        return b"__triton_launcher" in (entry.listing.head(name, 1 << 20) or b"")
-    # From 3.4 anyone can have Triton build a module, whose name then has Python's ABI tag.
-    is_tagged = entry.scheme is V33 and (".cpython-" in name or ".cp3" in name)
-    head = entry.listing.head(name, 4)
-    return is_tagged and (is_remains_of(head, b"\x7fELF") or is_remains_of(head, b"MZ"))
-
-
-def label(artifact: Artifact, file: str) -> str:
-    if artifact.role is not Role.KERNEL and artifact.category != PARTIAL:
-        return artifact.category
-    if file.endswith(".json"):
-        return "manifest" if is_manifest(file) else "metadata"
-    return "ir" if file.endswith(IR) else "binary"
+def file_type(entry: Entry, name: str) -> str:
+    if entry.role is not Role.KERNEL and entry.category != PARTIAL:
+        return entry.category
+    if name.endswith(".json"):
+        return "manifest" if is_manifest(name) else "metadata"
+    return "ir" if name.endswith(IR) else "binary"

@@ -3,11 +3,10 @@
 import contextlib
 import hashlib
 
-from cachedoctor.core.copy_plan import CopyPlan, PlannedFile, plain_copy
-from cachedoctor.core.entry import Role
+from cachedoctor.core.copy_plan import DirectoryCopy, EntryCopy, PlannedFile
 from cachedoctor.core.finding import Finding, Remove, finding
+from cachedoctor.core.model import Role, ScannedDirectory
 from cachedoctor.core.options import ScanOptions
-from cachedoctor.core.root import Contents, PathMapping
 from cachedoctor.formats.elf import Elf
 from cachedoctor.hook.cachedoctor_hook import short_name
 from cachedoctor.kinds.triton import checks, classify, damage, detect, repairs
@@ -22,49 +21,50 @@ _LAUNCH_FIELDS = ("name", "shared", "num_warps", "num_ctas", "target")
 
 
 def plan_copy(
-    contents: Contents, entry: KeyDirectory, copy: PathMapping, options: ScanOptions, *, slim: bool
-) -> CopyPlan:
-    key = damage.proper_key(entry)
-    destination = copy.apply(entry.path).removesuffix(entry.key) + key
-    setting = checks.setting_of(contents, options)
-    setting = setting._replace(folder=setting.folder.removesuffix(entry.key) + key)
-    plan = CopyPlan(entry.path, destination, is_atomic=True)
-    plan.findings += checks.check_obstacles(entry)
+    directory: ScannedDirectory, plan: DirectoryCopy, options: ScanOptions, *, slim: bool
+) -> None:
+    key_dir: KeyDirectory = directory.parsed
+    key, limits = damage.proper_key(key_dir), checks.name_limits_of(directory, options)
+    plan.destination = plan.destination.removesuffix(key_dir.key) + key
+    limits = limits._replace(folder=limits.folder.removesuffix(key_dir.key) + key)
+    plan.findings += checks.check_obstacles(key_dir)
+    plan.is_made_empty = False
     if plan.findings:
-        return plan
-    _add_loose(plan, contents, checks.check_loose(contents, setting, options))
-    for kernel in entry.kernels:
-        if kernel.is_compiled:
-            found = checks.check_kernel(contents, entry, kernel, setting, options)
-            _add_kernel(plan, entry, kernel, found, setting, slim=slim)
-        else:
-            plan.leave(entry.path, "A compile stopped halfway.", "entry-partial")
-    return plan
+        return
+    _add_loose(plan, directory, checks.check_loose(directory, limits, options))
+    for kernel in key_dir.kernels:
+        own = (entry for entry in directory.entries if entry.owns_folder)
+        entry = next((entry for entry in own if kernel.files >= entry.sizes.keys()), None)
+        if entry and kernel.is_compiled:
+            found = checks.check_kernel(directory, key_dir, kernel, limits, options)
+            _add_kernel(plan, EntryCopy(entry), key_dir, kernel, found, limits, slim=slim)
+        elif entry:
+            plan.leave(key_dir.path, "A compile stopped halfway.", "entry-partial")
 
 
-def _add_loose(plan: CopyPlan, contents: Contents, found: list[Finding]) -> None:
+def _add_loose(plan: DirectoryCopy, directory: ScannedDirectory, found: list[Finding]) -> None:
     faults = {fault.fix.file: fault for fault in found if isinstance(fault.fix, Remove | Rename)}
-    for artifact in checks.loose_artifacts(contents):
-        (name,) = artifact.sizes
-        fault = faults.get(name)
-        copied = plain_copy(contents.listing, name)._replace(is_interchangeable=True)
-        if artifact.role is Role.UNFINISHED:
-            plan.leave(artifact.path, "A temporary.", "temp-leftover")
+    for entry in checks.loose_entries(directory):
+        (name,) = entry.sizes
+        fault, file = faults.get(name), PlannedFile.unchanged(directory.listing, name)
+        if entry.role is Role.UNFINISHED:
+            plan.leave(entry.path, "A temporary.", "temp-leftover")
         elif fault is None:
-            plan.files.append(copied)
+            plan.entries.append(EntryCopy(entry, [file]))
         elif isinstance(fault.fix, Rename):
-            plan.files.append(copied._replace(name=short_name(name)))
-            plan.actions.append(repairs.describe_renaming(plan.destination, fault.rule))
+            action = repairs.describe_renaming(plan.destination, fault.rule)
+            plan.entries.append(EntryCopy(entry, [file._replace(name=short_name(name))], [action]))
         else:
             plan.leave_for(fault)
 
 
 def _add_kernel(
-    plan: CopyPlan,
-    entry: KeyDirectory,
+    plan: DirectoryCopy,
+    copy: EntryCopy,
+    key_dir: KeyDirectory,
     kernel: Kernel,
     found: list[Finding],
-    setting: NameLimits,
+    limits: NameLimits,
     *,
     slim: bool,
 ) -> None:
@@ -73,61 +73,63 @@ def _add_kernel(
             plan.leave_for(fault)
         if isinstance(fault.fix, Quarantine):
             return
-    mended = repairs.repaired_kernel(entry, kernel, found, setting)
-    if mended.shortened_for:
-        plan.actions.append(repairs.describe_shortening(plan.destination, mended))
-    wanted = mended.layout
+    repaired = repairs.repaired_kernel(key_dir, kernel, found, limits)
+    if repaired.shortened_for:
+        copy.actions.append(repairs.describe_shortening(plan.destination, repaired))
+    wanted = repaired.layout
     # Which stages another back end can do without is not known.
-    if slim and kernel.is_known and not entry.scheme.list_manifests:
+    if slim and kernel.is_known and not key_dir.scheme.list_manifests:
         wanted = wanted.without_ir()
-    current = present_members(entry, mended.kernel)
+    current = present_members(key_dir, repaired.kernel)
     sources = {name: current[key] for key, name in wanted.members.items()}
     for name in KEY_DIRECTORY.in_writing_order(sources):
-        copied = plain_copy(entry.listing, sources[name])
-        plan.files.append(copied._replace(name=name, kernel=kernel.stem))
+        copy.files.append(PlannedFile.unchanged(key_dir.listing, sources[name])._replace(name=name))
     if kernel.is_known or kernel.manifest:
-        folder = paths.portable(setting.folder)
-        content = repairs.manifest_for(entry, kernel, wanted.members, folder)
+        folder = paths.portable(limits.folder)
+        content = repairs.manifest_for(key_dir, kernel, wanted.members, folder)
         model = kernel.manifests[0].file if kernel.manifests else current[kernel.stem + ".json"]
-        plan.files.append(PlannedFile(wanted.manifest, model, len(content), content, kernel.stem))
+        copy.files.append(PlannedFile(wanted.manifest, model, len(content), content))
+    # `merge_kernels` takes it out of the plan unless the destination's is damaged.
+    copy.overwrites = True
+    plan.entries.append(copy)
 
 
-def merge_kernels(plan: CopyPlan, other: str) -> None:
-    """A sound kernel at `other` stays. A damaged one there is replaced."""
-    brought = {file.kernel for file in plan.files if file.kernel}
+def merge_kernels(plan: DirectoryCopy, other: str) -> None:
+    """Keep a valid kernel at `other`, and replace a damaged one."""
+    brought = [copy for copy in plan.entries if copy.entry.role is Role.KERNEL]
     theirs = detect.read_key_directory(list_folder(other)) if brought else None
     ours = detect.read_key_directory(list_folder(plan.source)) if theirs else None
     if theirs is None or ours is None:
         return
+    names = {copy.entry.name for copy in brought}
     held = {_identity(theirs, kernel) for kernel in theirs.compiled if _is_sound(theirs, kernel)}
     if held:
         for kernel in ours.compiled:
-            if kernel.stem in brought and _identity(ours, kernel) not in held:
+            if kernel.name in names and _identity(ours, kernel) not in held:
                 message = f"One key, two kernels. The one from {other} is kept."
                 plan.findings.append(finding("name-collision", plan.source, message))
-    elif taken := _other_names(theirs).intersection(f.name for f in plan.files if f.kernel):
+    elif taken := _other_names(theirs) & {file.name for copy in brought for file in copy.files}:
         message = f"Not copied: {theirs.listing.child(min(taken))} is in the way, and is not cache."
         plan.findings.append(finding("name-collision", plan.source, message))
     else:
         return
-    plan.files = [file for file in plan.files if file.kernel is None]
-    plan.actions = [action for action in plan.actions if action.action == "leave"]
+    plan.drop(brought)
 
 
-def _other_names(entry: KeyDirectory) -> set[str]:
-    listing = entry.listing
-    names = {*entry.loose, *listing.folders, *listing.links, *listing.special}
-    return names - {classify.lone_binary(entry) or ""}
+def _other_names(key_dir: KeyDirectory) -> set[str]:
+    listing = key_dir.listing
+    names = {*key_dir.loose, *listing.folders, *listing.links, *listing.special}
+    return names - {classify.lone_binary(key_dir) or ""}
 
 
-def _is_sound(entry: KeyDirectory, kernel: Kernel) -> bool:
-    fault = damage.check_files(entry, kernel, deep=False) if kernel.manifest else None
+def _is_sound(key_dir: KeyDirectory, kernel: Kernel) -> bool:
+    fault = damage.check_files(key_dir, kernel, deep=False) if kernel.manifest else None
     return kernel.manifest is not None and (fault is None or not fault.fixable)
 
 
-def _identity(entry: KeyDirectory, kernel: Kernel) -> str:
+def _identity(key_dir: KeyDirectory, kernel: Kernel) -> str:
     """Equal for one kernel compiled twice, though the paths in its debug information differ."""
-    data = entry.listing.read(kernel.binary_file, files.MAX_BINARY) if kernel.binary_file else b""
+    data = key_dir.listing.read(kernel.binary_file, files.MAX_BINARY) if kernel.binary_file else b""
     code = hashlib.sha256(data).hexdigest()
     with contextlib.suppress(ValueError):
         code = Elf(data).code_digest()

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from cachedoctor import words
 from cachedoctor.core.finding import Finding, finding
-from cachedoctor.core.root import Root
+from cachedoctor.core.model import Root
 from cachedoctor.formats.binaries import binary_problem
 from cachedoctor.hook.cachedoctor_hook import (
     BACKENDS,
@@ -26,58 +26,60 @@ from cachedoctor.system import hook_settings, paths
 from cachedoctor.system.files import MAX_BINARY
 
 
-def check_files(entry: KeyDirectory, kernel: Kernel, *, deep: bool) -> Finding | None:
+def check_files(key_dir: KeyDirectory, kernel: Kernel, *, deep: bool) -> Finding | None:
     """The first fault that no rewriting of the manifest can mend."""
-    if fault := _check_metadata(entry, kernel, deep=deep):
+    if fault := _check_metadata(key_dir, kernel, deep=deep):
         return fault
     if kernel.is_known:
-        return _check_binaries(entry, kernel, deep=deep)
-    return _check_unknown_stages(entry, kernel)
+        return _check_binaries(key_dir, kernel, deep=deep)
+    return _check_unknown_stages(key_dir, kernel)
 
 
-def _fatal(entry: KeyDirectory, kernel: Kernel, rule: str, name: str, message: str) -> Finding:
-    return finding(rule, entry.listing.child(name), message, fix=Quarantine(kernel.stem))
+def _fatal(key_dir: KeyDirectory, kernel: Kernel, rule: str, name: str, message: str) -> Finding:
+    return finding(rule, key_dir.listing.child(name), message, fix=Quarantine(kernel.stem))
 
 
-def _check_metadata(entry: KeyDirectory, kernel: Kernel, *, deep: bool) -> Finding | None:
+def _check_metadata(key_dir: KeyDirectory, kernel: Kernel, *, deep: bool) -> Finding | None:
     file = kernel.metadata_file
-    if file is None or file not in entry.listing.files:
-        return _without_metadata(entry, kernel)
+    if file is None or file not in key_dir.listing.files:
+        return _without_metadata(key_dir, kernel)
     if kernel.metadata_problem:
         message = f"The metadata {kernel.metadata_problem}."
-        return _fatal(entry, kernel, "metadata-corrupt", file, message)
+        return _fatal(key_dir, kernel, "metadata-corrupt", file, message)
     if deep and kernel.binary_suffix in GPU_BINARIES and (absent := missing_field(kernel.metadata)):
-        return _fatal(entry, kernel, "metadata-corrupt", file, f"The metadata has no {absent!r}.")
-    names_a_key = entry.scheme.describes_itself and "hash" in kernel.metadata
-    if names_a_key and not has_hash_of(kernel.metadata, entry.key):
-        message = f"Its hash is that of key {_true_key(entry, kernel)}."
-        return _fatal(entry, kernel, "key-mismatch", file, message)
+        return _fatal(key_dir, kernel, "metadata-corrupt", file, f"The metadata has no {absent!r}.")
+    names_a_key = key_dir.scheme.describes_itself and "hash" in kernel.metadata
+    if names_a_key and not has_hash_of(kernel.metadata, key_dir.key):
+        message = f"Its hash is that of key {_true_key(key_dir, kernel)}."
+        return _fatal(key_dir, kernel, "key-mismatch", file, message)
     return None
 
 
-def _without_metadata(entry: KeyDirectory, kernel: Kernel) -> Finding:
+def _without_metadata(key_dir: KeyDirectory, kernel: Kernel) -> Finding:
     manifest = kernel.manifests[0]
     if kernel.metadata_file is None:
         message = f"The manifest {manifest.problem}, and the entry has no metadata."
-        return _fatal(entry, kernel, "manifest-corrupt", manifest.file, message)
-    if owner := _borrowed_from(entry, kernel):
+        return _fatal(key_dir, kernel, "manifest-corrupt", manifest.file, message)
+    if owner := _borrowed_from(key_dir, kernel):
         message = f"It lists the files of entry {owner}, which keeps them."
-        return _fatal(entry, kernel, "name-collision", manifest.file, message)
-    return _fatal(entry, kernel, "member-missing", kernel.metadata_file, "The metadata is missing.")
+        return _fatal(key_dir, kernel, "name-collision", manifest.file, message)
+    return _fatal(
+        key_dir, kernel, "member-missing", kernel.metadata_file, "The metadata is missing."
+    )
 
 
-def _check_binaries(entry: KeyDirectory, kernel: Kernel, *, deep: bool) -> Finding | None:
-    listing, suffixes = entry.listing, BACKENDS[kernel.backend].binaries
+def _check_binaries(key_dir: KeyDirectory, kernel: Kernel, *, deep: bool) -> Finding | None:
+    listing, suffixes = key_dir.listing, BACKENDS[kernel.backend].binaries
     binaries = [kernel.binary_file or unlisted_binary(kernel) or kernel.stem + kernel.binary_suffix]
     if len(suffixes) > 1:
         binaries += filter(None, map(kernel.member, set(suffixes) - {kernel.binary_suffix}))
     for binary in binaries:
         if binary not in kernel.files:
-            return _fatal(entry, kernel, "member-missing", binary, "The binary is missing.")
+            return _fatal(key_dir, kernel, "member-missing", binary, "The binary is missing.")
         # Intel's binaries need not have a symbol for the kernel.
         symbol = kernel.name if kernel.backend != "xpu" else None
         if problem := binary_problem(listing, binary, deep=deep, kernel=symbol):
-            return _fatal(entry, kernel, "binary-corrupt", binary, f"The binary {problem}.")
+            return _fatal(key_dir, kernel, "binary-corrupt", binary, f"The binary {problem}.")
     return None
 
 
@@ -85,64 +87,64 @@ def _unknown(kernel: Kernel) -> str:
     return f"Its stages, for target {kernel.backend!r}, are not ones that this release knows"
 
 
-def _check_unknown_stages(entry: KeyDirectory, kernel: Kernel) -> Finding | None:
+def _check_unknown_stages(key_dir: KeyDirectory, kernel: Kernel) -> Finding | None:
     """Without a sound manifest nothing tells which files such a kernel needs."""
-    listing = entry.listing
+    listing = key_dir.listing
     if kernel.manifest is None and kernel.manifests:
         damaged = kernel.manifests[0]
         message = f"The manifest {damaged.problem}."
-        return _fatal(entry, kernel, "manifest-corrupt", damaged.file, message)
+        return _fatal(key_dir, kernel, "manifest-corrupt", damaged.file, message)
     if kernel.manifest is None:
         message = f"{_unknown(kernel)}, and it has no manifest. Triton will compile it again."
         return finding("unknown-format", listing.child(kernel.metadata_file or ""), message)
     vital = vital_stages(kernel.members.values())
     if missing := next((name for name in vital if name not in listing.files), None):
-        return _fatal(entry, kernel, "member-missing", missing, "This stage is missing.")
+        return _fatal(key_dir, kernel, "member-missing", missing, "This stage is missing.")
     if binary := kernel.binary_file:
         head = listing.read_head(binary, 64)
         is_elf_or_empty = head.startswith(b"\x7fELF") or not head
         if is_elf_or_empty and (problem := binary_problem(listing, binary, deep=False)):
-            return _fatal(entry, kernel, "binary-corrupt", binary, f"The binary {problem}.")
+            return _fatal(key_dir, kernel, "binary-corrupt", binary, f"The binary {problem}.")
         return None
     message = "The manifest lists no stage."
-    return _fatal(entry, kernel, "manifest-corrupt", kernel.manifest.file, message)
+    return _fatal(key_dir, kernel, "manifest-corrupt", kernel.manifest.file, message)
 
 
-def _true_key(entry: KeyDirectory, kernel: Kernel) -> str:
+def _true_key(key_dir: KeyDirectory, kernel: Kernel) -> str:
     digest = kernel.metadata.get("hash")
-    if digest is None or not entry.scheme.describes_itself:
-        return entry.key
+    if digest is None or not key_dir.scheme.describes_itself:
+        return key_dir.key
     try:
-        return str(key_for(digest, entry.key))
+        return str(key_for(digest, key_dir.key))
     except (TypeError, ValueError):
         return "(none)"
 
 
-def proper_key(entry: KeyDirectory) -> str:
+def proper_key(key_dir: KeyDirectory) -> str:
     """The key as Triton spells it, where a case-blind file system lists it otherwise."""
-    spellings = (_true_key(entry, kernel) for kernel in entry.kernels)
-    return next((key for key in spellings if key.lower() == entry.key.lower()), entry.key)
+    spellings = (_true_key(key_dir, kernel) for kernel in key_dir.kernels)
+    return next((key for key in spellings if key.lower() == key_dir.key.lower()), key_dir.key)
 
 
-def _borrowed_from(entry: KeyDirectory, kernel: Kernel) -> str | None:
+def _borrowed_from(key_dir: KeyDirectory, kernel: Kernel) -> str | None:
     """The neighbouring entry whose files the manifest lists."""
     if kernel.manifest is None:
         return None
-    home = os.path.dirname(entry.path)
+    home = os.path.dirname(key_dir.path)
     for parent, key in map(split_path, sorted(kernel.manifest.folders)):
-        is_other_key = key.lower() != entry.key.lower() and scheme_of_key(key)
+        is_other_key = key.lower() != key_dir.key.lower() and scheme_of_key(key)
         if is_other_key and paths.same_folder(parent, home):
             return key
     return None
 
 
 def check_manifest(
-    root: Root, entry: KeyDirectory, kernel: Kernel, folder: str
+    root: Root, key_dir: KeyDirectory, kernel: Kernel, folder: str
 ) -> Iterator[Finding]:
     """Faults of the manifest of a kernel whose files are sound. Jobs see them in `folder`."""
-    listing, fix = entry.listing, WriteManifest(kernel.stem)
+    listing, fix = key_dir.listing, WriteManifest(kernel.stem)
     for manifest in kernel.manifests:
-        if problem := manifest.problem or _shape_problem(entry, kernel, manifest):
+        if problem := manifest.problem or _shape_problem(key_dir, kernel, manifest):
             path = listing.child(manifest.file)
             yield finding("manifest-corrupt", path, f"The manifest {problem}.", fix=fix)
             return
@@ -152,7 +154,7 @@ def check_manifest(
         return
     manifest = kernel.manifests[0]
     path = listing.child(manifest.file)
-    if manifest.folders != {folder} and (stale := _check_folders(root, entry, kernel, folder)):
+    if manifest.folders != {folder} and (stale := _check_folders(root, key_dir, kernel, folder)):
         yield stale
     if not kernel.files.issuperset(kernel.members.values()):
         missing = [name for name in kernel.members.values() if name not in kernel.files]
@@ -165,11 +167,11 @@ def check_manifest(
         yield finding("unknown-format", path, message, severity="info")
 
 
-def check_ir(entry: KeyDirectory, kernel: Kernel, *, deep: bool) -> list[Finding]:
+def check_ir(key_dir: KeyDirectory, kernel: Kernel, *, deep: bool) -> list[Finding]:
     """No job uses the IR, but Triton 3 decodes all of it on every hit."""
-    listing, statuses = entry.listing, entry.listing.files
+    listing, statuses = key_dir.listing, key_dir.listing.files
     suspects = [name for name in kernel.files if deep or not statuses[name].st_size]
-    if not suspects or entry.scheme.list_manifests:
+    if not suspects or key_dir.scheme.list_manifests:
         return []
     found = []
     vital = [] if kernel.is_known else vital_stages(kernel.members.values())
@@ -195,8 +197,8 @@ def _is_text(data: bytes) -> bool:
     return True
 
 
-def _shape_problem(entry: KeyDirectory, kernel: Kernel, manifest: Manifest) -> str | None:
-    is_odd_list = manifest.is_list and not entry.scheme.list_manifests
+def _shape_problem(key_dir: KeyDirectory, kernel: Kernel, manifest: Manifest) -> str | None:
+    is_odd_list = manifest.is_list and not key_dir.scheme.list_manifests
     if is_odd_list and not hook_settings.remote_manager_is_on():
         return "is a list, which Triton 3 reads only under RemoteCacheManager"
     if manifest is kernel.manifests[0] and kernel.binary_file is None:
@@ -204,9 +206,11 @@ def _shape_problem(entry: KeyDirectory, kernel: Kernel, manifest: Manifest) -> s
     return None
 
 
-def _check_folders(root: Root, entry: KeyDirectory, kernel: Kernel, folder: str) -> Finding | None:
+def _check_folders(
+    root: Root, key_dir: KeyDirectory, kernel: Kernel, folder: str
+) -> Finding | None:
     manifest, fix = kernel.manifests[0], WriteManifest(kernel.stem)
-    path = entry.listing.child(manifest.file)
+    path = key_dir.listing.child(manifest.file)
     for named in sorted(filter(None, manifest.folders)):
         if not paths.is_absolute(named):
             message = "Its paths are relative, so it hits from one working directory only."
@@ -215,9 +219,9 @@ def _check_folders(root: Root, entry: KeyDirectory, kernel: Kernel, folder: str)
             )
         if paths.same_folder(named, folder):
             continue
-        if owner := _borrowed_from(entry, kernel):
+        if owner := _borrowed_from(key_dir, kernel):
             return finding("name-collision", path, f"It lists the files of entry {owner}.", fix=fix)
         message = f"Written under {split_path(named)[0]}."
-        old_root = root.top.old_place(entry.path, named)
+        old_root = root.outer.old_path(key_dir.path, named)
         return finding("manifest-stale", path, message, fix=fix, old_root=old_root)
     return None

@@ -1,22 +1,19 @@
-"""Where Triton keeps its cache, and what shows a folder to be one."""
+"""What shows a folder to be Triton's cache."""
 
 import os
 import re
-from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from cachedoctor.core.entry import Artifact, Role
-from cachedoctor.core.root import Evidence, Root, Shape, Site
+from cachedoctor.core.model import Evidence, Position, Shape
 from cachedoctor.hook.cachedoctor_hook import AUTOTUNE, LIBRARIES, split_path
 from cachedoctor.kinds.triton.keydir import Kernel, KeyDirectory, read_files
 from cachedoctor.kinds.triton.layout import GPU_BINARIES, is_temporary_file
+from cachedoctor.kinds.triton.location import LOCATION
 from cachedoctor.kinds.triton.unlisted import has_hash_of
 from cachedoctor.kinds.triton.versions import V33, scheme_of_key
-from cachedoctor.recorder import TRITON_DEFAULT
 from cachedoctor.system import paths
 from cachedoctor.system.folders import Listing, Names, list_folder, list_names, names_in
-from cachedoctor.system.processes import RunningJob
-from cachedoctor.system.settings import ConfiguredPath, JobSettings, from_variable
+from cachedoctor.system.settings import from_variable
 
 if TYPE_CHECKING:
     pass
@@ -26,69 +23,39 @@ _DEFAULT_WORKBENCHES = tuple(os.path.join("", ".triton", name) for name in ("dum
 _WORKBENCH = re.compile(r"(.*[_.-])?(dump|override)s?")
 
 
-def configured_root(environment: Mapping[str, str] = os.environ, cwd: str = "") -> ConfiguredPath:
-    users = environment.get("HOME") if os.name != "nt" else None
-    default = os.path.join(users or os.path.expanduser("~"), ".triton", "cache")
-    return (
-        from_variable("TRITON_CACHE_DIR", environment=environment, cwd=cwd)
-        or from_variable("TRITON_HOME", ".triton", "cache", environment=environment, cwd=cwd)
-        or ConfiguredPath(default, "Triton's default")
-    )
-
-
-def home(root: Root | None) -> JobSettings:
-    path, found_by = configured_root()
-    if root:
-        is_entry = root.evidence.shape is Shape.ENTRY
-        path = paths.display_path(os.path.dirname(root.path) if is_entry else root.path)
-    if root or found_by == "TRITON_CACHE_DIR":
-        return JobSettings([path], {"TRITON_CACHE_DIR": path})
-    # TRITON_CACHE_DIR would take Inductor's kernels too. TRITON_HOME came with Triton 3.2.
-    return JobSettings([path], {"TRITON_HOME": paths.ancestors(path)[1], TRITON_DEFAULT: path})
-
-
-def running_job(path: str, artifacts: Sequence[Artifact]) -> "RunningJob | None":
-    from cachedoctor.system import processes
-
-    return processes.job_using(
-        path,
-        "libtriton",
-        lambda process: configured_root(process.environment, process.folder).path,
-        [artifact.path for artifact in artifacts if artifact.role is Role.SHARED],
-    )
-
-
 def is_helper_name(name: str) -> bool:
     """Whether a library is one that Triton builds for its own use."""
     return name.endswith(LIBRARIES) and _HELPER.fullmatch(name) is not None
 
 
-def find_root(folder: Names, site: Site) -> Evidence | None:
+def find_evidence(folder: Names, position: Position) -> Evidence | None:
     """Many programs name folders after hashes, so look inside before calling them Triton's."""
-    if not (site.is_given and scheme_of_key(os.path.basename(folder.path))):
-        return _as_root(folder, site)
+    if not (position.is_given and scheme_of_key(os.path.basename(folder.path))):
+        return _as_root(folder, position)
     parent = os.path.dirname(folder.path)
     if reason := _proof_in(folder.path):
         return None if _is_set_for_dumps(parent) else Evidence(reason, shape=Shape.ENTRY)
-    return _as_root(folder, site) or _as_entry_of(parent)
+    return _as_root(folder, position) or _as_entry_of(parent)
 
 
 def _as_entry_of(parent: str) -> Evidence | None:
     """A key directory that proves nothing by itself is judged by the folder around it."""
     try:
-        around = _as_root(list_names(parent), Site(is_given=False))
+        parents = _as_root(list_names(parent), Position(is_given=False))
     except OSError:
         return None
-    return around and Evidence(f"its parent is one: {around.reason}", around.is_proof, Shape.ENTRY)
+    return parents and Evidence(
+        f"its parent is one: {parents.reason}", parents.is_proof, Shape.ENTRY
+    )
 
 
-def _as_root(folder: Names, site: Site) -> Evidence | None:
-    if _is_inductors_device_folder(folder.path, site):
+def _as_root(folder: Names, position: Position) -> Evidence | None:
+    if _is_inductors_device_folder(folder.path, position):
         return Evidence("it is where Inductor keeps Triton's entries")
     if not any(map(scheme_of_key, folder.folders)):
         return None
-    if paths.same_folder(configured_root().path, folder.path):
-        return Evidence(f"it is this environment's Triton cache ({configured_root().found_by})")
+    if paths.same_folder(LOCATION.configured().path, folder.path):
+        return Evidence(f"it is this environment's Triton cache ({LOCATION.configured().found_by})")
     if _is_set_for_dumps(folder.path):
         return None
     # People copy real entries into a folder of overrides, beside their own edits.
@@ -97,13 +64,13 @@ def _as_root(folder: Names, site: Site) -> Evidence | None:
     for key in candidates:
         if reason := _proof_in(folder.child(key)):
             return Evidence(f"in {key}, {reason}", is_proof=not is_workbench)
-    if not is_workbench and any(_has_traces(folder.child(key), site) for key in candidates):
+    if not is_workbench and any(_has_traces(folder.child(key), position) for key in candidates):
         return Evidence("a key directory is empty or unfinished", is_proof=False)
     return None
 
 
-def _is_inductors_device_folder(path: str, site: Site) -> bool:
-    inductors = (root for root in site.around if root.kind.name == "inductor")
+def _is_inductors_device_folder(path: str, position: Position) -> bool:
+    inductors = (root for root in position.parents if root.kind.name == "inductor")
     below = (root.parts_of(path) for root in inductors if root.evidence.is_proof)
     return any(len(parts) == 2 and parts[0] == "triton" and parts[1].isdigit() for parts in below)
 
@@ -130,8 +97,8 @@ def _entry_at(path: str) -> KeyDirectory | None:
 
 def needs_hook(path: str) -> bool:
     """Whether stock Triton would not find the entry at `path` by itself."""
-    entry = _entry_at(path)
-    for kernel in entry.compiled if entry else ():
+    key_dir = _entry_at(path)
+    for kernel in key_dir.compiled if key_dir else ():
         folders = kernel.manifest.folders if kernel.manifest else ()
         is_elsewhere = any(folder and not paths.same_folder(folder, path) for folder in folders)
         if (
@@ -144,64 +111,64 @@ def needs_hook(path: str) -> bool:
 
 
 def _proof_in(path: str) -> str | None:
-    entry = _entry_at(path)
-    return proof_of(entry) if entry else None
+    key_dir = _entry_at(path)
+    return proof_of(key_dir) if key_dir else None
 
 
-def proof_of(entry: KeyDirectory) -> str | None:
+def proof_of(key_dir: KeyDirectory) -> str | None:
     """What shows, from the entry alone, that Triton made this folder as a part of its cache."""
-    for kernel in entry.compiled:
-        if reason := _confirms_key(entry, kernel):
+    for kernel in key_dir.compiled:
+        if reason := _confirms_key(key_dir, kernel):
             return reason
-    if entry.compiled:
+    if key_dir.compiled:
         return None
-    if any(map(is_helper_name, entry.loose)):
+    if any(map(is_helper_name, key_dir.loose)):
         return "there is one of Triton's helper libraries"
-    if entry.scheme is V33 and any(name.endswith(AUTOTUNE) for name in entry.loose):
+    if key_dir.scheme is V33 and any(name.endswith(AUTOTUNE) for name in key_dir.loose):
         return "there are Triton's autotuning results"
-    if has_temporaries(entry):
+    if has_temporaries(key_dir):
         return "there is a temporary of Triton's"
     return None
 
 
-def _confirms_key(entry: KeyDirectory, kernel: Kernel) -> str | None:
-    if has_hash_of(kernel.metadata, entry.key):
+def _confirms_key(key_dir: KeyDirectory, kernel: Kernel) -> str | None:
+    if has_hash_of(kernel.metadata, key_dir.key):
         return "the metadata holds the hash of the key"
     folders = kernel.manifest.folders if kernel.manifest else frozenset()
     named = {split_path(folder)[1].lower() for folder in folders if folder}
-    if entry.key.lower() in named:
+    if key_dir.key.lower() in named:
         return "the manifest names the key"
     if not named and "hash" not in kernel.metadata:
         return "there is a kernel, and nothing names another key"
     return None
 
 
-def is_inductors_name(entry: KeyDirectory) -> bool:
+def is_inductors_name(key_dir: KeyDirectory) -> bool:
     """AOTInductor's folders read as keys on a mount that lists names in lower case."""
-    return entry.scheme is V33 and entry.key.islower() and not entry.kernels
+    return key_dir.scheme is V33 and key_dir.key.islower() and not key_dir.kernels
 
 
-def has_temporaries(entry: KeyDirectory) -> bool:
-    in_files = any("tmp.pid_" in name and is_temporary_file(name) for name in entry.loose)
-    return in_files or any(name.startswith("tmp.pid_") for name in entry.listing.folders)
+def has_temporaries(key_dir: KeyDirectory) -> bool:
+    in_files = any("tmp.pid_" in name and is_temporary_file(name) for name in key_dir.loose)
+    return in_files or any(name.startswith("tmp.pid_") for name in key_dir.listing.folders)
 
 
-def is_dump(entry: KeyDirectory, kernel: Kernel) -> bool:
+def is_dump(key_dir: KeyDirectory, kernel: Kernel) -> bool:
     """TRITON_KERNEL_DUMP writes every stage but `source`, and no metadata."""
-    if kernel.is_compiled or kernel.member(".source") or has_temporaries(entry):
+    if kernel.is_compiled or kernel.member(".source") or has_temporaries(key_dir):
         return False
     return any(name.endswith(GPU_BINARIES) for name in kernel.files)
 
 
-def _has_traces(path: str, site: Site) -> bool:
+def _has_traces(path: str, position: Position) -> bool:
     """Whether a key directory is as a lookup, `prune` or a failed compile leaves it."""
-    entry = _entry_at(path)
-    if entry is None:
+    key_dir = _entry_at(path)
+    if key_dir is None:
         return False
-    if entry.kernels:
-        return not entry.compiled and not is_dump(entry, entry.kernels[0])
-    is_empty = not (entry.listing.files or entry.listing.folders or is_inductors_name(entry))
-    return is_empty and (site.is_given or "triton" in path)
+    if key_dir.kernels:
+        return not key_dir.compiled and not is_dump(key_dir, key_dir.kernels[0])
+    is_empty = not (key_dir.listing.files or key_dir.listing.folders or is_inductors_name(key_dir))
+    return is_empty and (position.is_given or "triton" in path)
 
 
 def has_helper(root: str) -> bool:

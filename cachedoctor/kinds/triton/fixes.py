@@ -1,30 +1,40 @@
 """The fixes that findings in a Triton entry can carry, besides `Remove`."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
+
+from cachedoctor.core.finding import Fix
 
 
-class WriteManifest(NamedTuple):
+@dataclass(eq=False, repr=False)
+class WriteManifest(Fix):
     stem: str
 
 
-class DropIr(NamedTuple):
+@dataclass(eq=False, repr=False)
+class DropIr(Fix):
     stem: str
     file: str
 
 
-class Shorten(NamedTuple):
+@dataclass(eq=False, repr=False)
+class Shorten(Fix):
     stem: str
 
 
-class Quarantine(NamedTuple):
-    stem: str
-
-
-class QuarantineEntry(NamedTuple):
-    """All that Triton wrote in the folder goes."""
-
-
-class Rename(NamedTuple):
-    """A file that Triton looks up by name gets its short one."""
+@dataclass(eq=False, repr=False)
+class Rename(Fix):
+    """Give a file that Triton looks up by name its short one."""
 
     file: str
+
+
+@dataclass(eq=False, repr=False)
+class Quarantine(Fix):
+    removes_files = True
+    stem: str
+
+
+class QuarantineAll(Fix):
+    """Take away all that Triton wrote in the folder."""
+
+    removes_files = True

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from cachedoctor.core.entry import Artifact, measure
 from cachedoctor.core.key import AUTOTUNE, TRITON, Key, Part
+from cachedoctor.core.model import Entry
 from cachedoctor.kinds.triton import classify
 from cachedoctor.kinds.triton.keydir import Kernel, KeyDirectory
 from cachedoctor.recorder import parts
@@ -22,33 +22,33 @@ _RANGE = re.compile(r"tt\.make_range \{end = ([0-9]{1,9})")
 _GENERATED = re.compile(r"[/\\]c[a-z2-7]{51}\.py$")
 
 
-def read(entry: KeyDirectory, artifacts: list[Artifact]) -> Iterator[Key]:
-    for kernel in entry.compiled:
+def read(key_dir: KeyDirectory, entries: list[Entry]) -> Iterator[Key]:
+    for kernel in key_dir.compiled:
         if kernel.metadata:
-            yield _of_kernel(entry, kernel)
-    for artifact in artifacts:
-        if artifact.category == classify.AUTOTUNE_RESULTS:
+            yield _of_kernel(key_dir, kernel)
+    for entry in entries:
+        if entry.category == classify.AUTOTUNE_RESULTS:
             with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
-                yield _of_timings(entry, artifact)
+                yield _of_timings(key_dir, entry)
 
 
-def _of_kernel(entry: KeyDirectory, kernel: Kernel) -> Key:
+def _of_kernel(key_dir: KeyDirectory, kernel: Kernel) -> Key:
     found = {
-        "triton_version": parts.part(entry.version(kernel)),
+        "triton_version": parts.part(key_dir.version(kernel)),
         "target": parts.part(kernel.target),
         **_metadata_parts(kernel),
     }
     ir = ""
     with contextlib.suppress(OSError):
-        if (name := kernel.member(".ttir")) and name in entry.listing.files:
-            ir = entry.listing.read(name, files.MAX_TEXT).decode("utf-8", "replace")
+        if (name := kernel.member(".ttir")) and name in key_dir.listing.files:
+            ir = key_dir.listing.read(name, files.MAX_TEXT).decode("utf-8", "replace")
     place = _PLACE.search(ir)
     file, line = (place[1], int(place[2])) if place else ("", 0)
     return Key(
         TRITON,
-        entry.key,
+        key_dir.key,
         {**found, **(_ir_parts(ir, kernel.name, file, line) if ir else {})},
-        measure(entry.listing, kernel.files)[1],
+        max(key_dir.listing.files[name].st_mtime for name in kernel.files),
         name=kernel.name,
         file=file,
         line=line,
@@ -83,11 +83,11 @@ def _ir_parts(ir: str, name: str, file: str, line: int) -> dict[str, Part]:
     return found
 
 
-def _of_timings(entry: KeyDirectory, artifact: Artifact) -> Key:
-    timings: Any = files.parse_json(files.read(artifact.path, files.MAX_JSON))
+def _of_timings(key_dir: KeyDirectory, entry: Entry) -> Key:
+    timings: Any = files.parse_json(files.read(entry.path, files.MAX_JSON))
     configs = "\n".join(_config_text(config) for config, _ in timings["configs_timings"])
     found = {"tuning_key": parts.part(timings["key"]), "configs": parts.part(configs)}
-    return Key(AUTOTUNE, entry.key, found, artifact.time, name=artifact.name)
+    return Key(AUTOTUNE, key_dir.key, found, entry.time, name=entry.name)
 
 
 def _config_text(config: dict[str, Any]) -> str:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from cachedoctor.core import signatures
 from cachedoctor.core.finding import Finding, finding
 from cachedoctor.core.launch import DESCRIPTOR, LAUNCHABLE, Candidate, LaunchSpec, Status, Verdict
-from cachedoctor.core.root import Contents
+from cachedoctor.core.model import ScannedDirectory
 from cachedoctor.formats.elf import Elf
 from cachedoctor.kinds.triton import checks, damage
 from cachedoctor.kinds.triton.keydir import Kernel, KeyDirectory
@@ -30,15 +30,17 @@ class ReloadRequest(NamedTuple):
     needs_hook: bool
 
 
-def candidates(contents: Contents, entry: KeyDirectory, *, compare: bool) -> Iterator[Candidate]:
-    if obstacles := checks.check_obstacles(entry):
+def candidates(
+    directory: ScannedDirectory, key_dir: KeyDirectory, *, compare: bool
+) -> Iterator[Candidate]:
+    if obstacles := checks.check_obstacles(key_dir):
         first = obstacles[0]
         detail = f"{os.path.basename(first.path)}: {first.message}"
-        name = entry.kernels[0].name if entry.kernels else entry.key
-        yield Candidate(Verdict(entry.path, name, _status_for(first), detail))
+        name = key_dir.kernels[0].name if key_dir.kernels else key_dir.key
+        yield Candidate(Verdict(key_dir.path, name, _status_for(first), detail))
         return
-    for kernel in entry.compiled:
-        yield _candidate(contents, entry, kernel, compare=compare)
+    for kernel in key_dir.compiled:
+        yield _candidate(directory, key_dir, kernel, compare=compare)
 
 
 def _status_for(fault: Finding) -> Status:
@@ -46,12 +48,12 @@ def _status_for(fault: Finding) -> Status:
 
 
 def _candidate(
-    contents: Contents, entry: KeyDirectory, kernel: Kernel, *, compare: bool
+    directory: ScannedDirectory, key_dir: KeyDirectory, kernel: Kernel, *, compare: bool
 ) -> Candidate:
-    verdict = Verdict(entry.path, kernel.name, "checked", target=kernel.target)
-    fault = damage.check_files(entry, kernel, deep=True)
+    verdict = Verdict(key_dir.path, kernel.name, "checked", target=kernel.target)
+    fault = damage.check_files(key_dir, kernel, deep=True)
     if fault is None:
-        found = damage.check_manifest(contents.root, entry, kernel, contents.job_folder)
+        found = damage.check_manifest(directory.root, key_dir, kernel, directory.job_folder)
         fault = next((each for each in found if each.severity == "error"), None)
     if fault:
         status, detail = _status_for(fault), f"{fault.rule}: {fault.message}"
@@ -59,25 +61,25 @@ def _candidate(
     if not (kernel.is_known and kernel.backend in LAUNCHABLE):
         return Candidate(verdict.ended("checked", "There is no launcher for its back end."))
     try:
-        spec = _spec(entry, kernel, compare=compare)
+        spec = _spec(key_dir, kernel, compare=compare)
     except (ValueError, TypeError, KeyError) as error:
         detail = f"metadata-corrupt: Its launch settings make no sense ({error})."
         return Candidate(verdict.ended("failed", detail, "prune"))
-    return Candidate(verdict, spec, _reload_request(contents, entry, kernel))
+    return Candidate(verdict, spec, _reload_request(directory, key_dir, kernel))
 
 
 def _reload_request(
-    contents: Contents, entry: KeyDirectory, kernel: Kernel
+    directory: ScannedDirectory, key_dir: KeyDirectory, kernel: Kernel
 ) -> ReloadRequest | None:
     manifest = kernel.manifests[0]
     if manifest.is_list or "hash" not in kernel.metadata:
         return None
     # Stock Triton follows the manifest's paths, which are right only where jobs run.
-    is_at_home = contents.root.job_path == paths.display_path(contents.root.path)
+    is_at_home = directory.root.job_path == paths.display_path(directory.root.path)
     is_direct = all(os.path.isabs(folder) and os.path.isdir(folder) for folder in manifest.folders)
     return ReloadRequest(
-        version=entry.version(kernel),
-        root=os.path.dirname(entry.path),
+        version=key_dir.version(kernel),
+        root=os.path.dirname(key_dir.path),
         hash=kernel.metadata["hash"],
         file=kernel.stem + ".json",
         backend=kernel.backend,
@@ -85,35 +87,35 @@ def _reload_request(
     )
 
 
-def _present(entry: KeyDirectory, kernel: Kernel, *suffixes: str) -> str | None:
+def _present(key_dir: KeyDirectory, kernel: Kernel, *suffixes: str) -> str | None:
     """The path of the first such member that exists."""
     for name in map(kernel.member, suffixes):
-        if name is not None and name in entry.listing.files:
-            return entry.listing.child(name)
+        if name is not None and name in key_dir.listing.files:
+            return key_dir.listing.child(name)
     return None
 
 
-def _spec(entry: KeyDirectory, kernel: Kernel, *, compare: bool) -> LaunchSpec:
+def _spec(key_dir: KeyDirectory, kernel: Kernel, *, compare: bool) -> LaunchSpec:
     assert kernel.binary_file is not None
-    binary = entry.listing.child(kernel.binary_file)
+    binary = key_dir.listing.child(kernel.binary_file)
     spec = LaunchSpec(kernel.backend, binary, kernel.name, kernel.arch)
-    ir = _present(entry, kernel, ".ttir", ".glir", ".source")
+    ir = _present(key_dir, kernel, ".ttir", ".glir", ".source")
     types = signatures.from_ir(files.read_text(ir)) if ir else None
     if kernel.backend == "cpu":
-        _fill_for_cpu(spec, entry, types)
+        _fill_for_cpu(spec, key_dir, types)
     else:
         _fill_parameters(spec, kernel, types)
         _fill_launch_settings(spec, kernel)
-        spec.compare, spec.ptx = compare, _present(entry, kernel, ".ptx")
+        spec.compare, spec.ptx = compare, _present(key_dir, kernel, ".ptx")
     return spec
 
 
-def _fill_for_cpu(spec: LaunchSpec, entry: KeyDirectory, types: list[str] | None) -> None:
+def _fill_for_cpu(spec: LaunchSpec, key_dir: KeyDirectory, types: list[str] | None) -> None:
     spec.triton_cpu, spec.types = True, types or []
     if types is None:
         spec.unlaunchable = "Without its IR, its parameters are unknown."
-    beside = [name for name in entry.loose if "launcher" in name and name.endswith(".so")]
-    spec.launcher = entry.listing.child(beside[0]) if beside else None
+    beside = [name for name in key_dir.loose if "launcher" in name and name.endswith(".so")]
+    spec.launcher = key_dir.listing.child(beside[0]) if beside else None
 
 
 def _fill_parameters(spec: LaunchSpec, kernel: Kernel, types: list[str] | None) -> None:

@@ -1,20 +1,26 @@
 """Planning what `fix` and `prune` do to a Triton entry."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
-from cachedoctor.core.file_plans import describe_removal
 from cachedoctor.core.finding import Finding, Remove
-from cachedoctor.core.kind import Removal
+from cachedoctor.core.model import Entry, ScannedDirectory
 from cachedoctor.core.options import ScanOptions
-from cachedoctor.core.plan import Action, Repair, action_for, repair_of_entry, write_like
-from cachedoctor.core.root import Contents
+from cachedoctor.core.plan import (
+    Action,
+    Repair,
+    action_for,
+    removal_action,
+    repair_of_entry,
+    write_like,
+)
 from cachedoctor.hook.cachedoctor_hook import IR, short_name, split_path
 from cachedoctor.kinds.triton import checks, damage, short_names
 from cachedoctor.kinds.triton import manifest as manifests
 from cachedoctor.kinds.triton.fixes import (
     DropIr,
     Quarantine,
-    QuarantineEntry,
+    QuarantineAll,
     Rename,
     Shorten,
     WriteManifest,
@@ -35,23 +41,23 @@ class RepairedKernel(NamedTuple):
 
 
 def repaired_kernel(
-    entry: KeyDirectory, kernel: Kernel, found: list[Finding], setting: NameLimits
+    key_dir: KeyDirectory, kernel: Kernel, found: list[Finding], name_limits: NameLimits
 ) -> RepairedKernel:
     dropped = {fault.fix.file for fault in found if isinstance(fault.fix, DropIr)}
     kernel = kernel.without(dropped)
     for fault in found:
         if isinstance(fault.fix, Shorten) and (
-            short := short_names.short_layout(entry, kernel, setting)
+            short := short_names.short_layout(key_dir, kernel, name_limits)
         ):
             return RepairedKernel(kernel, short, dropped, fault)
-    return RepairedKernel(kernel, short_names.current_layout(entry, kernel), dropped, None)
+    return RepairedKernel(kernel, short_names.current_layout(key_dir, kernel), dropped, None)
 
 
 def plan_repairs(
-    contents: Contents, entry: KeyDirectory, found: list[Finding], options: ScanOptions
+    directory: ScannedDirectory, key_dir: KeyDirectory, found: list[Finding], options: ScanOptions
 ) -> list[Repair]:
-    repair = repair_of_entry(entry.listing, KEY_DIRECTORY)
-    kernels = {kernel.stem: kernel for kernel in entry.kernels}
+    repair = repair_of_entry(key_dir.listing, KEY_DIRECTORY)
+    kernels = {kernel.stem: kernel for kernel in key_dir.kernels}
     rewrites: dict[str, list[Finding]] = {}
     for fault in found:
         match fault.fix:
@@ -65,13 +71,13 @@ def plan_repairs(
                 _quarantine(repair, {name}, fault)
             case Quarantine(stem):
                 kernel = kernels.pop(stem)
-                names = entry.own_files(kernel) - _in_progress(entry, kernel, options)
+                names = key_dir.own_files(kernel) - _in_progress(key_dir, kernel, options)
                 _quarantine(repair, names, fault)
-            case QuarantineEntry():
-                _quarantine(repair, entry.listing.files.keys() - contents.foreign, fault)
-    setting = checks.setting_of(contents, options)
+            case QuarantineAll():
+                _quarantine(repair, key_dir.listing.files.keys() - directory.foreign, fault)
+    name_limits = checks.name_limits_of(directory, options)
     for stem in sorted(rewrites.keys() & kernels.keys()):
-        _plan_rewrite(repair, entry, kernels[stem], rewrites[stem], setting)
+        _plan_rewrite(repair, key_dir, kernels[stem], rewrites[stem], name_limits)
     return [repair] if repair.actions else []
 
 
@@ -80,11 +86,11 @@ def _quarantine(repair: Repair, names: set[str], fault: Finding) -> None:
     repair.actions.append(action_for("quarantine", fault))
 
 
-def _in_progress(entry: KeyDirectory, kernel: Kernel, options: ScanOptions) -> set[str]:
+def _in_progress(key_dir: KeyDirectory, kernel: Kernel, options: ScanOptions) -> set[str]:
     """IR that is newer than the manifest: a job missed on this entry and is compiling it now."""
     if not kernel.manifests:
         return set()
-    statuses = entry.listing.files
+    statuses = key_dir.listing.files
     times = {name: statuses[name].st_mtime for name in kernel.files if statuses[name].st_size}
     published = statuses[kernel.manifests[0].file].st_mtime + 1
     fresh = (name for name, time in times.items() if time > published and name.endswith(IR))
@@ -92,21 +98,25 @@ def _in_progress(entry: KeyDirectory, kernel: Kernel, options: ScanOptions) -> s
 
 
 def _plan_rewrite(
-    repair: Repair, entry: KeyDirectory, kernel: Kernel, found: list[Finding], setting: NameLimits
+    repair: Repair,
+    key_dir: KeyDirectory,
+    kernel: Kernel,
+    found: list[Finding],
+    name_limits: NameLimits,
 ) -> None:
-    mended = repaired_kernel(entry, kernel, found, setting)
+    mended = repaired_kernel(key_dir, kernel, found, name_limits)
     old_root = next((fault.old_root for fault in found if fault.old_root is not None), None)
     repair.removals += sorted(mended.dropped)
-    unused = _move_to_layout(repair, entry, mended.kernel, mended.layout, setting.folder)
+    unused = _move_to_layout(repair, key_dir, mended.kernel, mended.layout, name_limits.folder)
     if mended.shortened_for:
         repair.removals += unused
-        repair.actions.append(describe_shortening(entry.path, mended, old_root))
+        repair.actions.append(describe_shortening(key_dir.path, mended, old_root))
         return
     damaged = {manifest.file for manifest in kernel.manifests if manifest.problem}
     repair.removals += [name for name in unused if name in damaged]
     first = found[0]
     message = {
-        "manifest-stale": f"{first.message} Point it at {split_path(setting.folder)[0]}.",
+        "manifest-stale": f"{first.message} Point it at {split_path(name_limits.folder)[0]}.",
         "member-missing": "Drop the missing or damaged IR from the manifest.",
     }.get(first.rule, "List the files that lie beside it.")
     repair.actions.append(
@@ -136,12 +146,12 @@ def describe_shortening(path: str, mended: RepairedKernel, old_root: str | None 
 
 
 def manifest_for(
-    entry: KeyDirectory, kernel: Kernel, members: dict[str, str], folder: str
+    key_dir: KeyDirectory, kernel: Kernel, members: dict[str, str], folder: str
 ) -> bytes:
     """A manifest in the shape that the entry's Triton reads."""
     old = kernel.manifest
     extra = old.extra if old else None
-    if entry.scheme.list_manifests:
+    if key_dir.scheme.list_manifests:
         return manifests.render(members, None, extra)
     if old and not old.is_list and old.folders == {""}:
         folder = ""
@@ -151,65 +161,67 @@ def manifest_for(
 
 
 def _move_to_layout(
-    repair: Repair, entry: KeyDirectory, kernel: Kernel, wanted: Layout, folder: str
+    repair: Repair, key_dir: KeyDirectory, kernel: Kernel, wanted: Layout, folder: str
 ) -> list[str]:
     """Add the links and the manifest of a layout, and return the files that it leaves unused."""
-    current = short_names.present_members(entry, kernel)
+    current = short_names.present_members(key_dir, kernel)
     for key, name in wanted.members.items():
         if current[key] != name:
             repair.links.append((current[key], name))
-    content = manifest_for(entry, kernel, wanted.members, paths.portable(folder))
+    content = manifest_for(key_dir, kernel, wanted.members, paths.portable(folder))
     metadata = current[kernel.stem + ".json"]
-    repair.writes.append(write_like(entry.listing, wanted.manifest, content, metadata))
+    repair.writes.append(write_like(key_dir.listing, wanted.manifest, content, metadata))
     used = {wanted.manifest, *wanted.members.values()}
-    return KEY_DIRECTORY.in_writing_order(entry.own_files(kernel) - used)
+    return KEY_DIRECTORY.in_writing_order(key_dir.own_files(kernel) - used)
 
 
-def slimmable(entry: KeyDirectory) -> list[Kernel]:
+def slimmable(key_dir: KeyDirectory) -> list[Kernel]:
     """Sound kernels with IR. Mending is for `fix`, which can be undone."""
-    if entry.scheme.list_manifests or checks.check_obstacles(entry):
+    if key_dir.scheme.list_manifests or checks.check_obstacles(key_dir):
         return []
     return [
         kernel
-        for kernel in entry.compiled
+        for kernel in key_dir.compiled
         if kernel.manifest
         and kernel.is_known
         and len(kernel.manifest.folders) == 1
-        and spare_files(entry, kernel)
-        and damage.check_files(entry, kernel, deep=False) is None
+        and ir_files(key_dir, kernel)
+        and damage.check_files(key_dir, kernel, deep=False) is None
     ]
 
 
-def spare_files(entry: KeyDirectory, kernel: Kernel) -> list[str]:
+def ir_files(key_dir: KeyDirectory, kernel: Kernel) -> list[str]:
     """The IR, with the files of a twin layout, whose manifest would list IR that is gone."""
-    thin = short_names.current_layout(entry, kernel).without_ir()
-    unused = entry.own_files(kernel) - {thin.manifest, *thin.members.values()}
+    thin = short_names.current_layout(key_dir, kernel).without_ir()
+    unused = key_dir.own_files(kernel) - {thin.manifest, *thin.members.values()}
     return (
         KEY_DIRECTORY.in_writing_order(unused) if any(name.endswith(IR) for name in unused) else []
     )
 
 
-def plan_pruning(entry: KeyDirectory, removals: list[Removal], *, slim: bool) -> list[Repair]:
-    repair = repair_of_entry(entry.listing, KEY_DIRECTORY)
-    for removal in removals:
-        repair.removals += KEY_DIRECTORY.in_writing_order(removal.artifact.sizes)
-        repair.actions.append(describe_removal(removal))
+def plan_pruning(
+    key_dir: KeyDirectory, reasons: Mapping[Entry, str], *, slim: bool
+) -> list[Repair]:
+    repair = repair_of_entry(key_dir.listing, KEY_DIRECTORY)
+    for entry, why in reasons.items():
+        repair.removals += KEY_DIRECTORY.in_writing_order(entry.sizes)
+        repair.actions.append(removal_action(entry, why))
     if slim:
-        for kernel in slimmable(entry):
+        for kernel in slimmable(key_dir):
             if kernel.files.isdisjoint(repair.removals):
-                _plan_slimming(repair, entry, kernel)
+                _plan_slimming(repair, key_dir, kernel)
     return [repair] if repair.actions else []
 
 
-def _plan_slimming(repair: Repair, entry: KeyDirectory, kernel: Kernel) -> None:
+def _plan_slimming(repair: Repair, key_dir: KeyDirectory, kernel: Kernel) -> None:
     assert kernel.manifest is not None
-    thin = short_names.current_layout(entry, kernel).without_ir()
+    thin = short_names.current_layout(key_dir, kernel).without_ir()
     # The manifest goes on naming the folder that it names, which may be a container's.
-    folder = min(kernel.manifest.folders) or paths.portable(entry.path)
-    content = manifest_for(entry, kernel, thin.members, folder)
-    write = write_like(entry.listing, thin.manifest, content, thin.manifest)
+    folder = min(kernel.manifest.folders) or paths.portable(key_dir.path)
+    content = manifest_for(key_dir, kernel, thin.members, folder)
+    write = write_like(key_dir.listing, thin.manifest, content, thin.manifest)
     repair.writes.append(write._replace(may_lack_room=True))
-    spare = spare_files(entry, kernel)
+    spare = ir_files(key_dir, kernel)
     repair.removals += spare
-    removed = tuple(map(entry.listing.child, spare))
-    repair.actions.append(Action("slim", entry.path, "Drop its IR.", files=removed))
+    removed = tuple(map(key_dir.listing.child, spare))
+    repair.actions.append(Action("slim", key_dir.path, "Drop its IR.", files=removed))

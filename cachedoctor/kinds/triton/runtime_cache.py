@@ -9,16 +9,13 @@ from __future__ import annotations
 
 import os
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
-from cachedoctor.core.entry import Artifact, single_file
+from cachedoctor.core.copy_plan import DirectoryCopy
 from cachedoctor.core.finding import Finding
-from cachedoctor.core.root import Root, Shape
+from cachedoctor.core.model import Entry, Root, ScannedDirectory, Shape
+from cachedoctor.core.plan import Repair, repair_of_files
 from cachedoctor.kinds.triton.fixes import DropIr, Quarantine, Shorten
-from cachedoctor.system.folders import Listing, list_folder
-
-if TYPE_CHECKING:
-    from cachedoctor.core.plan import Repair
+from cachedoctor.system.folders import list_folder
 
 MARK = ".runtime_cache_bundle"
 FORMER_MARK = MARK + ".former"
@@ -26,22 +23,12 @@ FORMER_MARK = MARK + ".former"
 CATEGORY = "mark"
 
 
-def _top(root: Root) -> str:
-    return os.path.dirname(root.path) if root.evidence.shape is Shape.ENTRY else root.path
-
-
 def is_marked(root: Root) -> bool:
-    return os.path.lexists(os.path.join(_top(root), MARK))
+    return os.path.lexists(os.path.join(root.cache_path, MARK))
 
 
 def holds_bundle(root: Root) -> bool:
-    return is_marked(root) or os.path.lexists(os.path.join(_top(root), FORMER_MARK))
-
-
-def claim(listing: Listing) -> list[Artifact]:
-    names = [name for name in (MARK, FORMER_MARK) if name in listing.files]
-    marks = (single_file(listing, name, CATEGORY, "torch marks a cache so") for name in names)
-    return [each._replace(kept_because="it tells that torch checks this cache") for each in marks]
+    return is_marked(root) or os.path.lexists(os.path.join(root.cache_path, FORMER_MARK))
 
 
 def whole_or_gone(found: list[Finding], stem: str) -> list[Finding]:
@@ -53,11 +40,26 @@ def whole_or_gone(found: list[Finding], stem: str) -> list[Finding]:
 
 
 def plan_unmarking(root: Root) -> Repair | None:
-    from cachedoctor.core.plan import repair_of_files
-
     if root.evidence.shape is Shape.ENTRY or not is_marked(root):
         return None
     repair = repair_of_files(list_folder(root.path), [MARK, FORMER_MARK])
     repair.links.append((MARK, FORMER_MARK))
     repair.removals.append(MARK)
     return repair
+
+
+def find_marks(directory: ScannedDirectory) -> list[Entry]:
+    why = "it tells that torch checks this cache"
+    return [
+        Entry(directory, [name], CATEGORY, "torch marks a cache so", pinned_reason=why)
+        for name in (MARK, FORMER_MARK)
+        if name in directory.listing.files
+    ]
+
+
+def unmark_copy(plan: DirectoryCopy) -> None:
+    """Give a copy the former mark in place of either, since it may lack entries."""
+    del plan.entries[1:]
+    for copy in plan.entries:
+        copy.files = [file._replace(name=FORMER_MARK) for file in copy.files]
+        copy.entry.is_interchangeable = True

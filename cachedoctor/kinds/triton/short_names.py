@@ -15,6 +15,9 @@ from cachedoctor.system.folders import Listing
 from cachedoctor.system.limits import Limits
 from cachedoctor.system.paths import EXTENDED_PREFIX
 
+WrittenKey = tuple[str, list[str], bool]
+"""A key directory's path, its kernels' stems, and whether its paths have Windows' long prefix."""
+
 
 class NameLimits(NamedTuple):
     """Where an entry's names have to work."""
@@ -49,9 +52,9 @@ def uses_extended_paths(kernel: Kernel) -> bool:
     return manifest is not None and any(f.startswith(EXTENDED_PREFIX) for f in manifest.folders)
 
 
-def present_members(entry: KeyDirectory, kernel: Kernel) -> dict[str, str]:
+def present_members(key_dir: KeyDirectory, kernel: Kernel) -> dict[str, str]:
     """The members that exist, with a binary that the manifest forgot."""
-    members = {key: name for key, name in kernel.members.items() if name in entry.listing.files}
+    members = {key: name for key, name in kernel.members.items() if name in key_dir.listing.files}
     if binary := unlisted_binary(kernel):
         members[kernel.stem + suffix_of(binary)] = binary
     return members
@@ -63,34 +66,34 @@ def unlisted_binary(kernel: Kernel) -> str | None:
     return min((name for name in kernel.files if name.endswith(kernel.binary_suffix)), default=None)
 
 
-def current_layout(entry: KeyDirectory, kernel: Kernel) -> Layout:
+def current_layout(key_dir: KeyDirectory, kernel: Kernel) -> Layout:
     manifest = kernel.manifests[0].file if kernel.manifests else manifest_name(kernel.stem)
-    return Layout(manifest, present_members(entry, kernel))
+    return Layout(manifest, present_members(key_dir, kernel))
 
 
-def taken_names(entry: KeyDirectory, kernel: Kernel, limits: Limits) -> set[str]:
+def taken_names(key_dir: KeyDirectory, kernel: Kernel, limits: Limits) -> set[str]:
     """The folded names that `kernel` must give up: those of other files and earlier kernels."""
     if not limits.folds:
         return set()
-    earlier = entry.kernels[: entry.position(kernel)]
-    names = entry.loose + [name for other in earlier for name in other.files]
+    earlier = key_dir.kernels[: key_dir.position(kernel)]
+    names = key_dir.loose + [name for other in earlier for name in other.files]
     return set(map(limits.fold, names))
 
 
-def short_layout(entry: KeyDirectory, kernel: Kernel, setting: NameLimits) -> Layout | None:
+def short_layout(key_dir: KeyDirectory, kernel: Kernel, name_limits: NameLimits) -> Layout | None:
     """None where short names would not fit either, or the entry's Triton could not read them."""
-    if entry.scheme.list_manifests:
+    if key_dir.scheme.list_manifests:
         return None
-    setting = setting.for_kernel(kernel)
-    taken = taken_names(entry, kernel, setting.limits)
+    name_limits = name_limits.for_kernel(kernel)
+    taken = taken_names(key_dir, kernel, name_limits.limits)
 
     def is_usable(name: str) -> bool:
-        return setting.fits(name) and setting.limits.fold(name) not in taken
+        return name_limits.fits(name) and name_limits.limits.fold(name) not in taken
 
     short = short_stem(kernel.stem)
-    current = present_members(entry, kernel)
+    current = present_members(key_dir, kernel)
     members = {key: short + suffix_of(name) for key, name in current.items()}
-    static_key = _static_binary_key(kernel, current, setting)
+    static_key = _static_binary_key(kernel, current, name_limits)
     keeps_binary = static_key is not None and is_usable(current[static_key])
     if static_key and keeps_binary:
         members[static_key] = current[static_key]
@@ -102,9 +105,11 @@ def short_layout(entry: KeyDirectory, kernel: Kernel, setting: NameLimits) -> La
     return Layout(manifest, members, static_key is not None and not keeps_binary)
 
 
-def _static_binary_key(kernel: Kernel, members: dict[str, str], setting: NameLimits) -> str | None:
+def _static_binary_key(
+    kernel: Kernel, members: dict[str, str], name_limits: NameLimits
+) -> str | None:
     """The child that Inductor's static launcher opens by the kernel's name, if there is one."""
-    is_inductors = setting.in_inductor or kernel.name.startswith("triton_")
+    is_inductors = name_limits.in_inductor or kernel.name.startswith("triton_")
     if not is_inductors or len(kernel.name) > STEM_LIMIT:
         return None
     binary = kernel.stem + kernel.binary_suffix
@@ -118,59 +123,65 @@ def name_budget(limits: Limits, folder: str, scheme: Scheme) -> int | None:
     return None if scheme.truncates and budget >= STEM_LIMIT else budget
 
 
-def _shortening(entry: KeyDirectory, kernel: Kernel, setting: NameLimits) -> Shorten | None:
-    return Shorten(kernel.stem) if short_layout(entry, kernel, setting) else None
+def _shortening(key_dir: KeyDirectory, kernel: Kernel, name_limits: NameLimits) -> Shorten | None:
+    return Shorten(kernel.stem) if short_layout(key_dir, kernel, name_limits) else None
 
 
-def check_unfinished(entry: KeyDirectory, kernel: Kernel, setting: NameLimits) -> Finding | None:
+def check_unfinished(
+    key_dir: KeyDirectory, kernel: Kernel, name_limits: NameLimits
+) -> Finding | None:
     """For a kernel with no manifest: did its Triton stop because a name was too long?"""
     name = manifest_name(kernel.stem)
     over = excess(
-        setting.limits,
-        setting.folder,
+        name_limits.limits,
+        name_limits.folder,
         name,
-        temporary_name=entry.scheme.temporary_name,
-        temporary_path=entry.scheme.temporary_path,
+        temporary_name=key_dir.scheme.temporary_name,
+        temporary_path=key_dir.scheme.temporary_path,
     )
     if over is None:
         return None
-    path = entry.listing.child(name)
+    path = key_dir.listing.child(name)
     if kernel.metadata_file is None:
         return finding(over.rule, path, f"Triton cannot finish this entry: its {over.words}.")
     message = f"Triton could not write this manifest: its {over.words}."
-    return finding(over.rule, path, message, fix=_shortening(entry, kernel, setting))
+    return finding(over.rule, path, message, fix=_shortening(key_dir, kernel, name_limits))
 
 
-def check_kernel(entry: KeyDirectory, kernel: Kernel, setting: NameLimits) -> Iterator[Finding]:
+def check_kernel(
+    key_dir: KeyDirectory, kernel: Kernel, name_limits: NameLimits
+) -> Iterator[Finding]:
     """Faults in the names of a sound kernel, at rest."""
     is_ascii = "".join(kernel.files).isascii()
-    longest = max(kernel.files, key=len if is_ascii else setting.limits.length)
-    if not setting.fits(longest):
-        yield from _check_length(entry, kernel, setting, longest)
-    if setting.limits.folds:
-        yield from _check_clash(entry, kernel, setting)
+    longest = max(kernel.files, key=len if is_ascii else name_limits.limits.length)
+    if not name_limits.fits(longest):
+        yield from _check_length(key_dir, kernel, name_limits, longest)
+    if name_limits.limits.folds:
+        yield from _check_clash(key_dir, kernel, name_limits)
     if len(kernel.stem) == STEM_LIMIT < len(kernel.name):
         message = f"Its name has {len(kernel.name)} characters, so it compiles twice."
-        yield finding("name-truncated", entry.listing.child(kernel.binary_file or ""), message)
+        yield finding("name-truncated", key_dir.listing.child(kernel.binary_file or ""), message)
 
 
 def _check_length(
-    entry: KeyDirectory, kernel: Kernel, setting: NameLimits, name: str
+    key_dir: KeyDirectory, kernel: Kernel, name_limits: NameLimits, name: str
 ) -> Iterator[Finding]:
-    if over := excess(setting.for_kernel(kernel).limits, setting.folder, name):
-        fix = _shortening(entry, kernel, setting)
+    if over := excess(name_limits.for_kernel(kernel).limits, name_limits.folder, name):
+        fix = _shortening(key_dir, kernel, name_limits)
         message = f"The {over.words}." + ("" if fix else " The short layout cannot mend it.")
-        yield finding(over.rule, entry.listing.child(name), message, fix=fix)
+        yield finding(over.rule, key_dir.listing.child(name), message, fix=fix)
 
 
-def _check_clash(entry: KeyDirectory, kernel: Kernel, setting: NameLimits) -> Iterator[Finding]:
-    limits = setting.limits
-    taken = taken_names(entry, kernel, limits)
+def _check_clash(
+    key_dir: KeyDirectory, kernel: Kernel, name_limits: NameLimits
+) -> Iterator[Finding]:
+    limits = name_limits.limits
+    taken = taken_names(key_dir, kernel, limits)
     if clashes := [name for name in kernel.files if limits.fold(name) in taken]:
-        other = _partner(min(clashes), entry.listing.files, limits)
-        fix = _shortening(entry, kernel, setting) or Quarantine(kernel.stem)
+        other = _partner(min(clashes), key_dir.listing.files, limits)
+        fix = _shortening(key_dir, kernel, name_limits) or Quarantine(kernel.stem)
         message = f"On the target it is one file with {other}, which stays."
-        yield finding("name-collision", entry.listing.child(min(clashes)), message, fix=fix)
+        yield finding("name-collision", key_dir.listing.child(min(clashes)), message, fix=fix)
 
 
 def _partner(name: str, names: Iterable[str], limits: Limits) -> str:
@@ -178,26 +189,28 @@ def _partner(name: str, names: Iterable[str], limits: Limits) -> str:
     return min(same, default=name)
 
 
-def check_shared_files(entry: KeyDirectory, kernel: Kernel) -> Finding | None:
+def check_shared_files(key_dir: KeyDirectory, kernel: Kernel) -> Finding | None:
     """Two manifests in one folder that list one file. The kernel that it describes stays."""
-    for other in entry.kernels:
+    for other in key_dir.kernels:
         shared = other.stem != kernel.stem and other.files & kernel.files
-        if shared and _rank(entry, other) < _rank(entry, kernel):
+        if shared and _rank(key_dir, other) < _rank(key_dir, kernel):
             message = f"It lists {min(shared)}, as does {other.stem}, which keeps it."
-            path = entry.listing.child(kernel.manifests[0].file)
+            path = key_dir.listing.child(kernel.manifests[0].file)
             return finding("name-collision", path, message, fix=Quarantine(kernel.stem))
     return None
 
 
-def _rank(entry: KeyDirectory, kernel: Kernel) -> tuple[bool, bool, int]:
+def _rank(key_dir: KeyDirectory, kernel: Kernel) -> tuple[bool, bool, int]:
     is_described = bool(kernel.metadata) and kernel.name.startswith(kernel.stem)
     has_binary = kernel.stem + kernel.binary_suffix in kernel.files
-    return not is_described, not has_binary, entry.position(kernel)
+    return not is_described, not has_binary, key_dir.position(kernel)
 
 
-def check_loose(listing: Listing, names: list[str], setting: NameLimits) -> Iterator[Finding]:
+def check_loose(listing: Listing, names: list[str], name_limits: NameLimits) -> Iterator[Finding]:
     def renaming(name: str) -> Rename | None:
-        can_move = name.endswith(AUTOTUNE) and setting.fits(short_name(name))
+        can_move = name.endswith(AUTOTUNE) and name_limits.fits(short_name(name))
         return Rename(name) if can_move else None
 
-    return shared_checks.check_names(listing, names, setting.folder, setting.limits, renaming)
+    return shared_checks.check_names(
+        listing, names, name_limits.folder, name_limits.limits, renaming
+    )

@@ -4,99 +4,35 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Iterator, Mapping, Sequence
 
 from cachedoctor import words
-from cachedoctor.core.entry import Artifact, single_file
 from cachedoctor.core.finding import Finding, Rewrite, finding
-from cachedoctor.core.kind import Kind
+from cachedoctor.core.location import CacheLocation, JobSettings
+from cachedoctor.core.model import Entry, Evidence, Kind, Position, Root, ScannedDirectory
 from cachedoctor.core.options import ScanOptions
-from cachedoctor.core.root import Claim, Contents, Evidence, Root, Site
+from cachedoctor.core.protocols import HasFileRoots, PreparesChecks
 from cachedoctor.core.rules import Severity
 from cachedoctor.core.write_protocol import WriteProtocol
-from cachedoctor.kinds.tunableop.results import Results
-from cachedoctor.system import files, paths
-from cachedoctor.system.folders import Listing
+from cachedoctor.kinds.tunableop.results import CRLF, MAX_SIZE, Results, parse
+from cachedoctor.system import files, paths, processes
+from cachedoctor.system.folders import Names
 from cachedoctor.system.interpreter import Torch
-from cachedoctor.system.settings import ConfiguredPath, JobSettings, from_variable
+from cachedoctor.system.settings import ConfiguredPath, from_variable
 
-if TYPE_CHECKING:
-    from cachedoctor.core.plan import Content
-
-_VARIABLE = "PYTORCH_TUNABLEOP_FILENAME"
 _PREFIX = "tunableop_results"
 _EXACT_NAME = re.compile(_PREFIX + r"(_full)?[0-9]*\.csv")
 _MAX_LINES = 1000
+_NOUNS = {"tunableop": "TunableOp file"}
 
 
 class _AppendedTo(WriteProtocol):
     name = "tunableop"
 
     def why_not_replace(self, path: str) -> str | None:
-        from cachedoctor.system import processes
-
         if processes.is_being_written(path):
             return "A job has it open, and would lose its later results. Try again when it ends."
         return None
-
-
-class TunableOp(Kind):
-    name = "tunableop"
-    conventions = _AppendedTo()
-
-    def default_roots(self) -> list[ConfiguredPath]:
-        pattern, found_by = _configured_pattern()
-        return [ConfiguredPath(path, found_by) for path in _files_of(pattern)]
-
-    def home(self, root: Root | None = None) -> JobSettings | None:
-        pattern = _configured_pattern().path
-        if root:
-            pattern, is_numbered = re.subn(r"[0-9]+(?=\.csv$)", "%d", paths.display_path(root.path))
-            if not is_numbered:
-                return None
-        return JobSettings(_files_of(pattern), {_VARIABLE: pattern})
-
-    def find_file_root(self, path: str, site: Site) -> Evidence | None:
-        if not site.is_given and not (path.endswith(".csv") and _PREFIX in path):
-            return None
-        name = os.path.basename(path)
-        if not site.is_given and not name.startswith(_PREFIX):
-            return None
-        return _evidence_in(path, has_exact_name=bool(_EXACT_NAME.fullmatch(name)), site=site)
-
-    def claim(self, root: Root, listing: Listing) -> Claim:
-        why = "TunableOp's results take hours to make again"
-        artifacts = [
-            single_file(listing, n, "tunableop", root.evidence.reason) for n in listing.files
-        ]
-        return Claim([artifact._replace(kept_because=why) for artifact in artifacts])
-
-    def check_artifact(
-        self, contents: Contents, artifact: Artifact, options: ScanOptions
-    ) -> Iterator[Finding]:
-        from cachedoctor.kinds.tunableop import results
-
-        table = results.parse(files.read(artifact.path, results.MAX_SIZE))
-        yield from check_rows(artifact.path, table, is_torchs=contents.root.evidence.is_proof)
-        if table.validators and "tunableop-mismatch" in options.rules:
-            yield from check_fit(artifact.path, table, options.interpreter.torch)
-
-    def prepare(self, root: Root, folders: list[str], options: ScanOptions) -> ScanOptions:
-        # Ask once, here, and not in every worker.
-        if root.evidence.is_proof and "tunableop-mismatch" in options.rules:
-            _ = options.interpreter.torch
-        return options
-
-    def rewrite(self, contents: Contents, name: str) -> Content:
-        from cachedoctor.kinds.tunableop import results
-
-        return results.parse(contents.listing.read(name, results.MAX_SIZE)).clean
-
-
-def _configured_pattern() -> ConfiguredPath:
-    default = ConfiguredPath(paths.abspath(_PREFIX + ".csv"), "TunableOp's default")
-    return from_variable(_VARIABLE) or default
 
 
 def _files_of(pattern: str) -> list[str]:
@@ -112,16 +48,15 @@ def _files_of(pattern: str) -> list[str]:
     )
 
 
-def _evidence_in(path: str, *, has_exact_name: bool, site: Site) -> Evidence | None:
+def _evidence_in(path: str, *, has_exact_name: bool, position: Position) -> Evidence | None:
     """People keep their own tables of such rows, under such names. torch's has validators."""
-    from cachedoctor.kinds.tunableop import results
 
     try:
         with files.opened(path) as file:
-            head = results.parse(file.read(16 << 10))
+            head = parse(file.read(16 << 10))
     except OSError:
         return Evidence("it has torch's name", is_proof=False) if has_exact_name else None
-    is_named = has_exact_name or (site.is_given and head.starts_as_torch_does)
+    is_named = has_exact_name or (position.is_given and head.starts_as_torch_does)
     # torch ends every name with the device's number.
     is_numbered = re.search(r"[0-9]\.csv$", path) and head.starts_as_torch_does
     has_validators = any(key.endswith("_VERSION") for key in head.validators)
@@ -130,9 +65,6 @@ def _evidence_in(path: str, *, has_exact_name: bool, site: Site) -> Evidence | N
     if is_named:
         return Evidence("it is named or begins as TunableOp's files are", is_proof=False)
     return None
-
-
-KIND = TunableOp()
 
 
 def check_rows(path: str, results: Results, *, is_torchs: bool) -> Iterator[Finding]:
@@ -152,9 +84,9 @@ def check_rows(path: str, results: Results, *, is_torchs: bool) -> Iterator[Find
 
 
 def _check_form(path: str, results: Results) -> Iterator[Finding]:
-    fix = Rewrite(os.path.basename(path))
+    fix = Rewrite(os.path.basename(path), results.clean)
     for fault in results.encoding_faults:
-        if os.name != "nt" or "CRLF" not in fault:
+        if os.name != "nt" or fault != CRLF:
             message = f"It was saved with {fault}, so torch ignores its results."
             yield finding("tunableop-corrupt", path, message, fix=fix)
     faults: list[tuple[list[int], str, Severity]] = [
@@ -201,3 +133,70 @@ def _check_tf32(path: str, results: Results, *, tf32: bool) -> Iterator[Finding]
             "torch.backends.cuda.matmul.allow_tf32."
         )
         yield finding("tunableop-mismatch", path, message, severity="warning", line=alone[0].line)
+
+
+class _TunableOpLocation(CacheLocation):
+    """The variable holds the pattern of the files' names."""
+
+    path_pattern = "tunableop"
+
+    def configured(
+        self, environment: Mapping[str, str] = os.environ, cwd: str = ""
+    ) -> ConfiguredPath:
+        chosen = from_variable(self.variable, environment=environment, cwd=cwd)
+        return chosen or ConfiguredPath(paths.abspath(_PREFIX + ".csv"), "TunableOp's default")
+
+    def default_roots(self) -> list[ConfiguredPath]:
+        pattern, found_by = self.configured()
+        return [ConfiguredPath(path, found_by) for path in _files_of(pattern)]
+
+    def settings_for(self, path: str | None = None) -> JobSettings | None:
+        pattern = re.sub(r"[0-9]+(?=\.csv$)", "%d", path) if path else self.configured().path
+        return (
+            None if pattern == path else JobSettings(_files_of(pattern), {self.variable: pattern})
+        )
+
+    def running_job(self, path: str, libraries: Sequence[str] = ()) -> None:
+        return None
+
+
+class TunableOp(Kind, HasFileRoots, PreparesChecks):
+    name, title = "tunableop", "TunableOp"
+    location = _TunableOpLocation("TunableOp", "PYTORCH_TUNABLEOP_FILENAME")
+    location.folder_name = ""
+    nouns = _NOUNS
+    write_protocol = _AppendedTo()
+
+    def detect(self, directory: Names, position: Position) -> None:
+        return None
+
+    def detect_file(self, path: str, position: Position) -> Evidence | None:
+        if not position.is_given and not (path.endswith(".csv") and _PREFIX in path):
+            return None
+        name = os.path.basename(path)
+        if not position.is_given and not name.startswith(_PREFIX):
+            return None
+        is_exact = bool(_EXACT_NAME.fullmatch(name))
+        return _evidence_in(path, has_exact_name=is_exact, position=position)
+
+    def entries(self, directory: ScannedDirectory) -> Iterator[Entry]:
+        why, evidence = "TunableOp's results take hours to make again", directory.root.evidence
+        for name in directory.listing.files:
+            yield Entry(directory, [name], "tunableop", evidence.reason, pinned_reason=why)
+
+    def prepare(self, root: Root, folders: list[str], options: ScanOptions) -> ScanOptions:
+        # Ask once, here, and not in every worker.
+        if root.evidence.is_proof and "tunableop-mismatch" in options.rules:
+            _ = options.interpreter.torch
+        return options
+
+    def check(
+        self, entry: Entry, directory: ScannedDirectory, options: ScanOptions
+    ) -> Iterator[Finding]:
+        table = parse(files.read(entry.path, MAX_SIZE))
+        yield from check_rows(entry.path, table, is_torchs=entry.root.evidence.is_proof)
+        if table.validators and "tunableop-mismatch" in options.rules:
+            yield from check_fit(entry.path, table, options.interpreter.torch)
+
+
+KIND = TunableOp()

@@ -12,6 +12,7 @@ _CONTENT = re.compile(r'\s*"?(Validator"?[,;\t]"?[A-Z_]+|\w{1,99}TunableOp_[\w:<
 _BLAS_LOG = "BLAS_PARAMS"
 _TIME = re.compile(r"[-+0-9.,eE]*|inf|nan")
 _SOLUTION = re.compile(r"Default|[A-Za-z0-9]{1,99}_[^\s]{0,999}[^\s_]")
+CRLF = "CRLF line ends"
 
 
 class Row(NamedTuple):
@@ -84,7 +85,7 @@ class _RowReader:
             self.faults.add("a spreadsheet's separators, quotes or padding")
         # After a time, a carriage return does no harm.
         if "\r" in raw and (len(fields) == 3 or raw.endswith("\r")):
-            self.faults.add("CRLF line ends")
+            self.faults.add(CRLF)
 
     def _read_result(self, number: int, line: str, fields: list[str]) -> None:
         # With PYTORCH_TUNABLEOP_BLAS_LOG a last field follows the time, and holds commas.

@@ -7,8 +7,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from cachedoctor import words
-from cachedoctor.core.finding import Finding, Remove, Rewrite, finding, unreadable
-from cachedoctor.core.root import Evidence, Root
+from cachedoctor.core.finding import Finding, Remove, RemoveEntry, Rewrite, finding, unreadable
+from cachedoctor.core.model import Entry, Evidence, Root
+from cachedoctor.core.options import ScanOptions
 from cachedoctor.errors import reason
 from cachedoctor.formats import serialized
 from cachedoctor.hook.cachedoctor_hook import split_path
@@ -23,29 +24,25 @@ from cachedoctor.system.folders import Listing, list_folder, names_in
 
 # A pickled string of 52 characters.
 _FX_KEY = re.compile(rb"\x8c4(f[a-z2-7]{51})")
+COST = "vLLM will compile this model again."
+_SET_ASIDE = RemoveEntry(HANDLES, COST)
 
 
-class SetAside(NamedTuple):
-    """The fix that takes a handle file and the artifact files, which are useless without it."""
-
-    costs_a_compile: bool = True
-
-
-class Judgement(NamedTuple):
+class GraphsCheck(NamedTuple):
     findings: list[Finding]
     obstacle: str | None = None
     """Why the handle file cannot be vouched for, though nothing is known to be damaged."""
 
     @property
     def is_damaged(self) -> bool:
-        return any(isinstance(fault.fix, SetAside) for fault in self.findings)
+        return any(fault.fix is _SET_ASIDE for fault in self.findings)
 
 
 def check_model(root: Root, listing: Listing, *, deep: bool) -> Finding | None:
     """vLLM compiles again if it cannot load this file, so in doubt it is left to vLLM."""
     head = listing.read_head(MODEL, 16)
     if any(files.is_remains_of(head, start) for start in serialized.FUNCTION_HEADS):
-        return graph_checks.check_sealed(root, listing, MODEL, deep=deep)
+        return graph_checks.check_serialized(root, listing, MODEL, deep=deep)
     return finding("unknown-format", listing.child(MODEL), "It begins as no saved model does.")
 
 
@@ -53,12 +50,12 @@ def read_table(listing: Listing) -> handles.Table:
     return handles.parse(listing.read(HANDLES, files.MAX_JSON))
 
 
-def judge_graphs(root: Root, listing: Listing, *, deep: bool) -> Judgement:
+def check_graphs(root: Root, listing: Listing, *, deep: bool) -> GraphsCheck:
     path = listing.child(HANDLES)
     try:
         named = list(dict.fromkeys(handles.handles_in(read_table(listing))))
     except ValueError as error:
-        return Judgement([finding("source-corrupt", path, f"The file {error}.", fix=SetAside())])
+        return GraphsCheck([finding("source-corrupt", path, f"The file {error}.", fix=_SET_ASIDE)])
     faults = _check_artifact_files(root, listing, deep=deep)
     problems = {}
     for handle in named:
@@ -66,22 +63,22 @@ def judge_graphs(root: Root, listing: Listing, *, deep: bool) -> Judgement:
         if handle.name not in listing.files:
             problems[handle.name] = problem_of(root, listing, handle)
         elif fault and isinstance(fault.fix, Remove):
-            faults[handle.name] = replace(fault, fix=SetAside())
+            faults[handle.name] = replace(fault, fix=_SET_ASIDE)
         elif fault and fault.rule == "unreadable":
             problems[handle.name] = HandleProblem("cannot be read", is_certain=False)
     found = list(faults.values())
     worst = sorted((not each.is_certain, name, each) for name, each in problems.items() if each)
     message = f"It names {worst[0][1]}, which {worst[0][2].words}." if worst else None
     if message and worst[0][2].is_certain:
-        return Judgement([*found, finding("handle-dangling", path, message, fix=SetAside())])
-    return Judgement(found + _check_paths(root, listing, named), message)
+        return GraphsCheck([*found, finding("handle-dangling", path, message, fix=_SET_ASIDE)])
+    return GraphsCheck(found + _check_paths(root, listing, named), message)
 
 
 def _check_artifact_files(root: Root, listing: Listing, *, deep: bool) -> dict[str, Finding]:
     faults = {}
     for name in sorted(filter(ARTIFACT.fullmatch, listing.files)):
         try:
-            fault = graph_checks.check_sealed(root, listing, name, deep=deep)
+            fault = graph_checks.check_serialized(root, listing, name, deep=deep)
         except FileNotFoundError:
             raise
         except OSError as error:
@@ -98,14 +95,9 @@ def _check_paths(root: Root, listing: Listing, named: list[Handle]) -> list[Find
     old = min((each for each in stored if not paths.same_folder(each, job_folder)), default=None)
     if old is None or not handles.opens_stored_paths(listing.path):
         return []
-    message, old_root = f"Written under {old}.", root.old_place(listing.path, old)
-    path, fix = listing.child(HANDLES), Rewrite(HANDLES)
+    message, old_root = f"Written under {old}.", root.old_path(listing.path, old)
+    path, fix = listing.child(HANDLES), Rewrite(HANDLES, relocated_handles(root, listing))
     return [finding("handle-stale", path, message, fix=fix, old_root=old_root)]
-
-
-def describe_unfinished(folder: str, count: int) -> Finding:
-    message = f"It has {words.count(count, 'artifact')} and no handle file."
-    return finding("entry-partial", folder, message, fix=SetAside(costs_a_compile=False))
 
 
 class HandleProblem(NamedTuple):
@@ -143,7 +135,7 @@ def problem_of(root: Root, listing: Listing, handle: Handle) -> HandleProblem | 
 
 def _nested_root(root: Root, listing: Listing, path: str) -> Root:
     job_path = handles.job_path_beside(path, listing.path, root.job_view.apply(listing.path))
-    return Root(path, inductor.KIND, Evidence("a handle names it"), job_path, host=root)
+    return Root(path, inductor.KIND, Evidence("a handle names it"), job_path, parent=root)
 
 
 def _fx_folder(key: str) -> str:
@@ -163,8 +155,8 @@ def _check_unpacked(root: Root) -> None:
     keys = [*listing.folders, *listing.files, *listing.links, *listing.special]
     if len(keys) != 1:
         raise _Unusable(f"has {len(keys)} entries under {AOT_GRAPHS}, and torch insists on one")
-    entry = _usable_graph(root, os.path.join(AOT_GRAPHS, keys[0]))
-    data = files.read(entry, files.MAX_BINARY)
+    path = _usable_graph(root, os.path.join(AOT_GRAPHS, keys[0]))
+    data = files.read(path, files.MAX_BINARY)
     if b"BundledCompiledForward" not in data:
         for key in sorted(set(_FX_KEY.findall(data))):
             _usable_graph(root, _fx_folder(key.decode()))
@@ -195,3 +187,15 @@ def graph_keys(folder: str, handle: Handle) -> Iterator[str]:
     shards = os.path.join(folder, handle.name, FX_GRAPHS)
     for shard in names_in(shards):
         yield from names_in(os.path.join(shards, shard))
+
+
+def check_unfinished(entry: Entry, options: ScanOptions) -> Iterator[Finding]:
+    if options.is_abandoned(entry.time):
+        message = f"It has {words.count(len(entry.sizes), 'artifact')} and no handle file."
+        yield finding("entry-partial", entry.folder, message, fix=RemoveEntry(min(entry.sizes)))
+
+
+def relocated_handles(root: Root, listing: Listing) -> bytes:
+    """Return the handle file as a job at the root's `job_path` would have written it."""
+    job_folder = paths.portable(root.job_view.apply(listing.path))
+    return handles.render(handles.relocate(read_table(listing), listing.path, job_folder))

@@ -1,95 +1,52 @@
-"""Planning what `fix` and `migrate` do to a handle file and its artifacts, which go together."""
+"""Planning the copy of a handle file and its artifacts, which go together."""
 
 import os
-from dataclasses import replace
 
-from cachedoctor.core import file_plans
-from cachedoctor.core.copy_plan import CopyPlan, PlannedFile
-from cachedoctor.core.entry import Artifact
-from cachedoctor.core.finding import Finding, Remove, unreadable
+from cachedoctor.core.copy_plan import DirectoryCopy, PlannedFile
+from cachedoctor.core.copying import copy_entries, copy_entry
+from cachedoctor.core.finding import Remove, unreadable
+from cachedoctor.core.model import Entry, Role, Root, ScannedDirectory
 from cachedoctor.core.options import ScanOptions
-from cachedoctor.core.plan import Action, Repair, action_for, repair_of_entry
-from cachedoctor.core.root import Contents, PathMapping, Root
+from cachedoctor.core.plan import Action
 from cachedoctor.kinds.vllm import checks, handles, layout
-from cachedoctor.kinds.vllm.checks import HandleProblem, SetAside
+from cachedoctor.kinds.vllm.checks import HandleProblem
 from cachedoctor.kinds.vllm.layout import ARTIFACT, HANDLES, MODEL
-from cachedoctor.system import paths
 from cachedoctor.system.folders import Listing, list_folder
 
-_COST = " vLLM will compile this model again."
+
+def plan_copy(directory: ScannedDirectory, plan: DirectoryCopy, options: ScanOptions) -> None:
+    graphs = [entry for entry in directory.entries if entry.category == layout.GRAPHS]
+    directory.entries = [entry for entry in directory.entries if entry not in graphs]
+    copy_entries(directory, plan, options)
+    directory.entries += graphs
+    for entry in graphs:
+        if HANDLES in entry.sizes:
+            _add_graphs(plan, directory, entry)
+        else:
+            plan.leave(directory.path, "A compile stopped halfway.", "entry-partial")
+    # `merge` takes them out of the plan unless the destination's are damaged.
+    for copy in plan.entries:
+        copy.overwrites = copy.entry.role is Role.GRAPH
 
 
-def _graphs_of(contents: Contents) -> Artifact | None:
-    return next((each for each in contents.artifacts if each.category == layout.GRAPHS), None)
-
-
-def _actions(verb: str, found: list[Finding]) -> list[Action]:
-    """One for each reason to set the graphs aside."""
-    return [
-        replace(
-            action_for(verb, fault),
-            message=fault.message + (_COST if fault.fix.costs_a_compile else ""),
-            costs_a_compile=fault.fix.costs_a_compile,
-        )
-        for fault in found
-        if isinstance(fault.fix, SetAside)
-    ]
-
-
-def plan_repairs(contents: Contents, found: list[Finding]) -> list[Repair]:
-    graphs, actions = _graphs_of(contents), _actions("quarantine", found)
-    if graphs is None or not actions:
-        return file_plans.plan_repairs(contents, found)
-    repair = repair_of_entry(contents.listing, contents.root.kind.conventions)
-    repair.removals = repair.conventions.in_writing_order(graphs.sizes)
-    repair.actions = actions
-    going = set(map(paths.display_path, graphs.file_paths))
-    return [repair, *file_plans.plan_repairs(contents, [f for f in found if f.path not in going])]
-
-
-def rewritten_handles(contents: Contents) -> bytes:
-    listing, job_folder = contents.listing, paths.portable(contents.job_folder)
-    return handles.render(handles.relocate(checks.read_table(listing), listing.path, job_folder))
-
-
-def plan_copy(contents: Contents, copy: PathMapping, options: ScanOptions) -> CopyPlan:
-    # As for Inductor's own graphs, which the handle file must not outlive.
-    options = options._replace(deep=True)
-    graphs = _graphs_of(contents)
-    others = [artifact for artifact in contents.artifacts if artifact is not graphs]
-    plan = file_plans.plan_copy(contents._replace(artifacts=others), copy, options)
-    if graphs and HANDLES in graphs.sizes:
-        _add_graphs(plan, contents, graphs)
-    elif graphs:
-        plan.leave(contents.listing.path, "A compile stopped halfway.", "entry-partial")
-    plan.files = list(map(_marked_for_merging, plan.files))
-    return plan
-
-
-def _add_graphs(plan: CopyPlan, contents: Contents, graphs: Artifact) -> None:
+def _add_graphs(plan: DirectoryCopy, directory: ScannedDirectory, graphs: Entry) -> None:
+    root, listing = directory.root, directory.listing
     try:
-        judgement = checks.judge_graphs(contents.root, contents.listing, deep=True)
+        result = checks.check_graphs(root, listing, deep=True)
     except OSError as error:
-        judgement = checks.Judgement([unreadable(graphs.path, error)], "It cannot be read.")
-    plan.findings += [fault for fault in judgement.findings if fault.rule == "unreadable"]
-    if judgement.is_damaged or judgement.obstacle:
-        plan.actions += _actions("leave", judgement.findings)
-        if judgement.obstacle:
-            message = judgement.obstacle + _COST
-            plan.actions.append(Action("leave", graphs.path, message, costs_a_compile=True))
+        result = checks.GraphsCheck([unreadable(graphs.path, error)], "It cannot be read.")
+    plan.findings += [fault for fault in result.findings if fault.rule == "unreadable"]
+    if result.obstacle:
+        message = f"{result.obstacle} {checks.COST}"
+        plan.left.append(Action("leave", graphs.path, message, costs_a_compile=True))
+    # The handle file is written anew whatever it names, and with no action of its own.
+    found = [fault for fault in result.findings if fault.rule != "handle-stale"]
+    copy = None if result.obstacle else copy_entry(graphs, listing, plan, found)
+    if copy is None:
         plan.skipped_folders = _unpacked_artifacts(plan.source)
         return
-    faults = file_plans.first_by_file(judgement.findings)
-    for name in sorted(graphs.sizes.keys() - {HANDLES}):
-        file_plans.plan_file(plan, contents, name, faults.get(name))
-    content = rewritten_handles(contents)
-    plan.files.append(PlannedFile(HANDLES, HANDLES, len(content), content))
-
-
-def _marked_for_merging(file: PlannedFile) -> PlannedFile:
-    if file.name in (MODEL, HANDLES) or ARTIFACT.fullmatch(file.name):
-        return file._replace(kernel=MODEL if file.name == MODEL else HANDLES)
-    return file._replace(is_interchangeable=True)
+    content = checks.relocated_handles(root, listing)
+    copy.files[-1] = PlannedFile(HANDLES, HANDLES, len(content), content)
 
 
 def _unpacked_artifacts(folder: str) -> list[str]:
@@ -97,13 +54,13 @@ def _unpacked_artifacts(folder: str) -> list[str]:
     return [listing.child(name) for name in listing.folders if ARTIFACT.fullmatch(name)]
 
 
-def merge(plan: CopyPlan, other: Root) -> None:
-    """What vLLM may be able to load at `other` stays, and nothing is mixed into it."""
+def merge(plan: DirectoryCopy, other: Root) -> None:
+    """Keep what vLLM may be able to load at `other`, and mix nothing into it."""
     listing = list_folder(other.path)
     # An earlier source brings nothing that it could not vouch for.
     in_doubt = other.path == plan.destination
     held = {name for name in (MODEL, HANDLES) if _is_held(other, listing, name, in_doubt=in_doubt)}
-    _drop(plan, held)
+    plan.drop([copy for copy in plan.entries if copy.entry.id in held])
     if HANDLES in held:
         plan.skipped_folders = _unpacked_artifacts(plan.source)
 
@@ -115,24 +72,21 @@ def _is_held(root: Root, listing: Listing, name: str, *, in_doubt: bool) -> bool
         if name == MODEL:
             fault = checks.check_model(root, listing, deep=True)
             return not (fault and isinstance(fault.fix, Remove))
-        judgement = checks.judge_graphs(root, listing, deep=True)
+        judgement = checks.check_graphs(root, listing, deep=True)
     except OSError:
         return in_doubt
     return not judgement.is_damaged and (in_doubt or not judgement.obstacle)
 
 
-def _drop(plan: CopyPlan, groups: set[str]) -> None:
-    plan.drop({file.name for file in plan.files if file.kernel in groups})
-
-
-def confirm(plan: CopyPlan, root: Root) -> None:
+def confirm(plan: DirectoryCopy) -> None:
     """A graph may have been kept from its place, or have met another there."""
-    content = next((file.content for file in plan.files if file.name == HANDLES), None)
-    if not isinstance(content, bytes):
+    copy = next((copy for copy in plan.entries if copy.entry.id == HANDLES), None)
+    if copy is None or not isinstance(content := copy.files[-1].content, bytes):
         return
+    root = copy.entry.root
     there = Root(plan.destination, root.kind, root.evidence, root.job_view.apply(plan.source))
     listing = list_folder(there.path) if os.path.isdir(there.path) else Listing(there.path)
-    coming = {file.name for file in plan.files}
+    coming = {file.name for file in copy.files}
     in_the_way = {*listing.folders, *listing.links, *listing.special}
     for handle in handles.handles_in(handles.parse(content)):
         if handle.name not in coming:
@@ -140,8 +94,7 @@ def confirm(plan: CopyPlan, root: Root) -> None:
         else:
             problem = HandleProblem("has its place taken") if handle.name in in_the_way else None
         if problem:
-            _drop(plan, {HANDLES})
-            path = os.path.join(plan.source, HANDLES)
-            message = f"In the copy, {handle.name} {problem.words}.{_COST}"
-            plan.actions.append(Action("leave", path, message, costs_a_compile=True))
+            plan.drop([copy])
+            message = f"In the copy, {handle.name} {problem.words}. {checks.COST}"
+            plan.left.append(Action("leave", copy.entry.path, message, costs_a_compile=True))
             return

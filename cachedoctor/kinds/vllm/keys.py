@@ -7,8 +7,8 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
-from cachedoctor.core.entry import Artifact, Role
 from cachedoctor.core.key import VLLM, Key, Part
+from cachedoctor.core.model import Entry, Role
 from cachedoctor.kinds.vllm.layout import DEBUGGING, KEY_FACTORS, is_rank
 from cachedoctor.recorder import parts, records
 from cachedoctor.system import files
@@ -67,11 +67,11 @@ def _redacted(name: str, value: object, depth: int = 0) -> object:
     return parts.redacted_value(name, value)
 
 
-def architecture(artifacts: list[Artifact]) -> str:
+def architecture(entries: list[Entry]) -> str:
     """The module of vLLM's that the model was traced from. Nothing names the checkpoint."""
-    traced = (each for each in artifacts if each.role is Role.GRAPH or each.category == DEBUGGING)
+    traced = (each for each in entries if each.role is Role.GRAPH or each.category == DEBUGGING)
     sizes = {os.path.join(a.folder, name): size for a in traced for name, size in a.sizes.items()}
-    notes = [path for each in artifacts if each.category == DEBUGGING for path in each.file_paths]
+    notes = [path for each in entries if each.category == DEBUGGING for path in each.file_paths]
     others = sorted(sizes.keys() - set(notes), key=lambda path: (sizes[path], path))
     for group in (notes, *([path] for path in others)):
         if modules := Counter(module for path in group for module in _modules_in(path)):

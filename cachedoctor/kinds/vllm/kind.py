@@ -1,42 +1,61 @@
 """vLLM's cache as a `Kind`. A root is one model's folder, with the caches nested in it."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import re
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from cachedoctor import words
-from cachedoctor.core.entry import WRITER_LIFETIME, Artifact, CompileCost, EntryLinks, Role
+from cachedoctor.core.copy_plan import DirectoryCopy
 from cachedoctor.core.finding import Finding, finding
-from cachedoctor.core.kind import Kind
-from cachedoctor.core.options import ScanOptions
-from cachedoctor.core.root import Claim, Contents, Descend, Evidence, PathMapping, Root, Site
+from cachedoctor.core.key import Key
+from cachedoctor.core.model import (
+    Descend,
+    Entry,
+    Evidence,
+    Kind,
+    Position,
+    Role,
+    Root,
+    ScannedDirectory,
+)
+from cachedoctor.core.options import WRITER_LIFETIME, ScanOptions
+from cachedoctor.core.protocols import (
+    ChecksHost,
+    CompileCost,
+    EntryLinks,
+    FirstStart,
+    HasDependencies,
+    HasKeys,
+    HoldsSecrets,
+    JobDirectory,
+    MergesCopies,
+    NamesEntries,
+    NestsCaches,
+    PlansCopies,
+    Relocatable,
+    WritesOnHit,
+)
 from cachedoctor.core.write_protocol import WriteProtocol
 from cachedoctor.hook.cachedoctor_hook import split_path
-from cachedoctor.kinds.vllm import layout, location
+from cachedoctor.kinds.inductor import cost, graphs, redaction
+from cachedoctor.kinds.inductor import kind as inductor
+from cachedoctor.kinds.inductor.graph_checks import HoldsGraphs
+from cachedoctor.kinds.inductor.requirements import PortableGraphs
+from cachedoctor.kinds.shared_checks import check_blank_folder, disabled_by
+from cachedoctor.kinds.triton import kind as triton
+from cachedoctor.kinds.vllm import checks, copying, handles, keys, layout
 from cachedoctor.kinds.vllm.layout import ARTIFACT, HANDLES, INDUCTOR_FOLDER
+from cachedoctor.kinds.vllm.location import LOCATION
 from cachedoctor.system import files, paths
-from cachedoctor.system.folders import Listing, Names, names_in
+from cachedoctor.system.folders import Names, names_in
 from cachedoctor.system.interpreter import Interpreter
 from cachedoctor.system.pool import Pool
-from cachedoctor.system.settings import ConfiguredPath, JobSettings
-
-if TYPE_CHECKING:
-    from cachedoctor.core.copy_plan import CopyPlan
-    from cachedoctor.core.key import Key
-    from cachedoctor.core.plan import Content, Repair
-    from cachedoctor.core.requirements import Fingerprint, FirstStart, Fit, Label, Unlabelled
-    from cachedoctor.system.processes import RunningJob
 
 _AOT_ROOT = re.compile(
     rf".*[/\\]{layout.AOT_FOLDERS}[/\\]([0-9a-f]{{64}})[/\\]{INDUCTOR_FOLDER}", re.S
 )
-
-
 # What a model saves beyond the time that its graphs recorded.
 _TRACING_SECONDS = 20
 
@@ -51,225 +70,160 @@ class _HandlesLast(WriteProtocol):
         return sorted(names, key=lambda name: (name == HANDLES, name))
 
 
-class Vllm(Kind):
-    name = layout.NAME
-    conventions = _HandlesLast()
-    is_unit = True
-    is_stored = True
+class Vllm(
+    Kind,
+    NestsCaches,
+    NamesEntries,
+    HoldsGraphs,
+    HasDependencies,
+    Relocatable,
+    HoldsSecrets,
+    PlansCopies,
+    MergesCopies,
+    PortableGraphs,
+    WritesOnHit,
+    ChecksHost,
+    HasKeys,
+):
+    name, title = layout.NAME, "vLLM model"
+    location = LOCATION
+    nouns = layout.NOUNS
+    write_protocol = _HandlesLast()
+    is_group = True
     depends_on_the_cpu = True
 
-    def default_roots(self) -> list[ConfiguredPath]:
-        return [location.configured_root()]
+    def detect(self, directory: Names, position: Position) -> Evidence | None:
+        return layout.find_evidence(directory, position)
 
-    def home(self, root: Root | None = None) -> JobSettings | None:
-        return location.home(paths.display_path(root.path) if root else None)
+    def nests(self, root: Root, other: Kind, path: str) -> bool:
+        is_torchs = other in (inductor.KIND, triton.KIND)
+        return is_torchs and layout.holds_root_at(root, root.parts_of(path))
 
-    def folder_for_jobs(self, root: Root) -> str:
-        parent, name = os.path.split(layout.cache_of(root.path))
-        return parent if name == layout.MODELS else root.path
+    def descend(self, root: Root, parts: tuple[str, ...]) -> Descend:
+        return layout.descend(root, parts)
 
-    def find_root(self, folder: Names, site: Site) -> Evidence | None:
-        return layout.find_root(folder, site)
+    def entries(self, directory: ScannedDirectory) -> Iterator[Entry]:
+        return layout.find_entries(directory)
 
-    def hosts(self, root: Root, guest: Kind, path: str) -> bool:
-        is_guest = guest.name in ("inductor", "triton")
-        return is_guest and layout.holds_root_at(root, root.parts_of(path))
+    def entry_name(self, entry: Entry) -> str:
+        """Name it by its rank, and the part of the model."""
+        return "/".join(entry.root.parts_of(entry.folder)) or super().entry_name(entry)
 
-    def reach(self, root: Root, parts: tuple[str, ...]) -> Descend:
-        return layout.reach(root, parts)
+    def group_name(self, entries: list[Entry]) -> str:
+        return keys.architecture(entries)
 
-    def claim(self, root: Root, listing: Listing) -> Claim:
-        return Claim(layout.claim(listing))
+    def file_type(self, entry: Entry, name: str) -> str:
+        return "handles" if name == HANDLES else entry.category
 
-    def label(self, artifact: Artifact, file: str) -> str:
-        return "handles" if file == HANDLES else artifact.category
-
-    def name_of(self, root: Root, artifact: Artifact) -> str:
-        """Its rank, and the part of the model."""
-        return "/".join(root.parts_of(artifact.folder)) or super().name_of(root, artifact)
-
-    def unit_name(self, artifacts: list[Artifact]) -> str:
-        from cachedoctor.kinds.vllm import keys
-
-        return keys.architecture(artifacts)
-
-    def check_unfinished(self, artifact: Artifact, options: ScanOptions) -> Finding | None:
-        if artifact.category != layout.GRAPHS or not options.is_abandoned(artifact.time):
-            return super().check_unfinished(artifact, options)
-        from cachedoctor.kinds.vllm import checks
-
-        return checks.describe_unfinished(artifact.folder, len(artifact.sizes))
-
-    def check_artifact(
-        self, contents: Contents, artifact: Artifact, options: ScanOptions
+    def check(
+        self, entry: Entry, directory: ScannedDirectory, options: ScanOptions
     ) -> Iterable[Finding]:
-        from cachedoctor.kinds.vllm import checks
+        # The handle file must not outlive a graph that a copy leaves behind.
+        deep = options.deep or options.is_for_copy
+        if entry.role is Role.UNFINISHED:
+            return checks.check_unfinished(entry, options)
+        if entry.category == layout.GRAPHS:
+            return checks.check_graphs(entry.root, directory.listing, deep=deep).findings
+        if entry.category == layout.SAVED_MODEL:
+            return filter(None, [checks.check_model(entry.root, directory.listing, deep=deep)])
+        return ()
 
-        root, listing = contents.root, contents.listing
-        if artifact.category == layout.GRAPHS:
-            return checks.judge_graphs(root, listing, deep=options.deep).findings
-        if artifact.category == layout.SAVED_MODEL:
-            fault = checks.check_model(root, listing, deep=options.deep)
-            return [fault] if fault else []
-        return []
-
-    def new_place(self, root: Root, named: str) -> str:
+    def inductor_root(self, root: Root, named: str) -> str:
         """Artifacts name the Inductor root of their compile, which need not be in vLLM's cache."""
         if os.path.basename(root.path) == INDUCTOR_FOLDER:
             return root.job_path
-        match, top = _AOT_ROOT.fullmatch(named), root.top
-        if match and match[1] == os.path.basename(top.path):
-            return paths.join(top.job_path, INDUCTOR_FOLDER)
-        if match and re.fullmatch("[0-9a-f]{10}", split_path(top.job_path)[1]):
+        match, model = _AOT_ROOT.fullmatch(named), root.outer
+        if match and match[1] == os.path.basename(model.path):
+            return paths.join(model.job_path, INDUCTOR_FOLDER)
+        if match and re.fullmatch("[0-9a-f]{10}", split_path(model.job_path)[1]):
             below = f"{layout.AOT_FOLDERS}/{match[1]}/{INDUCTOR_FOLDER}"
-            return paths.join(split_path(top.job_path)[0], below)
+            return paths.join(split_path(model.job_path)[0], below)
         return named
 
-    def check_read_only(
-        self,
-        root: Root,
-        by_root: Mapping[Root, list[Artifact]],
-        interpreter: Interpreter,
-        pool: Pool,
-    ) -> Iterable[Finding]:
-        for folder in self.first_start(root, by_root[root]).folders:
-            if os.path.isdir(folder):
-                continue
-            message = (
-                "vLLM makes this empty folder to load a saved model, and compiles if it cannot."
-            )
-            line = f"mkdir {words.quote(paths.display_path(folder))}"
-            cure = f"Make it before you bake the cache: `{line}`."
-            yield finding("dir-unwritable", folder, message, cure=cure)
-
-    def judge_fit(self, artifacts: list[Artifact], interpreter: Interpreter, pool: Pool) -> Fit:
-        from cachedoctor.kinds.inductor import requirements
-
-        return requirements.judge(artifacts, interpreter, pool)
-
-    def first_start(self, root: Root, artifacts: list[Artifact]) -> FirstStart:
-        start = super().first_start(root, artifacts)
-        if any(artifact.category == layout.SAVED_MODEL for artifact in artifacts):
-            parent = os.path.dirname(layout.cache_of(root.path))
-            start.folders.append(os.path.join(parent, "dummy_cache"))
-        return start
-
-    def keys(self, contents: Contents) -> list[Key] | None:
-        from cachedoctor.kinds.vllm import keys
-
-        return list(keys.read(contents.listing))
-
-    def links(self, artifact: Artifact) -> EntryLinks | None:
-        from cachedoctor.kinds.inductor import graphs
-        from cachedoctor.kinds.vllm import checks, handles
-
-        if artifact.role is not Role.GRAPH:
+    def links(self, entry: Entry) -> EntryLinks | None:
+        if entry.role is not Role.GRAPH:
             return None
-        sealed = [path for path in artifact.file_paths if os.path.basename(path) != HANDLES]
-        parts = [links for links in map(graphs.links_of, sealed) if links]
-        if HANDLES in artifact.sizes:
+        artifacts = [path for path in entry.file_paths if os.path.basename(path) != HANDLES]
+        parts = [links for links in map(graphs.links_of, artifacts) if links]
+        if HANDLES in entry.sizes:
             try:
-                table = handles.parse(files.read(artifact.path, files.MAX_JSON))
+                table = handles.parse(files.read(entry.path, files.MAX_JSON))
             except (FileNotFoundError, ValueError):
                 table = {}
             except OSError:
                 return EntryLinks(is_unknown=True)
             for handle in handles.handles_in(table):
-                parts.append(EntryLinks(frozenset(checks.graph_keys(artifact.folder, handle))))
+                parts.append(EntryLinks(frozenset(checks.graph_keys(entry.folder, handle))))
         return EntryLinks.joined(parts)
 
-    def essence(self, artifact: Artifact) -> list[bytes]:
-        from cachedoctor.kinds.inductor.graphs import code_in_graphs
-
-        return (
-            code_in_graphs(artifact) if artifact.role is Role.GRAPH else super().essence(artifact)
-        )
-
-    def worth(self, artifact: Artifact) -> CompileCost:
-        from cachedoctor.kinds.inductor import cost
-
+    def compile_cost(self, entry: Entry) -> CompileCost:
         with contextlib.suppress(OSError):
-            if artifact.role is Role.GRAPH:
-                graphs = cost.of_graphs(artifact)
-                return graphs._replace(seconds=graphs.seconds + _TRACING_SECONDS)
+            if entry.role is Role.GRAPH:
+                own = cost.of_graphs(entry)
+                return own._replace(seconds=own.seconds + _TRACING_SECONDS)
         return CompileCost(0)
 
-    def needed_from_outside(self, root: Root, artifact: Artifact) -> str | None:
-        """Where the walk has the handle file too, it is dealt with first."""
-        handle_files = _handle_files_for(root.path) if artifact.role is Role.GRAPH else None
-        top = root.top
-        if all(top.kind is self and _is_walked(path, top) for path in handle_files or ()):
+    def external_user(self, entry: Entry, *, or_soon: bool) -> str | None:
+        handle_files = _handle_files_for(entry.root.path) if entry.role is Role.GRAPH else None
+        if or_soon and handle_files == [] and time.time() - entry.time <= WRITER_LIFETIME:
+            return "they are under an hour old, and vLLM may be about to name them in a handle file"
+        # Where the walk has the handle file too, it is dealt with first.
+        model = entry.root.outer
+        if all(model.kind is self and _is_walked(path, model) for path in handle_files or ()):
             return None
         return "vLLM's handle file names these graphs, and vLLM fails without them"
 
-    def pin(self, root: Root, artifact: Artifact) -> str | None:
-        is_young = artifact.role is Role.GRAPH and time.time() - artifact.time <= WRITER_LIFETIME
-        if is_young and _handle_files_for(root.path) == []:
-            return "they are under an hour old, and vLLM may be about to name them in a handle file"
-        return super().pin(root, artifact)
-
-    def running_job(self, path: str, artifacts: Sequence[Artifact] = ()) -> RunningJob | None:
-        return location.running_job(path, artifacts)
-
-    def plan_repairs(
-        self, contents: Contents, found: list[Finding], options: ScanOptions
-    ) -> list[Repair]:
-        from cachedoctor.kinds.vllm import copying
-
-        return copying.plan_repairs(contents, found)
-
-    def rewrite(self, contents: Contents, name: str) -> Content:
-        from cachedoctor.kinds.inductor import graph_checks
-        from cachedoctor.kinds.vllm import copying
-
-        if name == HANDLES:
-            return copying.rewritten_handles(contents)
-        return graph_checks.rewrite(contents.root, contents.listing, name)
-
-    def redactor(self, name: str) -> Callable[[bytes], bytes] | None:
-        from cachedoctor.kinds.inductor import redaction
-        from cachedoctor.kinds.vllm import keys
-
-        if name == layout.MODEL or ARTIFACT.fullmatch(name):
-            return redaction.redact_file
-        return keys.redact if name == layout.KEY_FACTORS else None
-
-    def plan_copy(
-        self, contents: Contents, copy: PathMapping, options: ScanOptions, *, slim: bool
-    ) -> CopyPlan:
-        from cachedoctor.kinds.vllm import copying
-
-        return copying.plan_copy(contents, copy, options)
-
-    def repointed(self, artifact: Artifact, path: str, move: Callable[[str], str]) -> bytes | None:
-        from cachedoctor.kinds.inductor import graphs
-        from cachedoctor.kinds.vllm import handles
-
+    def relocate(self, entry: Entry, path: str, move: Callable[[str], str]) -> bytes | None:
         if os.path.basename(path) != HANDLES:
-            return graphs.repointed(path, move) if artifact.role is Role.GRAPH else None
+            return graphs.repointed(path, move) if entry.role is Role.GRAPH else None
         with contextlib.suppress(OSError, ValueError):
             table = handles.parse(files.read(path, files.MAX_JSON))
             return handles.render(handles.map_strings(table, move))
         return None
 
-    def merge_kernels(self, plan: CopyPlan, other: str) -> None:
-        from cachedoctor.kinds.vllm import copying
+    def redactor(self, name: str) -> Callable[[bytes], bytes] | None:
+        if name == layout.MODEL or ARTIFACT.fullmatch(name):
+            return redaction.redact_file
+        return keys.redact if name == layout.KEY_FACTORS else None
 
+    def plan_copy(
+        self, directory: ScannedDirectory, plan: DirectoryCopy, options: ScanOptions, *, slim: bool
+    ) -> None:
+        copying.plan_copy(directory, plan, options)
+
+    def merge_copy(self, plan: DirectoryCopy, other: str) -> None:
         copying.merge(plan, Root(other, self, Evidence("it is in the way"), other))
 
-    def confirm_copy(self, root: Root, plan: CopyPlan) -> None:
-        from cachedoctor.kinds.vllm import copying
+    def confirm_copy(self, plan: DirectoryCopy) -> None:
+        copying.confirm(plan)
 
-        copying.confirm(plan, root)
+    def check_read_only(
+        self, root: Root, by_root: Mapping[Root, list[Entry]], interpreter: Interpreter, pool: Pool
+    ) -> Iterator[Finding]:
+        message = "vLLM makes this empty folder to load a saved model, and compiles if it cannot."
+        for folder in self.first_start(root, by_root[root]).folders:
+            if not os.path.isdir(folder):
+                line = f"mkdir {words.quote(paths.display_path(folder))}"
+                cure = f"Make it before you bake the cache: `{line}`."
+                yield finding("dir-unwritable", folder, message, cure=cure)
 
-    def label_for_store(self, artifact: Artifact, host: Fingerprint) -> Label | Unlabelled | None:
-        from cachedoctor.kinds.inductor import requirements
+    def first_start(self, root: Root, entries: list[Entry]) -> FirstStart:
+        start = FirstStart([], [], [])
+        if any(entry.category == layout.SAVED_MODEL for entry in entries):
+            parent = os.path.dirname(layout.cache_of(root.path))
+            start.folders.append(os.path.join(parent, "dummy_cache"))
+        return start
 
-        return requirements.label(artifact, host)
+    def check_host(
+        self, directories: list[JobDirectory], options: ScanOptions
+    ) -> Iterator[Finding]:
+        yield from check_blank_folder(options.interpreter, LOCATION.variable)
+        for variable in LOCATION.caching_off:
+            if os.environ.get(variable, "").strip().lstrip("0"):
+                yield disabled_by(options.interpreter, [variable], "turns off vLLM's compile cache")
 
-    def cache_in(self, folder: str) -> str:
-        is_cache = os.path.basename(folder) == layout.MODELS
-        return folder if is_cache else os.path.join(folder, layout.MODELS)
+    def keys(self, directory: ScannedDirectory) -> list[Key]:
+        return list(keys.read(directory.listing))
 
 
 def _is_walked(path: str, root: Root) -> bool:

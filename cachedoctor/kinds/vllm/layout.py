@@ -10,11 +10,12 @@ A user can put the first of these anywhere, under any name.
 import contextlib
 import os
 import re
+from collections.abc import Iterator
 
-from cachedoctor.core.entry import Artifact, Role, measure, temporary_file
-from cachedoctor.core.root import Descend, Evidence, Root, Site
+from cachedoctor.core.checks import temporary_file
+from cachedoctor.core.model import Descend, Entry, Evidence, Position, Role, Root, ScannedDirectory
+from cachedoctor.formats import serialized
 from cachedoctor.kinds.inductor.layout import TEMPORARY_FILE
-from cachedoctor.kinds.vllm import layout
 from cachedoctor.system import files
 from cachedoctor.system.files import is_remains_of
 from cachedoctor.system.folders import Listing, Names, list_names, names_in
@@ -41,6 +42,12 @@ SAVED_MODEL, GRAPHS, DEBUGGING = "model", "artifact", "other"
 _EXACT = "it has the name and the place that vLLM gives"
 # vLLM's, and the one that torch writes that through.
 _MODEL_TEMPORARY = re.compile(r"model\.[0-9]+\.tmp|tmp[a-z0-9_]{8}")
+NOUNS = {
+    SAVED_MODEL: "saved model",
+    GRAPHS: "compiled model",
+    DEBUGGING: "debugging note",
+    "handles": "handle file",
+}
 
 
 def is_aot_folder(path: str) -> bool:
@@ -76,8 +83,6 @@ def holds_model(folder: Names) -> bool:
         return True
     if MODEL not in folder.others:
         return False
-    from cachedoctor.formats import serialized
-
     head = _head(folder.child(MODEL), serialized.HEAD)
     return serialized.form_of(head) == serialized.FUNCTION and b"vllm." in head
 
@@ -100,20 +105,18 @@ def _has_notes(folder: Names) -> bool:
 
 
 def _is_artifact(path: str) -> bool:
-    from cachedoctor.formats import serialized
-
     is_unpacked = os.path.isdir(os.path.join(path, "aotautograd"))
     return is_unpacked or serialized.form_of(_head(path, 64)) == serialized.STANDALONE
 
 
-def find_root(folder: Names, site: Site) -> Evidence | None:
+def find_evidence(folder: Names, position: Position) -> Evidence | None:
     if _is_emptied(folder):
         return Evidence("it is named as vLLM's cache, and holds no model", is_proof=False)
     ranks = [name for name in folder.folders if name.startswith("rank_") and is_rank(name)]
     is_likely = ranks or HANDLES in folder.others or INDUCTOR_FOLDER in folder.folders
-    if not (is_likely or site.is_given):
+    if not (is_likely or position.is_given):
         return None
-    for root in site.around:
+    for root in position.parents:
         if root.kind.name == NAME and _is_own(root, root.parts_of(folder.path)):
             return None
     if is_aot_folder(folder.path):
@@ -142,10 +145,10 @@ def _is_vllms_rank(path: str) -> bool:
     return False
 
 
-def reach(root: Root, parts: tuple[str, ...]) -> Descend:
+def descend(root: Root, parts: tuple[str, ...]) -> Descend:
     """A nested root is reached too, for the times that it is empty."""
     is_nested = parts and is_nested_root(parts[-1]) and holds_root_at(root, parts)
-    return Descend.FILES if is_nested or _is_own(root, parts) else Descend.NONE
+    return Descend.YES if is_nested or _is_own(root, parts) else Descend.NO
 
 
 def _is_own(root: Root, parts: tuple[str, ...]) -> bool:
@@ -167,43 +170,38 @@ def holds_root_at(root: Root, parts: tuple[str, ...]) -> bool:
     return True
 
 
-def claim(listing: Listing) -> list[Artifact]:
-    folder = Names(listing.path, listing.folders, [*listing.files, *listing.links])
-    artifacts = _saved_model(listing) if layout.holds_model(folder) else []
-    return artifacts + (_graphs(listing) if layout.holds_graphs(folder) else [])
-
-
-def _artifact(listing: Listing, names: list[str], category: str, role: Role) -> Artifact:
-    sizes, time = measure(listing, names)
-    return Artifact(names[0], category, listing.path, sizes, time, _EXACT, role, kept_because=None)
-
-
-def _saved_model(listing: Listing) -> list[Artifact]:
-    artifacts = [
-        temporary_file(listing, name)
-        for name in filter(_MODEL_TEMPORARY.fullmatch, sorted(listing.files))
-        if name.startswith(MODEL) or _begins_as_a_model(listing, name)
-    ]
-    if MODEL in listing.files:
-        artifacts.append(_artifact(listing, [MODEL], SAVED_MODEL, Role.GRAPH))
-    return artifacts
-
-
 def _begins_as_a_model(listing: Listing, name: str) -> bool:
-    from cachedoctor.formats import serialized
-
     return any(is_remains_of(listing.head(name, 16), start) for start in serialized.FUNCTION_HEADS)
 
 
-def _graphs(listing: Listing) -> list[Artifact]:
-    present = sorted(listing.files)
-    artifacts = [temporary_file(listing, n) for n in filter(TEMPORARY_FILE.fullmatch, present)]
-    sealed = list(filter(ARTIFACT.fullmatch, present))
+def find_entries(directory: ScannedDirectory) -> Iterator[Entry]:
+    listing = directory.listing
+    names = Names(listing.path, listing.folders, [*listing.files, *listing.links])
+    if holds_model(names):
+        yield from _saved_model(directory)
+    if holds_graphs(names):
+        yield from _graphs(directory)
+
+
+def _saved_model(directory: ScannedDirectory) -> Iterator[Entry]:
+    listing = directory.listing
+    for name in filter(_MODEL_TEMPORARY.fullmatch, sorted(listing.files)):
+        if name.startswith(MODEL) or _begins_as_a_model(listing, name):
+            yield temporary_file(directory, name)
+    if MODEL in listing.files:
+        yield Entry(directory, [MODEL], SAVED_MODEL, _EXACT, Role.GRAPH)
+
+
+def _graphs(directory: ScannedDirectory) -> Iterator[Entry]:
+    listing, present = directory.listing, sorted(directory.listing.files)
+    for name in filter(TEMPORARY_FILE.fullmatch, present):
+        yield temporary_file(directory, name)
+    artifacts = list(filter(ARTIFACT.fullmatch, present))
     if HANDLES in listing.files:
-        artifacts.append(_artifact(listing, [HANDLES, *sealed], GRAPHS, Role.GRAPH))
-    elif sealed and HANDLES not in listing.links:
+        # An artifact that the handle file does not name may go alone.
+        yield Entry(directory, [HANDLES, *artifacts], GRAPHS, _EXACT, Role.GRAPH, is_atomic=False)
+    elif artifacts and HANDLES not in listing.links:
         # vLLM writes the handle file last.
-        artifacts.append(_artifact(listing, sealed, GRAPHS, Role.UNFINISHED))
+        yield Entry(directory, artifacts, GRAPHS, _EXACT, Role.UNFINISHED)
     if notes := [name for name in NOTES if name in listing.files]:
-        artifacts.append(_artifact(listing, notes, DEBUGGING, Role.OTHER))
-    return artifacts
+        yield Entry(directory, notes, DEBUGGING, _EXACT, is_atomic=False, is_interchangeable=True)

@@ -1,0 +1,120 @@
+"""The usual copy of an entry: valid files as they are, and stale ones rewritten."""
+
+import errno
+import os
+from collections.abc import Callable
+from functools import partial
+
+from cachedoctor.core.checks import check_directory, with_labels
+from cachedoctor.core.copy_plan import DirectoryCopy, EntryCopy, PlannedFile
+from cachedoctor.core.finding import Finding, Remove, RemoveEntry, Rewrite, unreadable
+from cachedoctor.core.model import Entry, Kind, Role, ScannedDirectory
+from cachedoctor.core.options import ScanOptions
+from cachedoctor.core.plan import rewrite_action
+from cachedoctor.core.protocols import ContentAddressed, HoldsSecrets
+from cachedoctor.system import files, paths
+from cachedoctor.system.files import Content, chunks_of
+from cachedoctor.system.folders import Listing
+
+
+def copy_entries(directory: ScannedDirectory, plan: DirectoryCopy, options: ScanOptions) -> None:
+    """Check a folder, and add to `plan` each entry that can be used."""
+    found = with_labels(directory, check_directory(directory, options))
+    plan.findings += [fault for fault in found if fault.rule == "unreadable"]
+    faults = findings_by_entry(directory, found)
+    for entry in directory.entries:
+        if entry.role is Role.UNFINISHED:
+            plan.leave(entry.path, "A temporary.", "temp-leftover")
+        elif entry.not_copied_reason:
+            plan.leave(entry.path, entry.not_copied_reason)
+        else:
+            copy_entry(entry, directory.listing, plan, faults.get(entry, []))
+
+
+def findings_by_entry(
+    directory: ScannedDirectory, found: list[Finding]
+) -> dict[Entry, list[Finding]]:
+    by_entry: dict[Entry, list[Finding]] = {}
+    for fault in found:
+        has_file = isinstance(fault.fix, Remove | RemoveEntry | Rewrite) and fault.fix.file
+        if entry := directory.entry_at(has_file or fault.path):
+            by_entry.setdefault(entry, []).append(fault)
+    return by_entry
+
+
+def fatal_findings(entry: Entry, found: list[Finding]) -> list[Finding]:
+    """Return those of an entry's findings for which all of it has to go."""
+    fatal = [fault for fault in found if isinstance(fault.fix, RemoveEntry)]
+    removals = [fault for fault in found if isinstance(fault.fix, Remove)]
+    return fatal or (removals[:1] if entry.is_atomic else [])
+
+
+def first_fix_by_file(found: list[Finding]) -> dict[str, Finding]:
+    first: dict[str, Finding] = {}
+    for fault in found:
+        if isinstance(fault.fix, Remove | Rewrite):
+            first.setdefault(fault.fix.file, fault)
+    return first
+
+
+def copy_entry(
+    entry: Entry, listing: Listing, plan: DirectoryCopy, found: list[Finding]
+) -> EntryCopy | None:
+    """Add an entry to `plan`, given its findings. Return None if it stays behind."""
+    if fatal := fatal_findings(entry, found):
+        for fault in fatal:
+            plan.leave_for(fault)
+        return None
+    copy, fixes = EntryCopy(entry), first_fix_by_file(found)
+    unread = {fault.path for fault in found if fault.rule == "unreadable"}
+    for name in entry.root.kind.write_protocol.in_writing_order(entry.sizes):
+        if paths.display_path(listing.child(name)) not in unread:
+            _add_file(copy, listing, name, plan, fixes.get(name))
+    copy.is_whole = len(copy.files) == len(entry.sizes)
+    if not copy.files or (entry.is_atomic and not copy.is_whole):
+        return None
+    plan.entries.append(copy)
+    return copy
+
+
+def _add_file(
+    copy: EntryCopy, listing: Listing, name: str, plan: DirectoryCopy, fault: Finding | None
+) -> None:
+    if fault and isinstance(fault.fix, Remove):
+        plan.leave_for(fault)
+        return
+    root, file = copy.entry.root, PlannedFile.unchanged(listing, name)
+    # Any other fault would be mended without a journal.
+    follows_move = fault is not None and bool(fault.old_root or fault.costs_a_compile)
+    if fault and follows_move and isinstance(fault.fix, Rewrite):
+        file = file._replace(content=fault.fix.content)
+    try:
+        file = redacted(root.kind, file, listing.path)
+    except OSError as error:
+        plan.findings.append(unreadable(listing.child(name), error))
+        return
+    copy.files.append(file)
+    if fault and follows_move:
+        copy.actions.append(rewrite_action(root, os.path.join(plan.destination, file.name), fault))
+
+
+def redacted(kind: Kind, file: PlannedFile, folder: str) -> PlannedFile:
+    """Return a file without the values of variables, under the name that its content needs."""
+    redact = kind.redactor(file.source) if isinstance(kind, HoldsSecrets) else None
+    if redact is None:
+        return file
+    content = partial(redacted_content, redact, os.path.join(folder, file.source), file.content)
+    # A file that cannot be redacted must fail here, and not halfway through an archive.
+    data = b"".join(content())
+    name = kind.name_for(file.name, data) if isinstance(kind, ContentAddressed) else file.name
+    return file._replace(name=name, content=content)
+
+
+def redacted_content(
+    redact: Callable[[bytes], bytes], source: str, content: Content | None = None
+) -> list[bytes]:
+    data = files.read(source, files.MAX_BINARY) if content is None else b"".join(chunks_of(content))
+    try:
+        return [redact(data)]
+    except ValueError as error:
+        raise OSError(errno.EINVAL, f"It may hold secrets, and {error}", source) from error
