@@ -63,7 +63,7 @@ test-windows: $(VENV)/.dev .tools/windows
 test-oldest:
 	rm -rf .tools/oldest
 	$(PYTHON) -m venv .tools/oldest
-	.tools/oldest/bin/pip install -q -e . typer==0.16.0 rich==13.0.0 pytest hypothesis jsonschema msgpack pyyaml
+	.tools/oldest/bin/pip install -q -e . typer==0.16.0 rich==13.0.0 pytest hypothesis jsonschema pyyaml
 	.tools/oldest/bin/python -m pytest -m "$(NO_COMPILER)"
 
 stress: $(VENV)/.torch $(call triton,$(TESTED))
@@ -133,5 +133,6 @@ $(VENV)/.torch: $(VENV)/.dev
 	rm -rf $@.partial
 	micromamba create -y -q -p $(CURDIR)/$@.partial/python --platform win-64 -c conda-forge python=3.11
 	$(BIN)/pip install -q --target $@.partial/python/Lib/site-packages --platform win_amd64 \
-		--python-version 3.11 --only-binary=:all: triton-windows setuptools "typer<0.29" rich packaging colorama backports.zstd
+		--python-version 3.11 --only-binary=:all: triton-windows setuptools "typer<0.29" rich packaging colorama \
+		backports.zstd msgpack msgspec psutil
 	mv $@.partial $@

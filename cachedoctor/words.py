@@ -4,7 +4,6 @@ import os
 import re
 import shlex
 import sys
-import unicodedata
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from datetime import datetime, timezone
@@ -32,10 +31,12 @@ def amount(total: int, files: int) -> str:
 
 
 def columns(text: str) -> int:
-    """A terminal gives two columns to a Chinese, Japanese or Korean character."""
+    """Return the width of a text in a terminal."""
     if text.isascii():
         return len(text)
-    return sum(2 if unicodedata.east_asian_width(each) in "WF" else 1 for each in text)
+    from rich.cells import cell_len
+
+    return cell_len(text)
 
 
 def labels(paths: Iterable[str]) -> dict[str, str]:
@@ -141,21 +142,6 @@ def unset(names: Iterable[str]) -> str:
     if os.name == "nt":
         return "; ".join(f"$env:{name} = $null" for name in names)
     return " ".join(["unset", *names])
-
-
-def aimed(text: str, arguments: Mapping[str, list[str]]) -> str:
-    """Text in which each cachedoctor command gets the arguments that are listed for its name."""
-
-    def fill(match: re.Match[str]) -> str:
-        name, rest = match[1], match[2]
-        if re.match(" [^-]", rest):
-            # It names its cache already.
-            return match[0]
-        present = re.findall(r"--[\w-]+", rest)
-        added = (word for word in arguments.get(name, []) if word not in present)
-        return f"`{command(name, *added)}{rest}`"
-
-    return re.sub(r"`cachedoctor (\w+)([^`]*)`", fill, text)
 
 
 def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:

@@ -4,7 +4,7 @@
     python scripts/bench.py [why] [record] [preflight]
 
 Each figure is the wall time of whole processes on a warm page cache. `slow` needs root and
-libfuse3, `start` needs the git history, and the last two need torch.
+libfuse3, and the last two need torch.
 """
 
 import json
@@ -29,9 +29,8 @@ from scripts.measuring import (
     workplace,
 )
 from tests.support import mounts
-from tests.support.common import CLI, FIXTURES, PROJECT, WORKLOADS, environment, one, unpack
+from tests.support.common import CLI, FIXTURES, WORKLOADS, environment, one, unpack
 
-RELEASE = "9d8c453"
 LOSSES = "/tmp/torchinductor_losses"
 # At any other width, each CPU graph is a finding and is read whole.
 WIDTH_OF_THE_FIXTURE = "CACHEDOCTOR_VECTOR_BITS=512"
@@ -82,11 +81,7 @@ class Bench:
             shutil.copy(graphs[number % len(graphs)], folder)
         return root
 
-    def release(self):
-        old = self.home / "release"
-        old.mkdir()
-        archive = subprocess.check_output(["git", "-C", PROJECT, "archive", RELEASE, "cachedoctor"])
-        subprocess.run(["tar", "-x", "-C", old], input=archive, check=True)
+    def start(self):
         cpu = one(unpack("inductor-cpu", self.home / "cpu").parent, "torchinductor_*")
         for work, runs, arguments in (
             ("--help", 21, ["--help"]),
@@ -95,12 +90,12 @@ class Bench:
             ("scan, 500 graphs", 15, ["scan", self.graphs(self.losses), "--for-root", LOSSES]),
             ("scan, 500 CPU graphs", 15, ["scan", self.graphs(cpu), "--fail-on", "never"]),
         ):
-            # `-m` takes the package from the working directory.
-            commands = (
-                ["env", "-C", package, WIDTH_OF_THE_FIXTURE, *CLI, *arguments]
-                for package in (PROJECT, old)
+            command = ["env", WIDTH_OF_THE_FIXTURE, *CLI, *arguments]
+            show(
+                work,
+                *in_turns(command, [sys.executable, "-c", "import typer"], runs=runs),
+                "import typer",
             )
-            show(work, *in_turns(*commands, runs=runs), RELEASE)
 
     def scan(self):
         scan = [*CLI, "scan", self.cache(10_000)]
@@ -222,5 +217,5 @@ class Bench:
 if __name__ == "__main__":
     with workplace() as home:
         bench = Bench(home)
-        names = "release scan large inductor slow copy undo explain why record preflight"
+        names = "start scan large inductor slow copy undo explain why record preflight"
         run_parts({name: getattr(bench, name) for name in names.split()})

@@ -72,7 +72,7 @@ def unpack_tar(read: Read, unpacker: Unpacker, only: Container[str] | None = Non
                 unpacker.count(member.size)
             else:
                 _take(member, reader, unpacker)
-    except tar_reader.TarError as error:
+    except InvalidArchiveError as error:
         raise InvalidArchiveError(str(error)) from None
     # A compressed stream has its checksum at the very end.
     tail = read(streams.MAX_PADDING)

@@ -4,10 +4,12 @@ It may if it can be read from its start to its end, and shows nothing but cache.
 short. If it is damaged in another way, what follows the damage is unknown, so it stays.
 """
 
+import contextlib
+import io
 import os
 
 from cachedoctor.archives import archive, image, streams, tar_reader
-from cachedoctor.archives.streams import InvalidArchiveError, Read
+from cachedoctor.archives.streams import CutShortError, InvalidArchiveError, Read
 from cachedoctor.archives.unpack import ARCHIVE, BLOB, IMAGE, form_of
 from cachedoctor.formats import serialized
 from cachedoctor.system import files
@@ -33,16 +35,20 @@ def why_kept(path: str, form: str) -> str | None:
 
 
 def _why_tar_is_kept(head: bytes, read: Read, form: str) -> str | None:
-    if head.startswith(tar_reader.comment(archive.MARK_WITH_FOREIGN)):
+    start, first = tar_reader.TarReader(io.BytesIO(head).read), None
+    with contextlib.suppress(InvalidArchiveError):
+        first = next(start.members(), None)
+    if start.comment == archive.MARK_WITH_FOREIGN:
         return "holds foreign files, of which it may be the only copy"
-    mark = tar_reader.comment(archive.MARK)
-    is_image = head.startswith(mark + image.LAYOUT.encode() + b"\0")
-    if not head.startswith(mark) or form != (IMAGE if is_image else ARCHIVE):
+    is_image = first is not None and first.name == image.LAYOUT
+    if start.comment != archive.MARK or form != (IMAGE if is_image else ARCHIVE):
         return f"is no {form} that cachedoctor wrote"
     try:
         is_ours = _ends_with(read, image.DOCKER_MANIFEST if is_image else archive.INDEX)
-    except (tar_reader.TarError, InvalidArchiveError) as error:
-        return None if str(error) == tar_reader.CUT_SHORT else _CHANGED
+    except CutShortError:
+        return None
+    except InvalidArchiveError:
+        return _CHANGED
     return None if is_ours else _CHANGED
 
 

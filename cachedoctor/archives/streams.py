@@ -42,6 +42,11 @@ class InvalidArchiveError(ValueError):
     """A file is damaged or not allowed. The message is a phrase such as 'is cut short'."""
 
 
+class CutShortError(InvalidArchiveError):
+    def __init__(self, message: str = "is cut short") -> None:
+        super().__init__(message)
+
+
 def _zstd() -> ModuleType:
     from importlib import import_module
 
@@ -164,7 +169,7 @@ def decompressed(read: Read, *, is_single: bool = False) -> Read:
         try:
             return bytes(file.read(count))
         except EOFError:
-            raise InvalidArchiveError(tar_reader.CUT_SHORT) from None
+            raise CutShortError from None
         except (OSError, error) as fault:
             if getattr(fault, "errno", None):
                 raise

@@ -3,11 +3,12 @@
 import contextlib
 import errno
 import os
+import tarfile
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from cachedoctor.archives import tar_reader
 from cachedoctor.archives.streams import CHUNK, Hashes, Write
+from cachedoctor.archives.tar_reader import FIXED_TIME
 from cachedoctor.archives.unpacker import check_limits
 from cachedoctor.system import files
 from cachedoctor.system.files import Content, chunks_of
@@ -80,6 +81,27 @@ def _chunks(descriptor: int, size: int, path: str) -> Iterator[bytes]:
         yield chunk
 
 
+def header(name: str, size: int, mode: int, *, is_folder: bool = False) -> bytes:
+    """Return a member's header, which names no owner and a fixed time."""
+    member = tarfile.TarInfo(os.fsencode(name).decode("utf-8", "surrogateescape"))
+    member.size, member.mode, member.mtime = size, mode, FIXED_TIME
+    member.type = tarfile.DIRTYPE if is_folder else tarfile.REGTYPE
+    try:
+        # A pax header would add 1 KiB to each name of over 100 bytes.
+        return member.tobuf(tarfile.USTAR_FORMAT, "utf-8")
+    except ValueError:
+        return member.tobuf(tarfile.PAX_FORMAT, "utf-8")
+
+
+def comment(text: str) -> bytes:
+    """Return a header that every tar passes over."""
+    return tarfile.TarInfo.create_pax_global_header({"comment": text})
+
+
+def padding(size: int) -> bytes:
+    return bytes(-size % tarfile.BLOCKSIZE)
+
+
 class TarWriter:
     def __init__(self, write: Write, *, is_open_to_all: bool = False) -> None:
         self.names: set[str] = set()
@@ -88,21 +110,19 @@ class TarWriter:
         self._mask = 0o777 if is_open_to_all else 0o755
         self._folders: set[str] = set()
         self._size = 0
-        self._waiting: list[bytes] = []
-        self._waiting_size = 0
+        self._buffer = bytearray()
 
     def _put(self, data: bytes) -> None:
-        self._waiting.append(data)
-        self._waiting_size += len(data)
-        if self._waiting_size >= CHUNK:
+        self._buffer += data
+        if len(self._buffer) >= CHUNK:
             self._flush()
 
     def _flush(self) -> None:
-        self._write(b"".join(self._waiting))
-        self._waiting, self._waiting_size = [], 0
+        self._write(bytes(self._buffer))
+        self._buffer.clear()
 
     def add_comment(self, text: str) -> None:
-        self._put(tar_reader.comment(text))
+        self._put(comment(text))
 
     def add_folder(self, name: str) -> None:
         """The top folder has a member only where its mode matters, since tar applies that."""
@@ -111,16 +131,16 @@ class TarWriter:
         if name:
             self.add_folder(name.rpartition("/")[0])
         self._folders.add(name)
-        self._put(tar_reader.header(name or ".", 0, self._mask, is_folder=True))
+        self._put(header(name or ".", 0, self._mask, is_folder=True))
 
     def add_file(self, name: str, size: int, chunks: Iterable[bytes]) -> None:
         self._size += size
         check_limits(len(self.names) + len(self._folders) + 1, self._size)
         self.add_folder(name.rpartition("/")[0])
-        self._put(tar_reader.header(name, size, self._mask & 0o666))
+        self._put(header(name, size, self._mask & 0o666))
         for chunk in chunks:
             self._put(chunk)
-        self._put(tar_reader.padding(size))
+        self._put(padding(size))
         self.names.add(name)
 
     def add_bytes(self, name: str, data: bytes) -> None:
@@ -136,5 +156,5 @@ class TarWriter:
                     self.add_file(file.name, size, content)
 
     def close(self) -> None:
-        self._put(tar_reader.END)
+        self._put(bytes(2 * tarfile.BLOCKSIZE))
         self._flush()

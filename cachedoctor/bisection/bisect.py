@@ -65,7 +65,7 @@ def bisect(
         answer = Search(runner.passes, suspects.in_groups).answer()
     with contextlib.suppress(OSError):
         trials.drop_old_logs(logs)
-    guilty = suspects.with_dependents(answer.cure.without if answer.cure else ())
+    guilty = suspects.with_dependents(answer.passing.without if answer.passing else ())
     culprits = {entry: suspects.name(entry) for entry in guilty}
     roots = [display_path(tree.path) for tree in named or caches.trees]
     return Bisection(

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from cachedoctor import recorder
 from cachedoctor.kinds.registry import LOCATIONS
 from cachedoctor.system import files, paths, processes
-from cachedoctor.system.processes import ProcessTree
+from cachedoctor.system.processes import ProcessTree, inspecting
 
 _VARIABLES = [name for each in LOCATIONS for name in (each.variable, *each.other_variables)]
 _DROPS = (
@@ -51,7 +51,8 @@ class EscapeDetector:
         for name in _VARIABLES:
             value = environment.get(name)
             if value and value != self._given.get(name):
-                folder = os.path.join(os.readlink(f"/proc/{pid}/cwd"), value)
+                with inspecting(pid) as process:
+                    folder = os.path.join(process.cwd(), value)
                 if not paths.is_within(paths.real(folder), self._copy):
                     return _describe(folder)
         has_dropped = any(name in self._given and name not in environment for name in _VARIABLES)

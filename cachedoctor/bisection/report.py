@@ -69,9 +69,9 @@ class Bisection:
 
 
 def describe_answer(answer: Answer, culprits: int) -> str:
-    if answer.cure == OFF:
+    if answer.passing == OFF:
         return "Caching is to blame, but no stored entry: the job passes only with caching off."
-    if answer.cure == COLD:
+    if answer.passing == COLD:
         return "The cache is to blame, but no entry: the job passes only in an empty folder."
     entries = words.count(culprits, "entry")
     return {
@@ -138,13 +138,13 @@ def _describe_flake(runner: TrialRunner) -> str:
 
 
 def _describe_cure(answer: Answer, runner: TrialRunner) -> Iterator[str]:
-    if answer.cure == OFF:
+    if answer.passing == OFF:
         yield "Two of its graphs or kernels may share a key, or it loads a blob or a remote cache."
         if names := _hit_in(runner.first_jobs[COLD]):
             yield f"On an empty cache it hit: {', '.join(names[:_EXAMPLES])}."
         settings = " ".join(f"{name}={value}" for name, value in CACHING_OFF.items())
         yield f"Clearing the cache will not help. This does: `export {settings}`."
-    if answer.cure == COLD:
+    if answer.passing == COLD:
         yield (
             "So the fault is behind a link, or in a file that is not known to be cache. Those are "
             "never changed, and `cachedoctor scan --debug` lists them."

@@ -22,7 +22,7 @@ WARM, COLD, OFF, AGAIN = Trial("copy"), Trial("cold"), Trial("off"), Trial("agai
 
 class Answer(NamedTuple):
     verdict: Verdict
-    cure: Trial | None = None
+    passing: Trial | None = None
     """The run that passes, when the cache is to blame."""
     is_fewest: bool = True
     comes_back: bool | None = None
@@ -104,7 +104,7 @@ class Search:
         later = everything[everything.index(found.last) + 1 :]
         if len(found.entries) > 1 and later and self._passes(_without(later), _FEWEST_CONFIRMING):
             other = self._cure_among([later]) or found
-            found = min(found, other, key=lambda cure: len(cure.entries))
+            found = min(found, other, key=lambda passing: len(passing.entries))
         return self._confirm(_without(found.entries))._replace(is_fewest=found.is_fewest)
 
     def _cure_among(self, groups: list[list[int]]) -> _Cure | None:
@@ -137,11 +137,11 @@ class Search:
             culprits, rest = [*culprits, rest[index]], rest[:index]
         return _Cure(culprits, last)
 
-    def _confirm(self, cure: Trial) -> Answer:
+    def _confirm(self, passing: Trial) -> Answer:
         """The cure has passed before. Running it twice in a row shows a job that takes turns."""
-        trials = [cure, WARM, WARM, cure, AGAIN]
-        if len(cure.without) == 1:
+        trials = [passing, WARM, WARM, passing, AGAIN]
+        if len(passing.without) == 1:
             trials = trials[: max(_BUDGET - self._runs, _FEWEST_CONFIRMING - 1)]
         self._repeat(*trials)
         comes_back = not self._outcomes[AGAIN] if AGAIN in self._outcomes else None
-        return Answer("cache", cure, comes_back=comes_back)
+        return Answer("cache", passing, comes_back=comes_back)

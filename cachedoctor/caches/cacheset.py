@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -15,6 +14,7 @@ from cachedoctor.caches.locate import expand, find_trees, packed_form, require_o
 from cachedoctor.caches.unpacked import UnpackedCache, open_packed
 from cachedoctor.caches.usage import Usage
 from cachedoctor.core import records, walk
+from cachedoctor.core.advice import Advice
 from cachedoctor.core.arguments import STANDARD_STREAM, Paths, StrPath, as_list, job_path_of
 from cachedoctor.core.discovery import CacheTree
 from cachedoctor.core.finding import Finding
@@ -191,11 +191,9 @@ class CacheSet:
         """Nothing changes a packed cache in place."""
         if (archive := self.archive_holding(fault.path)) is None:
             return fault
-        sentences = [] if fault.fixable else re.split(r"(?<=\.) ", fault.advice)
-        kept = " ".join(
-            text for text in sentences if not re.search("`cachedoctor (fix|prune)", text)
-        )
-        return replace(fault, fix=None, cure=self.shown(kept) or _unpack_it(archive.path, flags))
+        kept = Advice() if fault.fixable else fault.remedy.without_commands("fix", "prune")
+        kept = kept.map(lambda part: self.shown(part) if isinstance(part, str) else part)
+        return replace(fault, fix=None).advising(kept or _unpack_it(archive.path, flags))
 
 
 def _unpack_it(path: str, flags: list[str]) -> str:

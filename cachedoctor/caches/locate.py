@@ -127,8 +127,8 @@ def _behind_foreign_links(places: list[ConfiguredPath]) -> dict[str, CacheTree]:
         try:
             confinement.check_links(place.path)
         except confinement.ForeignLink as error:
-            cure = "If that is the cache you mean, give the path that the link leads to."
-            fault = finding("dir-untrusted", place.path, f"{reason(error)}.", cure=cure)
+            advice = "If that is the cache you mean, give the path that the link leads to."
+            fault = finding("dir-untrusted", place.path, f"{reason(error)}.", advice=advice)
             refused[place.path] = CacheTree(place.path)
             refused[place.path].problems.append(fault)
     return refused

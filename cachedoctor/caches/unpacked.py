@@ -57,8 +57,8 @@ def open_packed(path: str, scratch: str, pool: Pool) -> UnpackedCache:
         place = os.path.join(unpacked.folder, *member.split("/"))
         if paths.is_within(place, tree.path):
             message = "A link or a special file, which is never unpacked."
-            cure = "If a job needs it, pack the cache again with `tar --dereference`."
-            fault = finding("unreadable", place, message, severity="warning", cure=cure)
+            advice = "If a job needs it, pack the cache again with `tar --dereference`."
+            fault = finding("unreadable", place, message, severity="warning", advice=advice)
             tree.problems.append(fault)
     return UnpackedCache(path, unpacked, tree)
 

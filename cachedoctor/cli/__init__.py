@@ -1,1 +1,1 @@
-"""The command line: one small module a command."""
+"""The command line. A command takes the options that its Python function has as keywords."""

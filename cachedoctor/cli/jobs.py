@@ -1,53 +1,89 @@
-"""What the commands that take `[PATH]... -- CMD` share."""
+"""The commands that start a job with our variables, and tell why it compiled."""
 
-import contextlib
-import io
 import os
-import shutil
 import sys
-from collections.abc import Iterator
-from typing import TextIO
 
-from cachedoctor import words
-from cachedoctor.errors import CacheDoctorError, as_error, reason, required
-
-
-def split(name: str, arguments: list[str]) -> tuple[list[str], list[str] | None]:
-    """typer drops the two dashes, so their place is read from the command line."""
-    if "--" not in sys.argv:
-        if len(arguments) > 1 and not os.path.isdir(arguments[0]) and shutil.which(arguments[0]):
-            line = words.command(name, "--", *arguments)
-            raise CacheDoctorError(f"Give a job after two dashes: `{line}`.")
-        return arguments, None
-    command = sys.argv[sys.argv.index("--") + 1 :]
-    return arguments[: len(arguments) - len(command)], command
+import cachedoctor
+from cachedoctor.cli.invocation import Invocation, subcommand
+from cachedoctor.cli.options import FORMAT, OUTPUT, VERBOSE, argument, choice
+from cachedoctor.cli.streams import report_stream, show
+from cachedoctor.report.page import TextReport
+from cachedoctor.report.shells import assignments
 
 
-@contextlib.contextmanager
-def report_stream(output: str | None, otherwise: TextIO) -> Iterator[TextIO]:
-    """The file is opened before the job runs, and emptied only when there is a report."""
-    if output is None:
-        yield otherwise
-        return
-    with contextlib.ExitStack() as stack:
-        with as_error("Choose another --output."):
-            file = stack.enter_context(open(required("--output", output), "a", encoding="utf-8"))
-        yield (report := io.StringIO())
-        try:
-            with _emptied(file):
-                file.write(report.getvalue())
-        except BrokenPipeError:
-            raise
-        except OSError as error:
-            sys.stderr.write(report.getvalue())
-            raise CacheDoctorError(
-                f"{output} could not be written: {reason(error)}. The report is above."
-            ) from None
+@subcommand(
+    paths=argument(
+        list[str], "[PATH]... [-- CMD...]", "Caches, the oldest first. Then a job to run."
+    ),
+    output=OUTPUT,
+    format=FORMAT,
+    verbose=VERBOSE,
+)
+def why(typed: Invocation) -> int:
+    """Name the reason for every recompile.
+
+    \b
+    Examples:
+      cachedoctor why -- python train.py      each miss of this job
+      cachedoctor why /tmp/torchinductor_me   from the files alone
+      cachedoctor why ci-cache server-cache   how the second differs from the first
+    """
+    from cachedoctor.misses.report import write_reasons
+
+    paths, job = typed.paths_and_job()
+    with report_stream(typed["output"], sys.stdout if job is None else sys.stderr) as stream:
+        reasons = typed.call(paths, command=job)
+        show(typed, reasons, write_reasons, stream)
+    return int(reasons.exit_code())
 
 
-def _emptied(stream: TextIO) -> TextIO:
-    """Unless the job has written there too, as it has in /dev/stdout."""
-    with contextlib.suppress(OSError):
-        if not any(os.path.sameopenfile(stream.fileno(), shared) for shared in (1, 2)):
-            stream.truncate(0)
-    return stream
+@subcommand(job=argument(list[str], "-- CMD...", "The job."), verbose=VERBOSE)
+def run(typed: Invocation) -> int:
+    """Run a job with the hook, so that any name fits.
+
+    \b
+    Examples:
+      cachedoctor run -- python train.py
+      cachedoctor run --record -- python serve.py
+      cachedoctor run --expect-hits -- python warm_up.py
+    """
+    if typed["expect_hits"]:
+        return _run_expecting_hits(typed)
+    from cachedoctor.system.job import become
+
+    settings = {name: value for name, value in typed.keywords.items() if name != "expect_hits"}
+    return become(typed["job"] or [], cachedoctor.env(**settings))
+
+
+def _run_expecting_hits(typed: Invocation) -> int:
+    from cachedoctor.misses.report import write_reasons
+
+    result = typed.call(typed["job"] or [])
+    if result.reasons and (result.compiled or result.status == 0):
+        page = TextReport(sys.stderr, verbose=typed["verbose"])
+        lead = "cachedoctor expected hits. " if result.compiled else "cachedoctor: "
+        write_reasons(page, result.reasons, lead)
+        page.show()
+    return int(result.exit_code())
+
+
+@subcommand(
+    shell=choice(
+        "--shell", "sh bash zsh fish powershell github", "By default sh, or powershell on Windows."
+    )
+)
+def env(typed: Invocation) -> int:
+    """Print the settings that turn the hook on.
+
+    \b
+    Examples:
+      eval "$(cachedoctor env)"
+      eval "$(cachedoctor env --record)"
+      cachedoctor env --shell fish | source
+      cachedoctor env --shell powershell | Invoke-Expression
+      cachedoctor env --shell github >> "$GITHUB_ENV"
+    """
+    shell = typed["shell"] or ("powershell" if os.name == "nt" else "sh")
+    syntax = "sh" if shell in ("bash", "zsh") else shell
+    sys.stdout.buffer.write(os.fsencode(assignments(syntax, typed.call())))
+    return 0

@@ -1,10 +1,8 @@
 """The entry point, and the one place where an exception becomes an exit code."""
 
 import atexit
-import functools
 import gc
-import importlib
-import inspect
+import os
 import sys
 from collections.abc import Callable
 from typing import Annotated, Any
@@ -13,26 +11,39 @@ import typer
 from typer.core import TyperGroup
 
 from cachedoctor import __version__
-from cachedoctor.cli import streams
+from cachedoctor.cli import failing, jobs, sharing, space, streams
+from cachedoctor.cli.invocation import Subcommand
+from cachedoctor.cli.options import DEBUG
 from cachedoctor.errors import CacheDoctorError, as_error
 
 _TASKS = {
-    "A job fails": ("scan", "fix", "undo", "explain", "bisect", "verify"),
-    "A warm job still compiles": ("why", "run", "env"),
-    "Move or share a cache": ("migrate", "push", "pull", "compact", "fingerprint"),
-    "Free space": ("list", "prune"),
-    "Check a host in CI": ("preflight",),
+    "A job fails": (
+        failing.scan,
+        failing.fix,
+        failing.undo,
+        failing.explain,
+        failing.bisect,
+        failing.verify,
+    ),
+    "A warm job still compiles": (jobs.why, jobs.run, jobs.env),
+    "Move or share a cache": (
+        sharing.migrate,
+        sharing.push,
+        sharing.pull,
+        sharing.compact,
+        sharing.fingerprint,
+    ),
+    "Free space": (space.list_kernels, space.prune),
+    "Check a host in CI": (failing.preflight,),
 }
-_COMMANDS = [name for names in _TASKS.values() for name in names]
-_Debug = Annotated[
-    bool, typer.Option("--debug", help="Say why each file is or is not cache. Show tracebacks.")
-]
+_COMMANDS = {command.name: command for commands in _TASKS.values() for command in commands}
 
 
 class _Commands(TyperGroup):
     def format_commands(self, ctx: Any, formatter: Any) -> None:
         width = max(map(len, _COMMANDS))
-        for task, names in _TASKS.items():
+        for task, commands in _TASKS.items():
+            names = [command.name for command in commands]
             rows = [(n.ljust(width), self.commands[n].get_short_help_str(80)) for n in names]
             with formatter.section(task):
                 formatter.write_dl(rows)
@@ -62,29 +73,11 @@ def _top(
         bool,
         typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
     ] = False,
-    debug: _Debug = False,
+    debug: DEBUG.annotation = False,  # type: ignore[name-defined]
 ) -> None:
     """Diagnose, repair, move and verify the caches of torch.compile, Triton and vLLM."""
     if debug:
         streams.start_debug_log()
-
-
-def _with_debug_option(command: Callable[..., None]) -> Callable[..., None]:
-    @functools.wraps(command)
-    def wrapper(*, debug: bool, **arguments: Any) -> None:
-        if debug:
-            streams.start_debug_log()
-        # typer would turn a closed pipe and Ctrl-C into exit codes of its own choice.
-        _guarded(lambda: command(**arguments))
-
-    signature = inspect.signature(command)
-    option = inspect.Parameter(
-        "debug", inspect.Parameter.KEYWORD_ONLY, default=False, annotation=_Debug
-    )
-    parameters = [*signature.parameters.values(), option]
-    wrapper.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
-    wrapper.__annotations__ = {**command.__annotations__, "debug": _Debug}
-    return wrapper
 
 
 def _guarded(work: Callable[[], None]) -> None:
@@ -111,22 +104,30 @@ def _guarded(work: Callable[[], None]) -> None:
         )
 
 
-def _register(name: str) -> None:
-    module, function = ("listing", "list_kernels") if name == "list" else (name, name)
-    command = getattr(importlib.import_module(f"cachedoctor.cli.{module}"), function)
-    if sys.argv[1:] in (["--help"], ["-h"]):
-        # That page shows no command's options, and typer is slow to build them.
-        app.command(name, help=command.__doc__)(lambda: None)
-        return
+def _register(command: Subcommand) -> None:
+    def callback(*, debug: bool, **parsed: Any) -> None:
+        if debug:
+            streams.start_debug_log()
+        # typer would turn a closed pipe and Ctrl-C into exit codes of its own choice.
+        _guarded(lambda: sys.exit(command.run(parsed)))
+
+    signature = command.signature()
+    callback.__signature__ = signature  # type: ignore[attr-defined]
+    callback.__annotations__ = {name: p.annotation for name, p in signature.parameters.items()}
     # What follows the job's name belongs to the job, with or without the two dashes.
-    settings = {"allow_interspersed_args": name != "run"}
-    app.command(name, context_settings=settings)(_with_debug_option(command))
+    settings = {"allow_interspersed_args": command is not jobs.run}
+    app.command(command.name, help=command.handler.__doc__, context_settings=settings)(callback)
 
 
 def _run() -> None:
-    # typer builds every command that it knows of, so it is told only of the one that is asked for.
-    for name in set(sys.argv[1:2]).intersection(_COMMANDS) or _COMMANDS:
-        _register(name)
+    # Building a command loads its code, so only a command that may be asked for gets its options.
+    is_completing = "_CACHEDOCTOR_COMPLETE" in os.environ
+    asked = next((word for word in sys.argv[1:] if word in _COMMANDS), None)
+    for name, command in _COMMANDS.items():
+        if name == asked or is_completing:
+            _register(command)
+        else:
+            app.command(name, help=command.handler.__doc__)(lambda: None)
     # On Windows, typer would expand globs itself, in --kernel too.
     app(sys.argv[1:], prog_name="cachedoctor")
 

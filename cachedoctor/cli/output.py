@@ -1,148 +1,116 @@
-"""Printing a result in the chosen format, with the command to run next."""
+"""Printing a report in the chosen format, with the command to run next."""
 
-import json
 import os
 import sys
-from collections.abc import Callable
 from dataclasses import replace
-from enum import Enum
 from functools import partial
-from typing import Any, NamedTuple, NoReturn, Protocol, TextIO, TypeVar
 
 from cachedoctor import words
 from cachedoctor.caches.locate import packed_form
-from cachedoctor.cli.options import FailOn
-from cachedoctor.core.finding import Finding
+from cachedoctor.cli.invocation import Invocation, as_arguments
+from cachedoctor.cli.options import CHECKING
+from cachedoctor.cli.streams import show
+from cachedoctor.core.advice import ADD_FOR_ROOT
 from cachedoctor.core.results import Report, Verification
-from cachedoctor.core.rules import ADD_FOR_ROOT
 from cachedoctor.errors import as_error
-from cachedoctor.report import text
-from cachedoctor.report.page import TextReport
+from cachedoctor.report import ci, phrases, text, verification
+from cachedoctor.report.groups import group_findings
 from cachedoctor.system.hook_settings import hook_is_on
 
 _HOOK_RULES = ("hook-required", "write-will-fail", "name-too-long", "path-too-long")
+_CI_FORMATS = ("github", "junit")
 
 
-class Result(Protocol):
-    def to_json(self) -> dict[str, object]: ...
-
-
-R = TypeVar("R", bound=Result)
-
-
-class Typed(NamedTuple):
-    """What the user typed, as far as the next command needs it again."""
-
-    paths: list[str] | None
-    shared: dict[str, Any]
-    """The options that decide how a cache is judged."""
-    python: str | None = None
-
-    @property
-    def arguments(self) -> dict[str, list[str]]:
-        """By the name of that command."""
-        caches = places(changeable(self.paths) or self.paths)
-        return {
-            "fix": caches + words.flags(**self.shared, python=self.python),
-            "prune": caches + words.flags(python=self.python),
-        }
-
-    @property
-    def has_packed(self) -> bool:
-        return changeable(self.paths) != (self.paths or [])
-
-    def aim(self, findings: list[Finding]) -> list[Finding]:
-        cures = {cure: words.aimed(cure, self.arguments) for cure in {f.advice for f in findings}}
-        if "for_root" in self.shared:
-            cures = {cure: aimed.removesuffix(ADD_FOR_ROOT) for cure, aimed in cures.items()}
-        return [replace(finding, cure=cures[finding.advice]) for finding in findings]
-
-
-def show(
-    result: R,
-    form: Enum,
-    write: Callable[[TextReport, R], None],
-    *,
-    verbose: bool,
-    stream: TextIO | None = None,
-) -> None:
-    stream = stream or sys.stdout
-    if form.value == "json":
-        document = result.to_json()
-        # Indenting takes json off its fast path, so it is only for people.
-        stream.write(json.dumps(document, indent=2 if stream.isatty() else None) + "\n")
+def show_report(typed: Invocation, report: Report, next_command: str | None = None) -> int:
+    """Print a report and return the exit code."""
+    if typed["format"] in _CI_FORMATS:
+        _show_for_ci(typed, report)
     else:
-        page = TextReport(stream, verbose=verbose)
-        write(page, result)
-        page.show()
+        show(typed, report, partial(text.write_report, next_command=next_command))
+    return report.exit_code(typed.values.get("fail_on"))
 
 
-def show_for_ci(result: Report | Verification, form: Enum, fail_on: FailOn) -> None:
-    from cachedoctor.launch import report as verification
-    from cachedoctor.report import ci, phrases
-    from cachedoctor.report.groups import group_findings
-
-    foreign = phrases.describe_foreign(result.foreign)
-    command, roots = (
-        (result.command, result.roots) if isinstance(result, Report) else ("verify", [])
-    )
-    if form.value == "junit":
-        paths, kernels = [root.path for root in roots], result.kernels or []
-        sys.stdout.write(ci.junit(command, paths, result.findings, kernels, fail_on.value, foreign))
-        return
-    problems = group_findings(result.findings, roots)
-    if isinstance(result, Report):
-        headline = f"{text.headline(result, problems)} {foreign}".strip()
-    else:
-        headline = f"{verification.headline(result)} {foreign}".strip()
-    sys.stdout.write(ci.annotations(headline, problems))
-    if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
-        with as_error("Check GITHUB_STEP_SUMMARY."), open(summary, "a", encoding="utf-8") as file:
-            file.write(ci.job_summary(command, headline, problems))
+def show_check(typed: Invocation, report: Report, paths: list[str]) -> int:
+    """Print a report on the caches at `paths`, whose advice and next step name them again."""
+    next_command = _after_check(typed, report, paths)
+    return show_report(typed, with_pastable_advice(typed, report, paths), next_command)
 
 
-def finish(
-    report: Report, form: Enum, fail_on: FailOn, next_command: str | None, *, verbose: bool
-) -> NoReturn:
-    if form.value in ("github", "junit"):
-        show_for_ci(report, form, fail_on)
-    else:
-        show(report, form, partial(text.write_report, next_command=next_command), verbose=verbose)
-    sys.stdout.flush()
-    raise SystemExit(report.exit_code(fail_on.value))
+def with_pastable_advice(typed: Invocation, report: Report, paths: list[str]) -> Report:
+    """Give the commands in a report's advice the paths and the options that were typed."""
+    if typed["format"] == "json":
+        return report
+    arguments = _arguments_by_command(typed, paths)
+    pastable = {}
+    for advice in {finding.remedy for finding in report.findings}:
+        needed = advice.without(ADD_FOR_ROOT) if "for_root" in typed.keywords else advice
+        pastable[advice] = needed.with_arguments(arguments)
+    findings = [finding.advising(pastable[finding.remedy]) for finding in report.findings]
+    return replace(report, findings=findings)
 
 
-def finish_check(
-    report: Report, form: Enum, fail_on: FailOn, typed: Typed, *, verbose: bool
-) -> NoReturn:
-    """For a report on the caches that were typed, whose cures and next step name them again."""
-    if form.value != "json":
-        report = replace(report, findings=typed.aim(report.findings))
-    finish(report, form, fail_on, _what_next(report, typed), verbose=verbose)
+def _changeable(paths: list[str]) -> list[str]:
+    """Return the paths that `fix` and `prune` would not refuse."""
+    return [path for path in paths if packed_form(path) in (None, "blob")]
 
 
-def changeable(paths: list[str] | None) -> list[str]:
-    """Those that `fix` and `prune` would not refuse."""
-    return [path for path in paths or () if packed_form(path) in (None, "blob")]
+def _arguments_by_command(typed: Invocation, paths: list[str]) -> dict[str, list[str]]:
+    caches = as_arguments(_changeable(paths) or paths)
+    return {
+        "fix": caches + typed.flags([*CHECKING, "python"]),
+        "prune": caches + typed.flags(["python"]),
+    }
 
 
-def places(paths: list[str] | None) -> list[str]:
-    return [os.path.join(".", p) if p.startswith("-") and p != "-" else p for p in paths or []]
-
-
-def given(**options: Any) -> dict[str, Any]:
-    """The options that were typed, as keywords for a command and for `flags`."""
-    return {name: value for name, value in options.items() if value is not None}
-
-
-def _what_next(report: Report, typed: Typed) -> str | None:
-    """A command that would change what the report says, if there is one."""
-    arguments = typed.arguments
+def _after_check(typed: Invocation, report: Report, paths: list[str]) -> str | None:
+    """Return a command that would change what the report says, if there is one."""
+    arguments = _arguments_by_command(typed, paths)
     if report.exit_code("never") == 2 or any(finding.fixable for finding in report.findings):
         return words.command("fix", *arguments["fix"])
     rules = {finding.rule for finding in report.findings}
-    if "library-foreign" in rules and not typed.has_packed:
+    if "library-foreign" in rules and _changeable(paths) == paths:
         return words.command("prune", *arguments["prune"], "--stale")
     if rules.intersection(_HOOK_RULES) and not hook_is_on():
         return "cachedoctor run -- python YOUR_JOB.py"
     return None
+
+
+def show_verification(typed: Invocation, result: Verification) -> int:
+    """Print the result of `verify` and return the exit code."""
+    if typed["format"] in _CI_FORMATS:
+        _show_for_ci(typed, result)
+    else:
+        next_command = _after_verify(typed, result)
+        show(typed, result, partial(verification.write_verification, next_command=next_command))
+    return result.exit_code(typed["fail_on"])
+
+
+def _after_verify(typed: Invocation, result: Verification) -> str | None:
+    # The kernels of a packed cache have advice of their own, as nothing repairs them in place.
+    packed = {finding.path for finding in result.findings if finding.own_advice}
+    failed = [k for k in result.kernels if k.status == "failed" and k.path not in packed]
+    folders = as_arguments(path for path in typed.paths if not packed_form(path))
+    if any(kernel.removed_by == "fix" for kernel in failed):
+        return words.command("fix", *folders, "--deep", *typed.flags(["for_root"]))
+    # A binary that is whole and wrong is beyond what `fix` can see.
+    wrong = [kernel.name for kernel in failed if kernel.compared or kernel.removed_by == "prune"]
+    return words.command("prune", *folders, "--kernel", wrong[-1]) if wrong else None
+
+
+def _show_for_ci(typed: Invocation, result: Report | Verification) -> None:
+    foreign = phrases.describe_foreign(result.foreign)
+    roots = result.roots if isinstance(result, Report) else []
+    if typed["format"] == "junit":
+        paths, kernels = [root.path for root in roots], result.kernels or []
+        document = ci.junit(typed.name, paths, result.findings, kernels, typed["fail_on"], foreign)
+        sys.stdout.write(document)
+        return
+    groups = group_findings(result.findings, roots)
+    if isinstance(result, Report):
+        headline = f"{text.headline(result, groups)} {foreign}".strip()
+    else:
+        headline = f"{verification.headline(result)} {foreign}".strip()
+    sys.stdout.write(ci.annotations(headline, groups))
+    if summary := os.environ.get("GITHUB_STEP_SUMMARY"):
+        with as_error("Check GITHUB_STEP_SUMMARY."), open(summary, "a", encoding="utf-8") as file:
+            file.write(ci.job_summary(typed.name, headline, groups))

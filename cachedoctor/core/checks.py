@@ -88,7 +88,7 @@ def check_file_sizes(entry: Entry) -> Finding | None:
         if size > limit:
             message = f"Over the limit of {words.size(limit)} for a file of its kind."
             path = os.path.join(entry.folder, name)
-            return finding("unreadable", path, message, cure="Move it out of the cache.")
+            return finding("unreadable", path, message, advice="Move it out of the cache.")
     return None
 
 

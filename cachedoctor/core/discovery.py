@@ -1,10 +1,10 @@
 """The first half of the one walk: from a path to its roots, and to every folder below it."""
 
+import logging
 import os
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from cachedoctor import debug
 from cachedoctor.core.finding import Finding, finding
 from cachedoctor.core.model import Descend, Evidence, Kind, Position, Root, Shape
 from cachedoctor.core.protocols import HasFileRoots, NestsCaches
@@ -16,6 +16,7 @@ from cachedoctor.system.folders import Names, list_names
 from cachedoctor.system.paths import PathMapping
 
 _UNPACKED = Evidence("it was unpacked from one")
+_log = logging.getLogger(__name__)
 
 
 class Visit(NamedTuple):
@@ -101,7 +102,7 @@ class Discovery:
         if not self._is_new(path):
             return None
         if self._to_change and (marker := marker_over(path)):
-            debug.log("%s: left alone, because of %s", path, marker)
+            _log.debug("%s: left alone, because of %s", path, marker)
             self._tree.is_empty = False
         elif is_file:
             self._tree.is_empty = False
@@ -115,14 +116,14 @@ class Discovery:
     def _is_new(self, path: str) -> bool:
         identity = files.identity(path)
         if identity in self._seen:
-            debug.log("%s: passed over, as it has been seen under another name", path)
+            _log.debug("%s: passed over, as it has been seen under another name", path)
             return False
         self._seen.add(identity)
         self._tree.identities.add(identity)
         return True
 
     def _add_root(self, path: str, kind: Kind, evidence: Evidence, position: Position) -> Root:
-        debug.log("%s: %s root, because %s", path, kind.name, evidence.reason)
+        _log.debug("%s: %s root, because %s", path, kind.name, evidence.reason)
         job_path = self._job_view.apply(path)
         parent = next((root for root in position.parents if _nests(root, kind, path)), None)
         named = self._tree.path if self._found_by == "argument" else None
@@ -144,7 +145,7 @@ class Discovery:
         if names.others:
             self._tree.is_empty = False
         if KEEP_MARKER in names.others:
-            debug.log("%s: all foreign, because it holds %s", names.path, KEEP_MARKER)
+            _log.debug("%s: all foreign, because it holds %s", names.path, KEEP_MARKER)
             self._tree.folders.append(_unclaimed(names.path, parents)._replace(is_leaf=True))
             return
         parents = self._find_roots(names, parents, is_given=depth == 0)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import ClassVar, NamedTuple
 
+from cachedoctor.core.advice import Advice
 from cachedoctor.core.rules import RULES, SEVERITIES, Severity
 from cachedoctor.errors import reason
 from cachedoctor.system import paths
@@ -68,13 +69,22 @@ class Finding:
     fix: Fix | None = field(default=None, repr=False, compare=False)
     old_root: str | None = None
     """Where the cache was when this was written, if it has moved. Empty if that is not known."""
-    cure: str | None = None
-    """What to do in this case, where the rule's own cure is too general to be pasted."""
+    own_advice: Advice | None = None
+    """What to do in this case, where the rule's advice is too general to be pasted."""
     subject: EntryLabel | None = field(default=None, repr=False, compare=False)
 
     @property
+    def remedy(self) -> Advice:
+        return self.own_advice or RULES[self.rule].advice
+
+    @property
     def advice(self) -> str:
-        return self.cure or RULES[self.rule].cure
+        """The remedy as text."""
+        return str(self.remedy)
+
+    def advising(self, *sentences: str | Advice) -> Finding:
+        """Return the finding with other advice."""
+        return replace(self, own_advice=Advice(*sentences))
 
     @property
     def shows_advice(self) -> bool:
@@ -120,10 +130,11 @@ def finding(
     severity: Severity | None = None,
     line: int | None = None,
     old_root: str | None = None,
-    cure: str | None = None,
+    advice: str | Advice | None = None,
 ) -> Finding:
     severity = severity or RULES[rule].severity
-    return Finding(rule, severity, paths.display_path(path), message, line, fix, old_root, cure)
+    own = Advice(advice) if advice else None
+    return Finding(rule, severity, paths.display_path(path), message, line, fix, old_root, own)
 
 
 def damaged(rule: str, listing: Listing, name: str, problem: str) -> Finding:
@@ -133,8 +144,11 @@ def damaged(rule: str, listing: Listing, name: str, problem: str) -> Finding:
 
 def unreadable(path: str, error: OSError) -> Finding:
     named = error.filename if isinstance(error.filename, str) else ""
-    place, cure = named if named.startswith(path) else path, "Check its permissions and its mount."
-    return finding("unreadable", place, f"{reason(error)}.", cure=cure)
+    place, advice = (
+        named if named.startswith(path) else path,
+        "Check its permissions and its mount.",
+    )
+    return finding("unreadable", place, f"{reason(error)}.", advice=advice)
 
 
 def unread_names(listing: Listing) -> Iterator[Finding]:
@@ -142,11 +156,11 @@ def unread_names(listing: Listing) -> Iterator[Finding]:
     for name in sorted(listing.links):
         path = listing.child(name)
         if os.path.exists(path):
-            message, cure = (
+            message, advice = (
                 "A symbolic link, not followed.",
                 "Give its target as a PATH of its own.",
             )
-            yield finding("unreadable", path, message, severity="warning", cure=cure)
+            yield finding("unreadable", path, message, severity="warning", advice=advice)
         else:
             yield finding("unreadable", path, "A symbolic link that leads nowhere.")
     for name in sorted(listing.special):

@@ -12,7 +12,7 @@ SCRATCH = "scratch"
 # The back ends that a worker has a driver for.
 LAUNCHABLE = ("cuda", "hip", "cpu")
 Status = Literal["launched", "loaded", "checked", "inconclusive", "skipped", "failed"]
-Cure = Literal["fix", "prune"]
+Remover = Literal["fix", "prune"]
 
 
 @dataclass
@@ -52,11 +52,18 @@ class Verdict:
     compared: bool = False
     """Whether `--deep` compared what it wrote with what its PTX writes."""
     other_device: bool = False
-    cure: Cure | None = None
+    removed_by: Remover | None = None
     """The command that rids the cache of this failure, if the files show that."""
 
-    def ended(self, status: Status, detail: str, cure: Cure | None = None) -> "Verdict":
-        return replace(self, status=status, detail=detail, cure=cure)
+    is_as_asked: bool = False
+    """Whether its detail only repeats an option."""
+
+    @property
+    def is_news(self) -> bool:
+        return bool(self.detail) and not self.is_as_asked
+
+    def ended(self, status: Status, detail: str, removed_by: Remover | None = None) -> "Verdict":
+        return replace(self, status=status, detail=detail, removed_by=removed_by)
 
     def to_json(self) -> dict[str, object]:
         return {

@@ -5,10 +5,10 @@ from __future__ import annotations
 import contextlib
 import os
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from cachedoctor.core.key import Key, SourceLine
-from cachedoctor.formats.json_values import checked
 from cachedoctor.recorder import parts, records
 from cachedoctor.recorder.names import FOLDERS, KEY_NAME, USE_NAME
 from cachedoctor.system import files, settings
@@ -89,27 +89,32 @@ def redact_key(data: bytes) -> bytes:
     return records.render_key(fields) if is_changed else data
 
 
-def _texts(values: Any) -> tuple[str, ...]:
-    return tuple(checked(value, str) for value in values)
-
-
-def _source_line(file: Any, line: Any, function: Any, text: Any, nodes: Any) -> SourceLine:
-    file, function, text = _texts([file, function, text])
-    return SourceLine(file, checked(line, int), function, text, _texts(nodes))
-
-
 def _key_of(fields: dict[str, Any]) -> Key:
-    """Raises one of several errors for fields of the wrong form."""
-    plain = ("name", "file", "line", "family", "is_backward", "is_generated", "is_tuned")
-    defaults = Key._field_defaults
-    return Key(
-        checked(fields["layer"], str),
-        checked(fields["id"], str),
-        parts=dict(parts.shared(name, *_texts(part)) for name, part in fields["parts"].items()),
-        time=checked(fields["time"], float),
-        is_recorded=True,
-        inputs=_texts(fields.get("inputs", ())),
-        variables=_texts(fields.get("variables", ())),
-        source=tuple(_source_line(*line) for line in fields.get("source", ())),
-        **{name: checked(fields[name], type(defaults[name])) for name in plain if name in fields},
-    )
+    """Make a key from a record's fields. Raises ValueError for fields of the wrong form."""
+    # Every scan loads this module, and few read a key.
+    import msgspec
+
+    try:
+        stored = msgspec.convert(fields, _StoredKey)
+    except msgspec.ValidationError as error:
+        raise ValueError(error) from None
+    shared = dict(parts.shared(name, *part) for name, part in stored.parts.items())
+    return Key(**{**vars(stored), "parts": shared}, is_recorded=True)
+
+
+@dataclass
+class _StoredKey:
+    layer: str
+    id: str
+    parts: dict[str, tuple[str, str]]
+    time: float
+    inputs: tuple[str, ...] = ()
+    variables: tuple[str, ...] = ()
+    source: tuple[SourceLine, ...] = ()
+    name: str = ""
+    file: str = ""
+    line: int = 0
+    family: str = ""
+    is_backward: bool = False
+    is_generated: bool = False
+    is_tuned: bool = False

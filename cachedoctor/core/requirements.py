@@ -4,7 +4,7 @@ import operator
 import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from typing import Any, NamedTuple
 
 from cachedoctor.system import cpu
@@ -47,23 +47,18 @@ class Fingerprint:
 
     @classmethod
     def from_json(cls, document: Any) -> "Fingerprint":
-        """Raises ValueError."""
+        """Read what `to_json` gave. Raises ValueError."""
+        import msgspec
+
         try:
-            texts = {name: document[name] for name in ("platform", "python")}
-            texts |= {n: document[n] for n in ("glibc", "torch", "torch_build", "triton")}
-            gpus = [Gpu(gpu["name"], gpu["arch"]) for gpu in document["gpus"]]
-            bits, version = document["vector_bits"], document["version"]
-        except (LookupError, TypeError):
+            values = {each.name: document[each.name] for each in fields(cls)}
+            values["gpus"] = [(gpu["name"], gpu["arch"]) for gpu in values["gpus"]]
+            fingerprint, version = msgspec.convert(values, cls), document["version"]
+        except (LookupError, TypeError, msgspec.ValidationError):
             raise ValueError("is no fingerprint") from None
         if version != VERSION:
             raise ValueError("was written by a later cachedoctor")
-        required = [texts["platform"], texts["python"], *(word for gpu in gpus for word in gpu)]
-        is_sound = all(isinstance(text, str | None) for text in texts.values())
-        if not (
-            is_sound and all(isinstance(t, str) for t in required) and isinstance(bits, int | None)
-        ):
-            raise ValueError("is no fingerprint")
-        return cls(**texts, vector_bits=bits, gpus=gpus)
+        return fingerprint
 
     def to_json(self) -> dict[str, object]:
         head = {"schema": 1, "command": "fingerprint", "version": VERSION}

@@ -64,10 +64,12 @@ class Report:
     is_scanned: bool = True
     """False for a packed copy, of which only the sources were checked, and only for damage."""
 
-    def exit_code(self, fail_on: FailOn = "error") -> int:
+    def exit_code(self, fail_on: FailOn | None = None) -> int:
+        """Return the command's exit code. `prune` and `undo` do not fail on findings."""
         if any(action.status == "failed" for action in self.actions or ()):
             return 2
-        return int(_fails(self.findings, fail_on))
+        default: FailOn = "never" if self.command in ("prune", "undo") else "error"
+        return int(_fails(self.findings, fail_on or default))
 
     def to_json(self) -> dict[str, object]:
         document: dict[str, object] = {

@@ -3,6 +3,16 @@
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
+from cachedoctor.core.advice import (
+    ADD_FOR_ROOT,
+    ELSEWHERE,
+    FIX,
+    FIX_DEEP,
+    PRUNE_KERNEL,
+    PRUNE_STALE,
+    SHOW_STALE,
+    Advice,
+)
 from cachedoctor.errors import CacheDoctorError
 
 Severity = Literal["error", "warning", "info"]
@@ -14,12 +24,13 @@ class Rule(NamedTuple):
     severity: Severity
     """The usual one. A finding may carry another."""
     meaning: str
-    cure: str
-    """Where a report gives it twice, the second time has only its first sentence."""
+    advice: Advice
     cost: str = ""
     """What it does to jobs, where a finding's message does not say."""
     is_about_paths: bool = False
     """Whether a move of the cache is what causes it."""
+    is_about_tools: bool = False
+    """Whether the toolchain or the program is at fault, and not the cache or its setup."""
 
 
 _CRASH = "Jobs may crash."
@@ -28,19 +39,18 @@ _WRONG = "Jobs may crash, or get wrong numbers."
 _WASTE = "It only takes space."
 _NO_COMPILE = "A compile may fail."
 _UNTUNED = "Jobs lose tuning results."
-_HOOK = "Run the job as `cachedoctor run -- CMD`"
-_REBUILT = "`cachedoctor fix` quarantines the file, and the job writes it again."
-_RECOMPILED = "`cachedoctor fix` quarantines that entry alone, and the next job makes it again."
-_SHORTEN = (
-    f"`cachedoctor fix` gives the entry short names. {_HOOK} so that the next long name fits too."
+_REBUILT = Advice((FIX, " quarantines the file, and the job writes it again."))
+_RECOMPILED = Advice((FIX, " quarantines that entry alone, and the next job makes it again."))
+_SHORTEN = Advice(
+    (FIX, " gives the entry short names."),
+    "Run the job as `cachedoctor run -- CMD` so that the next long name fits too.",
 )
-ADD_FOR_ROOT = " Add --for-root if jobs see the cache elsewhere."
-_REPOINTED = "`cachedoctor fix` updates the paths." + ADD_FOR_ROOT
-NOT_REPOINTED = "`cachedoctor fix` quarantines it." + ADD_FOR_ROOT
+_REPOINTED = Advice((FIX, " updates the paths."), ADD_FOR_ROOT)
+NOT_REPOINTED = Advice((FIX, " quarantines it."), ADD_FOR_ROOT)
 REFILL = "Fill the cache with the job's own torch, Triton and GPU."
-_STALE = (
-    "`cachedoctor prune --stale` removes it for good, with every other entry that the job's "
-    "Python cannot use. The job then compiles it again."
+_STALE = Advice(
+    (PRUNE_STALE, " removes it for good, with every other entry that the job's Python cannot use."),
+    "The job then compiles it again.",
 )
 
 _CACHE = [
@@ -55,7 +65,7 @@ _CACHE = [
         "path-too-long",
         "error",
         "A path is over the limit, or the longer path that Triton writes first was over it.",
-        f"{_SHORTEN} Migrating to a shorter root helps as well.",
+        Advice(_SHORTEN, "Migrating to a shorter root helps as well."),
         _CRASH,
     ),
     Rule(
@@ -63,7 +73,7 @@ _CACHE = [
         "error",
         "A generated module needs a kernel that is not cached yet, and its name or path is too "
         "long for Triton to write without the hook.",
-        f"{_HOOK}.",
+        Advice("Run the job as `cachedoctor run -- CMD`."),
         _CRASH,
     ),
     Rule(
@@ -71,28 +81,30 @@ _CACHE = [
         "error",
         "Two names differ only in a way that the target file system ignores, or two different "
         "entries need the same path.",
-        "`cachedoctor fix` gives them distinct names where it can, and otherwise keeps one.",
+        Advice((FIX, " gives them distinct names where it can, and otherwise keeps one.")),
         _WRONG,
     ),
     Rule(
         "name-truncated",
         "warning",
         "A kernel's name is over 150 characters, so the job's second start compiles it again.",
-        "Start the job twice before you ship. Or fill the cache with "
-        "TORCHINDUCTOR_UNIQUE_KERNEL_NAMES=0.",
+        Advice(
+            "Start the job twice before you ship.",
+            "Or fill the cache with TORCHINDUCTOR_UNIQUE_KERNEL_NAMES=0.",
+        ),
     ),
     Rule(
         "manifest-missing",
         "error",
         "A complete entry has no manifest, so Triton cannot find it.",
-        "`cachedoctor fix` writes the manifest from the files.",
+        Advice((FIX, " writes the manifest from the files.")),
         _MISS,
     ),
     Rule(
         "manifest-corrupt",
         "error",
         "A manifest is empty, cut short, of no known shape, or lists no binary.",
-        "`cachedoctor fix` writes the manifest again from the files.",
+        Advice((FIX, " writes the manifest again from the files.")),
         _CRASH,
     ),
     Rule(
@@ -107,8 +119,13 @@ _CACHE = [
         "member-missing",
         "error",
         "A file that a manifest or a C++ wrapper names is missing, or is IR that cannot be read.",
-        "`cachedoctor fix` drops missing IR from the manifest, and quarantines a kernel or a "
-        "graph that lacks any other file.",
+        Advice(
+            (
+                FIX,
+                " drops missing IR from the manifest, and quarantines a kernel or a graph that "
+                "lacks any other file.",
+            )
+        ),
         _CRASH,
     ),
     Rule(
@@ -152,7 +169,7 @@ _CACHE = [
         "artifact-corrupt",
         "error",
         "A vLLM artifact or `model` file, or a Mega-Cache blob, is cut short or altered.",
-        "`cachedoctor fix` quarantines it and the files that depend on it.",
+        Advice((FIX, " quarantines it and the files that depend on it.")),
         "Jobs crash or compile again.",
     ),
     Rule(
@@ -160,21 +177,21 @@ _CACHE = [
         "error",
         "A process saved a Mega-Cache blob again after more compiles, so torch drops the earlier "
         "graphs.",
-        "`cachedoctor fix` rewrites the blob so that every graph loads.",
+        Advice((FIX, " rewrites the blob so that every graph loads.")),
         _MISS,
     ),
     Rule(
         "pack-corrupt",
         "error",
         "A pack in a store, or its index, is cut short or altered, so nothing is taken from it.",
-        "`cachedoctor compact` removes it, and the next `push` sends its entries again.",
+        Advice("`cachedoctor compact` removes it, and the next `push` sends its entries again."),
         _MISS,
     ),
     Rule(
         "handle-dangling",
         "error",
         "vLLM's handle file names an artifact that is missing or unusable, so vLLM cannot start.",
-        "`cachedoctor fix` quarantines the handle file, and vLLM compiles that model again.",
+        Advice((FIX, " quarantines the handle file, and vLLM compiles that model again.")),
         _CRASH,
     ),
     Rule(
@@ -189,7 +206,7 @@ _CACHE = [
         "lock-stale",
         "error",
         "A killed build of a torch extension left a lock, on which every later job waits.",
-        "`cachedoctor fix` quarantines the lock. Then restart the jobs that were waiting.",
+        Advice((FIX, " quarantines the lock."), "Then restart the jobs that were waiting."),
         "Jobs wait for ever.",
     ),
     Rule(
@@ -212,8 +229,10 @@ _CACHE = [
         "error",
         "A graph would hit on this host, but its C++ is for another vector width, such as AVX-512 "
         "on a host with AVX2.",
-        "`cachedoctor fix` quarantines the graph, and the job compiles it again. If only other "
-        "hosts use this cache, give their width in CACHEDOCTOR_VECTOR_BITS.",
+        Advice(
+            (FIX, " quarantines the graph, and the job compiles it again."),
+            "If only other hosts use this cache, give their width in CACHEDOCTOR_VECTOR_BITS.",
+        ),
         _WRONG,
     ),
     Rule(
@@ -221,77 +240,84 @@ _CACHE = [
         "error",
         "A packed cache, or a copy for another place, has C++ that is for another vector width "
         "than this host's.",
-        "Use it on hosts of that width. `cachedoctor prune --stale` removes such graphs from a "
-        "folder, and `migrate` leaves them out of one that is for this host.",
+        Advice(
+            "Use it on hosts of that width.",
+            (
+                PRUNE_STALE,
+                " removes such graphs from a folder, and `migrate` leaves them out of one that is"
+                " for this host.",
+            ),
+        ),
         _WRONG,
     ),
     Rule(
         "temp-leftover",
         "warning",
         "An interrupted writer left a temporary file over an hour ago.",
-        "`cachedoctor fix` quarantines it.",
+        Advice((FIX, " quarantines it.")),
         _WASTE,
     ),
     Rule(
         "entry-partial",
         "warning",
         "A compile stopped halfway over an hour ago.",
-        "`cachedoctor fix` quarantines its files.",
+        Advice((FIX, " quarantines its files.")),
         _WASTE,
     ),
     Rule(
         "tunableop-corrupt",
         "error",
         "A TunableOp file has malformed or repeated rows, or was saved in a form torch refuses.",
-        "`cachedoctor fix` drops those rows and saves the rest as torch does.",
+        Advice((FIX, " drops those rows and saves the rest as torch does.")),
         _UNTUNED,
     ),
     Rule(
         "tunableop-mismatch",
         "error",
         "This host would ignore a TunableOp file, or some of its rows.",
-        "Move the file away and tune again here with PYTORCH_TUNABLEOP_ENABLED=1.",
+        Advice("Move the file away and tune again here with PYTORCH_TUNABLEOP_ENABLED=1."),
         _UNTUNED,
     ),
     Rule(
         "hook-required",
         "info",
         "Only the hook can find this entry. Without it, Triton compiles the kernel again.",
-        f'{_HOOK}, or after `eval "$(cachedoctor env)"`.',
+        Advice('Run the job as `cachedoctor run -- CMD`, or after `eval "$(cachedoctor env)"`.'),
         _MISS,
     ),
     Rule(
         "unreadable",
         "error",
         "A path could not be examined.",
-        "Check its permissions and its mount. Pass a link's target as a PATH of its own.",
+        Advice(
+            "Check its permissions and its mount.", "Pass a link's target as a PATH of its own."
+        ),
         "It was not checked.",
     ),
     Rule(
         "unknown-format",
         "warning",
         "A path is in a format that this release does not know, and was not fully judged.",
-        "If Triton or torch wrote it, try a newer cachedoctor.",
+        Advice("If Triton or torch wrote it, try a newer cachedoctor."),
     ),
 ]
 
-ELSEWHERE = (
-    "`export TORCHINDUCTOR_CACHE_DIR=/var/tmp/inductor-$(id -u) "
-    "TRITON_CACHE_DIR=/var/tmp/triton-$(id -u)`"
-)
 _HOST = [
     Rule(
         "kernel-global",
         "error",
         "A @triton.jit function reads a global that Triton refuses or leaves out of the key.",
-        "Pass the value as a `tl.constexpr` argument. After changing such a global, run "
-        "`cachedoctor prune --kernel NAME`.",
+        Advice(
+            "Pass the value as a `tl.constexpr` argument.",
+            ("After changing such a global, run ", PRUNE_KERNEL, "."),
+        ),
+        is_about_tools=True,
     ),
     Rule(
         "dir-unwritable",
         "error",
         "A job cannot write in the cache directory.",
-        f"Make it writable, or move the cache: {ELSEWHERE}.",
+        Advice(("Make it writable, or move the cache: ", ELSEWHERE, ".")),
         _CRASH,
     ),
     Rule(
@@ -299,28 +325,33 @@ _HOST = [
         "warning",
         "Another user owns the job's cache or store, or can write in it, and so can run code in "
         "the job.",
-        "Unless you trust them, start a new cache in a folder that only the job's user can write.",
+        Advice(
+            "Unless you trust them, start a new cache in a folder that only the job's user "
+            "can write."
+        ),
     ),
     Rule(
         "dir-noexec",
         "error",
         "The cache is on a noexec mount, so compiled libraries cannot be loaded.",
-        f"Mount it with exec, or move the cache: {ELSEWHERE}.",
+        Advice(("Mount it with exec, or move the cache: ", ELSEWHERE, ".")),
         _CRASH,
     ),
     Rule(
         "dir-full",
         "error",
         "The cache's file system is out of space or inodes.",
-        "Free some space, and repair the files that were cut short with `cachedoctor fix`. "
-        f"Or move the cache: {ELSEWHERE}.",
+        Advice(
+            ("Free some space, and repair the files that were cut short with ", FIX, "."),
+            ("Or move the cache: ", ELSEWHERE, "."),
+        ),
         _CRASH,
     ),
     Rule(
         "dir-network",
         "warning",
         "The cache is on a network file system, where ranks that compile at once crash.",
-        f"Give each node its own local cache: {ELSEWHERE}.",
+        Advice(("Give each node its own local cache: ", ELSEWHERE, ".")),
         "Ranks that compile there at once may crash.",
     ),
     Rule(
@@ -328,114 +359,144 @@ _HOST = [
         "error",
         "The cache's path or TMPDIR has a space, a quote or a backslash, which torch does not "
         "quote for the C++ compiler. With such a TMPDIR, even a hit on a C++ kernel crashes.",
-        "Copy the cache to a plain path with `cachedoctor migrate SRC DEST`, and set "
-        f"TORCHINDUCTOR_CACHE_DIR to DEST. Or start a new cache: {ELSEWHERE}. TMPDIR must be "
-        "plain too.",
+        Advice(
+            "Copy the cache to a plain path with `cachedoctor migrate SRC DEST`, and set "
+            "TORCHINDUCTOR_CACHE_DIR to DEST.",
+            ("Or start a new cache: ", ELSEWHERE, "."),
+            "TMPDIR must be plain too.",
+        ),
         "Jobs crash when they next need the C++ compiler.",
     ),
     Rule(
         "locks-unwritable",
         "error",
         "Inductor takes a lock for each C++ kernel, even on a hit, and cannot write it.",
-        "Make the folder `locks` in the cache writable for the job's user, with all that is in it.",
+        Advice(
+            "Make the folder `locks` in the cache writable for the job's user, with all that "
+            "is in it."
+        ),
         _CRASH,
     ),
     Rule(
         "cache-disabled",
         "warning",
         "A setting turns a cache off, or turns on one that cannot work.",
-        "Remove that setting. `cachedoctor preflight` names those in the environment.",
+        Advice("Remove that setting.", "`cachedoctor preflight` names those in the environment."),
     ),
     Rule(
         "autotune-unsaved",
         "info",
         "Triton times an autotuned kernel again at every start, unless it saves the results.",
-        "Have it save them: `export TRITON_CACHE_AUTOTUNING=1`.",
+        Advice("Have it save them: `export TRITON_CACHE_AUTOTUNING=1`."),
     ),
     Rule(
         "user-unnamed",
         "error",
         "The user id has no name, which torch before 2.13 needs for its default folder.",
-        "`export USER=app`. Setting TORCHINDUCTOR_CACHE_DIR is not enough.",
+        Advice("`export USER=app`.", "Setting TORCHINDUCTOR_CACHE_DIR is not enough."),
         _CRASH,
     ),
     Rule(
         "name-budget",
         "info",
         "The longest kernel name that this Triton can write here.",
-        f"{_HOOK} to lift the limit.",
+        Advice("Run the job as `cachedoctor run -- CMD` to lift the limit."),
     ),
     Rule(
         "torch-missing",
         "error",
         "The job's interpreter has neither torch nor Triton, or cannot import them.",
-        "Name the job's interpreter: `cachedoctor preflight --python /path/to/venv/bin/python`.",
+        Advice(
+            "Name the job's interpreter: `cachedoctor preflight --python /path/to/venv/bin/python`."
+        ),
+        is_about_tools=True,
     ),
     Rule(
         "triton-missing",
         "error",
         "torch finds no working Triton, so it cannot compile for a GPU.",
-        "Install the Triton that your torch requires: `pip install triton`, or "
-        "`pip install triton-windows`.",
+        Advice(
+            "Install the Triton that your torch requires: `pip install triton`, or `pip "
+            "install triton-windows`."
+        ),
         _NO_COMPILE,
+        is_about_tools=True,
     ),
     Rule(
         "triton-mismatch",
         "error",
         "The installed Triton is not the one that torch was built for.",
-        "Install the version that `pip check` names, or reinstall torch.",
+        Advice("Install the version that `pip check` names, or reinstall torch."),
         _NO_COMPILE,
+        is_about_tools=True,
     ),
     Rule(
         "gpu-too-old",
         "error",
         "The GPU is older than Triton supports (compute capability 7.0).",
-        "Choose another with CUDA_VISIBLE_DEVICES, or skip compiling: "
-        "`export TORCHDYNAMO_DISABLE=1`.",
+        Advice(
+            "Choose another with CUDA_VISIBLE_DEVICES, or skip compiling: `export "
+            "TORCHDYNAMO_DISABLE=1`."
+        ),
         _NO_COMPILE,
+        is_about_tools=True,
     ),
     Rule(
         "gpu-missing",
         "error",
         "No GPU is visible, or its driver library is not found.",
-        "Check `nvidia-smi`, CUDA_VISIBLE_DEVICES and the container's `--gpus all`. "
-        "TRITON_LIBCUDA_PATH names the folder of libcuda.so.1.",
+        Advice(
+            "Check `nvidia-smi`, CUDA_VISIBLE_DEVICES and the container's `--gpus all`.",
+            "TRITON_LIBCUDA_PATH names the folder of libcuda.so.1.",
+        ),
+        is_about_tools=True,
     ),
     Rule(
         "compiler-missing",
         "error",
         "No working C or C++ compiler. Inductor needs one even with a warm cache.",
-        "`apt-get install g++`, or name one in CC and CXX. On Windows, start from a Visual Studio "
-        "developer prompt.",
+        Advice(
+            "`apt-get install g++`, or name one in CC and CXX.",
+            "On Windows, start from a Visual Studio developer prompt.",
+        ),
         _NO_COMPILE,
+        is_about_tools=True,
     ),
     Rule(
         "python-headers-missing",
         "error",
         "Python.h is not installed, so launchers and C++ kernels cannot be built.",
-        "`apt-get install python3-dev`, or `dnf install python3-devel`, for the job's Python.",
+        Advice(
+            "`apt-get install python3-dev`, or `dnf install python3-devel`, for the job's Python."
+        ),
         _NO_COMPILE,
+        is_about_tools=True,
     ),
     Rule(
         "compile-failed",
         "error",
         "The toolchain failed to build a kernel.",
-        "Read the compiler's first error. `cachedoctor preflight` tries a tiny kernel, which "
-        "tells a broken toolchain from a fault in one graph.",
+        Advice(
+            "Read the compiler's first error.",
+            "`cachedoctor preflight` tries a tiny kernel, which tells a broken toolchain from"
+            " a fault in one graph.",
+        ),
         _NO_COMPILE,
+        is_about_tools=True,
     ),
     Rule(
         "cache-fit",
         "info",
         "How much of the cache was made by these versions, for this device.",
-        f"{REFILL} `cachedoctor prune --stale --dry-run` shows what other versions left.",
+        Advice(REFILL, (SHOW_STALE, " shows what other versions left.")),
     ),
     Rule(
         "kernel-failed",
         "error",
         "A kernel is damaged, cannot be found or loaded, or computes wrong results.",
-        "Run `cachedoctor fix --deep`. Remove a kernel that still fails with "
-        "`cachedoctor prune --kernel NAME`.",
+        Advice(
+            ("Run ", FIX_DEEP, "."), ("Remove a kernel that still fails with ", PRUNE_KERNEL, ".")
+        ),
     ),
 ]
 

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from cachedoctor.core.launch import DESCRIPTOR, POINTER, SCRATCH
-from cachedoctor.formats import messagepack
 from cachedoctor.formats.elf import Elf
 
 _FUNCTION = re.compile(r"tt\.func public @[^(\n]+\((.*)")
@@ -100,9 +99,14 @@ def _parameter_records(data: bytes) -> Iterator[tuple[int, Slot]]:
 
 def from_hsaco(binary: Elf, symbol: str) -> list[Slot]:
     """A kernel's parameters, from the MessagePack note in AMD's code object."""
+    # The launch worker imports this module, and sees only the standard library.
+    import msgpack
+
     for note in binary.notes():
-        with contextlib.suppress(*_NOT_THE_NOTE):
-            kernels = messagepack.unpack(_note_content(note))["amdhsa.kernels"]
+        with contextlib.suppress(*_NOT_THE_NOTE, msgpack.UnpackException):
+            unpacker = msgpack.Unpacker(max_buffer_size=len(note))
+            unpacker.feed(_note_content(note))
+            kernels = unpacker.unpack()["amdhsa.kernels"]
             kernel = next(kernel for kernel in kernels if kernel[".name"] == symbol)
             return [
                 _hsaco_slot(argument)

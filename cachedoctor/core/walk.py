@@ -3,12 +3,12 @@
 Every command reads a cache through `visit`, so they all agree on what it holds.
 """
 
+import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
-from cachedoctor import debug
 from cachedoctor.core.checks import temporary_file, temporary_folder
 from cachedoctor.core.discovery import CacheTree, Visit, descend_to, too_deep
 from cachedoctor.core.finding import Finding, unreadable
@@ -19,6 +19,7 @@ from cachedoctor.system.folders import Listing, list_file, list_folder, open_fol
 from cachedoctor.system.pool import Pool
 
 T = TypeVar("T")
+_log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -122,7 +123,7 @@ def _classify(root: Root, listing: Listing) -> ScannedDirectory:
             directory.entries.append(temporary_file(directory, name))
         else:
             directory.foreign.append(name)
-    if debug.is_on():
+    if _log.isEnabledFor(logging.DEBUG):
         _log_claim(directory, directory.why_foreign or f"{root.kind.name} writes no such name here")
     return directory
 
@@ -137,15 +138,15 @@ def _log_claim(directory: ScannedDirectory, why_not: str) -> None:
     kind = directory.root.kind.name
     for entry in directory.entries:
         for path in entry.file_paths:
-            debug.log("%s: %s %s, because %s", path, kind, entry.category, entry.evidence)
+            _log.debug("%s: %s %s, because %s", path, kind, entry.category, entry.evidence)
     _log_foreign(directory.listing, directory.foreign, why_not)
 
 
 def _log_foreign(listing: Listing, names: Iterable[str], why: str) -> None:
     for name in sorted(names):
-        debug.log("%s: foreign, because %s", listing.child(name), why)
+        _log.debug("%s: foreign, because %s", listing.child(name), why)
     for name in listing.links + listing.special:
-        debug.log("%s: foreign, because it is not a regular file", listing.child(name))
+        _log.debug("%s: foreign, because it is not a regular file", listing.child(name))
 
 
 class _FolderReader(Generic[T]):
@@ -192,7 +193,7 @@ class _FolderReader(Generic[T]):
         return None, (_NOTHING, None, None)
 
     def _all_foreign(self, folder: Visit, listing: Listing) -> T | None:
-        if debug.is_on():
+        if _log.isEnabledFor(logging.DEBUG):
             why = "no cache writes in its folder" if folder.root else "it is in no cache"
             _log_foreign(listing, listing.files, why)
         return self._on_foreign(listing) if self._on_foreign else None

@@ -1,4 +1,8 @@
-"""Just enough of ELF: cubins, AMD code objects and shared libraries."""
+"""Just enough of ELF: cubins, AMD code objects and shared libraries.
+
+pyelftools takes 1.6 ms for the symbols of one cubin, against 0.05 ms here. That would add 16 s of
+CPU time to `scan --deep` of 10,000 kernels.
+"""
 
 import struct
 from collections.abc import Iterator

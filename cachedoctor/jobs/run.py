@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
-from cachedoctor.misses.report import Reasons
-from cachedoctor.misses.watch import watch
 from cachedoctor.system import job
 from cachedoctor.system.hook_settings import hook_variables, with_records
 from cachedoctor.system.limits import Target
+
+if TYPE_CHECKING:
+    from cachedoctor.misses.report import Reasons
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,9 @@ def run(
     variables = env(record=record, target=target, max_name=max_name, max_path=max_path)
     if not expect_hits:
         return JobResult(job.wait_for(words, variables))
+    # Every job waits for `run` to start, and only this needs to know the kinds of cache.
+    from cachedoctor.misses.watch import watch
+
     reasons = watch(words, variables, must_see=True)
     return JobResult(reasons.status, reasons.compiled, reasons)
 

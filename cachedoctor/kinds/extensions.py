@@ -238,8 +238,10 @@ class Extensions(Kind, WritesOnHit, ChecksHost):
     ) -> Iterator[Finding]:
         if by_root[root] and not files.is_writable(root.path):
             message = "torch makes a lock in it each time that it loads the extension."
-            cure = f"Copy the extensions to a writable folder, and name it in {_LOCATION.variable}."
-            yield finding("dir-unwritable", root.path, message, cure=cure)
+            advice = (
+                f"Copy the extensions to a writable folder, and name it in {_LOCATION.variable}."
+            )
+            yield finding("dir-unwritable", root.path, message, advice=advice)
 
     def check_host(
         self, directories: list[JobDirectory], options: ScanOptions

@@ -96,8 +96,8 @@ def disabled_by(
 ) -> Finding:
     """Report variables that keep a cache from working. Their values may hold a password."""
     message = f"{' with '.join(variables)} {effect}."
-    cure = f"Remove the setting: `{words.unset(variables)}`."
-    return finding("cache-disabled", interpreter.path, message, severity=severity, cure=cure)
+    advice = f"Remove the setting: `{words.unset(variables)}`."
+    return finding("cache-disabled", interpreter.path, message, severity=severity, advice=advice)
 
 
 def check_blank_folder(interpreter: Interpreter, variable: str) -> Iterator[Finding]:

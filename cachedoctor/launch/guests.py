@@ -13,7 +13,7 @@ from cachedoctor.system import disk, paths, rights
 from cachedoctor.system.child import Guest
 from cachedoctor.system.rights import Writers
 
-_CURE = "Run `verify` as root, which gives up its rights for that, or on a cache of your own."
+_ADVICE = "Run `verify` as root, which gives up its rights for that, or on a cache of your own."
 
 
 class Guests:
@@ -76,7 +76,7 @@ class Guests:
                 place,
                 f"Kernels that {writers.description} can write were not run with your rights.",
                 severity="error",
-                cure=_CURE,
+                advice=_ADVICE,
             )
             for place, writers in self._refused.items()
         ]

@@ -12,7 +12,7 @@ from cachedoctor.caches.selection import matches
 from cachedoctor.core.arguments import Paths, StrPath, Words, read_options, values_of
 from cachedoctor.core.discovery import CacheTree
 from cachedoctor.core.finding import EntryLabel, Finding, finding, in_order
-from cachedoctor.core.launch import Candidate, Cure, Verdict
+from cachedoctor.core.launch import Candidate, Remover, Verdict
 from cachedoctor.core.model import Entry, Kind, Role, Root, ScannedDirectory
 from cachedoctor.core.options import ScanOptions
 from cachedoctor.core.protocols import Launchable, NamesEntries
@@ -32,7 +32,6 @@ from cachedoctor.system.scratch import scratch_folder
 from cachedoctor.words import grouped
 
 TIMEOUT = 5.0
-NOT_LAUNCHED = "Not launched: --no-launch."
 
 
 class Collected(NamedTuple):
@@ -176,8 +175,8 @@ def _checked(kernel: Entry, directory: ScannedDirectory, options: ScanOptions) -
     verdict = Verdict(kernel.path, kernel.name, "checked", target=kernel.target)
     for fault in kernel.root.kind.check(kernel, directory, options._replace(deep=True)):
         if fault.severity == "error":
-            cure: Cure | None = "fix" if fault.fixable else None
-            verdict = verdict.ended("failed", f"{fault.rule}: {fault.message}", cure)
+            advice: Remover | None = "fix" if fault.fixable else None
+            verdict = verdict.ended("failed", f"{fault.rule}: {fault.message}", advice)
     return Candidate(verdict)
 
 
@@ -219,7 +218,7 @@ def _reload(
 def _not_launched(candidate: Candidate) -> Verdict:
     if candidate.spec is None:
         return candidate.verdict
-    return replace(candidate.verdict, detail=NOT_LAUNCHED)
+    return replace(candidate.verdict, detail="Not launched: --no-launch.", is_as_asked=True)
 
 
 def _restore_access_times(statuses: dict[str, os.stat_result]) -> None:

@@ -60,7 +60,7 @@ class CacheScans:
         """For a log that names no cache: this environment's, if it has that very fault."""
         own = next(filter(paths.breaks_compiler, _roots_needing_plain_paths()), None)
         if rule == "dir-unquoted" and own:
-            return CacheState(own, directory.with_cures(own, [unquoted(own)]))
+            return CacheState(own, directory.with_advice(own, [unquoted(own)]))
         if rule not in CACHE_RULES:
             return CacheState(None, [])
         report = self._of_the_environment

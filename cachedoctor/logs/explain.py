@@ -6,12 +6,12 @@ import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
-from cachedoctor import words
 from cachedoctor.archives import streams, tar_reader
+from cachedoctor.core.advice import ELSEWHERE, Advice, Sentence
 from cachedoctor.core.arguments import StrPath
 from cachedoctor.core.finding import Finding
 from cachedoctor.core.results import SCHEMA
-from cachedoctor.core.rules import ELSEWHERE, suggestion
+from cachedoctor.core.rules import suggestion
 from cachedoctor.errors import CacheDoctorError, as_error, required
 from cachedoctor.logs import reader, tools
 from cachedoctor.logs.cache_state import CacheScans, is_own_root_garbled, root_of
@@ -25,10 +25,10 @@ _STILL_FAILS = (
     "There is nothing there that can be mended. If the job still fails, "
     "`cachedoctor bisect -- CMD` tells whether the cache is to blame."
 )
-_WITH_NOTHING_TO_MEND = {
+_WITH_NOTHING_TO_MEND: dict[str, str | Sentence] = {
     "name-too-long": _HOOK,
     "path-too-long": _HOOK,
-    "dir-full": f"Make room, or move the cache: {ELSEWHERE}. A quota does not show in `df`.",
+    "dir-full": ("Make room, or move the cache: ", ELSEWHERE, ". A quota does not show in `df`."),
 }
 _GIVE_A_PATH = "If the job's cache is not this environment's, give it as a PATH."
 _SHOWN = 20
@@ -73,17 +73,18 @@ class LogCause:
 
     @property
     def advice(self) -> str:
-        checked = (fault.cure for fault in self.findings if fault.rule == self.rule and fault.cure)
-        cure = next(checked, rule_of(self.rule, self.case).cure)
-        if self.is_scanned and not self.can_be_mended and "`cachedoctor fix" in cure:
-            cure = _WITH_NOTHING_TO_MEND.get(self.rule, _STILL_FAILS)
-        cure = cure.replace(ELSEWHERE, elsewhere.for_another_host(self.path or ""))
+        own = (found.own_advice for found in self.findings if found.rule == self.rule)
+        advice = next(filter(None, own), rule_of(self.rule, self.case).advice)
+        if self.is_scanned and not self.can_be_mended and advice.suggests("fix"):
+            advice = Advice(_WITH_NOTHING_TO_MEND.get(self.rule, _STILL_FAILS))
+        export = elsewhere.for_another_host(self.path or "")
+        advice = advice.map(lambda part: export if part is ELSEWHERE else part)
         root = self.root or root_of(self.path or "")
         if not root:
-            is_unaimed = self.match and "`cachedoctor fix" in cure
-            return f"{cure} {_GIVE_A_PATH}" if is_unaimed else cure
-        arguments = {name: [root] for name in ("prune", "scan", "verify")}
-        return words.aimed(cure, {**arguments, "fix": [root, *["--deep"] * self.needs_deep]})
+            needs_path = self.match and advice.suggests("fix")
+            return str(Advice(advice, _GIVE_A_PATH) if needs_path else advice)
+        fix = [root, "--deep"] if self.needs_deep else [root]
+        return str(advice.with_arguments({"prune": [root], "verify": [root], "fix": fix}))
 
     def to_json(self) -> dict[str, object]:
         match, tool = self.match, tools.TOOL_BY_NAME.get(self.case)

@@ -1,6 +1,8 @@
 """Reading a log as people paste it, in bounded memory."""
 
 import codecs
+import html
+import io
 import itertools
 import re
 from collections.abc import Callable, Iterator
@@ -14,20 +16,11 @@ _ESCAPE = re.compile(
     r"(?:\x1b|\\x1b|\\033|\\u001b|\^\[|␛|\ufffd)?\[[0-9;]{1,20}m|\x1b\[[0-9;?]*[A-Za-z]"
 )
 _QUOTES = str.maketrans("\u2018\u2019\u201c\u201d\u00a0", "''\"\" ")
-_ENTITIES = {"&#39;": "'", "&#x27;": "'", "&quot;": '"', "&gt;": ">", "&lt;": "<"}
 _SPEAKER = re.compile(r"\[(?:rank|default)\d+\]|\bpid=\d+|^\s*\d+: ")
 _FOLDED_FRAME = "\\n  File "
 _JSON_ESCAPES = {"n": "\n", '"': '"', "\\": "\\"}
+_UTF_16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 MAX_LINE = 4000
-
-
-def _encoding(head: bytes) -> str:
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    sample = head[:400]
-    if sample.count(0) > len(sample) // 3 and sample.strip(b"\0"):
-        return "utf-16-le" if sample[1::2].count(0) > sample[::2].count(0) else "utf-16-be"
-    return "utf-8-sig"
 
 
 def check_size(size: int) -> None:
@@ -39,14 +32,17 @@ def check_size(size: int) -> None:
 
 
 def blocks(read: Callable[[int], bytes]) -> Iterator[str]:
-    """The text in pieces that end at line ends, unless one line is longer than a piece."""
+    """Give the text in pieces that end at line ends, unless one line is longer than a piece."""
     data = read(BLOCK)
-    decoder = codecs.getincrementaldecoder(_encoding(data))("replace")
+    encoding = "utf-16" if data.startswith(_UTF_16_MARKS) else "utf-8-sig"
+    decoder = codecs.getincrementaldecoder(encoding)("replace")
+    line_ends = io.IncrementalNewlineDecoder(None, translate=True)
     rest, size = "", 0
     while data:
         size += len(data)
         check_size(size)
-        text = rest + decoder.decode(data).replace("\r\n", "\n").replace("\r", "\n")
+        # A crash leaves zeros in a log. Without them, ASCII in unmarked UTF-16 is readable too.
+        text = rest + line_ends.decode(decoder.decode(data).replace("\0", ""))
         cut = text.rfind("\n") + 1 or max(0, len(text) - MAX_LINE)
         yield text[:cut]
         rest, data = text[cut:], read(BLOCK)
@@ -54,10 +50,10 @@ def blocks(read: Callable[[int], bytes]) -> Iterator[str]:
 
 
 def unless_blank(pieces: Iterator[str]) -> Iterator[str] | None:
-    """The same lines, or None if none has text. A crash can leave a log full of zeros."""
+    """Return the same lines, or None if none has text."""
     lines = 0
     for piece in pieces:
-        if piece.replace("\0", "").strip():
+        if piece.strip():
             return itertools.chain(["\n" * lines] if lines else [], [piece], pieces)
         lines += piece.count("\n")
     return None
@@ -80,11 +76,7 @@ def clean(line: str) -> str:
     """The line, of bounded length, without colours, curly quotes or HTML entities."""
     if len(line) > MAX_LINE:
         line = line[: MAX_LINE // 2] + " ... " + line[-MAX_LINE // 2 :]
-    line = _ESCAPE.sub("", line).translate(_QUOTES)
-    if "&" in line:
-        for entity, character in _ENTITIES.items():
-            line = line.replace(entity, character)
-    return line
+    return html.unescape(_ESCAPE.sub("", line)).translate(_QUOTES)
 
 
 def speaker(line: str) -> str:

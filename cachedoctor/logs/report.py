@@ -1,11 +1,8 @@
 """The text reports of `explain` and `undo --list`."""
 
-import time
-
 from cachedoctor import words
 from cachedoctor.logs.diagnose import Match
 from cachedoctor.logs.explain import Explanation, LogCause
-from cachedoctor.repair.undo import History
 from cachedoctor.report.groups import group_findings
 from cachedoctor.report.page import TextReport
 
@@ -87,17 +84,3 @@ def _add_state(page: TextReport, cause: LogCause) -> None:
         page.add(f"{cause.root} could not be scanned as a cache.", 2)
     elif cause.rule != "other-cache":
         page.add("That cache is not on this machine.", 2)
-
-
-def write_history(page: TextReport, history: History) -> None:
-    page.add(
-        f"{words.count(len(history.runs), 'fix', 'fixes')} can be undone, newest first.",
-        style="bold",
-    )
-    for note in history.notes:
-        page.add(note, 2, "warning")
-    for run in history.runs:
-        when = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(run.time))
-        actions = ", ".join(f"{number:,} {name}" for name, number in run.actions.items())
-        page.add(f"{when} {run.root}", 2)
-        page.add(f"{run.state}: {actions}; {words.size(run.saved_bytes)} saved", 4, "dim")

@@ -97,6 +97,8 @@ class Change:
     place: str = ""
     instability: str = ""
     """`address` or `order`, if that is all that differs."""
+    is_shape: bool = False
+    """Whether `before` and `after` are the shapes of an input."""
     case: str = ""
     """Chooses a remedy of its own, in place of its topic's."""
 
@@ -154,7 +156,7 @@ def _of_inputs(difference: inputs.Difference) -> Change:
         part = f"{article}{field} of {names[0]}{others}"
     is_dynamic = field == "shape" and bool(_SYMBOL.search(before + after))
     case = "dynamic" if is_dynamic else "hash" if field == "hash" else ""
-    return Change(part, before, after, differ.INPUT, case=case)
+    return Change(part, before, after, differ.INPUT, case=case, is_shape=field == "shape")
 
 
 def _name_of(name: str, old: Key, new: Key) -> str:

@@ -115,7 +115,7 @@ class Miss:
 
 def _scaling(cause: Cause) -> frozenset[Fraction]:
     """By how much the sizes of an input grew, if nothing else changed."""
-    if len(cause.changes) != 1 or not cause.changes[0].part.startswith("the shape of"):
+    if len(cause.changes) != 1 or not cause.changes[0].is_shape:
         return frozenset()
     (change,) = cause.changes
     sides = [re.findall(r"\w+", text) for text in (change.before, change.after)]

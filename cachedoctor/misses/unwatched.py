@@ -23,17 +23,17 @@ _WORKER = "compile_worker"
 class Census:
     """The processes of a job that load torch or Triton without the recorder. Linux shows them."""
 
-    def __init__(self, heirloom: str) -> None:
+    def __init__(self, inherited_file: str) -> None:
         """The job inherits that file open."""
         self.unwatched: dict[int, str] = {}
         """Each with its command line."""
-        self._family = ProcessTree(os.path.realpath(heirloom))
+        self._processes = ProcessTree(os.path.realpath(inherited_file))
         self._first = 0
         self._watched: set[tuple[int, str, str]] = set()
 
     def take(self, first: int) -> None:
         self._first = first
-        for pid in {first, *self._family.members(first)} - self.unwatched.keys():
+        for pid in {first, *self._processes.members(first)} - self.unwatched.keys():
             with contextlib.suppress(OSError):
                 self._look_at(pid)
 
@@ -52,9 +52,9 @@ class Census:
 
     def _pythons(self) -> list[int]:
         found = []
-        for pid in self._family.members(self._first) if self._first else ():
-            with contextlib.suppress(OSError):
-                found += [pid] if "python" in os.readlink(f"/proc/{pid}/exe") else []
+        for pid in self._processes.members(self._first) if self._first else ():
+            with contextlib.suppress(OSError), processes.inspecting(pid) as process:
+                found += [pid] if "python" in process.exe() else []
         return found
 
     def _look_at(self, pid: int) -> None:

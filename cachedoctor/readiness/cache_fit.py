@@ -44,7 +44,7 @@ def check(
         )
         missed = filter(None, map(compatibility.missed.get, entries))
         # The rule's own cure also names `prune --stale`, which leaves what fits another GPU.
-        yield summary if any(each.is_stale for each in missed) else replace(summary, cure=REFILL)
+        yield summary if any(each.is_stale for each in missed) else summary.advising(REFILL)
     if least is not None:
         yield from _empty_places(caches.inventory, expected, has_entries=bool(counted))
 
@@ -76,8 +76,8 @@ def _empty_places(
         empty = filled[:1] or [JOB_LOCATIONS[0].configured().path]
     for place in empty:
         message = "There is no kernel or graph that a job could hit."
-        cure = "Check the path and its mount, or fill the cache first."
-        yield finding("cache-fit", place, message, severity="error", cure=cure)
+        advice = "Check the path and its mount, or fill the cache first."
+        yield finding("cache-fit", place, message, severity="error", advice=advice)
 
 
 def _overlap(root: str, place: str) -> bool:

@@ -1,7 +1,6 @@
 """Can a job keep its cache in this directory?"""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 from cachedoctor import words
 from cachedoctor.core.finding import Finding, finding
@@ -30,10 +29,10 @@ _IN_PLACE = {
 
 def check_job_directory(path: str) -> list[Finding]:
     """Its faults, each with a cure that has been checked on this host."""
-    return with_cures(path, list(_faults(path)))
+    return with_advice(path, list(_faults(path)))
 
 
-def with_cures(path: str, found: list[Finding]) -> list[Finding]:
+def with_advice(path: str, found: list[Finding]) -> list[Finding]:
     # Little room is no reason to pass a folder over, unless that is the fault to be cured.
     needs_room = any(fault.rule == "dir-full" for fault in found)
 
@@ -47,7 +46,10 @@ def with_cures(path: str, found: list[Finding]) -> list[Finding]:
     move = f"Or start a new cache: `{line}`." if line else "No other usable folder was found."
     quoted = words.quote(path)
     return [
-        replace(f, cure=f.cure or f"{_IN_PLACE[f.rule].format(path=quoted)}. {move}") for f in found
+        fault
+        if fault.own_advice
+        else fault.advising(_IN_PLACE[fault.rule].format(path=quoted) + ".", move)
+        for fault in found
     ]
 
 

@@ -31,7 +31,7 @@ from cachedoctor.kinds.triton.host import is_switched_on
 from cachedoctor.launch.verify import verify_caches
 from cachedoctor.readiness import cache_fit, jit_globals, toolchain
 from cachedoctor.readiness import source as sources
-from cachedoctor.readiness.directory import check_executable, check_job_directory, with_cures
+from cachedoctor.readiness.directory import check_executable, check_job_directory, with_advice
 from cachedoctor.scanning.volumes import Volumes
 from cachedoctor.system.interpreter import Interpreter
 from cachedoctor.system.limits import Target
@@ -190,9 +190,9 @@ def _check_host(directories: list[JobDirectory], options: ScanOptions) -> list[F
             is_told = fault.rule == "dir-unwritable" and any(
                 is_within(fault.path, p) for p in closed
             )
-            needs_cure = fault.rule == "dir-unquoted" and fault.cure is None
+            needs_advice = fault.rule == "dir-unquoted" and fault.own_advice is None
             if not is_told:
-                found += with_cures(fault.path, [fault]) if needs_cure else [fault]
+                found += with_advice(fault.path, [fault]) if needs_advice else [fault]
     return found
 
 
@@ -227,7 +227,7 @@ def _check_read_only(caches: CacheSet, interpreter: Interpreter) -> Iterator[Fin
     with_libraries = (entry.root.outer for entry in caches.entries if entry.path.endswith(".so"))
     for path in dict.fromkeys(display_path(root.path) for root in with_libraries):
         for fault in check_executable(path):
-            yield replace(fault, cure="Mount it with exec, or copy it to a mount that has that.")
+            yield fault.advising("Mount it with exec, or copy it to a mount that has that.")
 
 
 def _only_for_hits(

@@ -46,16 +46,16 @@ def check_autotuning(module: Module, triton: tuple[int, ...]) -> Iterator[Findin
             continue
         if triton < (3, 4):
             why = f"Triton {triton[0]}.{triton[1]} cannot save its results"
-            cure = "Upgrade to Triton 3.4 or later, and pass cache_results=True."
+            advice = "Upgrade to Triton 3.4 or later, and pass cache_results=True."
         elif configs and _has_pre_hook(configs, module):
             why = "Triton saves no results where a configuration has a pre_hook"
-            cure = "Give the hook to @triton.autotune itself, and pass cache_results=True."
+            advice = "Give the hook to @triton.autotune itself, and pass cache_results=True."
         elif saves_all or _may_ask_to_save(options):
             continue
         else:
-            why, cure = "it has no cache_results=True", None
+            why, advice = "it has no cache_results=True", None
         message = f"{kernel} is autotuned at every start: {why}."
-        yield finding("autotune-unsaved", module.path, message, line=call.lineno, cure=cure)
+        yield finding("autotune-unsaved", module.path, message, line=call.lineno, advice=advice)
 
 
 def _autotuned(module: Module) -> Iterator[tuple[str, ast.Call]]:

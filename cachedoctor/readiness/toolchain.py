@@ -42,11 +42,11 @@ def _check_gpu(interpreter: Interpreter, *, require_gpu: bool) -> Iterator[Findi
             yield finding("gpu-too-old", interpreter.path, f"{gpu.name} is {gpu.arch}.")
     wanted, installed = python.triton_wanted, python.triton_version
     needed = bool(gpus) or require_gpu
-    cure = f" `pip install '{wanted}'`" if wanted else ""
+    advice = f" `pip install '{wanted}'`" if wanted else ""
     if installed is None and needed:
-        yield finding("triton-missing", interpreter.path, f"Triton is not installed.{cure}")
+        yield finding("triton-missing", interpreter.path, f"Triton is not installed.{advice}")
     elif installed and wanted and release(installed)[:2] != release(wanted.rpartition("=")[2])[:2]:
-        message = f"torch {python.torch_version} expects {wanted}, not {installed}.{cure}"
+        message = f"torch {python.torch_version} expects {wanted}, not {installed}.{advice}"
         yield finding(
             "triton-mismatch", interpreter.path, message, severity=_severity(fatal=needed)
         )
@@ -101,5 +101,7 @@ def _failure(
     if error:
         rule = "triton-missing" if "TritonMissing" in error else "compile-failed"
         message = f"A tiny {trial} kernel: {error}"
-        cure = _AFTER_A_FAILED_TRIAL if rule == "compile-failed" else None
-        yield finding(rule, interpreter.path, message, severity=_severity(fatal=fatal), cure=cure)
+        advice = _AFTER_A_FAILED_TRIAL if rule == "compile-failed" else None
+        yield finding(
+            rule, interpreter.path, message, severity=_severity(fatal=fatal), advice=advice
+        )

@@ -5,11 +5,14 @@ import hashlib
 import json
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
+
+import msgspec
 
 from cachedoctor.errors import reason
 from cachedoctor.system import disk, paths, settings
+from cachedoctor.words import grouped
 
 VERSION = 1
 KEPT_RUNS = 10
@@ -33,8 +36,6 @@ class Run:
     time: float
     actions: dict[str, int]
     saved_bytes: int
-    shares_number: bool = True
-    """Whether the other runs of its `fix` have its number. In the first release they did not."""
     change_count: int | None = None
 
     @property
@@ -55,13 +56,6 @@ class Run:
     def is_undone(self) -> bool:
         """Undone but for entries that had changed, whose saved files it still holds."""
         return self._has(_UNDONE)
-
-    @property
-    def finished_at(self) -> float | None:
-        try:
-            return os.stat(os.path.join(self.folder, _FINISHED)).st_mtime
-        except OSError:
-            return None
 
     def changes(self) -> list[Change]:
         with open(os.path.join(self.folder, CHANGES), "rb") as file:
@@ -140,21 +134,13 @@ def _load(folder: str) -> Run | UnusableRun | None:
         if header["version"] != VERSION:
             message = f"The undo journal {folder} has format version {header['version']}."
             return UnusableRun(folder, f"{message} Upgrade cachedoctor.")
-        return Run(
-            folder,
-            root=paths.local(header["root"]),
-            base=paths.local(header["base"]),
-            time=float(header["time"]),
-            actions={name: int(count) for name, count in header["actions"].items()},
-            saved_bytes=int(header["saved_bytes"]),
-            change_count=header.get("change_count"),
-            shares_number=bool(header.get("shares_number")),
-        )
+        run = msgspec.convert({**header, "folder": folder}, Run)
+        return replace(run, root=paths.local(run.root), base=paths.local(run.base))
     except (FileNotFoundError, NotADirectoryError):
         return None
     except OSError as error:
         return UnusableRun(folder, f"Cannot read the undo journal {folder}: {reason(error)}.")
-    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+    except (ValueError, KeyError, TypeError, RecursionError, msgspec.ValidationError):
         return damaged(folder)
 
 
@@ -173,26 +159,8 @@ def all_runs() -> list[Run | UnusableRun]:
 
 
 def by_fix(runs: list[Run | UnusableRun]) -> list[list[Run | UnusableRun]]:
-    """The runs of each `fix` together. Both lists have the newest first."""
-    fixes: list[list[Run | UnusableRun]] = []
-    for run in runs:
-        if fixes and _is_same_fix(run, fixes[-1][-1]):
-            fixes[-1].append(run)
-        else:
-            fixes.append([run])
-    return fixes
-
-
-def _is_same_fix(earlier: Run | UnusableRun, later: Run | UnusableRun) -> bool:
-    if number_of(earlier) == number_of(later):
-        return True
-    if not (isinstance(earlier, Run) and isinstance(later, Run)):
-        return False
-    if earlier.shares_number or later.shares_number or earlier.root == later.root:
-        return False
-    # A fix records all its runs before it finishes any.
-    finished = earlier.finished_at
-    return later.finished_at is None if finished is None else later.time <= finished
+    """Group the runs of each `fix`, which share a number. Both lists have the newest first."""
+    return list(grouped(runs, number_of).values())
 
 
 def _empty_fix_file() -> str:

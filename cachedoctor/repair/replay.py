@@ -79,7 +79,7 @@ def _strangers_in(run: Run) -> str:
 def _add_change(
     replay: Replay, run: Run, change: Change, side: Side, write_protocol: WriteProtocol
 ) -> None:
-    below = paths.local_spellings(change["folder"])[0].split("/")
+    below = paths.local(change["folder"]).split("/")
     folder = paths.long_path(os.path.join(run.base, *below)).rstrip(os.sep) or os.sep
     names = list(change[side])
     if any(os.path.basename(name) != name for name in names):

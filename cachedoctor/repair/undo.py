@@ -18,6 +18,7 @@ from cachedoctor.repair import journal, replay
 from cachedoctor.repair.apply import actions_of, apply, split_writable
 from cachedoctor.repair.journal import Run, UnusableRun
 from cachedoctor.repair.replay import Replay
+from cachedoctor.report.page import TextReport
 from cachedoctor.system import files
 from cachedoctor.system.locks import locked
 from cachedoctor.system.paths import ancestors, real
@@ -195,3 +196,17 @@ def _describe(plan: _Plan, *, has_actions: bool) -> str:
     if has_actions:
         return f"This reverses the fix of {where} on {when}."
     return f"Nothing was left to reverse of the fix of {where} on {when}. It is off the list now."
+
+
+def write_history(page: TextReport, history: History) -> None:
+    page.add(
+        f"{words.count(len(history.runs), 'fix', 'fixes')} can be undone, newest first.",
+        style="bold",
+    )
+    for note in history.notes:
+        page.add(note, 2, "warning")
+    for run in history.runs:
+        when = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(run.time))
+        actions = ", ".join(f"{number:,} {name}" for name, number in run.actions.items())
+        page.add(f"{when} {run.root}", 2)
+        page.add(f"{run.state}: {actions}; {words.size(run.saved_bytes)} saved", 4, "dim")

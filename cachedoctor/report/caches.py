@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 
 from cachedoctor import words
+from cachedoctor.core.advice import Advice
 from cachedoctor.core.walk import Foreign, RootSummary
 from cachedoctor.kinds.registry import BY_NAME
 from cachedoctor.report import phrases
@@ -27,7 +27,7 @@ def add_caches(
     """What lies in no cache, such as a fault of the host, comes first."""
     wrong = grouped(problems, lambda problem: problem.cache)
     done = grouped(deeds, lambda deed: deed.cache)
-    advised: set[str] = set()
+    advised: set[Advice] = set()
 
     def add_lines(cache: str | None, indent: int) -> None:
         _add_deeds(page, done.get(cache, []), indent)
@@ -76,15 +76,15 @@ def _describe(root: RootSummary, *, whole: bool) -> str:
 
 
 def _add_problems(
-    page: TextReport, problems: list[FindingGroup], indent: int, advised: set[str]
+    page: TextReport, problems: list[FindingGroup], indent: int, advised: set[Advice]
 ) -> None:
     """Advice that is in `advised` has been given whole, and gets only its first sentence."""
     for (severity, rule), same in grouped(problems, lambda p: (p.severity, p.first.rule)).items():
         for problem in page.up_to(_LINES_OF_A_KIND, same, indent):
-            advice = problem.advice if page.verbose else problem.short_advice
-            if advice in advised and not page.verbose:
-                advice = re.split(r"(?<=\.) (?=(?:[^`]*`[^`]*`)*[^`]*$)", advice)[0]
-            advised.add(problem.short_advice)
+            short = problem.short_advice
+            brief = short.first_sentence() if short in advised else short
+            advice = problem.advice if page.verbose else brief
+            advised.add(short)
             page.add_tagged(f"{severity}[{rule}]", f"{problem.facts} {advice}", indent, severity)
             for finding in problem.findings if page.verbose else ():
                 place = finding.path + (f":{finding.line}" if finding.line else "")

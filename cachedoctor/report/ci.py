@@ -70,8 +70,8 @@ def job_summary(command: str, headline: str, problems: list[FindingGroup]) -> st
     for (severity, _), same in grouped(problems, lambda p: (p.severity, p.first.rule)).items():
         names = dict.fromkeys(rule for problem in same for rule in problem.rules)
         rules = ", ".join(f"`{rule}`" for rule in names)
-        example, cure = _markdown(_facts(same[0])), _markdown(same[0].advice.replace("`", ""))
-        lines.append(f"| {severity} | {rules} | {len(same):,} | {example} | {cure} |")
+        example, advice = _markdown(_facts(same[0])), _markdown(same[0].advice.replace("`", ""))
+        lines.append(f"| {severity} | {rules} | {len(same):,} | {example} | {advice} |")
     return "\n".join(lines) + "\n\n"
 
 

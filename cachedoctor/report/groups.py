@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Hashable, Iterable, Sequence
 from functools import cache
 from typing import NamedTuple
 
 from cachedoctor import words
+from cachedoctor.core.advice import Advice, Command, Part
 from cachedoctor.core.finding import Finding
 from cachedoctor.core.plan import Action
 from cachedoctor.core.rules import RULES, SEVERITIES, Severity
@@ -17,8 +17,6 @@ from cachedoctor.report import phrases
 from cachedoctor.system import paths
 from cachedoctor.words import grouped
 
-# The report's last line gives that command whole, once.
-_FIX = re.compile(r"`cachedoctor fix[^`]*`")
 _MOVE = "move"
 # By an action's name: what is to be done, and what was.
 _VERBS = {
@@ -106,8 +104,15 @@ class FindingGroup(NamedTuple):
         return self.first.advice if self.first.shows_advice else ""
 
     @property
-    def short_advice(self) -> str:
-        return _FIX.sub("`fix`", self.advice) if self.first.fixable else self.advice
+    def short_advice(self) -> Advice:
+        """The advice with `fix` cut short, as the report's last line gives that command whole."""
+        if not self.first.shows_advice:
+            return Advice()
+
+        def shorten(part: Part) -> Part:
+            return "`fix`" if isinstance(part, Command) and part.name == "fix" else part
+
+        return self.first.remedy.map(shorten) if self.first.fixable else self.first.remedy
 
 
 def group_findings(findings: Sequence[Finding], roots: Iterable[RootSummary]) -> list[FindingGroup]:
@@ -130,7 +135,7 @@ def _cause(finding: Finding) -> Hashable:
     own = (
         None if finding.subject else (finding.message, finding.line and finding.path, finding.line)
     )
-    return finding.severity, finding.rule, finding.fixable, finding.advice, own
+    return finding.severity, finding.rule, finding.fixable, finding.remedy, own
 
 
 def tally(problems: Sequence[FindingGroup]) -> str:

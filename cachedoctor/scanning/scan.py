@@ -10,7 +10,7 @@ from cachedoctor.scanning.volumes import Volumes
 from cachedoctor.system.limits import Target
 from cachedoctor.system.pool import Pool, Progress
 
-_CURE = "Use it on hosts of that width. For this host, `cachedoctor migrate` it into a folder."
+_ADVICE = "Use it on hosts of that width. For this host, `cachedoctor migrate` it into a folder."
 
 
 def scan(
@@ -50,7 +50,7 @@ def scan(
 def for_elsewhere(fault: Finding) -> Finding:
     if fault.rule != "cpu-mismatch":
         return fault
-    return replace(fault, rule="graph-foreign", severity="warning", fix=None, cure=_CURE)
+    return replace(fault, rule="graph-foreign", severity="warning", fix=None).advising(_ADVICE)
 
 
 def with_packed_elsewhere(found: list[Finding], caches: CacheSet) -> list[Finding]:

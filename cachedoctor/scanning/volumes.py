@@ -68,5 +68,5 @@ def _finding(root: Root, old: str, why: str, stale: list[Finding], severity: Sev
     path, rule = paths.display_path(root.path), max(each.rule for each in stale)
     message = f"It names {old}, and is not pointed elsewhere, as {why}."
     there, here = (words.command("fix", path, "--for-root", each) for each in (old, path))
-    cure = f"If its jobs see it there: `{there}`. If they see it here: `{here}`."
-    return finding(rule, path, message, severity=severity, cure=cure)
+    advice = f"If its jobs see it there: `{there}`. If they see it here: `{here}`."
+    return finding(rule, path, message, severity=severity, advice=advice)

@@ -90,7 +90,7 @@ def damage(store: Store, pack: Damaged, *, is_harmless: bool = False) -> Finding
         f"{store.url}/{pack.name}",
         f"It {pack.problem}.",
         severity="warning" if is_harmless or not pack.objects else None,
-        cure=pack.cure or f"`{words.command('compact', store.url)}` removes it.",
+        advice=pack.advice or f"`{words.command('compact', store.url)}` removes it.",
     )
 
 

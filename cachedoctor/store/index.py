@@ -2,13 +2,13 @@
 
 import io
 import json
-import math
-from typing import Any, NamedTuple
+from typing import Annotated, NamedTuple
+
+import msgspec
 
 from cachedoctor.archives import archive, streams
 from cachedoctor.archives.streams import InvalidArchiveError
 from cachedoctor.archives.unpacker import MAX_BYTES, MAX_MEMBERS, contained
-from cachedoctor.formats.json_values import checked
 
 INDEX_VERSION = 1
 # A revision adds fields that earlier readers pass over. Since 2, no pack holds a job's variables.
@@ -65,30 +65,38 @@ def render(index: Index) -> bytes:
     return streams.compress(json.dumps(document).encode())
 
 
-def _name(value: object) -> str:
-    return contained(checked(value, str))
+# JSON as Python reads it may hold an infinite number, or NaN.
+_Time = Annotated[float, msgspec.Meta(gt=-1e300, lt=1e300)]
 
 
-def seconds(value: object) -> float:
-    if not math.isfinite(time := float(checked(value, int | float))):
-        raise TypeError
-    return time
+class _StoredEntry(msgspec.Struct):
+    id: str
+    role: str
+    files: list[str]
+    size: Annotated[int, msgspec.Meta(ge=0, le=MAX_BYTES)]
+    pushed: _Time
+    unit: str
+    compiled: _Time | None = None
+    digest: str = ""
+    replaces: tuple[str, ...] = ()
+
+    def checked(self) -> IndexEntry:
+        """Return the entry, once each of its paths is known to stay inside the cache."""
+        return IndexEntry(**msgspec.structs.asdict(self))._replace(
+            id=contained(self.id),
+            files=list(map(contained, self.files)),
+            unit=contained(self.unit),
+            compiled=self.pushed if self.compiled is None else self.compiled,
+        )
 
 
-def _index_entry(fields: dict[str, Any]) -> IndexEntry:
-    if not 0 <= (size := checked(fields["size"], int)) <= MAX_BYTES:
-        raise TypeError
-    return IndexEntry(
-        id=_name(fields["id"]),
-        role=checked(fields["role"], str),
-        files=list(map(_name, checked(fields["files"], list))),
-        size=size,
-        pushed=seconds(fields["pushed"]),
-        unit=_name(fields["unit"]),
-        compiled=seconds(fields.get("compiled", fields["pushed"])),
-        digest=checked(fields.get("digest", ""), str),
-        replaces=tuple(checked(each, str) for each in checked(fields.get("replaces", []), list)),
-    )
+class _StoredIndex(msgspec.Struct):
+    kind: str
+    place: str
+    sha256: str
+    size: int
+    entries: list[_StoredEntry]
+    revision: int = 1
 
 
 def parse(data: bytes) -> Index:
@@ -98,11 +106,11 @@ def parse(data: bytes) -> Index:
     try:
         if document["version"] != INDEX_VERSION:
             raise archive.LaterVersion
-        entries = list(map(_index_entry, checked(document["entries"], list)[:MAX_MEMBERS]))
-        cache = Cache(checked(document["kind"], str), _name(document["place"]))
-        sha256, size = checked(document["sha256"], str), checked(document["size"], int)
-        return Index(cache, entries, sha256, size, checked(document.get("revision", 1), int))
-    except (LookupError, TypeError, OverflowError):
+        stored = msgspec.convert(document, _StoredIndex)
+        entries = [entry.checked() for entry in stored.entries[:MAX_MEMBERS]]
+        cache = Cache(stored.kind, contained(stored.place))
+        return Index(cache, entries, stored.sha256, stored.size, stored.revision)
+    except (LookupError, TypeError, OverflowError, msgspec.ValidationError):
         raise InvalidArchiveError("is damaged: it cannot be read") from None
 
 
@@ -118,7 +126,14 @@ def parse_renewal(data: bytes) -> Uses | None:
         document = archive.parse_document(text, "it")
         if document["version"] != RENEWAL_VERSION:
             return None
-        rows = checked(document["used"], list)
-        return {(Cache(kind, place), name): seconds(time) for kind, place, name, time in rows}
-    except (InvalidArchiveError, LookupError, TypeError, ValueError, OverflowError):
+        rows = msgspec.convert(document["used"], list[tuple[str, str, str, _Time]])
+        return {(Cache(kind, place), name): time for kind, place, name, time in rows}
+    except (
+        InvalidArchiveError,
+        LookupError,
+        TypeError,
+        ValueError,
+        OverflowError,
+        msgspec.ValidationError,
+    ):
         return None

@@ -80,7 +80,7 @@ class Damaged(NamedTuple):
     problem: str
     objects: list[str]
     """What `compact` deletes. Nothing, if the fault may lie with this host or this release."""
-    cure: str = ""
+    advice: str = ""
     """What to do in that case."""
 
 
@@ -159,7 +159,7 @@ class Store:
         if isinstance(index, InvalidArchiveError):
             damaged = Damaged(listed.name, str(index), both)
             if isinstance(index, archive.LaterVersion):
-                damaged = damaged._replace(objects=[], cure="Upgrade cachedoctor.")
+                damaged = damaged._replace(objects=[], advice="Upgrade cachedoctor.")
             listing.damaged.append(damaged)
         elif index.size != pack.size:
             listing.damaged.append(Damaged(pack.name, "is cut short or altered", both))

@@ -3,7 +3,6 @@
 import contextlib
 import os
 from collections.abc import Iterator
-from dataclasses import replace
 
 from cachedoctor.core.arguments import (
     STANDARD_STREAM,
@@ -112,7 +111,7 @@ def _other_writers(store: Store, listing: StoreListing) -> Iterator[Finding]:
         with contextlib.suppress(OSError):
             found.append(rights.writers_of(place, store.folder))
     if fault := ownership.describe(store.url, rights.joined(found), rights.own_id()):
-        yield replace(fault, cure="Pull from it only if they may run code in your jobs.")
+        yield fault.advising("Pull from it only if they may run code in your jobs.")
 
 
 def _folder_to_fill(destination: StrPath, store: Store) -> str:
@@ -145,11 +144,11 @@ def _nothing_fits(
     if listing.fingerprints:
         misfits = " ".join(_misfits(listing, host))
         message = f"Nothing fits this host. It has entries for: {misfits}"
-        cure = "Check --python or --fingerprint, or push from a host like this one."
+        advice = "Check --python or --fingerprint, or push from a host like this one."
     elif listing.has_later_layout:
-        message, cure = "A later cachedoctor wrote this store.", "Upgrade cachedoctor."
+        message, advice = "A later cachedoctor wrote this store.", "Upgrade cachedoctor."
     elif missing_ok:
         return
     else:
-        message, cure = "Nothing has been pushed there.", "Check the URL, or pass --missing-ok."
-    yield finding("cache-fit", store.url, message, severity="warning", cure=cure)
+        message, advice = "Nothing has been pushed there.", "Check the URL, or pass --missing-ok."
+    yield finding("cache-fit", store.url, message, severity="warning", advice=advice)

@@ -112,11 +112,11 @@ def _not_pushed(naming: Naming) -> Iterator[Finding]:
         is_beside = has_model if root.kind.is_group else root in served
         message = f"Not pushed: {words.count(count, 'entry')}."
         severity: Severity = "warning" if is_beside else "error"
-        yield finding("cache-fit", root.path, message, severity=severity, cure=why)
+        yield finding("cache-fit", root.path, message, severity=severity, advice=why)
     for root in filter(_is_missed, naming.unplaced):
         message = "Not pushed: a store has no place for such a cache."
-        cure = "`cachedoctor migrate` packs it into an archive."
-        yield finding("cache-fit", root.path, message, severity="error", cure=cure)
+        advice = "`cachedoctor migrate` packs it into an archive."
+        yield finding("cache-fit", root.path, message, severity="error", advice=advice)
 
 
 def _is_missed(root: Root) -> bool:
@@ -129,8 +129,8 @@ def _all_damaged(naming: Naming, damaged: set[Entry]) -> Iterator[Finding]:
     for root, entries in grouped(work, lambda entry: entry.root.outer).items():
         if damaged.issuperset(entries):
             message = "Not pushed: none of its kernels or graphs is sound."
-            cure = "`cachedoctor scan --deep` names the faults."
-            yield finding("cache-fit", root.path, message, severity="error", cure=cure)
+            advice = "`cachedoctor scan --deep` names the faults."
+            yield finding("cache-fit", root.path, message, severity="error", advice=advice)
 
 
 def _behind_links(trees: list[CacheTree]) -> Iterator[Finding]:
@@ -139,8 +139,8 @@ def _behind_links(trees: list[CacheTree]) -> Iterator[Finding]:
             for link in (os.path.join(folder.path, name) for name in names_in(folder.path)):
                 if os.path.islink(link) and _leads_to_cache(link, folder.root, tree):
                     message = "Not pushed: it is a link, which is not followed."
-                    cure = "Push a copy with no links, as `cp -aL` makes."
-                    yield finding("unreadable", link, message, severity="error", cure=cure)
+                    advice = "Push a copy with no links, as `cp -aL` makes."
+                    yield finding("unreadable", link, message, severity="error", advice=advice)
 
 
 def _leads_to_cache(link: str, root: Root | None, tree: CacheTree) -> bool:

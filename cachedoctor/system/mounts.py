@@ -5,7 +5,7 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from cachedoctor.system import paths, settings
@@ -36,16 +36,14 @@ def _unescaped(field: str) -> str:
     return re.sub(r"\\([0-7]{3})", lambda match: chr(int(match[1], 8)), field)
 
 
-def find_in_table(path: str, table: str) -> tuple[str, str]:
-    """Mount point and type for a real path, from the text of /proc/self/mounts."""
+def find_in_table(path: str, table: Iterable[Sequence[str]]) -> tuple[str, str]:
+    """Return the mount point and type for a real path. A row begins with source, point and type."""
     best = ("", "")
-    for fields in (line.split() for line in table.splitlines()):
-        if len(fields) >= 3:
-            point = _unescaped(fields[1])
-            if paths.is_within(path, point) and len(point) >= len(best[0]):
-                # Some FUSE programs give their name as the source, and not in the type.
-                name = re.sub("[#:].*", "", fields[0]).lower()
-                best = point, f"fuse.{name}" if fields[2] == "fuse" else fields[2]
+    for source, point, type, *_ in table:
+        if paths.is_within(path, point) and len(point) >= len(best[0]):
+            # Some FUSE programs give their name as the source, and not in the type.
+            name = re.sub("[#:].*", "", source).lower()
+            best = point, f"fuse.{name}" if type == "fuse" else type
     return best
 
 
@@ -112,9 +110,11 @@ def mount_of(folder: str) -> Mount:
         drive = os.path.splitdrive(real)[0]
         remote = drive.startswith("\\\\") and not re.fullmatch(r"\\\\\?\\.:", drive)
         return Mount(drive, "unc" if remote else "", False, shutil.disk_usage(real).free, None)
+    import psutil
+
     point, kind = real, ""
-    with contextlib.suppress(OSError), open("/proc/self/mounts", errors="surrogateescape") as table:
-        point, kind = find_in_table(real, table.read())
+    with contextlib.suppress(OSError):
+        point, kind = find_in_table(real, psutil.disk_partitions(all=True))
     status = os.statvfs(real)
     noexec = bool(status.f_flag & getattr(os, "ST_NOEXEC", 0))
     inodes = status.f_favail if status.f_files else None

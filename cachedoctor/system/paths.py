@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 EXTENDED_PREFIX = "\\\\?\\"
 _WINDOWS = re.compile(r"[A-Za-z]:[\\/]|\\\\")
+_NOT_ASCII = re.compile(r"[^\x00-\x7f]+")
 
 
 def is_windows(path: str) -> bool:
@@ -94,20 +95,19 @@ def portable(path: str) -> str:
     return os.fsencode(path).decode("ascii", "surrogateescape")
 
 
-def local_spellings(stored: str) -> list[str]:
-    """What a path that some process stored as text may be called here, the likeliest first."""
-    if stored.isascii() or os.name == "nt":
-        return [stored]
-    spellings = []
-    for encoding in ("utf-8", sys.getfilesystemencoding(), "latin-1"):
-        with contextlib.suppress(UnicodeError):
-            spellings.append(os.fsdecode(stored.encode(encoding, "surrogateescape")))
-    return list(dict.fromkeys(spellings)) or [stored]
-
-
 def local(stored: str) -> str:
-    spellings = local_spellings(stored)
-    return next(filter(os.path.lexists, spellings), spellings[0])
+    """Return this locale's name for a path that was stored as UTF-8, as `portable` stores it."""
+    with contextlib.suppress(UnicodeError):
+        return os.fsdecode(stored.encode("utf-8", "surrogateescape"))
+    return stored
+
+
+def _may_be_another_encoding(stored: str, ours: str) -> bool:
+    """Tell whether `stored` may be what a job in an unknown locale calls one of our paths."""
+    if ours.isascii() or os.name == "nt":
+        return False
+    is_utf_8 = os.fsencode(ours).decode("utf-8", "ignore").encode() == os.fsencode(ours)
+    return not is_utf_8 and _NOT_ASCII.split(stored) == _NOT_ASCII.split(ours)
 
 
 def same_folder(stored: str, ours: str) -> bool:
@@ -119,7 +119,7 @@ def same_folder(stored: str, ours: str) -> bool:
         return True
     if is_windows(stored) != (os.name == "nt"):
         return False
-    return any(_is_same(spelling, ours) for spelling in local_spellings(stored))
+    return _is_same(local(stored), ours) or _may_be_another_encoding(stored, ours)
 
 
 def _is_same(one: str, other: str) -> bool:

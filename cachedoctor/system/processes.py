@@ -7,10 +7,14 @@ import signal
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from cachedoctor.system import files, mounts, paths, rights
 from cachedoctor.system.folders import names_in
+
+# Most scans ask about no process, and would spend a tenth of their time on this import.
+if TYPE_CHECKING:
+    import psutil
 
 _DAY = 86400
 
@@ -107,45 +111,50 @@ _RECENT = _RecentProcesses()
 def _compiling_processes() -> list[Process]:
     found = []
     for pid in process_ids():
-        with contextlib.suppress(OSError, IndexError, ValueError):
+        with contextlib.suppress(OSError):
+            # psutil would read `smaps`, for which the kernel walks every page of a large job.
             maps = read_proc(pid, "maps")
             if not is_compiler(maps):
                 continue
             mapped = frozenset(line[line.find("/") :] for line in maps.splitlines() if "/" in line)
-            environment = environment_of(pid)
-            uid, folder = os.stat(f"/proc/{pid}").st_uid, os.readlink(f"/proc/{pid}/cwd")
-            found.append(Process(pid, uid, environment, folder, mapped, _start_of(pid)))
+            with inspecting(pid) as process:
+                uid, folder, started = (
+                    process.uids().effective,
+                    process.cwd(),
+                    process.create_time(),
+                )
+            found.append(Process(pid, uid, environment_of(pid), folder, mapped, started))
     return found
 
 
+@contextlib.contextmanager
+def inspecting(pid: int) -> Iterator["psutil.Process"]:
+    """Give psutil's view of a process. Raises OSError if it has gone or is another user's."""
+    import psutil
+
+    try:
+        yield psutil.Process(pid)
+    except psutil.AccessDenied as error:
+        raise PermissionError(str(error)) from None
+    except psutil.Error as error:
+        raise ProcessLookupError(str(error)) from None
+
+
 def environment_of(pid: int) -> dict[str, str]:
-    """What a process was started with. Empty if it has written its title over that."""
-    pairs = read_proc(pid, "environ").split("\0")[:-1]
-    is_whole = all("=" in pair for pair in pairs)
-    return dict(pair.split("=", 1) for pair in pairs) if is_whole else {}
+    """Return what a process was started with, or nothing if it has written its title over that."""
+    with inspecting(pid) as process:
+        return {name: value for name, value in process.environ().items() if " " not in name}
 
 
 def is_compiler(maps: str) -> bool:
     return "/libtorch" in maps or "/libtriton" in maps
 
 
-def _status_field(pid: int, number: int) -> int:
-    # The program's name comes before these fields, and may hold anything.
-    return int(read_proc(pid, "stat").rpartition(")")[2].split()[number])
-
-
-def parent_of(pid: int) -> int:
-    return _status_field(pid, 1)
-
-
-def _start_of(pid: int) -> float:
-    with open("/proc/stat") as file:
-        (booted,) = (int(line.split()[1]) for line in file if line.startswith("btime "))
-    return booted + _status_field(pid, 19) / os.sysconf("SC_CLK_TCK")
-
-
 def process_ids() -> list[int]:
-    return sorted(int(name) for name in names_in("/proc") if name.isdigit())
+    """List the processes, on the one system where their files can be seen."""
+    import psutil
+
+    return psutil.pids() if sys.platform == "linux" else []
 
 
 def read_proc(pid: int, name: str) -> str:
@@ -213,12 +222,11 @@ def _is_open_here(path: str) -> bool | None:
 
 
 def is_running_in(program: str, folder: str) -> bool:
-    """Whether a program of that name has a folder as its working directory."""
+    """Tell whether a program of that name has a folder as its working directory."""
     real = os.path.realpath(folder)
     for pid in process_ids():
-        with contextlib.suppress(OSError):
-            is_there = os.readlink(f"/proc/{pid}/cwd") == real
-            if is_there and read_proc(pid, "comm").strip() == program:
+        with contextlib.suppress(OSError), inspecting(pid) as process:
+            if process.cwd() == real and process.name() == program:
                 return True
     return False
 
@@ -271,30 +279,31 @@ def is_locked(lock: str | None) -> bool:
 
 
 class ProcessTree:
-    def __init__(self, heirloom: str | None = None) -> None:
+    def __init__(self, inherited_file: str | None = None) -> None:
         """Make it before the first process starts.
 
-        An orphan is known by the `heirloom`, which is a file that the first one has open.
+        An orphan is known by the `inherited_file`, which is a file that the first one has open.
         """
-        self._heirloom = heirloom
-        self._strangers = set(process_ids())
+        self._inherited_file = inherited_file
+        self._unrelated = set(process_ids())
         self._members: set[int] = set()
 
     def members(self, first: int) -> list[int]:
-        """Without an heirloom, `first` must adopt the orphans among them."""
+        """Without an inherited file, `first` must adopt the orphans among them."""
         alive = set(process_ids())
-        self._strangers &= alive
+        self._unrelated &= alive
         self._members = self._members & alive | {first}
-        for pid in alive - self._strangers - self._members:
-            with contextlib.suppress(OSError, IndexError):
-                (self._members if self._descends(pid) else self._strangers).add(pid)
+        for pid in alive - self._unrelated - self._members:
+            with contextlib.suppress(OSError):
+                (self._members if self._descends(pid) else self._unrelated).add(pid)
         return sorted(self._members - {first})
 
     def _descends(self, pid: int) -> bool:
-        if self._heirloom and self._heirloom in open_files(pid):
+        if self._inherited_file and self._inherited_file in open_files(pid):
             return True
         while pid > 1 and pid not in self._members:
-            pid = parent_of(pid)
+            with inspecting(pid) as process:
+                pid = process.ppid()
         return pid in self._members
 
     def environments(self, first: int) -> Iterator[tuple[int, dict[str, str]]]:

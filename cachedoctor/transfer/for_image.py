@@ -100,8 +100,8 @@ class ImagePermissions:
 def _still_closed(folder: str) -> Finding:
     message = "It was there before and keeps its mode, so another user's job cannot write in it."
     line = f"chmod -R a+rwX {words.quote(paths.display_path(folder))}"
-    cure = f"Fill a new folder. Or, in an image build: `{line}`."
-    return finding("dir-unwritable", folder, message, severity="warning", cure=cure)
+    advice = f"Fill a new folder. Or, in an image build: `{line}`."
+    return finding("dir-unwritable", folder, message, severity="warning", advice=advice)
 
 
 def as_intended(found: list[Finding]) -> list[Finding]:

@@ -24,13 +24,13 @@ def search(passes, *sizes):
 
 def cured_without(*cures):
     """A job that passes once all the artifacts of any one of `cures` are gone."""
-    return lambda trial: trial.start != "copy" or any(cure <= trial.without for cure in cures)
+    return lambda trial: trial.start != "copy" or any(passing <= trial.without for passing in cures)
 
 
 def test_one_culprit_among_1000_takes_15_runs_wherever_it_is():
     for culprit in range(1000):
         answer, runs = search(cured_without({culprit}), 1000, 5000)
-        assert (answer.verdict, answer.cure.without) == ("cache", {culprit})
+        assert (answer.verdict, answer.passing.without) == ("cache", {culprit})
         assert len(runs) <= 15
 
 
@@ -42,19 +42,19 @@ def test_the_estimate_of_the_runs_left():
 @given(st.sets(st.integers(0, 99), min_size=1, max_size=MAX_CULPRITS), st.integers(0, 100))
 def test_several_culprits_used_or_not(culprits, used):
     answer, _ = search(cured_without(culprits), used, 100 - used)
-    assert (answer.cure.without, answer.is_fewest) == (culprits, True)
+    assert (answer.passing.without, answer.is_fewest) == (culprits, True)
 
 
 def test_too_many_culprits_still_give_a_cure():
     culprits = set(range(0, 100, 10))
     answer, _ = search(cured_without(culprits), 100)
-    assert answer.cure.without >= culprits and not answer.is_fewest
+    assert answer.passing.without >= culprits and not answer.is_fewest
 
 
 @pytest.mark.parametrize("graphs", [2, 10])
 def test_one_kernel_is_preferred_to_the_graphs_that_share_it(graphs):
     answer, _ = search(cured_without(set(range(graphs)), {40}), 50)
-    assert (answer.cure.without, answer.is_fewest) == ({40}, True)
+    assert (answer.passing.without, answer.is_fewest) == ({40}, True)
 
 
 @pytest.mark.parametrize(
@@ -66,9 +66,9 @@ def test_one_kernel_is_preferred_to_the_graphs_that_share_it(graphs):
         (lambda trial: trial == COLD, "cache", COLD),
     ],
 )
-def test_verdicts_with_no_culprit(passes, verdict, cure):
+def test_verdicts_with_no_culprit(passes, verdict, passing):
     answer, runs = search(passes, 20)
-    assert (answer.verdict, answer.cure) == (verdict, cure)
+    assert (answer.verdict, answer.passing) == (verdict, passing)
     assert verdict != "not-cache" or [trial for trial, _ in runs].count(OFF) == 1
 
 

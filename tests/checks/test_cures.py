@@ -33,11 +33,11 @@ COMPILE = [sys.executable, "-Wignore", WORKLOADS / "compile_once.py", "cuda:90"]
 
 
 def test_every_kind_of_command_is_pasted_here():
-    cures = [rule.cure for rule in CAUSES.values()] + [cure for _, cure in _CASES.values()]
+    cures = [rule.advice for rule in CAUSES.values()] + [cure for _, cure in _CASES.values()]
     kinds = {
         " ".join(line.split()[:2]) if line.startswith("cachedoctor") else line.split()[0]
         for cure in cures
-        for line in commands_in(cure)
+        for line in commands_in(str(cure))
     }
     pasted = {"cachedoctor fix", "cachedoctor prune", "cachedoctor run", "eval", "export", "unset"}
     look_further = {f"cachedoctor {name}" for name in ("bisect", "preflight", "verify", "why")}
@@ -104,7 +104,7 @@ def root(tmp_path):
 
 @pytest.mark.parametrize("rule", DAMAGE)
 def test_the_cure_of_a_scan_mends_the_cache_that_was_scanned(root, entry, rule):
-    assert "`cachedoctor fix`" in CACHE_RULES[rule].cure
+    assert CACHE_RULES[rule].advice.suggests("fix")
     DAMAGE[rule](root, entry)
     (line,) = commands_in(cli("scan", root, "--select", rule).stdout)
     assert paste(line).returncode == 0

@@ -318,7 +318,11 @@ def test_an_old_gpu_as_a_stand_in(cpu_job):
 
 
 def test_network_file_systems_by_the_mount_table():
-    table = "/dev/sda / ext4 rw 0 0\nnas:/home /my\\040home nfs4 rw 0 0\nt /my\\040home/tmp tmpfs rw 0 0\n"
+    table = [
+        ("/dev/sda", "/", "ext4"),
+        ("nas:/home", "/my home", "nfs4"),
+        ("t", "/my home/tmp", "tmpfs"),
+    ]
     assert mounts.find_in_table("/my home/a", table) == ("/my home", "nfs4")
     assert mounts.find_in_table("/my home/tmp", table)[1] == "tmpfs"
     assert mounts.find_in_table("/my homes", table)[1] == "ext4"
@@ -405,4 +409,6 @@ def test_a_helper_for_another_python_counts_only_if_it_would_be_loaded(
     "line", ["blobfuse2 /m fuse rw 0 0", "mountpoint-s3 /m fuse rw 0 0", "x /m virtiofs rw 0 0"]
 )
 def test_shared_file_systems_as_the_table_names_them(line):
-    assert mounts.Mount(*mounts.find_in_table("/m/cache", line), False, 0, None).is_network
+    assert mounts.Mount(
+        *mounts.find_in_table("/m/cache", [line.split()]), False, 0, None
+    ).is_network

@@ -198,7 +198,7 @@ def test_an_unexpected_exception(root, entry, error, words):
     code = (
         "from cachedoctor.kinds.triton.kind import Triton\n"
         f"def broken(*arguments): raise {error}\n"
-        "Triton.check = broken\n"
+        "Triton.entries = broken\n"
         "from cachedoctor.cli.main import main; main()"
     )
     assert_one_message(run(sys.executable, "-c", code, "scan", root), words)

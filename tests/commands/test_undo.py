@@ -1,13 +1,12 @@
 """Which fix `undo` reverses."""
 
-import json
 import shutil
 import sys
 
 import pytest
 
 from cachedoctor import fix, history, undo
-from tests.support.common import cli, cli_json, contents, cut, edit_json, one, place_fixture, run
+from tests.support.common import cli, cli_json, contents, cut, one, place_fixture, run
 
 
 def damaged(root):
@@ -19,29 +18,12 @@ def restored(*roots):
     return [bool(contents(root)) for root in roots]
 
 
-def as_the_first_release_wrote_them(state):
-    """It numbered each root's run by itself, and named no conventions."""
-    for header in list(state.rglob("header.json")):
-        edit_json(
-            header, lambda fields: [fields.pop(new) for new in ("shares_number", "change_count")]
-        )
-        changes = header.with_name("changes.jsonl")
-        old = ("folder", "before", "after", "entry_names", "removed_folder")
-        lines = [json.loads(line) for line in changes.read_text().splitlines()]
-        changes.write_text("".join(json.dumps({k: line[k] for k in old}) + "\n" for line in lines))
-        number = int(json.loads(header.read_text())["time"] * 1e9)
-        header.parent.rename(header.parent.with_name(f"{number:020d}"))
-
-
-@pytest.mark.parametrize("is_old", [False, True])
-def test_a_plain_undo_reverses_the_last_fix_and_no_other(tmp_path, state, monkeypatch, is_old):
+def test_a_plain_undo_reverses_the_last_fix_and_no_other(tmp_path, state, monkeypatch):
     earlier, first, second = (damaged(tmp_path / name) for name in ("earlier", "first", "second"))
     monkeypatch.setenv("TRITON_CACHE_DIR", str(earlier))
     monkeypatch.setenv("CACHEDOCTOR_PAUSE", "0.05")
     fix(earlier)
     fix([first, second])
-    if is_old:
-        as_the_first_release_wrote_them(state)
     assert "and 1 more cache" in undo().notes[0]
     assert restored(earlier, first, second) == [False, True, True]
     undo()

@@ -11,8 +11,8 @@ import pytest
 
 import cachedoctor
 from cachedoctor import CacheDoctorError, fix, list_kernels, migrate, prune, scan, verify, why
+from cachedoctor.archives import archive
 from cachedoctor.system import disk
-from cachedoctor.transfer import to_archive as pack
 from tests.support import caches, fleet
 from tests.support.common import (
     CLI,
@@ -340,8 +340,8 @@ def test_a_folder_that_the_release_made_under_such_a_name_stays_one(root, entry,
 
 def test_a_kernel_that_is_pruned_meanwhile_is_left_out_whole(root, entry, tmp_path, monkeypatch):
     fleet.kernels_in(root, [1])
-    write = pack.write
-    monkeypatch.setattr(pack, "write", lambda *a: (one(entry, "*.ptx").unlink(), write(*a))[1])
+    write = archive.write
+    monkeypatch.setattr(archive, "write", lambda *a: (one(entry, "*.ptx").unlink(), write(*a))[1])
     report = migrate(root, tmp_path / "a.tar")
     assert [action.action for action in report.actions].count("leave") == 1
     assert entry.name.encode() not in (tmp_path / "a.tar").read_bytes()

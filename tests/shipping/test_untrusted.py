@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cachedoctor import CacheDoctorError, migrate, scan
-from cachedoctor.archives import tar_reader, unpacker
+from cachedoctor.archives import tar_reader, tar_writer, unpacker
 from tests.support import fleet
 from tests.support.common import cli, contents, rules, snapshot
 
@@ -140,15 +140,15 @@ def test_only_regular_files_are_taken(packed, tmp_path):
 @pytest.mark.parametrize(
     ("header", "words"),
     [
-        (tar_reader.header("big", 65 << 30, 0o644), "more than 64.0 GiB"),
+        (tar_writer.header("big", 65 << 30, 0o644), "more than 64.0 GiB"),
         (
-            tar_reader.header("a", 0, 0o644) + tar_reader.header("a/b", 0, 0o644),
+            tar_writer.header("a", 0, 0o644) + tar_writer.header("a/b", 0, 0o644),
             "two things of one name",
         ),
-        (tar_reader.header("n" * 300, 0, 0o644), "too long"),
-        (tar_reader.comment("x") * 9, "cannot be read"),
-        (tar_reader.comment("x" * (2 << 20)), "header of over"),
-        (tar_reader.header("a", 0, 0o644) + tar_reader.END + b"more", "goes on after its end"),
+        (tar_writer.header("n" * 300, 0, 0o644), "too long"),
+        (tar_writer.comment("x") * 9, "cannot be read"),
+        (tar_writer.comment("x" * (2 << 20)), "header of over"),
+        (tar_writer.header("a", 0, 0o644) + tar_reader.END + b"more", "goes on after its end"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -181,15 +181,15 @@ NAMES = st.lists(st.text("ab\xe9 \n=", min_size=1, max_size=120), min_size=1, ma
 @given(NAMES, st.binary(max_size=600), st.sampled_from([tarfile.GNU_FORMAT, tarfile.PAX_FORMAT]))
 def test_our_tar_agrees_with_the_standard_library(name, data, dialect):
     ours = (
-        tar_reader.header(name, len(data), 0o644)
+        tar_writer.header(name, len(data), 0o644)
         + data
-        + tar_reader.padding(len(data))
+        + tar_writer.padding(len(data))
         + tar_reader.END
     )
     with tarfile.open(fileobj=io.BytesIO(ours)) as archive:
         (member,) = archive.getmembers()
         assert (member.name, archive.extractfile(member).read()) == (name, data)
     member.pax_headers = {}
-    theirs = member.tobuf(dialect) + data + tar_reader.padding(len(data)) + tar_reader.END
+    theirs = member.tobuf(dialect) + data + tar_writer.padding(len(data)) + tar_reader.END
     reader = tar_reader.TarReader(io.BytesIO(theirs).read)
     assert [(m.name, b"".join(reader.content())) for m in reader.members()] == [(name, data)]

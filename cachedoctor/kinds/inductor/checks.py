@@ -72,19 +72,25 @@ def _check_header(listing: Listing, name: str) -> Finding | None:
 
 def _check_module(directory: ScannedDirectory, name: str) -> Finding | None:
     data, root = directory.parsed.read(name), directory.root
-    if problem := sources.python_problem(name, data):
+    try:
+        problem = sources.python_problem(name, data)
+    except sources.UnknownEncodingError:
+        message = "It is not UTF-8, so it was not compared with the hash in its name."
+        path = directory.listing.child(name)
+        return finding("unknown-format", path, message, severity="info")
+    if problem:
         return damaged("source-corrupt", directory.listing, name, problem)
-    old_roots = list(sources.readings_of(sources.header_root(data) or b""))
-    if not old_roots[0] or not all(graph_checks.moves_for(root, [old]) for old in old_roots):
+    old_root = (sources.header_root(data) or b"").decode("utf-8", "replace")
+    if not old_root or not graph_checks.moves_for(root, [old_root]):
         return None
     # torch writes it again from the graph, with the path mended.
     message = (
-        f"It includes a header from {old_roots[0]}. Without it the graph still hits, and its C++ "
+        f"It includes a header from {old_root}. Without it the graph still hits, and its C++ "
         "kernels are built once more."
     )
     fix = Remove(name, costs_a_compile=True)
     return finding(
-        "graph-stale", directory.listing.child(name), message, fix=fix, cure=NOT_REPOINTED
+        "graph-stale", directory.listing.child(name), message, fix=fix, advice=NOT_REPOINTED
     )
 
 
@@ -97,12 +103,12 @@ def check_writable(root: str) -> Iterator[Finding]:
             yield finding("dir-unwritable", folder, "This user cannot write in it.")
     if unwritable := unwritable_locks(root):
         locks = os.path.join(root, layout.LOCKS)
-        cure = f"Make them writable: `chmod -R u+rwX {words.quote(locks)}`."
+        advice = f"Make them writable: `chmod -R u+rwX {words.quote(locks)}`."
         yield finding(
             "locks-unwritable",
             unwritable[0],
             "This user cannot write it.",
-            cure=cure if all(map(files.can_change_mode, unwritable)) else None,
+            advice=advice if all(map(files.can_change_mode, unwritable)) else None,
         )
 
 

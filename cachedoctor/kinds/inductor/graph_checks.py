@@ -131,7 +131,7 @@ def _check_place(
             fix=fix,
             severity="error",
             old_root=min(lost),
-            cure=NOT_REPOINTED,
+            advice=NOT_REPOINTED,
         )
     for binary in sorted(graph.binaries):
         if fault := _check_binary(root, binary, deep=deep):

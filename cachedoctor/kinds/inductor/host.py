@@ -77,8 +77,8 @@ def _check_switches(interpreter: Interpreter, torch: Torch) -> Iterator[Finding]
         present = [variable for variable in variables if variable in os.environ]
         if name == "fx_graph_cache" and release(torch.version) < (2, 5):
             message = f"torch {torch.version} has {what} off."
-            cure = f"Turn it on: `{words.export({_FX_CACHE: '1'})}`."
-            yield finding("cache-disabled", interpreter.path, message, cure=cure)
+            advice = f"Turn it on: `{words.export({_FX_CACHE: '1'})}`."
+            yield finding("cache-disabled", interpreter.path, message, advice=advice)
         elif present:
             yield disabled_by(interpreter, present, f"turns off {what}")
     remote = [variable for name, variable in _REMOTE.items() if torch.switches.get(name)]
@@ -116,21 +116,21 @@ def check_header(interpreter: Interpreter) -> Iterator[Finding]:
             temporary,
             f"{UNQUOTED} TMPDIR, where it compiles a header even for a hit.",
             severity="error" if _is_known_not_to_quote(interpreter) else "warning",
-            cure=_with_other_tmpdir("Set another"),
+            advice=_with_other_tmpdir("Set another"),
         )
     elif closed := _unwritable_for_header(root):
         yield finding(
             "dir-unwritable",
             closed,
             f"This user cannot write there, and torch keeps a header there {_EVEN_FOR_A_HIT}.",
-            cure=_with_other_tmpdir("Make it writable, or set another TMPDIR"),
+            advice=_with_other_tmpdir("Make it writable, or set another TMPDIR"),
         )
     if os.name != "nt" and not shutil.which("openssl"):
         yield finding(
             "compiler-missing",
             interpreter.path,
             f"There is no openssl on PATH. torch runs it to hash a header, {_EVEN_FOR_A_HIT}.",
-            cure="Install it: `apt-get install openssl`.",
+            advice="Install it: `apt-get install openssl`.",
         )
 
 

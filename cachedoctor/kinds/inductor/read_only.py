@@ -52,15 +52,15 @@ def check(
     if any(entry.category == classify.CPP_KERNEL for entry in entries):
         if not os.path.isdir(locks):
             message = "It does not exist, and a job cannot make it in a read-only cache."
-            yield finding("locks-unwritable", locks, message, cure=_WRITABLE_LOCKS)
+            yield finding("locks-unwritable", locks, message, advice=_WRITABLE_LOCKS)
         elif unwritable := checks.unwritable_locks(root):
             message = "This user cannot write it."
-            yield finding("locks-unwritable", unwritable[0], message, cure=_WRITABLE_LOCKS)
+            yield finding("locks-unwritable", unwritable[0], message, advice=_WRITABLE_LOCKS)
     graphs = [entry.path for entry in entries if entry.category == classify.FX_GRAPH]
     for lacking in pool.map("Reading graphs", lambda path: _lacking(root, path), graphs):
         for path in (each for each in lacking if os.path.basename(each) not in kept_elsewhere):
             message = "It is missing, and a hit on its graph would write it."
-            yield finding("dir-unwritable", path, message, cure=START_ONCE)
+            yield finding("dir-unwritable", path, message, advice=START_ONCE)
     if torch := interpreter.torch:
         known = zip(graphs, pool.map("Reading graphs", graph_files.read, graphs), strict=True)
         own = [path for path, each in known if each and each.torch_hash in (None, torch.key_hash)]
@@ -80,11 +80,11 @@ def _check_libraries(root: str, graphs: list[str], interpreter: Interpreter) -> 
     missing = interpreter.ask("lookups.py", "libraries", root, stdin=json.dumps(modules))
     if not isinstance(missing, list):
         message = f"torch could not look for its C++ kernels: {missing['error']}"
-        yield finding("dir-unwritable", root, message, cure=START_ONCE)
+        yield finding("dir-unwritable", root, message, advice=START_ONCE)
         return
     for path in missing:
         message = "It is missing, and a hit on this host would build it."
-        yield finding("dir-unwritable", path, message, cure=START_ONCE)
+        yield finding("dir-unwritable", path, message, advice=START_ONCE)
 
 
 def _has_cpp(module: str) -> bool:
@@ -110,10 +110,10 @@ def _check_settings(root: str, graphs: list[str], interpreter: Interpreter) -> I
     for name, (other, own) in sorted(changed.items()):
         if used.get(name) == {other}:
             message = f"Its graphs were made with {name}={other}, and miss with this job's {own}."
-            cure = (
+            advice = (
                 "Give the job the same TORCHINDUCTOR_ variables as the one that filled the cache."
             )
-            yield finding("cache-fit", root, message, severity="error", cure=cure)
+            yield finding("cache-fit", root, message, severity="error", advice=advice)
 
 
 def _check_threads(root: str, graphs: list[str], threads: int) -> Iterator[Finding]:
@@ -125,9 +125,9 @@ def _check_threads(root: str, graphs: list[str], threads: int) -> Iterator[Findi
         message = (
             f"Its C++ graphs are for {words.count(min(counts), 'thread')}, and miss with {threads}."
         )
-        cure = f"Unless the job's code sets that number: `export OMP_NUM_THREADS={min(counts)}`."
+        advice = f"Unless the job's code sets that number: `export OMP_NUM_THREADS={min(counts)}`."
         severity: Severity = "error" if os.environ.get("OMP_NUM_THREADS") else "warning"
-        yield finding("cache-fit", root, message, severity=severity, cure=cure)
+        yield finding("cache-fit", root, message, severity=severity, advice=advice)
 
 
 def _check_traced(entries: list[Entry]) -> Iterator[Finding]:
@@ -137,7 +137,7 @@ def _check_traced(entries: list[Entry]) -> Iterator[Finding]:
         needs = [set(key.graphs) for key in keys.read(traced)]
         if any(needed and not needed & present for needed in needs):
             message = "The graphs that it leads to are missing, and a job would write them."
-            yield finding("dir-unwritable", traced.path, message, cure=START_ONCE)
+            yield finding("dir-unwritable", traced.path, message, advice=START_ONCE)
 
 
 def _values(path: str) -> object:

@@ -1,7 +1,7 @@
 """Inductor's generated Python and C++ source."""
 
 import base64
-import contextlib
+import locale
 import re
 from collections.abc import Iterator
 
@@ -22,13 +22,11 @@ _ENDS_WITH_A_SPACE = [
         r"= loadKernel\(.*;$",
     )
 ]
-# torch hashes a module's text as UTF-8, and writes it in the locale's encoding.
-_LOCALE_ENCODINGS = (
-    *(f"cp{number}" for number in (*range(1250, 1259), 874, 932, 936, 949, 950)),
-    *(f"iso8859-{number}" for number in (*range(1, 12), *range(13, 17))),
-    *("koi8-r", "koi8-u", "euc-jp", "euc-kr", "gb18030", "big5hkscs"),
-)
 _CPP_SIGNATURE = re.compile(r'extern "C"\s+(?:\S+\s+)??void\s+((?!_)\w+)\(([^()]*)\)\s*\{')
+
+
+class UnknownEncodingError(Exception):
+    """A module was written in an encoding other than UTF-8."""
 
 
 def content_hash(data: bytes) -> str:
@@ -36,13 +34,6 @@ def content_hash(data: bytes) -> str:
     import hashlib
 
     return base64.b32encode(hashlib.sha256(data).digest())[:51].decode().lower()
-
-
-def readings_of(data: bytes) -> Iterator[str]:
-    """The texts that a job may have written as these bytes, the likeliest first."""
-    for encoding in ("ascii",) if data.isascii() else ("utf-8", *_LOCALE_ENCODINGS):
-        with contextlib.suppress(UnicodeError):
-            yield data.decode(encoding)
 
 
 def _as_written(text: str) -> Iterator[str]:
@@ -56,19 +47,26 @@ def _as_written(text: str) -> Iterator[str]:
 
 
 def python_problem(name: str, data: bytes) -> str | None:
-    """What is wrong with a generated module, as a phrase such as 'is empty'."""
+    """Say what is wrong with a generated module, in a phrase such as 'is empty'.
+
+    torch hashes the text as UTF-8 and writes it in the job's locale. A finished module in another
+    locale than ours cannot be compared with its name, and raises `UnknownEncodingError`.
+    """
     if not data.strip(b"\0 \r\n"):
         return "is empty"
     data = data.replace(b"\r\n", b"\n") if b"\r" in data else data
-    for text in readings_of(data):
-        if any(content_hash(each.encode()) == name[1:52] for each in _as_written(text)):
-            return None
+    text = data.decode("utf-8", "replace")
+    readings = (data.decode(code, "replace") for code in ("utf-8", locale.getpreferredencoding()))
+    spellings = (spelling for reading in readings for spelling in _as_written(reading))
+    if any(content_hash(spelling.encode()) == name[1:52] for spelling in spellings):
+        return None
     wrapper = b"def call(" in data or data.startswith(b"# AOT ID")
     template = not wrapper and b"triton_heuristics.template" in data
     # A template's name is salted, and torch 2.4 to 2.7 patch the include of a moved wrapper.
     if (wrapper or b"@triton_heuristics." in data) and not template and not header_root(data):
+        if "\ufffd" in text and looks_finished(text, is_template=False):
+            raise UnknownEncodingError
         return "does not match the hash in its name"
-    text = next(readings_of(data))
     return None if looks_finished(text, is_template=template) else "is cut short or damaged"
 
 

@@ -174,6 +174,8 @@ def check_ir(key_dir: KeyDirectory, kernel: Kernel, *, deep: bool) -> list[Findi
     if not suspects or key_dir.scheme.list_manifests:
         return []
     found = []
+    # Windows writes IR in the local code page.
+    is_from_windows = any(map(paths.is_windows, kernel.manifests[0].folders))
     vital = [] if kernel.is_known else vital_stages(kernel.members.values())
     for name in sorted(suspects):
         if not name.endswith(IR) or name not in kernel.members.values() or name in vital:
@@ -183,18 +185,9 @@ def check_ir(key_dir: KeyDirectory, kernel: Kernel, *, deep: bool) -> list[Findi
             found.append(
                 finding("member-missing", path, "This IR is empty.", fix=fix, severity="warning")
             )
-        elif not _is_text(listing.read(name, MAX_BINARY)):
+        elif not is_from_windows and not _is_utf_8(listing.read(name, MAX_BINARY)):
             found.append(finding("member-missing", path, "This IR is not text any more.", fix=fix))
     return found
-
-
-def _is_text(data: bytes) -> bool:
-    try:
-        data.decode()
-    except UnicodeDecodeError:
-        # Windows writes it in the local code page.
-        return data.count(b"\r\n") == data.count(b"\n") > 0
-    return True
 
 
 def _shape_problem(key_dir: KeyDirectory, kernel: Kernel, manifest: Manifest) -> str | None:
@@ -225,3 +218,11 @@ def _check_folders(
         old_root = root.outer.old_path(key_dir.path, named)
         return finding("manifest-stale", path, message, fix=fix, old_root=old_root)
     return None
+
+
+def _is_utf_8(data: bytes) -> bool:
+    try:
+        data.decode()
+    except UnicodeDecodeError:
+        return False
+    return True

@@ -198,7 +198,7 @@ class Triton(
         categories = {entry.category for entries in by_root.values() for entry in entries}
         if not (classify.LIBRARY in categories or detect.has_helper(LOCATION.configured().path)):
             message = "It has none of Triton's helper libraries, and a hit would write them."
-            yield finding("dir-unwritable", root.path, message, cure=START_ONCE)
+            yield finding("dir-unwritable", root.path, message, advice=START_ONCE)
 
     def first_start(self, root: Root, entries: list[Entry]) -> FirstStart:
         start, categories = FirstStart([], [], []), {entry.category for entry in entries}

@@ -74,9 +74,11 @@ def check_rows(path: str, results: Results, *, is_torchs: bool) -> Iterator[Find
         yield finding("unknown-format", path, "It holds no TunableOp results.", severity=severity)
     if not (results.rows or results.malformed):
         # torch writes the validators as it starts, and a job may have no matmul to tune.
-        cure = "If a job was to tune, run it again with PYTORCH_TUNABLEOP_ENABLED=1."
+        advice = "If a job was to tune, run it again with PYTORCH_TUNABLEOP_ENABLED=1."
         level: Severity = "info" if results.validators else "warning"
-        yield finding("tunableop-corrupt", path, "It holds no result.", severity=level, cure=cure)
+        yield finding(
+            "tunableop-corrupt", path, "It holds no result.", severity=level, advice=advice
+        )
     if results.rows and "PT_VERSION" not in results.validators:
         yield finding("tunableop-mismatch", path, "With no PT_VERSION validator, torch ignores it.")
     if is_torchs:

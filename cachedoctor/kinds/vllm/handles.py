@@ -31,7 +31,7 @@ class Handle(NamedTuple):
 def parse(data: bytes) -> Table:
     """A ValueError says what is wrong, as in 'is empty'."""
     try:
-        table = python_source.parse_literal(_decode(data))
+        table = python_source.parse_literal(data.decode("utf-8", "replace"))
         # A number can be too long to print, and vLLM has printed this.
         repr(table)
     except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
@@ -45,14 +45,6 @@ def render(table: object) -> bytes:
     import pprint
 
     return pprint.pformat(table, indent=4, sort_dicts=False).encode()
-
-
-def _decode(data: bytes) -> str:
-    """vLLM writes in its locale's encoding."""
-    try:
-        return data.decode()
-    except UnicodeDecodeError:
-        return data.decode("latin-1")
 
 
 def handles_in(table: Table) -> Iterator[Handle]:

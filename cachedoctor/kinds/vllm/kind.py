@@ -204,8 +204,8 @@ class Vllm(
         for folder in self.first_start(root, by_root[root]).folders:
             if not os.path.isdir(folder):
                 line = f"mkdir {words.quote(paths.display_path(folder))}"
-                cure = f"Make it before you bake the cache: `{line}`."
-                yield finding("dir-unwritable", folder, message, cure=cure)
+                advice = f"Make it before you bake the cache: `{line}`."
+                yield finding("dir-unwritable", folder, message, advice=advice)
 
     def first_start(self, root: Root, entries: list[Entry]) -> FirstStart:
         start = FirstStart([], [], [])

@@ -39,14 +39,18 @@ def test_cpp_that_is_cut_in_a_raw_string():
 @pytest.mark.parametrize(
     ("encoding", "user"), [("cp1252", "Jos\xe9 €"), ("cp936", "张伟"), ("cp1251", "Иван"), ("cp932", "山田")]
 )  # fmt: skip
-def test_a_module_in_a_windows_code_page(encoding, user):
+def test_a_module_in_a_windows_code_page_is_left_alone(tmp_path, encoding, user):
     text = f"# kernel path: C:\\Users\\{user}\\cache\ndef call(args):\n    return 7\n"
     name, data = (
         f"c{sources.content_hash(text.strip().encode())}.py",
         text.replace("\n", "\r\n").encode(encoding),
     )
-    assert sources.python_problem(name, data) is None
-    assert sources.python_problem(name, data.replace(b"return 7", b"return 8"))
+    module = tmp_path / name[1:3] / name
+    module.parent.mkdir()
+    module.write_bytes(data)
+    assert fix(tmp_path).actions == []
+    assert [(f.rule, f.severity) for f in scan(tmp_path).findings] == [("unknown-format", "info")]
+    assert sources.python_problem(name, data[: data.index(b"args")])
 
 
 @pytest.mark.compiler
@@ -58,7 +62,7 @@ def test_the_real_torch_in_a_latin_1_locale(latin_1, tmp_path):
     env = {**latin_1, "TORCHINDUCTOR_CACHE_DIR": tmp_path}
     assert run(sys.executable, "-c", code, env=env).stdout == "7\n"
     assert b"jos\xe9" in one(tmp_path, "*.py").read_bytes()
-    assert scan(tmp_path, deep=True).findings == [] and fix(tmp_path).actions == []
+    assert scan(tmp_path, deep=True).exit_code("warning") == 0 and fix(tmp_path).actions == []
 
 
 def test_cpp_that_is_cut_in_a_signature():

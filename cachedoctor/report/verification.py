@@ -4,7 +4,6 @@ from cachedoctor import words
 from cachedoctor.core.finding import EntryLabel
 from cachedoctor.core.launch import Verdict
 from cachedoctor.core.results import Verification
-from cachedoctor.launch.verify import NOT_LAUNCHED
 from cachedoctor.report import phrases
 from cachedoctor.report.caches import add_caches, add_foreign
 from cachedoctor.report.groups import group_findings
@@ -43,15 +42,14 @@ def write_verification(page: TextReport, result: Verification, next_command: str
     by_status = grouped(result.kernels, lambda kernel: str(kernel.status))
     for status in _ORDER:
         # The first line has told of those with nothing to add.
-        told = () if page.verbose else ("", NOT_LAUNCHED)
-        others = (kernel for kernel in by_status.get(status, ()) if kernel.detail not in told)
+        others = (k for k in by_status.get(status, ()) if page.verbose or k.is_news)
         groups = list(grouped(others, lambda kernel: kernel.detail).values())
         for kernels in page.up_to(_LINES_OF_A_STATUS, groups):
             _add_kernels(page, status, kernels)
     # The usual cure is for a folder, and the next command tells it better.
-    for cure in dict.fromkeys(f.cure for f in result.findings if f.rule == "kernel-failed"):
-        if cure:
-            page.add(f"{cure} Then verify the copy.")
+    for advice in dict.fromkeys(f.own_advice for f in result.findings if f.rule == "kernel-failed"):
+        if advice:
+            page.add(f"{advice} Then verify the copy.")
     add_caches(
         page, [], group_findings([f for f in result.findings if f.rule != "kernel-failed"], [])
     )
