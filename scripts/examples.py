@@ -22,7 +22,6 @@ from tests.support.common import (
     age,
     cut,
     environment,
-    one,
     unpack,
 )
 from tests.support.fleet import GPU_HOST
@@ -107,17 +106,11 @@ def idle(home):
 
 
 def fleet(home):
+    """Another node has pushed the same kernels to `store`, except for `matmul`."""
     idle(home)
+    shell(home, "cachedoctor migrate cache other && cachedoctor prune other --kernel 'matmul*'")
+    shell(home, "cachedoctor push other store")
     (home / "node.json").write_text(json.dumps(GPU_HOST.to_json()))
-
-
-def vllm(home):
-    """vLLM's cache, with a saved model that was cut short."""
-    _place("vllm-0.32-cpu", home / "layouts")
-    model = one(home / "layouts", "model")
-    cut(model)
-    cache = next(path for path in model.parents if path.name == "torch_compile_cache")
-    cache.parent.rename(home / "vllm")
 
 
 def trained(home):
@@ -135,7 +128,7 @@ def edited(home):
 NEED_TORCH = (trained, edited)
 SCENES = {
     scene.__name__: scene
-    for scene in (moved, healthy, crashed, damaged, long_names, idle, fleet, vllm, *NEED_TORCH)
+    for scene in (healthy, crashed, damaged, long_names, idle, fleet, *NEED_TORCH)
 }
 
 

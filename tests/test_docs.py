@@ -52,6 +52,12 @@ def test_an_edited_example_is_noticed():
     assert printed != examples.comparable(edited, "crashed")
 
 
+def test_each_page_begins_with_a_command():
+    for page in PAGES:
+        if page.stem not in ("README", "architecture", "benchmarks", "rules"):
+            assert re.match(r"# .*\n\n```(sh|bash)\ncachedoctor ", page.read_text()), page
+
+
 def test_links_lead_somewhere():
     links = [
         (page, link) for page in PAGES for link in re.findall(r"\]\(([^)]+)\)", page.read_text())
@@ -78,7 +84,6 @@ def test_every_flag_is_documented_and_every_documented_flag_exists():
         "--long",
         "--ntasks-per-node",
         "--shm-size",
-        "--warm-up",
     }
     assert documented - theirs == real
 
@@ -104,7 +109,7 @@ def test_the_shell_examples(tmp_path, cpu_job):
 
 
 def test_the_python_example(tmp_path, root, entry):
-    (example,) = blocks(PROJECT / "docs/commands.md", "python")
+    (example,) = blocks(PROJECT / "docs/reference.md", "python")
     one(entry, "__grp__*").write_text("")
     done = run(sys.executable, "-c", example, cwd=tmp_path)
     assert done.stdout.startswith("error manifest-corrupt") and "{'checked': 1}" in done.stdout
