@@ -20,7 +20,7 @@ INTRODUCTION = """# Rules
 
 <!-- Written by `make docs` from cachedoctor/core/rules.py and cachedoctor/logs/causes.py. -->
 
-Each finding in a report belongs to one of these rules, whose terms the [glossary](glossary.md)
+Each finding in a report belongs to one of these rules, whose terms [Concepts](concepts.md)
 explains. An `error` means that a job will crash, compute wrongly, or be unable to use the entry. A
 `warning` costs time or space, and an `info` is only worth knowing. The tables give each rule's
 usual severity. A finding may carry another, when its case costs more or less.
@@ -38,8 +38,10 @@ def rules_page():
         ("The host, the source and the launches", HOST_RULES),
         ("Causes that only `explain` reports", only_in_logs),
     ):
-        lines += [f"## {title}\n", "| Rule | Severity | Meaning | Cure |", "|---|---|---|---|"]
-        lines += [f"| `{r.name}` | {r.severity} | {r.meaning} | {r.cure} |" for r in rules.values()]
+        lines += [f"## {title}\n", "| Rule | Severity | Meaning | Advice |", "|---|---|---|---|"]
+        lines += [
+            f"| `{r.name}` | {r.severity} | {r.meaning} | {r.advice} |" for r in rules.values()
+        ]
         lines.append("")
     return "\n".join(lines)
 

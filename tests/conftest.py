@@ -39,7 +39,13 @@ def _clean_environment():
     with pytest.MonkeyPatch.context() as patch:
         for name in list(os.environ):
             ours = name.startswith(("TORCHINDUCTOR_", "CACHEDOCTOR_", "TRITON_CACHE", "GITHUB_"))
-            if ours or name in ("COLUMNS", "FORCE_COLOR", "VIRTUAL_ENV", "CONDA_PREFIX"):
+            if ours or name in (
+                "DG_JIT_CACHE_DIR",
+                "COLUMNS",
+                "FORCE_COLOR",
+                "VIRTUAL_ENV",
+                "CONDA_PREFIX",
+            ):
                 patch.delenv(name)
         patch.setenv("CACHEDOCTOR_PAUSE", "0")
         # Some fixtures have C++ for AVX2, and some for AVX-512.
@@ -67,7 +73,8 @@ def state(tmp_path_factory, monkeypatch):
 @pytest.fixture(autouse=True)
 def _own_cpu_for_real_jobs(request, monkeypatch):
     """What a job has just compiled here must never be called another CPU's."""
-    if "cpu_job" in request.fixturenames or request.path.parent.name in ("live", "gpu"):
+    is_live = request.path.name.startswith("test_with_") or request.path.parent.name == "gpu"
+    if is_live or "cpu_job" in request.fixturenames:
         monkeypatch.delenv("CACHEDOCTOR_VECTOR_BITS")
 
 

@@ -1,5 +1,6 @@
 """The shape of the project: its layers, its package and its GitHub Action."""
 
+import ast
 import os
 import re
 import shutil
@@ -9,23 +10,58 @@ import sys
 import pytest
 import yaml
 
+import cachedoctor
 from tests.support.common import LOGGED_NAME, PROJECT, WORKLOADS, name_of, one, run
 
 PACKAGE = PROJECT / "cachedoctor"
 
 
+_WRITING = re.compile(
+    r"os\.(unlink|remove|rename|replace|(sym)?link|mkdir|makedirs|rmdir|[fl]?ch(mod|own)|utime"
+    r"|f?truncate)|shutil\.(copy\w*|move|rmtree)|.*\.write_(text|bytes)"
+)
+
+
+def _writes(node):
+    """Whether a piece of source changes a file, or opens one in order to."""
+    if isinstance(node, ast.Attribute):
+        return bool(_WRITING.fullmatch(ast.unparse(node))) or node.attr in ("O_CREAT", "O_TRUNC")
+    if isinstance(node, ast.Call) and ast.unparse(node.func) == "open":
+        modes = [*node.args[1:2], *(k.value for k in node.keywords if k.arg == "mode")]
+        return any(set(ast.unparse(mode)) & set("wax+") for mode in modes)
+    return False
+
+
 def test_only_the_disk_layer_and_the_code_in_jobs_write():
-    writes = r"\b(os\.(unlink|remove|rename|replace|link|mkdir|makedirs|rmdir|chmod|utime)|shutil\.(copy|move|rmtree))"
     writers = {
         str(path.relative_to(PACKAGE))
         for path in PACKAGE.rglob("*.py")
-        if re.search(writes + r"\w*[(,]", path.read_text())
+        if any(map(_writes, ast.walk(ast.parse(path.read_text()))))
     }
-    in_jobs = {
-        "hook/cachedoctor_hook.py",
-        *(f"recorder/{name}.py" for name in ("graphs", "log", "records")),
+    in_jobs = ("hook/", "recorder/", "system/in_job/")
+    # --output, GitHub's job summary, a job's log and events, and the lock file on Windows.
+    outside_caches = {
+        "cli/streams.py",
+        "cli/output.py",
+        "system/job.py",
+        "misses/watch.py",
+        "system/locks.py",
     }
-    assert writers == {"system/disk.py", *in_jobs}
+    assert {name for name in writers if not name.startswith(in_jobs)} == {
+        "system/disk.py",
+        *outside_caches,
+    }
+
+
+def test_the_hook_imports_nothing_of_ours():
+    """A job's Python loads it from a folder of its own, which import-linter does not see."""
+    tree = ast.parse((PACKAGE / "hook/cachedoctor_hook.py").read_text())
+    imports = [n for n in ast.walk(tree) if isinstance(n, ast.Import | ast.ImportFrom)]
+    assert imports and not any("cachedoctor" in ast.unparse(node) for node in imports)
+
+
+def test_dir_lists_the_api():
+    assert {"scan", "fix", "Report"} <= set(dir(cachedoctor))
 
 
 @pytest.fixture(scope="module")

@@ -12,7 +12,7 @@ from cachedoctor import fix, scan, undo
 from cachedoctor.caches.cacheset import CacheSet
 from cachedoctor.caches.locate import find_trees
 from cachedoctor.core.arguments import read_options
-from cachedoctor.kinds.tunableop import results as tunableop
+from cachedoctor.kinds import tunableop
 from cachedoctor.launch.verify import collect
 from cachedoctor.system.limits import Target
 from cachedoctor.system.pool import Pool

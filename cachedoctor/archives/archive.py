@@ -1,6 +1,6 @@
 """Archives: tar files that end with an index of hashes, and other people's tarballs and zips.
 
-`docs/shipping.md` describes the index.
+`docs/guarantees.md` describes the index.
 """
 
 import hashlib
@@ -13,14 +13,8 @@ from collections.abc import Container
 from typing import Any
 
 from cachedoctor.archives import streams, tar_reader
-from cachedoctor.archives.streams import (
-    Compression,
-    Hashes,
-    InvalidArchiveError,
-    Meter,
-    Read,
-    Write,
-)
+from cachedoctor.archives.streams import Compression, Hashes, Meter, Read, Write
+from cachedoctor.archives.tar_reader import InvalidArchiveError
 from cachedoctor.archives.tar_writer import ArchiveSpec, TarWriter
 from cachedoctor.archives.unpacker import Unpacker, contained
 from cachedoctor.core.write_protocol import OWN_PREFIX

@@ -4,7 +4,8 @@ from collections.abc import Container, Sequence
 from typing import NamedTuple
 
 from cachedoctor import words
-from cachedoctor.archives.streams import InvalidArchiveError, Read, Write
+from cachedoctor.archives.streams import Read, Write
+from cachedoctor.archives.tar_reader import InvalidArchiveError
 from cachedoctor.archives.tar_writer import ArchiveSpec, opened_groups
 from cachedoctor.archives.unpacker import Unpacker
 from cachedoctor.formats import serialized

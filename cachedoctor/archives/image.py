@@ -10,7 +10,8 @@ from collections.abc import Container, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from cachedoctor.archives import archive, streams
-from cachedoctor.archives.streams import Digest, InvalidArchiveError, Meter, Write
+from cachedoctor.archives.streams import Digest, Meter, Write
+from cachedoctor.archives.tar_reader import InvalidArchiveError
 from cachedoctor.archives.tar_writer import ArchiveSpec, TarWriter
 from cachedoctor.archives.unpacker import Unpacker, contained
 from cachedoctor.system import disk, files, paths

@@ -9,7 +9,8 @@ import io
 import os
 
 from cachedoctor.archives import archive, image, streams, tar_reader
-from cachedoctor.archives.streams import CutShortError, InvalidArchiveError, Read
+from cachedoctor.archives.streams import Read
+from cachedoctor.archives.tar_reader import CutShortError, InvalidArchiveError
 from cachedoctor.archives.unpack import ARCHIVE, BLOB, IMAGE, form_of
 from cachedoctor.formats import serialized
 from cachedoctor.system import files

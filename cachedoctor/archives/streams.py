@@ -13,6 +13,7 @@ from types import ModuleType, SimpleNamespace
 from typing import Any, Literal
 
 from cachedoctor.archives import tar_reader
+from cachedoctor.archives.tar_reader import CutShortError, InvalidArchiveError
 from cachedoctor.errors import CacheDoctorError
 from cachedoctor.system.pool import Pool, cores
 
@@ -36,15 +37,6 @@ _ZSTD_WORKERS = 4
 _ZSTD_JOB = 8 << 20
 _BATCH = 2 << 20
 _BATCHES_AHEAD = 4
-
-
-class InvalidArchiveError(ValueError):
-    """A file is damaged or not allowed. The message is a phrase such as 'is cut short'."""
-
-
-class CutShortError(InvalidArchiveError):
-    def __init__(self, message: str = "is cut short") -> None:
-        super().__init__(message)
 
 
 def _zstd() -> ModuleType:

@@ -10,8 +10,6 @@ import zlib
 from collections.abc import Callable, Iterator
 from typing import Literal, NamedTuple
 
-from cachedoctor.archives.streams import CutShortError, InvalidArchiveError
-
 BLOCK = 512
 END = bytes(2 * BLOCK)
 FIXED_TIME = 315532800
@@ -42,6 +40,15 @@ _TYPES: dict[bytes, Type] = {
     _SPARSE: "file",
     _LISTED_FOLDER: "folder",
 }
+
+
+class InvalidArchiveError(ValueError):
+    """A file is damaged or not allowed. The message is a phrase such as 'is cut short'."""
+
+
+class CutShortError(InvalidArchiveError):
+    def __init__(self, message: str = "is cut short") -> None:
+        super().__init__(message)
 
 
 class Member(NamedTuple):

@@ -6,7 +6,8 @@ from collections.abc import Iterator, Mapping
 from typing import BinaryIO, NamedTuple
 
 from cachedoctor.archives import archive, blob, image, streams, tar_reader
-from cachedoctor.archives.streams import Hashes, InvalidArchiveError, Meter, Read
+from cachedoctor.archives.streams import Hashes, Meter, Read
+from cachedoctor.archives.tar_reader import InvalidArchiveError
 from cachedoctor.archives.unpacker import Unpacker, check_limits
 from cachedoctor.formats import serialized
 from cachedoctor.formats.serialized import Record

@@ -6,8 +6,8 @@ import shutil
 from collections.abc import Iterable
 
 from cachedoctor import words
-from cachedoctor.archives.streams import Hashes, InvalidArchiveError
-from cachedoctor.archives.tar_reader import FIXED_TIME
+from cachedoctor.archives.streams import Hashes
+from cachedoctor.archives.tar_reader import FIXED_TIME, InvalidArchiveError
 from cachedoctor.system import disk, files
 
 MAX_MEMBERS = 1_000_000

@@ -1,30 +1,38 @@
-"""`bisect`: find the fewest entries whose removal makes a job pass."""
+"""`bisect`: find the fewest entries whose removal makes a job pass, and quarantine them."""
 
 import contextlib
 import os
 from collections.abc import Callable
+from dataclasses import replace
 
 from cachedoctor.bisection import report, trials
-from cachedoctor.bisection.quarantine import quarantine
 from cachedoctor.bisection.report import Bisection, Culprit
 from cachedoctor.bisection.sandbox import Copies
 from cachedoctor.bisection.search import Search
 from cachedoctor.bisection.suspects import Suspects
 from cachedoctor.caches.cacheset import CacheSet
+from cachedoctor.caches.dependencies import Dependencies
+from cachedoctor.caches.guard import Removal, RemovalGuard
 from cachedoctor.caches.locate import expand, find_trees, trees_among
 from cachedoctor.core import walk
 from cachedoctor.core.arguments import Paths, as_list
 from cachedoctor.core.discovery import CacheTree
 from cachedoctor.core.location import JobSettings
-from cachedoctor.core.model import Kind, Root
-from cachedoctor.core.write_protocol import KEEP_MARKER
+from cachedoctor.core.model import Entry, Kind, Root
+from cachedoctor.core.plan import Action
+from cachedoctor.core.write_protocol import KEEP_MARKER, marker_over
 from cachedoctor.errors import CacheDoctorError, as_error
 from cachedoctor.kinds.registry import KINDS
+from cachedoctor.repair import recording
 from cachedoctor.repair.apply import pause_seconds
-from cachedoctor.system import job, paths
+from cachedoctor.repair.plan import by_outer_root, plan_removals
+from cachedoctor.system import files, job, paths
+from cachedoctor.system.locks import locked
 from cachedoctor.system.paths import display_path
 from cachedoctor.system.pool import Pool
 from cachedoctor.system.scratch import scratch_folder
+
+_CHANGED = "It has changed since it was copied, so it may be sound now. Run `bisect` again."
 
 
 def bisect(
@@ -139,3 +147,60 @@ def named_trees(given: list[str], *, to_change: bool) -> list[CacheTree]:
         if not expand(path, missing_ok=True):
             raise CacheDoctorError(f"{path} does not exist. Give the job's cache, or no PATH.")
     return find_trees(given, to_change=to_change) if given else []
+
+
+def quarantine(
+    culprits: dict[Entry, str], caches: CacheSet, named: list[CacheTree]
+) -> list[Action]:
+    """Quarantine all the culprits or none, as a part is no cure. Each comes with its name.
+
+    `caches` must not have been read yet, since other jobs may have written there meanwhile.
+    """
+    folders = {entry.root.outer.folder for entry in culprits}
+    try:
+        with locked(list(folders), caches.pool), as_error(recording.ADVICE):
+            return _quarantine(culprits, caches, named)
+    except CacheDoctorError as error:
+        # The answer took many runs, and is worth reporting all the same.
+        return [Action("quarantine", next(iter(culprits)).path, str(error), status="failed")]
+
+
+def _quarantine(
+    culprits: dict[Entry, str], caches: CacheSet, named: list[CacheTree]
+) -> list[Action]:
+    present = {entry: entry for entry in caches.entries}
+    dependencies = Dependencies(caches.entries, caches.pool, with_bundles=False)
+    guard = RemovalGuard(caches, Removal.GUILTY, dependencies)
+    refused = [
+        Action("quarantine", entry.path, why, status="skipped")
+        for entry in culprits
+        if (why := _why_it_stays(entry, present.get(entry), named, guard))
+    ]
+    if refused:
+        return refused
+    planned, problems = plan_removals(culprits, guard, caches.pool)
+    if problems or len(culprits) > sum(len(repair.actions) for _, repair in planned):
+        return [Action("quarantine", next(iter(culprits)).path, _CHANGED, status="skipped")]
+    for root, repair in planned:
+        repair.write_protocol = root.kind.write_protocol
+        repair.actions = [
+            replace(action, action="quarantine", costs_a_compile=True) for action in repair.actions
+        ]
+    actions, _ = recording.carry_out(by_outer_root(planned), caches.pool, no_undo=False)
+    return [action for own in actions.values() for action in own]
+
+
+def _why_it_stays(
+    then: Entry, now: Entry | None, named: list[CacheTree], guard: RemovalGuard
+) -> str | None:
+    real = paths.real(then.path)
+    if named and not any(paths.is_within(real, paths.real(tree.path)) for tree in named):
+        return "It lies outside the PATHs. Give its cache too."
+    if marker := marker_over(then.folder):
+        return f"{marker} keeps it as it is."
+    if not files.is_writable(then.folder):
+        return "This user cannot write in its folder."
+    if now is None or (now.sizes, now.time) != (then.sizes, then.time):
+        return _CHANGED
+    kept = guard.why_kept(now)
+    return f"Its files stay, because {kept.why}." if kept else None

@@ -104,7 +104,7 @@ class Search:
         later = everything[everything.index(found.last) + 1 :]
         if len(found.entries) > 1 and later and self._passes(_without(later), _FEWEST_CONFIRMING):
             other = self._cure_among([later]) or found
-            found = min(found, other, key=lambda passing: len(passing.entries))
+            found = min(found, other, key=lambda answer: len(answer.entries))
         return self._confirm(_without(found.entries))._replace(is_fewest=found.is_fewest)
 
     def _cure_among(self, groups: list[list[int]]) -> _Cure | None:

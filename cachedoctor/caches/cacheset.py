@@ -1,17 +1,18 @@
 """The caches that a command was given: folders as they are, and packed ones in a scratch copy."""
 
+from __future__ import annotations
+
 import contextlib
 import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import NamedTuple, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from cachedoctor import words
 from cachedoctor.caches.dependencies import Dependencies
 from cachedoctor.caches.inventory import Inventory, take_inventory
 from cachedoctor.caches.locate import expand, find_trees, packed_form, require_one_path, tree_of
-from cachedoctor.caches.unpacked import UnpackedCache, open_packed
 from cachedoctor.caches.usage import Usage
 from cachedoctor.core import records, walk
 from cachedoctor.core.advice import Advice
@@ -30,6 +31,9 @@ from cachedoctor.system.interpreter import Interpreter
 from cachedoctor.system.pool import Pool
 from cachedoctor.system.scratch import scratch_folder
 from cachedoctor.words import grouped
+
+if TYPE_CHECKING:
+    from cachedoctor.caches.unpacked import UnpackedCache
 
 T = TypeVar("T")
 
@@ -52,11 +56,11 @@ class CacheSet:
         """Whether the inventory is to tell which files are IR, which takes longer."""
 
     @classmethod
-    def in_folder(cls, folder: str, pool: Pool, known: Sequence[Kind] = ()) -> "CacheSet":
+    def in_folder(cls, folder: str, pool: Pool, known: Sequence[Kind] = ()) -> CacheSet:
         """Open a folder that we have filled. It is a root of the `known` kinds."""
         return cls([tree_of(folder, known)], pool)
 
-    def only(self, trees: Sequence[CacheTree]) -> "CacheSet":
+    def only(self, trees: Sequence[CacheTree]) -> CacheSet:
         part = CacheSet(trees, self.pool)
         part.archives = [archive for archive in self.archives if archive.tree in trees]
         return part
@@ -236,6 +240,8 @@ class GivenCaches(CacheSet):
             return
         scratch = scratch or self.scratch()
         for number, path in enumerate(self.packed_paths):
+            from cachedoctor.caches.unpacked import open_packed
+
             archive = open_packed(path, os.path.join(scratch, str(number)), self.pool)
             self.archives.append(archive)
             if self._for_root is not None:

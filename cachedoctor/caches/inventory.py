@@ -10,7 +10,7 @@ from cachedoctor.core.model import Entry, Root, ScannedDirectory
 from cachedoctor.core.protocols import NamesEntries, PlansRepairs
 from cachedoctor.core.walk import Foreign, RootSummary
 from cachedoctor.core.write_protocol import is_marked
-from cachedoctor.system import file_times, paths
+from cachedoctor.system import paths, placement
 from cachedoctor.system.folders import Listing
 from cachedoctor.system.pool import Pool
 
@@ -81,7 +81,7 @@ def take_inventory(trees: list[CacheTree], pool: Pool, *, with_ir: bool) -> Inve
 
 def _file_times(entry: Entry, listing: Listing) -> FileTimes:
     statuses: list[os.stat_result] = [listing.files[name] for name in entry.sizes]
-    arrivals = list(map(file_times.arrival, entry.file_paths, statuses))
+    arrivals = list(map(placement.arrival, entry.file_paths, statuses))
     accesses = [status.st_atime for status in statuses]
     reads = [read for read, arrived in zip(accesses, arrivals, strict=True) if read > arrived]
     return FileTimes(

@@ -5,7 +5,6 @@ import re
 from collections.abc import Sequence
 
 from cachedoctor import words
-from cachedoctor.archives import unpack
 from cachedoctor.core.arguments import (
     STANDARD_STREAM,
     Paths,
@@ -28,7 +27,6 @@ from cachedoctor.system.settings import ConfiguredPath
 
 # What a shell gives for `<(command)`. Any other FIFO may have no writer.
 _PIPE = re.compile(r"/dev/stdin|(/dev|/proc/self)/fd/[0-9]+")
-PRODUCERS = "Triton, torch or vLLM"
 
 
 def is_store(path: str) -> bool:
@@ -46,7 +44,10 @@ def packed_form(path: str) -> str | None:
         return "stream"
     if not (os.path.isfile(path) or os.path.exists(os.path.join(path, "oci-layout"))):
         return None
-    return unpack.form_at(path)
+    # Most commands are given folders, and need none of the code for archives.
+    from cachedoctor.archives.unpack import form_at
+
+    return form_at(path)
 
 
 def expand(given: Paths, *, missing_ok: bool, streams: bool = False) -> list[str]:
@@ -173,7 +174,7 @@ def _why_no_cache(path: str) -> str:
     if marker := marker_over(path):
         return f"{path} was left alone because of {marker}. Remove that file to work on it."
     return (
-        f"{path} holds no cache of {PRODUCERS}, and was left alone. Run "
+        f"{path} holds no cache that cachedoctor knows, and was left alone. Run "
         "`cachedoctor scan` with no PATH to see the caches that this environment uses."
     )
 

@@ -8,9 +8,9 @@ from typing import BinaryIO, NamedTuple
 
 from cachedoctor.archives import blob, unpack
 from cachedoctor.archives.archive import LaterVersion
-from cachedoctor.archives.streams import InvalidArchiveError
+from cachedoctor.archives.tar_reader import InvalidArchiveError
 from cachedoctor.archives.unpack import Unpacked
-from cachedoctor.caches.locate import PRODUCERS, tree_of
+from cachedoctor.caches.locate import tree_of
 from cachedoctor.core import walk
 from cachedoctor.core.arguments import STANDARD_STREAM, read_options
 from cachedoctor.core.checks import check_directory
@@ -87,7 +87,7 @@ def _tree_in(unpacked: Unpacked, name: str, pool: Pool) -> CacheTree:
     tree = tree_of(unpacked.folder, [BY_NAME[blob.KIND]] if unpacked.form == unpack.BLOB else [])
     if not tree.roots:
         raise CacheDoctorError(
-            f"{name} holds no cache of {PRODUCERS}. Check that it is the right file."
+            f"{name} holds no cache that cachedoctor knows. Check that it is the right file."
         )
     if unpacked.root:
         tree.place_at(unpacked.root)

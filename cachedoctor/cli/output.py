@@ -13,7 +13,7 @@ from cachedoctor.cli.streams import show
 from cachedoctor.core.advice import ADD_FOR_ROOT
 from cachedoctor.core.results import Report, Verification
 from cachedoctor.errors import as_error
-from cachedoctor.report import ci, phrases, text, verification
+from cachedoctor.report import phrases, text, verification
 from cachedoctor.report.groups import group_findings
 from cachedoctor.system.hook_settings import hook_is_on
 
@@ -98,6 +98,8 @@ def _after_verify(typed: Invocation, result: Verification) -> str | None:
 
 
 def _show_for_ci(typed: Invocation, result: Report | Verification) -> None:
+    from cachedoctor.report import ci
+
     foreign = phrases.describe_foreign(result.foreign)
     roots = result.roots if isinstance(result, Report) else []
     if typed["format"] == "junit":

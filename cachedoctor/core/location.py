@@ -28,6 +28,8 @@ class CacheLocation:
     """Further variables that move the cache."""
     caching_off: Sequence[str] = ()
     """The variables that, set to 1, have a job compile everything."""
+    incidental_roots: Sequence[str] = ()
+    """The `found_by` of default roots that a report names only if it has something to say."""
     is_pruned_unnamed = False
     """Whether `prune` with no PATH takes its entries."""
     needs_plain_path = False

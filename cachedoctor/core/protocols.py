@@ -13,7 +13,7 @@ from cachedoctor.core.model import Entry, Evidence, Kind, Position, Role, Root, 
 from cachedoctor.core.options import ScanOptions
 from cachedoctor.core.plan import Repair
 from cachedoctor.core.requirements import Fact, Mismatch, Requirements
-from cachedoctor.formats import normalize
+from cachedoctor.formats import binaries
 from cachedoctor.system import files
 from cachedoctor.system.child import Guest
 from cachedoctor.system.files import Content
@@ -267,7 +267,7 @@ class Portable(ABC):
         for name in sorted(entry.sizes):
             data = files.read(os.path.join(entry.folder, name), files.MAX_BINARY)
             redact = self.redactor(name) if isinstance(self, HoldsSecrets) else None
-            parts.append(normalize.of(redact(data) if redact else data))
+            parts.append(binaries.of(redact(data) if redact else data))
         return parts
 
 

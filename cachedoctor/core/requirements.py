@@ -8,8 +8,7 @@ from dataclasses import asdict, dataclass, field, fields
 from typing import Any, NamedTuple
 
 from cachedoctor.system import cpu
-from cachedoctor.system.interpreter import Gpu, Interpreter
-from cachedoctor.system.versions import release
+from cachedoctor.system.interpreter import Gpu, Interpreter, release
 
 VERSION = 1
 Facts = dict[str, str]

@@ -1,5 +1,6 @@
-"""Whether a compiled file is whole: GPU binaries, shared libraries, precompiled headers."""
+"""Compiled files: whether they are whole, and what two valid compiles share."""
 
+import re
 import struct
 
 from cachedoctor.formats.elf import Elf, ElfError
@@ -11,6 +12,9 @@ _MACH_O = (b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")
 _PAGE = 4096
 _HEADER_SEARCH = 8 << 20
 _EM_CUDA = (190).to_bytes(2, "little")
+ELF_MAGIC = b"\x7fELF"
+_FOLDERS_AND_COMMENTS = re.compile(rb"(?m)^[ \t]*# .*\n|(?<=[\"'])(?:\w:)?[/\\][^\"'\n]*[/\\]")
+_ABOUT_THE_BUILD = re.compile(r".*debug.*|\.note\..*|\.comment|\.(sh)?strtab|.*\.symtab")
 
 
 def binary_problem(
@@ -84,3 +88,19 @@ def cubin_arch(head: bytes) -> str | None:
         return None
     # The number moved up a byte in the flags with version 8 of the ABI.
     return f"sm_{head[49] if head[8] >= 8 else head[48]}"
+
+
+def of(data: bytes) -> bytes:
+    if data.startswith(ELF_MAGIC):
+        return of_elf(data) or data
+    return _FOLDERS_AND_COMMENTS.sub(b"", data)
+
+
+def of_elf(data: bytes) -> bytes:
+    """Empty if it is none. Other bytes may follow it."""
+    try:
+        elf = Elf(data)
+    except ElfError:
+        return b""
+    wanted = (each for each in elf.sections if not _ABOUT_THE_BUILD.fullmatch(each.name))
+    return b"".join(elf.content(each) for each in wanted if each.is_stored)

@@ -1,7 +1,7 @@
 """torch's sealed files: Mega-Cache blobs, standalone artifacts and saved functions.
 
 Each is a container of pickles. Integers have 8 bytes, big-endian, and a field is its length and
-then its bytes. `docs/formats.md` lists the layouts.
+then its bytes. `docs/guarantees.md` lists the layouts.
 """
 
 import base64

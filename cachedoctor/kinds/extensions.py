@@ -19,11 +19,10 @@ from cachedoctor.recorder import EXTENSIONS_DEFAULT
 from cachedoctor.system import files, paths, processes
 from cachedoctor.system.files import is_remains_of
 from cachedoctor.system.folders import Listing, Names
-from cachedoctor.system.interpreter import Interpreter
+from cachedoctor.system.interpreter import Interpreter, release
 from cachedoctor.system.pool import Pool
 from cachedoctor.system.processes import Process
 from cachedoctor.system.settings import ConfiguredPath, from_variable, user_cache_folder
-from cachedoctor.system.versions import release
 
 LOCK, NINJA_FILE = "lock", "build.ninja"
 _NINJA_RECORDS = (".ninja_deps", ".ninja_log")

@@ -10,8 +10,7 @@ from cachedoctor.core.requirements import Facts, Fingerprint
 from cachedoctor.formats import elf
 from cachedoctor.formats.elf import MACHINES, Elf
 from cachedoctor.system import files
-from cachedoctor.system.interpreter import Interpreter, LinkNeeds, Python
-from cachedoctor.system.versions import release
+from cachedoctor.system.interpreter import Interpreter, LinkNeeds, Python, release
 
 _SAME_MACHINE = {"amd64": "x86_64", "arm64": "aarch64"}
 _SYSTEM = re.compile(r"(lib(c|m|dl|rt|pthread|gcc_s)|ld-linux.*)\.so\.[0-9]")

@@ -16,7 +16,7 @@ _MODULES = [
     "triton.kind",
     "deepgemm",
     "serialized",
-    "tunableop.kind",
+    "tunableop",
     "records",
 ]
 KINDS: list[Kind] = [import_module(f"cachedoctor.kinds.{name}").KIND for name in _MODULES]
@@ -26,6 +26,7 @@ BY_NAME = {kind.name: kind for kind in KINDS}
 LOCATIONS = [kind.location for kind in KINDS if kind.location]
 JOB_LOCATIONS = [kind.location for kind in KINDS if kind.location and kind.is_job_directory]
 """The caches that every job fills, the outer one first."""
+INCIDENTAL = {name for location in LOCATIONS for name in location.incidental_roots}
 FACTS = {
     fact.name: fact
     for facts in (*(kind.facts for kind in KINDS if isinstance(kind, Portable)), COMMON_FACTS)

@@ -2,9 +2,8 @@
 
 from typing import Literal
 
-from cachedoctor.core.advice import ELSEWHERE, FIX, FIX_DEEP, SHOW_STALE, VERIFY, Advice
+from cachedoctor.core.advice import ELSEWHERE, FIX_DEEP, SHOW_STALE, VERIFY, Advice
 from cachedoctor.core.rules import RULES, Rule
-from cachedoctor.kinds.registry import KINDS
 from cachedoctor.logs.tools import TOOLS, Tool
 
 Blame = Literal["cache", "suspect", "unknown", "not-cache"]
@@ -169,10 +168,7 @@ def _case_of(tool: Tool) -> tuple[str, Advice]:
         f"The fault is in the cache of {tool.name}, which is in {tool.folder} unless "
         f"{tool.variable} moves it."
     )
-    remove = f"{_OWN_FOLDER} in {tool.variable}."
-    if tool.variable in {kind.location.variable for kind in KINDS if kind.location}:
-        return meaning, Advice((FIX, " quarantines the damaged entries that it finds."), remove)
-    return f"{meaning} cachedoctor neither reads nor changes that cache.", Advice(remove)
+    return meaning, Advice(f"{_OWN_FOLDER} in {tool.variable}.")
 
 
 # By rule and case, the meaning and the cure where a log shows more than the rule says.

@@ -1,23 +1,30 @@
-"""From a pasted error, or a rule's name, to cause and cure."""
+"""`explain`: from a log or a rule's name to the cause, the cache's state now, and the advice."""
+
+from __future__ import annotations
 
 import contextlib
 import os
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import NamedTuple
 
 from cachedoctor.archives import streams, tar_reader
 from cachedoctor.core.advice import ELSEWHERE, Advice, Sentence
 from cachedoctor.core.arguments import StrPath
 from cachedoctor.core.finding import Finding
-from cachedoctor.core.results import SCHEMA
-from cachedoctor.core.rules import suggestion
+from cachedoctor.core.results import SCHEMA, Report
+from cachedoctor.core.rules import CACHE_RULES, suggestion
 from cachedoctor.errors import CacheDoctorError, as_error, required
+from cachedoctor.kinds.registry import LOCATIONS
+from cachedoctor.kinds.shared_checks import unquoted
 from cachedoctor.logs import reader, tools
-from cachedoctor.logs.cache_state import CacheScans, is_own_root_garbled, root_of
 from cachedoctor.logs.causes import CAUSES, Blame, blame_of, rule_of
-from cachedoctor.logs.diagnose import Match, diagnose
-from cachedoctor.readiness import elsewhere
+from cachedoctor.logs.diagnose import Match, diagnose, is_named_as_a_cache
+from cachedoctor.readiness import directory
+from cachedoctor.scanning.scan import scan
+from cachedoctor.system import paths
 from cachedoctor.system.pool import Progress
 
 _HOOK = "Start the job with `cachedoctor run -- CMD`, so that a name of any length fits."
@@ -77,7 +84,7 @@ class LogCause:
         advice = next(filter(None, own), rule_of(self.rule, self.case).advice)
         if self.is_scanned and not self.can_be_mended and advice.suggests("fix"):
             advice = Advice(_WITH_NOTHING_TO_MEND.get(self.rule, _STILL_FAILS))
-        export = elsewhere.for_another_host(self.path or "")
+        export = directory.for_another_host(self.path or "")
         advice = advice.map(lambda part: export if part is ELSEWHERE else part)
         root = self.root or root_of(self.path or "")
         if not root:
@@ -147,7 +154,7 @@ def explain(subject: StrPath, *, progress: Progress | None = None) -> Explanatio
             if (text := reader.unless_blank(blocks)) is None:
                 return Explanation([], is_log_empty=True)
             matches, unknown = diagnose(text)
-        except streams.InvalidArchiveError as error:
+        except tar_reader.InvalidArchiveError as error:
             raise CacheDoctorError(
                 f"The compressed log {error}. Pipe what can be read of it into "
                 "`cachedoctor explain -`."
@@ -202,3 +209,86 @@ def _with_cache_state(match: Match, caches: CacheScans) -> LogCause:
     return LogCause(
         match.rule, match, state.root, found[:_SHOWN], state.is_scanned, state.needs_deep
     )
+
+
+class CacheState(NamedTuple):
+    root: str | None
+    """None if that cache is not on this host."""
+    findings: list[Finding]
+    is_scanned: bool = False
+    needs_deep: bool = False
+    """Whether only a deep scan shows the findings."""
+
+
+def root_of(path: str) -> str | None:
+    """Return the root that a cache path lies in, by the path's shape."""
+    return next(filter(None, (location.root_in_log(path) for location in LOCATIONS)), None)
+
+
+def _roots_needing_plain_paths() -> list[str]:
+    return [location.configured().path for location in LOCATIONS if location.needs_plain_path]
+
+
+def is_own_root_garbled(path: str) -> bool:
+    """Tell whether a path is in this environment's cache, but for dropped backslashes."""
+    own = (root for root in _roots_needing_plain_paths() if "\\" in root)
+    return any(root_of(path) == root.replace("\\", "") for root in own)
+
+
+class CacheScans:
+    """Each is scanned once, however many causes lead to it."""
+
+    def __init__(self, progress: Progress | None) -> None:
+        self._progress = progress
+        self._states: dict[str, CacheState] = {}
+
+    def named_by(self, path: str) -> CacheState:
+        root = root_of(path)
+        place = root or path
+        if place not in self._states:
+            self._states[place] = _state_of(place, self._progress, is_root=root is not None)
+        return self._states[place]
+
+    def showing(self, rule: str) -> CacheState:
+        """For a log that names no cache: this environment's, if it has that very fault."""
+        own = next(filter(paths.breaks_compiler, _roots_needing_plain_paths()), None)
+        if rule == "dir-unquoted" and own:
+            return CacheState(own, directory.with_advice(own, [unquoted(own)]))
+        if rule not in CACHE_RULES:
+            return CacheState(None, [])
+        report = self._of_the_environment
+        for root in report.roots:
+            found = [f for f in report.findings if paths.is_within(f.path, root.path)]
+            if any(fault.rule == rule for fault in found):
+                return CacheState(root.path, found, is_scanned=True)
+        return CacheState(None, [])
+
+    @cached_property
+    def _of_the_environment(self) -> Report:
+        with contextlib.suppress(CacheDoctorError, OSError):
+            return scan(missing_ok=True, progress=self._progress)
+        return Report("scan", [])
+
+
+def _state_of(root: str, progress: Progress | None, *, is_root: bool) -> CacheState:
+    """Unless it `is_root` by its shape, the path may be any file or folder."""
+    found = _faults_of_directory(root)
+    if not os.path.exists(root):
+        return CacheState(None, found)
+    # Any other folder may be as large as the disk.
+    if is_root or os.path.isfile(root) or is_named_as_a_cache(root):
+        with contextlib.suppress(CacheDoctorError, OSError):
+            quick = scan(root, progress=progress).findings
+            is_enough = any(fault.fixable and fault.severity == "error" for fault in quick)
+            deep = quick if is_enough else scan(root, deep=True, progress=progress).findings
+            return CacheState(root, found + deep, is_scanned=True, needs_deep=deep != quick)
+    return CacheState(root, found)
+
+
+def _faults_of_directory(root: str) -> list[Finding]:
+    """A folder that the job failed to make is judged too, if it belongs on this host."""
+    is_here = os.path.isdir(os.path.dirname(root)) or paths.is_within(root, os.path.expanduser("~"))
+    if is_here and not os.path.isfile(root):
+        with contextlib.suppress(OSError, ValueError):
+            return directory.check_job_directory(paths.abspath(root))
+    return []

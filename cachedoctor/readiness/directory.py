@@ -1,15 +1,17 @@
-"""Can a job keep its cache in this directory?"""
+"""Whether a job can keep its cache in a directory, and where else the cache could go."""
 
-from collections.abc import Iterator
+import os
+from collections.abc import Callable, Iterator
 
 from cachedoctor import words
 from cachedoctor.core.finding import Finding, finding
+from cachedoctor.core.location import CacheLocation
 from cachedoctor.core.protocols import ChecksHost
-from cachedoctor.kinds.registry import KINDS
-from cachedoctor.readiness import elsewhere
-from cachedoctor.system import mounts
+from cachedoctor.kinds.registry import JOB_LOCATIONS, KINDS, LOCATIONS
+from cachedoctor.system import mounts, paths, settings
 from cachedoctor.system.files import is_writable
 from cachedoctor.system.limits import nearest_folder, why_unwritable
+from cachedoctor.words import listed
 
 _NO_ROOM, _LITTLE_ROOM = 8 << 20, 512 << 20
 _NO_INODES, _FEW_INODES = 64, 10_000
@@ -25,6 +27,9 @@ _IN_PLACE = {
         "TORCHINDUCTOR_CACHE_DIR to DEST"
     ),
 }
+_MOVABLE = JOB_LOCATIONS + [
+    location for location in LOCATIONS if location.folder_name and location not in JOB_LOCATIONS
+]
 
 
 def check_job_directory(path: str) -> list[Finding]:
@@ -42,7 +47,7 @@ def with_advice(path: str, found: list[Finding]) -> list[Finding]:
             f.rule == "dir-full" and f.severity != "error" and not needs_room for f in faults
         )
 
-    line = elsewhere.export_line(path, is_usable) if found else None
+    line = export_line(path, is_usable) if found else None
     move = f"Or start a new cache: `{line}`." if line else "No other usable folder was found."
     quoted = words.quote(path)
     return [
@@ -82,3 +87,44 @@ def _check_room(path: str, mount: mounts.Mount) -> Iterator[Finding]:
         if free is not None and free < little:
             message = f"{mount.point} has {shown} free."
             yield finding("dir-full", path, message, severity="error" if free < none else "warning")
+
+
+def _named_in(path: str) -> list[CacheLocation]:
+    """Return the caches that such a path is for, going by its names alone."""
+    named = [location for location in _MOVABLE if location.is_named_in(path)]
+    return named[:1] or JOB_LOCATIONS
+
+
+def _to_move(path: str, is_usable: Callable[[str], bool]) -> list[CacheLocation]:
+    """Return the caches that lie at `path`, or in another folder that a job would fail to make."""
+    roots = {location: location.configured().path for location in _MOVABLE}
+    there = [location for location, root in roots.items() if paths.overlap(path, root)]
+    # One that exists may be a baked cache, whose hits must stay.
+    failing = [
+        each for each, root in roots.items() if not (os.path.exists(root) or is_usable(root))
+    ]
+    return [location for location in roots if location in (there or _named_in(path)) + failing]
+
+
+def for_another_host(path: str) -> str:
+    """Return such a phrase for a path in a log. No folder can be checked there."""
+    if paths.is_windows(path):
+        return f"set {listed([each.variable for each in JOB_LOCATIONS])} to a local folder"
+    pairs = (f"{each.variable}=/var/tmp/{each.folder_name}-$(id -u)" for each in _named_in(path))
+    return f"`export {' '.join(pairs)}`"
+
+
+def export_line(path: str, is_usable: Callable[[str], bool]) -> str | None:
+    """Return the line that leads jobs from `path` to a usable folder, if there is such a folder."""
+    locations = _to_move(path, is_usable)
+    owner = f"-{os.getuid()}" if hasattr(os, "getuid") else ""
+    for parent in settings.candidate_folders():
+        folder = os.path.join(parent, f"compile-cache{owner}")
+        values = {each.variable: os.path.join(folder, each.folder_name) for each in locations}
+        wanted = list(values.values())
+        for also in (location.also_to_move(parent, is_usable) for location in locations):
+            values |= also.variables
+            wanted += also.paths
+        if all(is_usable(each) and not paths.is_within(each, path) for each in wanted):
+            return words.export(values)
+    return None

@@ -27,17 +27,17 @@ from cachedoctor.core.results import Report
 from cachedoctor.core.rules import RULES
 from cachedoctor.errors import CacheDoctorError
 from cachedoctor.kinds.registry import KINDS
-from cachedoctor.kinds.triton.host import is_switched_on
 from cachedoctor.launch.verify import verify_caches
-from cachedoctor.readiness import cache_fit, jit_globals, toolchain
+from cachedoctor.readiness import cache_fit, toolchain
 from cachedoctor.readiness import source as sources
 from cachedoctor.readiness.directory import check_executable, check_job_directory, with_advice
-from cachedoctor.scanning.volumes import Volumes
-from cachedoctor.system.interpreter import Interpreter
+from cachedoctor.readiness.source import ALLOW, allowance_finding
+from cachedoctor.scanning.scan import Volumes
+from cachedoctor.system.interpreter import Interpreter, release
 from cachedoctor.system.limits import Target
 from cachedoctor.system.paths import display_path, is_within
 from cachedoctor.system.pool import Pool, Progress
-from cachedoctor.system.versions import release
+from cachedoctor.system.settings import is_switched_on
 
 _NEWEST_KNOWN = (3, 9)
 _NO_TRIAL = "No kernel was compiled, so a compile may still fail here."
@@ -202,8 +202,8 @@ def _is_own_directory(root: Root) -> bool:
 
 def _check_source(paths: list[str], interpreter: Interpreter, pool: Pool) -> Iterator[Finding]:
     version = release(interpreter.python.triton_version) or _NEWEST_KNOWN
-    if is_switched_on(jit_globals.ALLOW):
-        yield jit_globals.allowance_finding(interpreter.path)
+    if is_switched_on(ALLOW):
+        yield allowance_finding(interpreter.path)
     for found in pool.map("Reading source", lambda path: sources.check_file(path, version), paths):
         yield from found
 

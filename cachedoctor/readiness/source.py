@@ -3,16 +3,17 @@
 import ast
 import os
 from collections.abc import Iterator
+from typing import Literal
 
 from cachedoctor.core.finding import Finding, finding, unreadable
-from cachedoctor.kinds.triton.host import is_switched_on
-from cachedoctor.readiness import jit_globals
-from cachedoctor.readiness.jit_source import Module
+from cachedoctor.readiness.jit_source import Kind, Module
 from cachedoctor.system import files
+from cachedoctor.system.settings import is_switched_on
 
 _NOT_SOURCE = ("site-packages", "node_modules", "__pycache__")
 _VARIABLE = "TRITON_CACHE_AUTOTUNING"
 _AUTOTUNES = ("triton.autotune", "triton.runtime.autotune", "triton.runtime.autotuner.autotune")
+ALLOW = "TRITON_ALLOW_NON_CONSTEXPR_GLOBALS"
 
 
 def files_in(path: str) -> Iterator[str]:
@@ -26,10 +27,10 @@ def files_in(path: str) -> Iterator[str]:
 def check_file(path: str, triton: tuple[int, ...]) -> list[Finding]:
     try:
         source = files.read(os.path.realpath(path), files.MAX_TEXT)
-        if b"triton" not in source and jit_globals.ALLOW.encode() not in source:
+        if b"triton" not in source and ALLOW.encode() not in source:
             return []
         module = Module(path, source)
-        return [*jit_globals.check(module, triton), *check_autotuning(module, triton)]
+        return [*check(module, triton), *check_autotuning(module, triton)]
     except OSError as error:
         return [unreadable(path, error)]
     except (SyntaxError, ValueError, RecursionError, MemoryError):
@@ -96,3 +97,56 @@ def _may_ask_to_save(options: dict[str | None, ast.expr]) -> bool:
     """What the syntax does not show, such as `**options`, is passed over."""
     value = options.get("cache_results", options.get(None))
     return value is not None and not (isinstance(value, ast.Constant) and not value.value)
+
+
+def consequence(
+    kind: Kind, triton: tuple[int, ...], *, allowed: bool
+) -> Literal["refused", "stale"] | None:
+    if kind == "constexpr":
+        return "stale" if triton < (3, 5) else None
+    if kind == "function":
+        return "refused"
+    accepted = allowed or triton < (3,) or (kind == "annotated" and triton < (3, 3))
+    return "stale" if accepted else "refused"
+
+
+def check(module: Module, triton: tuple[int, ...]) -> Iterator[Finding]:
+    allowed = is_switched_on(ALLOW)
+    for node in ast.walk(module.tree):
+        if isinstance(node, ast.Assign | ast.Expr) and _sets_allowance(node):
+            allowed = True
+            yield allowance_finding(module.path, node.lineno)
+    version = ".".join(map(str, triton[:2]))
+    for kernel, read in module.reads(module.tree):
+        kind = module.kind_of(read.id)
+        if kind is None:
+            continue
+        result = consequence(kind, triton, allowed=allowed)
+        subject = f"{kernel} reads the global {read.id}, which Triton {version}"
+        if result == "refused":
+            message = f"{subject} refuses. {_cure(kind, read.id)}"
+            yield finding("kernel-global", module.path, message, line=read.lineno)
+        elif result == "stale":
+            message = f"{subject} leaves out of the key: a new value gets the old kernel."
+            yield finding(
+                "kernel-global", module.path, message, line=read.lineno, severity="warning"
+            )
+
+
+def _sets_allowance(statement: ast.Assign | ast.Expr) -> bool:
+    """Whether a statement is `os.environ[ALLOW] = "1"`, or a call with those two constants."""
+    if not isinstance(statement.value, ast.Constant | ast.Call):
+        return False
+    constants = [node.value for node in ast.walk(statement) if isinstance(node, ast.Constant)]
+    return constants == [ALLOW, "1"]
+
+
+def _cure(kind: Kind, name: str) -> str:
+    if kind == "function":
+        return "Decorate it with @triton.jit."
+    return f"Write `{name} = tl.constexpr(...)`."
+
+
+def allowance_finding(path: str, line: int | None = None) -> Finding:
+    message = f"{ALLOW} is set: plain globals compile, and a new value gets the old kernel."
+    return finding("kernel-global", path, message, line=line, severity="warning")

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 
 from cachedoctor.core.finding import Finding, finding
 from cachedoctor.core.rules import Severity
-from cachedoctor.system.interpreter import Interpreter
-from cachedoctor.system.versions import release
+from cachedoctor.system.interpreter import Interpreter, release
 
 _AFTER_A_FAILED_TRIAL = (
     "The fault is in the toolchain, and not in a cache. Check that the compilers in CC and CXX, or "

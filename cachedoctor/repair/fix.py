@@ -13,8 +13,8 @@ from cachedoctor.repair import journal, recording, replay
 from cachedoctor.repair.apply import actions_of, apply, pause_seconds
 from cachedoctor.repair.journal import UnusableRun
 from cachedoctor.repair.plan import by_outer_root, plan_fix, with_first_steps
+from cachedoctor.scanning.scan import Volumes, remember_paths
 from cachedoctor.scanning.scanner import ScanResult
-from cachedoctor.scanning.volumes import Volumes, remember_paths
 from cachedoctor.system.limits import Target
 from cachedoctor.system.locks import locked
 from cachedoctor.system.paths import display_path

@@ -1,4 +1,4 @@
-"""The undo journal, version 1: finding and reading runs. docs/safety.md gives its format."""
+"""The undo journal, version 1: finding and reading runs. docs/guarantees.md gives its format."""
 
 import contextlib
 import hashlib

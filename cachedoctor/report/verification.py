@@ -5,9 +5,9 @@ from cachedoctor.core.finding import EntryLabel
 from cachedoctor.core.launch import Verdict
 from cachedoctor.core.results import Verification
 from cachedoctor.report import phrases
-from cachedoctor.report.caches import add_caches, add_foreign
 from cachedoctor.report.groups import group_findings
 from cachedoctor.report.page import TextReport
+from cachedoctor.report.text import add_caches, add_foreign
 from cachedoctor.system.paths import display_path
 from cachedoctor.words import grouped
 

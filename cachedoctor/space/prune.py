@@ -24,8 +24,7 @@ from cachedoctor.errors import CacheDoctorError, as_error
 from cachedoctor.repair.apply import actions_of, apply, remove_empty_folders, split_writable
 from cachedoctor.repair.plan import plan_removals
 from cachedoctor.space.eviction import DiskUsage
-from cachedoctor.space.prune_plan import PrunePlan
-from cachedoctor.space.selectors import Selectors
+from cachedoctor.space.prune_plan import PrunePlan, Selectors
 from cachedoctor.system.interpreter import Interpreter
 from cachedoctor.system.locks import locked
 from cachedoctor.system.pool import Pool, Progress

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from cachedoctor import words
 from cachedoctor.report import phrases
-from cachedoctor.report.caches import add_caches, add_foreign
 from cachedoctor.report.groups import group_findings
 from cachedoctor.report.page import TextReport, printable
+from cachedoctor.report.text import add_caches, add_foreign
 from cachedoctor.space.listing import UNUSED_DAYS, KernelList
 from cachedoctor.space.rows import UsageRow
 from cachedoctor.words import date_at
@@ -14,6 +14,7 @@ from cachedoctor.words import date_at
 _ROWS = 10
 _SHARES = 4
 _LEAST_NAME, _GOOD_NAME = 24, 44
+_LONGEST_NAME = 80
 
 
 def write_kernel_list(page: TextReport, result: KernelList, prune: Sequence[str] = ()) -> None:
@@ -130,6 +131,8 @@ def _add_table(page: TextReport, rows: list[dict[str, str]], total: int) -> None
     titles = [title for title in rows[0] if any(row[title] for row in rows)]
     cells = [titles, *([printable(row[title]) for title in titles] for row in rows)]
     widths = [max(map(words.columns, column)) for column in zip(*cells, strict=True)]
+    if not page.verbose:
+        widths[0] = min(widths[0], _LONGEST_NAME)
     if page.width and not page.verbose:
         room = page.width - sum(widths[1:]) - 2 * len(widths[1:])
         for date, needed in (("compiled", _GOOD_NAME), ("last used", _LEAST_NAME)):

@@ -9,7 +9,7 @@ from datetime import timedelta
 
 from cachedoctor import words
 from cachedoctor.archives import blob
-from cachedoctor.archives.streams import InvalidArchiveError
+from cachedoctor.archives.tar_reader import InvalidArchiveError
 from cachedoctor.archives.tar_writer import ArchiveFile, ArchiveSpec
 from cachedoctor.archives.unpacker import Unpacker
 from cachedoctor.core.arguments import StrPath, duration, parse_age
@@ -21,7 +21,7 @@ from cachedoctor.core.plan import Action
 from cachedoctor.core.results import Report
 from cachedoctor.errors import as_error
 from cachedoctor.kinds.registry import KINDS
-from cachedoctor.store import fingerprints
+from cachedoctor.store import naming
 from cachedoctor.store.backends import Object
 from cachedoctor.store.connect import damage, open_store, transfer_of
 from cachedoctor.store.index import GRAPH, REVISION, Cache, IndexEntry, Uses
@@ -169,7 +169,7 @@ class _Compaction:
         self._delete([name for pack in packs for name in (pack.index_name, pack.name)])
         outcome = f"into one of {words.count(len(entries), 'entry')}"
         message = f"{words.count(len(packs), 'pack')} {outcome if entries else 'expired'}"
-        message += f", for {fingerprints.describe(first.fingerprint)}"
+        message += f", for {naming.describe(first.fingerprint)}"
         self._note("merge", first.stem.rpartition("/")[0], message)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from cachedoctor import words
-from cachedoctor.archives.streams import InvalidArchiveError
+from cachedoctor.archives.tar_reader import InvalidArchiveError
 from cachedoctor.archives.unpacker import Unpacker
 from cachedoctor.caches.cacheset import CacheSet
 from cachedoctor.caches.locate import tree_of
@@ -21,9 +21,8 @@ from cachedoctor.core.plan import Action
 from cachedoctor.core.protocols import Portable
 from cachedoctor.core.requirements import Fingerprint
 from cachedoctor.kinds.registry import KINDS
-from cachedoctor.store import fingerprints
 from cachedoctor.store.index import OTHER, IndexEntry
-from cachedoctor.store.naming import name_entries
+from cachedoctor.store.naming import describe, differences, name_entries
 from cachedoctor.store.packs import Damaged, Pack, Store, StoreListing
 from cachedoctor.system import disk, paths
 from cachedoctor.system.paths import PathMapping
@@ -44,12 +43,10 @@ class RemoteIndex:
         self.listing = store.retrying(self._list)
 
     def _list(self) -> StoreListing:
-        listing = self._store.listing(lambda each: not fingerprints.differences(each, self._host))
+        listing = self._store.listing(lambda each: not differences(each, self._host))
         self.damaged.update({each.name: each for each in listing.damaged})
         roles = {entry.role for pack in listing.packs for entry in pack.contents.entries}
-        has_misfits = any(
-            fingerprints.differences(each, self._host) for each in listing.fingerprints
-        )
+        has_misfits = any(differences(each, self._host) for each in listing.fingerprints)
         # Helpers and notes fit many hosts, and are of no use without their kernels and graphs.
         return listing._replace(packs=[]) if has_misfits and roles == {OTHER} else listing
 
@@ -164,7 +161,7 @@ class Pull:
             self.taken += [entry for entry in wanted if entry.id not in present]
             amount = words.count(len(wanted), "entry")
             self.actions.append(
-                Action("pull", cache_dir, f"{amount} for {fingerprints.describe(pack.fingerprint)}")
+                Action("pull", cache_dir, f"{amount} for {describe(pack.fingerprint)}")
             )
 
     def fill(self, cache_dir: str) -> None:

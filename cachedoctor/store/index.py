@@ -7,7 +7,7 @@ from typing import Annotated, NamedTuple
 import msgspec
 
 from cachedoctor.archives import archive, streams
-from cachedoctor.archives.streams import InvalidArchiveError
+from cachedoctor.archives.tar_reader import InvalidArchiveError
 from cachedoctor.archives.unpacker import MAX_BYTES, MAX_MEMBERS, contained
 
 INDEX_VERSION = 1

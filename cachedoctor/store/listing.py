@@ -7,13 +7,13 @@ from cachedoctor import words
 from cachedoctor.core.arguments import StrPath
 from cachedoctor.core.finding import Finding
 from cachedoctor.core.results import SCHEMA
-from cachedoctor.report.caches import add_caches
 from cachedoctor.report.groups import group_findings
 from cachedoctor.report.page import TextReport
 from cachedoctor.report.phrases import describe_entries
+from cachedoctor.report.text import add_caches
 from cachedoctor.store.connect import damage, open_store
-from cachedoctor.store.fingerprints import describe, facts_of
 from cachedoctor.store.index import GRAPH, KERNEL
+from cachedoctor.store.naming import describe, facts_of
 from cachedoctor.store.packs import Pack
 from cachedoctor.system.pool import Pool, Progress
 from cachedoctor.words import date_at
@@ -28,6 +28,8 @@ class FingerprintSummary:
 
     made_for: dict[str, str]
     description: str
+    full_description: str
+    """It names the build of torch too."""
     packs: int
     entries: int
     kernels: int
@@ -78,7 +80,8 @@ def _summarize(fingerprint: str, packs: list[Pack]) -> FingerprintSummary:
     times = (entry.pushed for pack in packs for entry in pack.contents.entries)
     return FingerprintSummary(
         made_for=facts_of(fingerprint),
-        description=describe(fingerprint, with_hashes=True),
+        description=describe(fingerprint),
+        full_description=describe(fingerprint, with_hashes=True),
         packs=len(packs),
         entries=len(roles),
         kernels=roles.count(KERNEL),
@@ -94,7 +97,7 @@ def write_store_list(page: TextReport, result: StoreList) -> None:
     amount = f"{words.count(len(holdings), 'fingerprint')}, {size}" if holdings else "no packs"
     page.add(f"{result.url}: {amount}.", style="bold")
     for holding in holdings:
-        page.add(holding.description, hang=4)
+        page.add(holding.full_description if page.verbose else holding.description, hang=4)
         page.add(_contents(holding), 2, "dim")
     add_caches(page, [], group_findings(result.findings, []))
     if any(holding.packs > _MANY_PACKS for holding in holdings):

@@ -17,14 +17,15 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
 from cachedoctor.archives import archive, streams
-from cachedoctor.archives.streams import Digest, InvalidArchiveError, Meter
+from cachedoctor.archives.streams import Digest, Meter
+from cachedoctor.archives.tar_reader import InvalidArchiveError
 from cachedoctor.archives.tar_writer import ArchiveSpec
 from cachedoctor.archives.unpacker import NameConflictError, Unpacker
 from cachedoctor.errors import CacheDoctorError, as_error
 from cachedoctor.store import index as indexes
 from cachedoctor.store.backends import UNFINISHED, Backend, Object, ObjectNotFoundError
-from cachedoctor.store.fingerprints import FOLDER_NAME
 from cachedoctor.store.index import Cache, Index, IndexEntry, Uses, parse_renewal, render_renewal
+from cachedoctor.store.naming import FOLDER_NAME
 from cachedoctor.system import disk, files
 from cachedoctor.system.confinement import confined
 from cachedoctor.system.pool import Pool

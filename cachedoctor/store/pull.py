@@ -17,9 +17,9 @@ from cachedoctor.core.requirements import Fingerprint
 from cachedoctor.core.results import Report
 from cachedoctor.errors import CacheDoctorError, as_error
 from cachedoctor.scanning import ownership
+from cachedoctor.scanning.scan import remember_paths
 from cachedoctor.scanning.scanner import scan_caches
-from cachedoctor.scanning.volumes import remember_paths
-from cachedoctor.store import fingerprints
+from cachedoctor.store import naming
 from cachedoctor.store.connect import damage, host_of, open_store, transfer_of
 from cachedoctor.store.fetch import Pull, RemoteIndex
 from cachedoctor.store.packs import Store, StoreListing
@@ -129,9 +129,7 @@ def _folder_to_fill(destination: StrPath, store: Store) -> str:
 
 def _misfits(listing: StoreListing, host: Fingerprint) -> list[str]:
     """What differs, the nearest miss first."""
-    differing = filter(
-        None, (fingerprints.differences(each, host) for each in listing.fingerprints)
-    )
+    differing = filter(None, (naming.differences(each, host) for each in listing.fingerprints))
     lines = list(dict.fromkeys(", ".join(each) + "." for each in sorted(differing, key=len)))
     if len(lines) > _MISFITS_SHOWN:
         lines[_MISFITS_SHOWN:] = [f"{len(lines) - _MISFITS_SHOWN:,} more, which `list` shows."]

@@ -9,7 +9,7 @@ from cachedoctor import words
 from cachedoctor.caches.cacheset import open_caches
 from cachedoctor.caches.locate import holds_cache
 from cachedoctor.caches.selection import not_used_within
-from cachedoctor.caches.traces import WORK
+from cachedoctor.caches.usage import WORK
 from cachedoctor.core.arguments import Paths, StrPath, read_options
 from cachedoctor.core.discovery import CacheTree, descend_to
 from cachedoctor.core.finding import Finding, finding, in_order
@@ -19,10 +19,9 @@ from cachedoctor.core.results import SLIM_NOTE, Report
 from cachedoctor.core.rules import Severity
 from cachedoctor.errors import CacheDoctorError, as_error
 from cachedoctor.store.connect import damage, host_of, open_store, transfer_of
-from cachedoctor.store.destination import StoreDestination
+from cachedoctor.store.destination import StoreDestination, StoreUpdates
 from cachedoctor.store.index import Uses
 from cachedoctor.store.naming import Naming, name_entries
-from cachedoctor.store.updates import StoreUpdates
 from cachedoctor.system import paths
 from cachedoctor.system.folders import names_in
 from cachedoctor.system.limits import Target

@@ -7,7 +7,6 @@ import os
 import queue
 import signal
 import subprocess
-import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -28,6 +27,8 @@ STARTUP = 120.0
 @contextlib.contextmanager
 def private_folder(parent: str | None = None) -> Iterator[str]:
     """For the files of another process. A Ctrl-C does not stop its removal."""
+    import tempfile
+
     folder = tempfile.TemporaryDirectory("", "cachedoctor-", parent, ignore_cleanup_errors=True)
     try:
         yield folder.name

@@ -6,8 +6,7 @@ import re
 from functools import cache
 
 from cachedoctor.errors import CacheDoctorError
-from cachedoctor.system.interpreter import Interpreter
-from cachedoctor.system.versions import release
+from cachedoctor.system.interpreter import Interpreter, release
 
 VARIABLE = "CACHEDOCTOR_VECTOR_BITS"
 NO_VECTORS = 64

@@ -7,7 +7,7 @@ import os
 import shutil
 import sys
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 from cachedoctor.errors import CacheDoctorError, required
@@ -204,3 +204,14 @@ class Interpreter:
 def _questions(needs: LinkNeeds) -> list[_Question]:
     scope = tuple(needs.libraries)
     return [(scope, name) for name in needs.libraries + needs.symbols]
+
+
+@lru_cache(maxsize=256)
+def release(version: str | None) -> tuple[int, ...]:
+    """The leading numbers of a version, without `.post26` or `+git...`. Empty if it has none."""
+    from packaging.version import Version
+
+    try:
+        return Version(version or "").release[:3]
+    except ValueError:
+        return ()

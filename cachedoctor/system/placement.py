@@ -1,20 +1,122 @@
-"""A cache whose files name another path: was it moved here, or do its jobs see it there?
-
-A container's volume is written in place and never moved.
-"""
+"""How a file came to be where it is: written in place, copied, moved, or seen through a volume."""
 
 import contextlib
+import ctypes
+import math
 import os
+import struct
 import sys
-from typing import NamedTuple
+from collections.abc import Iterator
+from functools import cache, cached_property
+from itertools import pairwise
+from typing import Any, NamedTuple
 
-from cachedoctor.system import file_times, files, mounts, paths, processes
-from cachedoctor.system.file_times import MOMENT, Origins, files_in, made_at
+from cachedoctor.hook.cachedoctor_hook import GROUP, IR
+from cachedoctor.system import files, mounts, paths, processes
+from cachedoctor.system.folders import names_in
 
+_AT_CWD, _NO_FOLLOW, _BIRTH = -100, 0x100, 0x800
+_BIRTH_OFFSET = 80
+# The rename that publishes a file changes it within this many seconds of its writing.
+MOMENT = 0.1
+# In seconds: the least that some stages of a kernel take, and that a graph does.
+_STAGE, _COMPILING = 0.005, 1
 _ATTRIBUTE = "user.cachedoctor.v1.placed"
 _NEWEST_FILES = 3
 # In seconds: how close the times are that one system call sets, unless the clock ticks in between.
 _AT_ONCE, _TICK = 0.001, 0.01
+
+
+@cache
+def _statx() -> Any:
+    return getattr(ctypes.CDLL(None), "statx", None) if sys.platform == "linux" else None
+
+
+def birth_time(path: str) -> float | None:
+    """None where the system or the file system keeps none. Raises OSError."""
+    if _statx() is None:
+        status = os.lstat(path)
+        return getattr(status, "st_birthtime", status.st_ctime if os.name == "nt" else None)
+    answer = ctypes.create_string_buffer(256)
+    if _statx()(_AT_CWD, os.fsencode(path), _NO_FOLLOW, _BIRTH, answer):
+        return None
+    seconds, nanoseconds = struct.unpack_from("qI", answer, _BIRTH_OFFSET)
+    is_kept = struct.unpack_from("I", answer)[0] & _BIRTH and seconds > 0
+    # As Python makes a file's other times, so that equal ones compare equal.
+    return seconds + nanoseconds * 1e-9 if is_kept else None
+
+
+def arrival(path: str, status: os.stat_result) -> float:
+    """When a file was written here or copied here. Without a birth time, its last change."""
+    if status.st_ctime <= status.st_mtime:
+        return status.st_mtime
+    return max(status.st_mtime, birth_time(path) or status.st_ctime)
+
+
+def files_in(root: str) -> Iterator[str]:
+    return (os.path.join(folder, name) for folder, _, names in os.walk(root) for name in names)
+
+
+def made_at(path: str) -> float:
+    """When a file came to be. Where no birth time is kept, only a rename may have followed."""
+    status, born = os.lstat(path), birth_time(path)
+    if born is not None:
+        return born
+    return status.st_mtime if 0 <= status.st_ctime - status.st_mtime < MOMENT else status.st_ctime
+
+
+def _is_as_made(path: str) -> bool:
+    """Whether its time is that of its making, and not one that a copy or `touch` has set."""
+    return 0 <= os.path.getmtime(path) - made_at(path) < _COMPILING
+
+
+def _is_like_a_compile(stages: list[float], results: list[float]) -> bool:
+    """Triton writes each stage when it is done, and then the binary and its notes at once."""
+    pause = min(results) - max(stages)
+    return max(stages) - min(stages) >= _STAGE and pause >= max(_STAGE, max(results) - min(results))
+
+
+class Origins:
+    def __init__(self, root: str) -> None:
+        self._root = root
+
+    @cached_property
+    def _end_of_first_pause(self) -> float:
+        times = []
+        for path in files_in(self._root):
+            with contextlib.suppress(OSError):
+                times += [made_at(path)] if _is_as_made(path) else []
+        pairs = pairwise(sorted(times))
+        return next((later for earlier, later in pairs if later - earlier >= _COMPILING), math.inf)
+
+    def _shows_a_compile(self, path: str) -> bool | None:
+        """For a file of a Triton entry. None for any other."""
+        folder = os.path.dirname(path)
+        names = names_in(folder)
+        manifests = [os.path.join(folder, name) for name in names if name.startswith(GROUP)]
+        # A repair may have written the manifest again.
+        times = {n: made_at(os.path.join(folder, n)) for n in names if not n.startswith(GROUP)}
+        stages = [time for name, time in times.items() if name.endswith(IR)]
+        results = [time for name, time in times.items() if not name.endswith(IR)]
+        if not (manifests and results):
+            return None
+        if stages:
+            return _is_like_a_compile(stages, results)
+        # Of a kernel that was slimmed here, only the folder tells when the compile began.
+        was_slimmed = made_at(manifests[0]) - max(results) >= _STAGE
+        began = birth_time(folder) or math.inf
+        return was_slimmed and min(results) - began >= max(4 * _STAGE, max(results) - min(results))
+
+    def was_compiled_here(self, path: str) -> bool:
+        """A file of a Triton entry stands for all of that. Raises OSError."""
+        if (answer := self._shows_a_compile(path)) is not None:
+            return answer
+        return _is_as_made(path) and made_at(path) >= self._end_of_first_pause
+
+    def has_the_time_of_a_copy(self, path: str) -> bool:
+        """Whether a file looks young only because `cp -r` or the like has made it."""
+        is_coarse = os.path.getmtime(path).is_integer()
+        return not is_coarse and _is_as_made(path) and not self.was_compiled_here(path)
 
 
 class Sign(NamedTuple):
@@ -66,7 +168,7 @@ def _was_moved(root: str, old: str, last_file: str) -> bool:
     folder = os.path.dirname(last_file)
     written = min(made_at(os.path.join(folder, name)) for name in os.listdir(folder))
     around = [each for each in paths.ancestors(last_file) if paths.is_within(each, root)]
-    if any((file_times.birth_time(each) or 0) > written for each in around):
+    if any((birth_time(each) or 0) > written for each in around):
         return True
     here = os.path.realpath(root)
     renames = zip([here, *paths.ancestors(here)], [old, *paths.ancestors(old)], strict=False)
@@ -82,10 +184,7 @@ def _was_moved(root: str, old: str, last_file: str) -> bool:
 
 def _was_renamed(former: str, new: str, root: str, last_file: str, written: float) -> bool:
     """A rename changes the folder itself, the parent that it leaves, and the one it comes to."""
-    if (
-        os.path.lexists(former)
-        and (file_times.birth_time(former) or os.path.getmtime(former)) < written
-    ):
+    if os.path.lexists(former) and (birth_time(former) or os.path.getmtime(former)) < written:
         return False
     folder, reached = os.stat(new), os.stat(os.path.dirname(new))
     left = os.stat(next(filter(os.path.exists, paths.ancestors(former))))

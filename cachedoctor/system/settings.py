@@ -74,3 +74,8 @@ def records_folder() -> str:
 def home_folder(environment: Mapping[str, str] = os.environ) -> str:
     home = environment.get("HOME") if os.name != "nt" else None
     return home or os.path.expanduser("~")
+
+
+def is_switched_on(variable: str) -> bool:
+    """Read a variable as Triton 3.4 and later do."""
+    return os.environ.get(variable, "").lower() in ("1", "true", "on", "yes", "y")

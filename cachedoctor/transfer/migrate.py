@@ -16,9 +16,8 @@ from cachedoctor.core.options import ScanOptions
 from cachedoctor.core.results import SLIM_NOTE, Report
 from cachedoctor.core.walk import Foreign
 from cachedoctor.errors import CacheDoctorError, as_error
-from cachedoctor.scanning.scan import for_elsewhere
+from cachedoctor.scanning.scan import for_elsewhere, remember_paths
 from cachedoctor.scanning.scanner import ScanResult, scan_caches
-from cachedoctor.scanning.volumes import remember_paths
 from cachedoctor.system import paths
 from cachedoctor.system.limits import Target
 from cachedoctor.system.pool import Pool, Progress

@@ -11,7 +11,8 @@ from collections.abc import Callable, Container, Iterator, Sequence
 
 from cachedoctor import words
 from cachedoctor.archives import archive, blob, image
-from cachedoctor.archives.streams import Compression, InvalidArchiveError, Meter, Write
+from cachedoctor.archives.streams import Compression, Meter, Write
+from cachedoctor.archives.tar_reader import InvalidArchiveError
 from cachedoctor.archives.tar_writer import ArchiveFile, ArchiveSpec
 from cachedoctor.caches.cacheset import GivenCaches
 from cachedoctor.core.arguments import STANDARD_STREAM

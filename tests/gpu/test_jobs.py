@@ -12,7 +12,7 @@ from importlib import metadata
 import pytest
 
 from cachedoctor import fix, migrate, prune, scan
-from cachedoctor.system.versions import release
+from cachedoctor.system.interpreter import release
 from tests.gpu.conftest import job, start, together
 from tests.support.common import (
     CLI,

@@ -5,7 +5,7 @@ import importlib.metadata
 import pytest
 
 from cachedoctor import CacheDoctorError, fix, scan, undo
-from cachedoctor.kinds.tunableop import results as tunableop
+from cachedoctor.kinds import tunableop
 from cachedoctor.system import processes
 from tests.support.common import FIXTURES, rules
 

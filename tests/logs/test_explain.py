@@ -196,3 +196,19 @@ def test_memory_stays_small(filler):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert [match.rule for match in matches] == ["member-missing"] and peak < 25 << 20
+
+
+@pytest.mark.parametrize("zeros", [0, 200, 4096])
+def test_a_log_that_begins_with_zeros(tmp_path, zeros):
+    line = b"OSError: [Errno 36] File name too long: '/tmp/torchinductor_me/triton/0/AB/k.json'\n"
+    (tmp_path / "log").write_bytes(bytes(zeros) + line)
+    assert [cause["rule"] for cause in cli_json("explain", tmp_path / "log")["causes"]] == [
+        "name-too-long"
+    ]
+
+
+def test_a_line_end_across_two_blocks_counts_once(tmp_path):
+    line = b"OSError: [Errno 36] File name too long: '/tmp/torchinductor_me/triton/0/AB/k.json'\r\n"
+    (tmp_path / "log").write_bytes(b"step\r\n" * 174_762 + b"abc\r\n" + line)
+    (cause,) = cli_json("explain", tmp_path / "log")["causes"]
+    assert cause["line"] == 174_764

@@ -190,7 +190,7 @@ def test_migrate_killed_at_every_operation(tmp_path, root, judges):
 
 
 def test_the_order_of_syncs(root, entry, state, monkeypatch):
-    """What docs/safety.md promises for a power loss."""
+    """What docs/guarantees.md promises for a power loss."""
     calls = []
 
     def watch(name):

@@ -12,8 +12,8 @@ from cachedoctor.core.rules import NOT_REPOINTED
 from cachedoctor.formats import binaries
 from cachedoctor.kinds import shared_checks
 from cachedoctor.kinds.inductor import classify, cpp, graph_checks, layout, sources
+from cachedoctor.kinds.triton.layout import V32, Scheme, scheme_of_key
 from cachedoctor.kinds.triton.short_names import WrittenKey, name_budget
-from cachedoctor.kinds.triton.versions import V32, Scheme, scheme_of_key
 from cachedoctor.system import files, paths, processes
 from cachedoctor.system.folders import Listing, names_in
 from cachedoctor.system.limits import Limits

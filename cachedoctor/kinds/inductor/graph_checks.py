@@ -15,9 +15,9 @@ from cachedoctor.formats import pickles, serialized
 from cachedoctor.formats.binaries import binary_problem
 from cachedoctor.formats.pickles import PickleError, TooManyOpcodes
 from cachedoctor.hook.cachedoctor_hook import split_path
-from cachedoctor.kinds.inductor import graphs, vectors
+from cachedoctor.kinds.inductor import cpp, graphs
+from cachedoctor.kinds.inductor.cpp import Widths
 from cachedoctor.kinds.inductor.graphs import Graph, Hints
-from cachedoctor.kinds.inductor.vectors import Widths
 from cachedoctor.system import files, paths
 from cachedoctor.system.folders import Listing, list_file
 
@@ -91,7 +91,7 @@ def _why_wrong(root: Root, widths: Widths) -> str | None:
     if cpu is None or widths is None or cpu.vector_bits in widths:
         return None
     if widths:
-        return vectors.describe_mismatch(widths, cpu.vector_bits)
+        return cpp.describe_mismatch(widths, cpu.vector_bits)
     return "Its C++ does not tell which vectors it is for." if cpu.is_new else None
 
 

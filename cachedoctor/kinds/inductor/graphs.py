@@ -10,12 +10,12 @@ from typing import BinaryIO, NamedTuple
 from cachedoctor.core.copy_plan import DirectoryCopy
 from cachedoctor.core.model import Entry
 from cachedoctor.core.protocols import EntryLinks
-from cachedoctor.formats import normalize, pickles, serialized
+from cachedoctor.formats import pickles, serialized
+from cachedoctor.formats.binaries import ELF_MAGIC, of, of_elf
 from cachedoctor.hook.cachedoctor_hook import split_path
-from cachedoctor.kinds.inductor import redaction, sources, vectors
-from cachedoctor.kinds.inductor.vectors import Widths
-from cachedoctor.kinds.triton.layout import GPU_BINARIES
-from cachedoctor.kinds.triton.versions import V33, scheme_of_key
+from cachedoctor.kinds.inductor import cpp, redaction, sources
+from cachedoctor.kinds.inductor.cpp import Widths
+from cachedoctor.kinds.triton.layout import GPU_BINARIES, V33, scheme_of_key
 from cachedoctor.system import files, paths
 from cachedoctor.system.files import Content, chunks_of
 from cachedoctor.system.folders import list_folder
@@ -111,7 +111,7 @@ def describe(*pickled: bytes) -> Graph:
 
 def _widths_of(wrappers: list[str], simdlen: re.Match[str] | None) -> Widths:
     """A job that sets `cpp.simdlen` gets that width on any CPU which has it."""
-    widths = vectors.widths_of(wrappers)
+    widths = cpp.widths_of(wrappers)
     return frozenset([256, 512]) if widths and simdlen and simdlen[3] == "256" else widths
 
 
@@ -207,7 +207,7 @@ def _generated_code(head: bytes, rest: BinaryIO) -> bytes:
 
 
 def _widths_in(data: bytes) -> Widths:
-    return vectors.widths_of([data.decode("latin-1")]) if b"at::vec::" in data else None
+    return cpp.widths_of([data.decode("latin-1")]) if b"at::vec::" in data else None
 
 
 def _roots_in(data: bytes) -> set[str]:
@@ -279,10 +279,13 @@ def merge(plan: DirectoryCopy) -> None:
 
 
 def traced_function(path: str) -> str:
-    """Such as 'forward (net.py:16)', or nothing."""
+    """Name a graph, as in 'forward (net.py:16)'. Return nothing if it has no source lines."""
     with contextlib.suppress(OSError):
-        if match := _SOURCE_LINE.search(files.read(path, files.MAX_BINARY)):
-            file, line, function = (part.decode("utf-8", "replace") for part in match.groups())
+        if places := _SOURCE_LINE.findall(files.read(path, files.MAX_BINARY)):
+            file, _, function = places[0]
+            # A backward has its forward's lines in reverse, and goes by the same name.
+            line = min(int(at) for other, at, name in places if (other, name) == (file, function))
+            file, function = (part.decode("utf-8", "replace") for part in (file, function))
             return f"{function} ({split_path(file)[1]}:{line})"
     return ""
 
@@ -291,7 +294,7 @@ def code_in_graphs(entry: Entry) -> list[bytes]:
     """For a graph, or sealed files with several."""
     parts: set[bytes] = set()
     for data in (files.read(path, files.MAX_BINARY) for path in entry.file_paths):
-        parts.update(map(normalize.of, _MODULE_SOURCE.findall(data)), _FX_KEY.findall(data))
-        binaries = data.split(normalize.ELF_MAGIC)[1:]
-        parts.update(normalize.of_elf(normalize.ELF_MAGIC + rest) for rest in binaries)
+        parts.update(map(of, _MODULE_SOURCE.findall(data)), _FX_KEY.findall(data))
+        binaries = data.split(ELF_MAGIC)[1:]
+        parts.update(of_elf(ELF_MAGIC + rest) for rest in binaries)
     return sorted(parts)

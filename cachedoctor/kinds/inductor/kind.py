@@ -52,7 +52,6 @@ from cachedoctor.kinds.inductor import (
     host,
     keys,
     layout,
-    read_only,
     redaction,
     sources,
 )
@@ -186,7 +185,7 @@ class Inductor(
             other for other in by_root if root.outer.kind.is_group and other.outer is root.outer
         )
         elsewhere = {os.path.basename(entry.folder) for other in beside for entry in by_root[other]}
-        yield from read_only.check(root.path, by_root[root], elsewhere, interpreter, pool)
+        yield from host.check(root.path, by_root[root], elsewhere, interpreter, pool)
         if _has_cpp(by_root[root]):
             yield from host.check_header(interpreter)
 
@@ -197,7 +196,7 @@ class Inductor(
         return {"compiler-missing", *["python-headers-missing"] * interpreter.precompiles_headers}
 
     def first_start(self, root: Root, entries: list[Entry]) -> FirstStart:
-        return read_only.first_start(root.path, entries)
+        return host.first_start(root.path, entries)
 
     def is_installed(self, interpreter: Interpreter) -> bool:
         return bool(interpreter.python.torch_version)

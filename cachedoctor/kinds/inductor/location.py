@@ -20,6 +20,7 @@ _BELOW_A_ROOT = (
     r"[/\\](fxgraph|aotautograd|locks|precompiled_headers)([/\\]|$)",
     r"[/\\][a-z2-7]{2}[/\\](c[a-z2-7]{51}|[0-9a-f]{64})\.",
 )
+_FOUND_BY_HEADERS = "Inductor's precompiled headers"
 
 
 def _default_name(user: str) -> str:
@@ -52,6 +53,7 @@ def _user_name(uid: int) -> str:
 
 class _InductorLocation(CacheLocation):
     caching_off = ("TORCHINDUCTOR_FORCE_DISABLE_CACHES",)
+    incidental_roots = (_FOUND_BY_HEADERS,)
     is_pruned_unnamed = True
     needs_plain_path = True
     path_pattern = (
@@ -70,7 +72,7 @@ class _InductorLocation(CacheLocation):
     def default_roots(self) -> list[ConfiguredPath]:
         root, default = self.configured(), default_root()
         # Precompiled headers go to the default root whatever the variable says.
-        headers = ConfiguredPath(os.path.join(default, HEADERS), "Inductor's precompiled headers")
+        headers = ConfiguredPath(os.path.join(default, HEADERS), _FOUND_BY_HEADERS)
         return [root] if root.path == default else [root, headers]
 
     def settings_for(self, path: str | None = None) -> JobSettings | None:

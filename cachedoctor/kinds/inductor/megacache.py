@@ -11,8 +11,8 @@ from cachedoctor.formats.pickle_values import field, items
 from cachedoctor.formats.serialized import Record, Serialized
 from cachedoctor.kinds.inductor import layout, sources
 from cachedoctor.kinds.inductor.layout import AOT_GRAPHS, DYNAMO, FX_GRAPHS
+from cachedoctor.kinds.triton.layout import scheme_of_key
 from cachedoctor.kinds.triton.manifest import is_plain_name
-from cachedoctor.kinds.triton.versions import scheme_of_key
 from cachedoctor.system import paths
 
 FX, AOT, TIMINGS, PROFILE = b"inductor", b"aot_autograd", b"autotune", b"pgo"

@@ -20,12 +20,11 @@ from cachedoctor.core.requirements import (
 from cachedoctor.formats import pickle_values, serialized
 from cachedoctor.formats.pickle_values import Instance, field
 from cachedoctor.kinds import libraries
-from cachedoctor.kinds.inductor import classify, cpp, graphs, keys, layout, vectors
-from cachedoctor.kinds.inductor.vectors import Widths
+from cachedoctor.kinds.inductor import classify, cpp, graphs, keys, layout
+from cachedoctor.kinds.inductor.cpp import Widths
 from cachedoctor.system import cpu, files
 from cachedoctor.system.folders import names_in
-from cachedoctor.system.interpreter import Interpreter
-from cachedoctor.system.versions import release
+from cachedoctor.system.interpreter import Interpreter, release
 
 _ANY_TORCH, _OLD_TORCH = "", "before 2.8"
 _ASSUMED = ("torch", "build", "platform", "gpu")
@@ -126,7 +125,7 @@ def _vectors(widths: Widths) -> Facts:
 
 def _vectors_of_source(path: str) -> Facts:
     with contextlib.suppress(OSError):
-        return _vectors(vectors.widths_of([files.read_text(path)]))
+        return _vectors(cpp.widths_of([files.read_text(path)]))
     return {}
 
 
@@ -160,7 +159,7 @@ def unsafe_entries(
     for entry in (entry for entry in pickled if entry in missed and missed[entry].fact is VECTOR):
         graph, bits = graphs.read(_pickled_file(entry)), cpu.vector_bits(interpreter)
         if graph and graph.widths and bits:
-            message = vectors.describe_mismatch(graph.widths, bits)
+            message = cpp.describe_mismatch(graph.widths, bits)
             yield entry, finding("graph-foreign", entry.path, message)
     # Libraries are loaded through the graphs.
     counted = counted_graphs(pickled)

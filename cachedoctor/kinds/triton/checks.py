@@ -14,12 +14,11 @@ from cachedoctor.core.options import ScanOptions
 from cachedoctor.formats.elf import Elf
 from cachedoctor.hook.cachedoctor_hook import split_path
 from cachedoctor.kinds import shared_checks
-from cachedoctor.kinds.triton import classify, damage, detect, runtime_cache, short_names
+from cachedoctor.kinds.triton import classify, damage, detect, short_names
 from cachedoctor.kinds.triton.fixes import Quarantine, QuarantineAll
 from cachedoctor.kinds.triton.keydir import Kernel, KeyDirectory
-from cachedoctor.kinds.triton.layout import STAGES, WRITTEN
+from cachedoctor.kinds.triton.layout import STAGES, WRITTEN, scheme_of_key
 from cachedoctor.kinds.triton.short_names import NameLimits
-from cachedoctor.kinds.triton.versions import scheme_of_key
 from cachedoctor.system import files, paths
 from cachedoctor.system.folders import list_folder
 from cachedoctor.system.limits import Limits
@@ -83,8 +82,8 @@ def check_kernel(
 ) -> list[Finding]:
     """For a kernel that got as far as its metadata or its manifest."""
     found = _check_kernel(directory, key_dir, kernel, name_limits, options)
-    if found and runtime_cache.holds_bundle(directory.root):
-        return runtime_cache.whole_or_gone(found, kernel.stem)
+    if found and classify.holds_bundle(directory.root):
+        return classify.whole_or_gone(found, kernel.stem)
     return found
 
 

@@ -1,21 +1,31 @@
-"""Which files of a key directory are Triton's."""
+"""Which files of a key directory are Triton's, and which of them torch's runtime cache needs."""
+
+from __future__ import annotations
 
 import os
+from dataclasses import replace
 
 from cachedoctor.core.checks import temporary_file, temporary_folder
+from cachedoctor.core.copy_plan import DirectoryCopy
+from cachedoctor.core.finding import Finding
 from cachedoctor.core.model import Descend, Entry, Role, Root, ScannedDirectory, Shape
+from cachedoctor.core.plan import Repair, repair_of_files
 from cachedoctor.hook.cachedoctor_hook import AUTOTUNE, IR, LIBRARIES
-from cachedoctor.kinds.triton import detect, runtime_cache
+from cachedoctor.kinds.triton import detect
+from cachedoctor.kinds.triton.fixes import DropIr, Quarantine, Shorten
 from cachedoctor.kinds.triton.keydir import Kernel, KeyDirectory
 from cachedoctor.kinds.triton.layout import (
     GPU_BINARIES,
+    V2,
+    V33,
     WRITTEN,
     is_temporary_file,
     is_temporary_folder,
+    scheme_of_key,
 )
 from cachedoctor.kinds.triton.manifest import is_manifest
-from cachedoctor.kinds.triton.versions import V2, V33, scheme_of_key
 from cachedoctor.system.files import is_remains_of
+from cachedoctor.system.folders import list_folder
 
 AUTOTUNE_RESULTS, BINARY, LIBRARY, PARTIAL = "autotune", "binary", "library", "partial"
 _NOT_IN_ENTRY = "no manifest lists it, and neither its name nor its content makes it a kernel's"
@@ -27,6 +37,10 @@ NOUNS = {
     "ir": "IR file",
     "metadata": "metadata file",
 }
+MARK = ".runtime_cache_bundle"
+FORMER_MARK = MARK + ".former"
+"""What we make of the mark. torch passes over any name that begins as that does."""
+CATEGORY = "mark"
 
 
 def lone_binary(key_dir: KeyDirectory) -> str | None:
@@ -76,7 +90,7 @@ def find_entries(directory: ScannedDirectory) -> list[Entry]:
     root, listing = directory.root, directory.listing
     if listing.path == root.path and root.evidence.shape is Shape.FOLDER:
         directory.why_foreign = "Triton writes only in key directories"
-        return runtime_cache.find_marks(directory)
+        return find_marks(directory)
     key_dir = detect.read_key_directory(listing)
     if key_dir is None:
         return temporary_folder(directory, lambda name: name.endswith(WRITTEN))
@@ -172,3 +186,45 @@ def file_type(entry: Entry, name: str) -> str:
     if name.endswith(".json"):
         return "manifest" if is_manifest(name) else "metadata"
     return "ir" if name.endswith(IR) else "binary"
+
+
+def is_marked(root: Root) -> bool:
+    return os.path.lexists(os.path.join(root.cache_path, MARK))
+
+
+def holds_bundle(root: Root) -> bool:
+    return is_marked(root) or os.path.lexists(os.path.join(root.cache_path, FORMER_MARK))
+
+
+def whole_or_gone(found: list[Finding], stem: str) -> list[Finding]:
+    """A kernel's findings, with fixes that leave no part of it."""
+    for fault in found:
+        if isinstance(fault.fix, DropIr) or fault.rule == "member-missing":
+            return [replace(fault, severity="error", fix=Quarantine(stem))]
+    return [replace(each, fix=None) if isinstance(each.fix, Shorten) else each for each in found]
+
+
+def plan_unmarking(root: Root) -> Repair | None:
+    if root.evidence.shape is Shape.ENTRY or not is_marked(root):
+        return None
+    repair = repair_of_files(list_folder(root.path), [MARK, FORMER_MARK])
+    repair.links.append((MARK, FORMER_MARK))
+    repair.removals.append(MARK)
+    return repair
+
+
+def find_marks(directory: ScannedDirectory) -> list[Entry]:
+    why = "it tells that torch checks this cache"
+    return [
+        Entry(directory, [name], CATEGORY, "torch marks a cache so", pinned_reason=why)
+        for name in (MARK, FORMER_MARK)
+        if name in directory.listing.files
+    ]
+
+
+def unmark_copy(plan: DirectoryCopy) -> None:
+    """Give a copy the former mark in place of either, since it may lack entries."""
+    del plan.entries[1:]
+    for copy in plan.entries:
+        copy.files = [file._replace(name=FORMER_MARK) for file in copy.files]
+        copy.entry.is_interchangeable = True

@@ -17,11 +17,10 @@ from cachedoctor.hook.cachedoctor_hook import (
 )
 from cachedoctor.kinds.triton.fixes import DropIr, Quarantine, WriteManifest
 from cachedoctor.kinds.triton.keydir import Kernel, KeyDirectory
-from cachedoctor.kinds.triton.layout import GPU_BINARIES
+from cachedoctor.kinds.triton.layout import GPU_BINARIES, scheme_of_key
 from cachedoctor.kinds.triton.manifest import Manifest, manifest_name
 from cachedoctor.kinds.triton.short_names import unlisted_binary
 from cachedoctor.kinds.triton.unlisted import has_hash_of
-from cachedoctor.kinds.triton.versions import scheme_of_key
 from cachedoctor.system import hook_settings, paths
 from cachedoctor.system.files import MAX_BINARY
 
@@ -175,7 +174,7 @@ def check_ir(key_dir: KeyDirectory, kernel: Kernel, *, deep: bool) -> list[Findi
         return []
     found = []
     # Windows writes IR in the local code page.
-    is_from_windows = any(map(paths.is_windows, kernel.manifests[0].folders))
+    is_from_windows = any(paths.is_windows(at) for own in kernel.manifests for at in own.folders)
     vital = [] if kernel.is_known else vital_stages(kernel.members.values())
     for name in sorted(suspects):
         if not name.endswith(IR) or name not in kernel.members.values() or name in vital:

@@ -7,10 +7,9 @@ from typing import TYPE_CHECKING
 from cachedoctor.core.model import Evidence, Position, Shape
 from cachedoctor.hook.cachedoctor_hook import AUTOTUNE, LIBRARIES, split_path
 from cachedoctor.kinds.triton.keydir import Kernel, KeyDirectory, read_files
-from cachedoctor.kinds.triton.layout import GPU_BINARIES, is_temporary_file
+from cachedoctor.kinds.triton.layout import GPU_BINARIES, V33, is_temporary_file, scheme_of_key
 from cachedoctor.kinds.triton.location import LOCATION
 from cachedoctor.kinds.triton.unlisted import has_hash_of
-from cachedoctor.kinds.triton.versions import V33, scheme_of_key
 from cachedoctor.system import paths
 from cachedoctor.system.folders import Listing, Names, list_folder, list_names, names_in
 from cachedoctor.system.settings import from_variable

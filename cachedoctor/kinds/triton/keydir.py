@@ -11,9 +11,9 @@ from cachedoctor.hook.cachedoctor_hook import (
     vital_stages,
 )
 from cachedoctor.kinds.triton import manifest as manifests
+from cachedoctor.kinds.triton.layout import Scheme
 from cachedoctor.kinds.triton.manifest import MISNAMED, Manifest, is_manifest, manifest_name
 from cachedoctor.kinds.triton.unlisted import Draft, gather_unlisted
-from cachedoctor.kinds.triton.versions import Scheme
 from cachedoctor.system.files import MAX_JSON, parse_json
 from cachedoctor.system.folders import Listing, respell
 

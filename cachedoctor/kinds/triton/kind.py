@@ -52,8 +52,6 @@ from cachedoctor.kinds.triton import (
     launch,
     manifest,
     repairs,
-    requirements,
-    runtime_cache,
     short_names,
 )
 from cachedoctor.kinds.triton.layout import KEY_DIRECTORY
@@ -86,7 +84,7 @@ class Triton(
     nouns = classify.NOUNS
     write_protocol = KEY_DIRECTORY
     is_job_directory = True
-    facts = (requirements.VERSION,)
+    facts = (host.VERSION,)
 
     def detect(self, directory: Names, position: Position) -> Evidence | None:
         return detect.find_evidence(directory, position)
@@ -131,7 +129,7 @@ class Triton(
 
     def external_user(self, entry: Entry, *, or_soon: bool) -> str | None:
         is_alone = entry.root.kind is self and entry.root.evidence.shape is Shape.ENTRY
-        if is_alone and runtime_cache.is_marked(entry.root):
+        if is_alone and classify.is_marked(entry.root):
             return "torch has marked the cache around them, and fails without them"
         return None
 
@@ -149,13 +147,13 @@ class Triton(
 
     def ir_files(self, directory: ScannedDirectory) -> list[str]:
         key_dir = directory.parsed
-        if key_dir is None or runtime_cache.holds_bundle(directory.root):
+        if key_dir is None or classify.holds_bundle(directory.root):
             return []
         kernels = repairs.slimmable(key_dir)
         return [name for kernel in kernels for name in repairs.ir_files(key_dir, kernel)]
 
     def before_removals(self, root: Root) -> Repair | None:
-        return runtime_cache.plan_unmarking(root)
+        return classify.plan_unmarking(root)
 
     def relocate(self, entry: Entry, path: str, move: Callable[[str], str]) -> bytes | None:
         return manifest.repointed(path, move)
@@ -164,23 +162,23 @@ class Triton(
         self, directory: ScannedDirectory, plan: DirectoryCopy, options: ScanOptions, *, slim: bool
     ) -> None:
         if directory.parsed:
-            slim = slim and not runtime_cache.holds_bundle(directory.root)
+            slim = slim and not classify.holds_bundle(directory.root)
             copying.plan_copy(directory, plan, options, slim=slim)
         else:
             copy_entries(directory, plan, options)
-            runtime_cache.unmark_copy(plan)
+            classify.unmark_copy(plan)
 
     def merge_copy(self, plan: DirectoryCopy, other: str) -> None:
         copying.merge_kernels(plan, other)
 
     def requirements(self, entry: Entry) -> Requirements | None:
-        is_mark = entry.category == runtime_cache.CATEGORY
-        return None if is_mark else requirements.requirements_for(entry)
+        is_mark = entry.category == classify.CATEGORY
+        return None if is_mark else host.requirements_for(entry)
 
     def unsafe_entries(
         self, entries: list[Entry], missed: Mapping[Entry, Mismatch], interpreter: Interpreter
     ) -> Iterable[tuple[Entry, Finding]]:
-        return requirements.unloadable_helpers(entries, missed, interpreter)
+        return host.unloadable_helpers(entries, missed, interpreter)
 
     def normalized_code(self, entry: Entry) -> list[bytes]:
         """A slim kernel, or one with short names, is the same kernel."""

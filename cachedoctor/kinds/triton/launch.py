@@ -12,7 +12,7 @@ from cachedoctor.core.model import ScannedDirectory
 from cachedoctor.formats.elf import Elf
 from cachedoctor.kinds.triton import checks, damage
 from cachedoctor.kinds.triton.keydir import Kernel, KeyDirectory
-from cachedoctor.kinds.triton.versions import same_triton
+from cachedoctor.kinds.triton.layout import same_triton
 from cachedoctor.system import files, hook_settings, paths
 from cachedoctor.system.child import STARTUP, Guest, JsonChild, WorkerDiedError
 from cachedoctor.system.interpreter import SCRIPTS, Interpreter

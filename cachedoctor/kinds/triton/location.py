@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from cachedoctor.core.location import CacheLocation, JobSettings
 from cachedoctor.kinds.inductor.location import LOCATION as INDUCTOR
-from cachedoctor.kinds.triton.versions import scheme_of_key
+from cachedoctor.kinds.triton.layout import scheme_of_key
 from cachedoctor.recorder import TRITON_DEFAULT
 from cachedoctor.system import paths
 from cachedoctor.system.settings import ConfiguredPath, from_variable, home_folder

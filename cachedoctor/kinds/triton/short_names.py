@@ -9,8 +9,8 @@ from cachedoctor.kinds import shared_checks
 from cachedoctor.kinds.shared_checks import excess
 from cachedoctor.kinds.triton.fixes import Quarantine, Rename, Shorten
 from cachedoctor.kinds.triton.keydir import Kernel, KeyDirectory
+from cachedoctor.kinds.triton.layout import MANIFEST_EXTRA, STEM_LIMIT, Scheme
 from cachedoctor.kinds.triton.manifest import manifest_name, suffix_of
-from cachedoctor.kinds.triton.versions import MANIFEST_EXTRA, STEM_LIMIT, Scheme
 from cachedoctor.system.folders import Listing
 from cachedoctor.system.limits import Limits
 from cachedoctor.system.paths import EXTENDED_PREFIX

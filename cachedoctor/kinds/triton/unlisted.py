@@ -8,9 +8,8 @@ import re
 from typing import Any, NamedTuple
 
 from cachedoctor.hook.cachedoctor_hook import AUTOTUNE, key_matches, short_stem
-from cachedoctor.kinds.triton.layout import GPU_BINARIES, STAGES, stages_of
+from cachedoctor.kinds.triton.layout import GPU_BINARIES, STAGES, STEM_LIMIT, stages_of
 from cachedoctor.kinds.triton.manifest import BLANK, MISNAMED, Manifest, is_manifest, is_plain_name
-from cachedoctor.kinds.triton.versions import STEM_LIMIT
 from cachedoctor.system.files import MAX_JSON, is_remains_of, parse_json
 from cachedoctor.system.folders import Listing, respell
 

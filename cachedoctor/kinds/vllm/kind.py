@@ -46,8 +46,7 @@ from cachedoctor.kinds.inductor.requirements import PortableGraphs
 from cachedoctor.kinds.shared_checks import check_blank_folder, disabled_by
 from cachedoctor.kinds.triton import kind as triton
 from cachedoctor.kinds.vllm import checks, copying, handles, keys, layout
-from cachedoctor.kinds.vllm.layout import ARTIFACT, HANDLES, INDUCTOR_FOLDER
-from cachedoctor.kinds.vllm.location import LOCATION
+from cachedoctor.kinds.vllm.layout import ARTIFACT, HANDLES, INDUCTOR_FOLDER, LOCATION
 from cachedoctor.system import files, paths
 from cachedoctor.system.folders import Names, names_in
 from cachedoctor.system.interpreter import Interpreter

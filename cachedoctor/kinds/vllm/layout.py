@@ -1,24 +1,22 @@
-"""The names and places that vLLM writes, and what shows a folder to be a model's.
-
-    <10 hex>/rank_0_0/<prefix>/      the handle file, its artifacts, and notes for debugging
-    <10 hex>/rank_0_0/{inductor_cache,triton_cache}/
-    torch_aot_compile/<64 hex>/{inductor_cache/,rank_0_0/model}
-
-A user can put the first of these anywhere, under any name.
-"""
+"""Where vLLM keeps its cache, the names that it writes, and what shows a folder to be a model's."""
 
 import contextlib
 import os
 import re
-from collections.abc import Iterator
+import time
+from collections.abc import Iterator, Mapping, Sequence
 
 from cachedoctor.core.checks import temporary_file
+from cachedoctor.core.location import CacheLocation, JobSettings
 from cachedoctor.core.model import Descend, Entry, Evidence, Position, Role, Root, ScannedDirectory
+from cachedoctor.core.options import WRITER_LIFETIME
 from cachedoctor.formats import serialized
 from cachedoctor.kinds.inductor.layout import TEMPORARY_FILE
-from cachedoctor.system import files
+from cachedoctor.system import files, paths, processes
 from cachedoctor.system.files import is_remains_of
 from cachedoctor.system.folders import Listing, Names, list_names, names_in
+from cachedoctor.system.processes import Process, RunningJob
+from cachedoctor.system.settings import ConfiguredPath, from_variable, user_cache_folder
 
 HANDLES, MODEL, KEY_FACTORS = "vllm_compile_cache.py", "model", "cache_key_factors.json"
 NOTES = (KEY_FACTORS, "computation_graph.py", "transformed_code.py")
@@ -205,3 +203,51 @@ def _graphs(directory: ScannedDirectory) -> Iterator[Entry]:
         yield Entry(directory, artifacts, GRAPHS, _EXACT, Role.UNFINISHED)
     if notes := [name for name in NOTES if name in listing.files]:
         yield Entry(directory, notes, DEBUGGING, _EXACT, is_atomic=False, is_interchangeable=True)
+
+
+class _VllmLocation(CacheLocation):
+    """A root is one model's folder, inside the cache that the variable leads to."""
+
+    caching_off = ("VLLM_DISABLE_COMPILE_CACHE",)
+    is_pruned_unnamed = True
+    path_pattern = rf"{MODELS}|\.cache/vllm"
+
+    def configured(
+        self, environment: Mapping[str, str] = os.environ, cwd: str = ""
+    ) -> ConfiguredPath:
+        expanded = {self.variable: os.path.expanduser(environment.get(self.variable, ""))}
+        default = os.path.join(user_cache_folder(environment), "vllm", MODELS)
+        chosen = from_variable(self.variable, MODELS, environment=expanded, cwd=cwd)
+        return chosen or ConfiguredPath(default, "vLLM's default")
+
+    def settings_for(self, path: str | None = None) -> JobSettings | None:
+        """Only the job's own configuration leads to a model's folder outside vLLM's cache."""
+        return super().settings_for(path and cache_of(path))
+
+    def folder_for_jobs(self, path: str) -> str:
+        parent, name = os.path.split(cache_of(path))
+        return parent if name == MODELS else path
+
+    def running_job(self, path: str, libraries: Sequence[str] = ()) -> RunningJob | None:
+        """A server opens artifacts only while it starts, and nothing tells which model it wants."""
+
+        def root_used_by(process: Process) -> str:
+            is_vllm = any("/vllm/" in file for file in process.mapped_files)
+            if not is_vllm or time.time() - process.started > WRITER_LIFETIME:
+                return ""
+            # vLLM's workers set their title, which wipes the environment that we can read.
+            is_known = "PATH" in process.environment and MODELS in path.split(os.sep)
+            models = paths.real(self.root_used_by(process))
+            return path if not is_known or paths.is_within(paths.real(path), models) else ""
+
+        return processes.job_using(path, self.library, root_used_by, libraries)
+
+    def root_in_log(self, path: str) -> str | None:
+        rank = re.search(r"[/\\]rank_[0-9]+_[0-9]+[/\\]", path)
+        return path[: rank.start()] if rank else None
+
+    def is_named_in(self, path: str) -> bool:
+        return not {"vllm", MODELS}.isdisjoint(path.split("/"))
+
+
+LOCATION = _VllmLocation("vLLM", "VLLM_CACHE_ROOT", below=MODELS)

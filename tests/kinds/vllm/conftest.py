@@ -19,9 +19,10 @@ STORED = {
 
 
 @pytest.fixture(autouse=True)
-def _no_server(monkeypatch):
+def _no_server(request, monkeypatch):
     """A vLLM that is starting on this host would keep a model in a folder of the user's choice."""
-    monkeypatch.setattr(processes._RECENT, "processes", list)
+    if not request.node.get_closest_marker("vllm"):
+        monkeypatch.setattr(processes._RECENT, "processes", list)
 
 
 @pytest.fixture

@@ -1,1 +1,0 @@
-"""TunableOp's result files."""
