@@ -51,7 +51,7 @@ class CacheSet:
         self.trees = list(trees)
         self.pool = pool
         self.archives: list[UnpackedCache] = []
-        """Those of the trees that were unpacked for this command."""
+        """The trees that were unpacked for this command."""
         self.reads_ir = False
         """Whether the inventory is to tell which files are IR, which takes longer."""
 
@@ -73,7 +73,7 @@ class CacheSet:
 
     @property
     def outer_roots(self) -> list[Root]:
-        """The roots that reports name, which lie in no other."""
+        """Return the roots that reports name, which lie in no other."""
         return walk.outer_roots(self.trees)
 
     @property
@@ -82,13 +82,13 @@ class CacheSet:
 
     @property
     def in_place(self) -> list[CacheTree]:
-        """The trees that jobs use where they lie."""
+        """Return the trees that jobs use where they lie."""
         packed = self.packed_trees
         return [tree for tree in self.trees if tree not in packed]
 
     @cached_property
     def packed_roots(self) -> set[Root]:
-        """The roots whose file times are only those of the unpacking."""
+        """Return the roots whose file times are only those of the unpacking."""
         return set(walk.roots_of(self.packed_trees))
 
     def use_here(self, interpreter: Interpreter, *, is_new: bool = False) -> None:
@@ -168,12 +168,12 @@ class CacheSet:
     def shown_findings(self, found: list[Finding], **checked_with: object) -> list[Finding]:
         """Return findings in terms of what the user gave.
 
-        `checked_with` are the options with which `migrate` finds the same faults.
+        `checked_with` are the options with which `migrate` finds the same damage.
         """
         if not self.archives:
             return found
         flags = words.flags(**checked_with)
-        return [self._with_advice(fault, flags).renamed(self.shown) for fault in found]
+        return [self._with_advice(finding, flags).renamed(self.shown) for finding in found]
 
     def shown_report(self, report: Report, **checked_with: object) -> Report:
         if not self.archives:
@@ -188,19 +188,21 @@ class CacheSet:
         )
 
     def archive_holding(self, path: str) -> UnpackedCache | None:
-        folders = ((paths.display_path(each.unpacked.folder), each) for each in self.archives)
-        return next((each for folder, each in folders if paths.is_within(path, folder)), None)
+        folders = (
+            (paths.display_path(archive.unpacked.folder), archive) for archive in self.archives
+        )
+        return next((archive for folder, archive in folders if paths.is_within(path, folder)), None)
 
-    def _with_advice(self, fault: Finding, flags: list[str]) -> Finding:
-        """Nothing changes a packed cache in place."""
-        if (archive := self.archive_holding(fault.path)) is None:
-            return fault
-        kept = Advice() if fault.fixable else fault.remedy.without_commands("fix", "prune")
+    def _with_advice(self, finding: Finding, flags: list[str]) -> Finding:
+        """Give a finding in a packed cache advice that suits it: nothing changes one in place."""
+        if (archive := self.archive_holding(finding.path)) is None:
+            return finding
+        kept = Advice() if finding.fixable else finding.remedy.without_commands("fix", "prune")
         kept = kept.map(lambda part: self.shown(part) if isinstance(part, str) else part)
-        return replace(fault, fix=None).advising(kept or _unpack_it(archive.path, flags))
+        return replace(finding, fix=None).advising(kept or _advice_to_unpack(archive.path, flags))
 
 
-def _unpack_it(path: str, flags: list[str]) -> str:
+def _advice_to_unpack(path: str, flags: list[str]) -> str:
     if path == STANDARD_STREAM or not os.path.exists(path):
         line = " ".join(["migrate", *map(words.quote, flags)])
         return f"Unpack it with cachedoctor's `{line}`, which mends entries or leaves them behind."

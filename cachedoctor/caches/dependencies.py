@@ -24,7 +24,10 @@ def _read_links(entry: Entry) -> EntryLinks | None:
 
 
 def _may_need(dependent: Entry, needed: Entry) -> bool:
-    """Two models may hold the same keys, and need nothing of each other."""
+    """Tell whether one entry can need another, given their groups.
+
+    Two models may hold the same keys, and need nothing of each other.
+    """
     if needed.group:
         return dependent.group is needed.group
     return dependent.group is None or needed.may_be_needed

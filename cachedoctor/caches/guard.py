@@ -33,7 +33,10 @@ class Kept(NamedTuple):
 
 
 def why_damaged_entry_stays(entry: Entry) -> str | None:
-    """Answer for `fix`. No job can use such an entry, but one may fail harder without it."""
+    """Return why `fix` must keep a damaged entry, or None if it may go.
+
+    No job can use such an entry, but one may fail harder without it.
+    """
     return _external_user(entry, or_soon=False)
 
 
@@ -43,7 +46,7 @@ def _external_user(entry: Entry, *, or_soon: bool) -> str | None:
 
 
 class RemovalGuard:
-    """Answers for entries that jobs could still hit."""
+    """Decides whether an entry that jobs could still hit may be removed."""
 
     def __init__(self, caches: CacheSet, removal: Removal, dependencies: Dependencies) -> None:
         self._caches = caches
@@ -107,7 +110,10 @@ class RemovalGuard:
         return job
 
     def _kept_for_unknown_needs(self) -> dict[Entry, Kept]:
-        """A graph that is marked to keep, or that cannot be read, may need anything."""
+        """Return the entries that must stay because something unread may need them.
+
+        A graph that is marked to keep, or that cannot be read, may need anything.
+        """
         unread = (entry for entry, links in self._dependencies.links.items() if links.is_unknown)
         hidden = self._caches.inventory.hidden + [paths.display_path(e.path) for e in unread]
         roots = {

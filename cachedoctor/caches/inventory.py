@@ -67,7 +67,9 @@ def take_inventory(trees: list[CacheTree], pool: Pool, *, with_ir: bool) -> Inve
         by_root[entry.root].append(entry)
     for root, entries in by_root.items():
         name_kernels(root, entries)
-    marked = [paths.display_path(each.path) for each in directories if each.is_marked]
+    marked = [
+        paths.display_path(directory.path) for directory in directories if directory.is_marked
+    ]
     return Inventory(
         by_root,
         times,
@@ -75,7 +77,7 @@ def take_inventory(trees: list[CacheTree], pool: Pool, *, with_ir: bool) -> Inve
         visited.summaries,
         visited.foreign,
         visited.problems,
-        hidden=marked + [problem.path for problem in visited.problems],
+        hidden=marked + [finding.path for finding in visited.problems],
     )
 
 

@@ -30,7 +30,7 @@ _PIPE = re.compile(r"/dev/stdin|(/dev|/proc/self)/fd/[0-9]+")
 
 
 def is_store(path: str) -> bool:
-    """Whether a folder has what `push` writes."""
+    """Tell whether a folder has what `push` writes."""
     return any(re.match("[a-z]+=", name) for name in names_in(os.path.join(path, "v1")))
 
 
@@ -39,7 +39,7 @@ def holds_cache(folder: str) -> bool:
 
 
 def packed_form(path: str) -> str | None:
-    """The form of the packed cache at an absolute path. None for anything else."""
+    """Return the format of the packed cache at an absolute path, or None for anything else."""
     if path == STANDARD_STREAM or (_PIPE.fullmatch(path) and not os.path.isdir(path)):
         return "stream"
     if not (os.path.isfile(path) or os.path.exists(os.path.join(path, "oci-layout"))):
@@ -51,7 +51,7 @@ def packed_form(path: str) -> str | None:
 
 
 def expand(given: Paths, *, missing_ok: bool, streams: bool = False) -> list[str]:
-    """Absolute paths, with the globs that the shell left alone expanded."""
+    """Return absolute paths, with the globs that the shell left alone expanded."""
     found = []
     for pattern in as_list(given):
         if streams and pattern == STANDARD_STREAM:
@@ -62,7 +62,7 @@ def expand(given: Paths, *, missing_ok: bool, streams: bool = False) -> list[str
                 "A PATH is a URL. `cachedoctor pull` fetches from a store, and `list` shows one."
             )
         path = path_argument("A PATH", pattern)
-        matches = [path] if _may_exist(path) else _matches_of(pattern)
+        matches = [path] if _may_exist(path) else _expand_glob(pattern)
         if not matches and not missing_ok:
             raise CacheDoctorError(
                 f"{path} does not exist. Check the path, or pass --missing-ok if there may be no "
@@ -80,7 +80,7 @@ def _may_exist(path: str) -> bool:
     return True
 
 
-def _matches_of(pattern: str) -> list[str]:
+def _expand_glob(pattern: str) -> list[str]:
     import glob
 
     matches = glob.glob(os.path.expanduser(pattern), recursive=True)
@@ -88,8 +88,8 @@ def _matches_of(pattern: str) -> list[str]:
 
 
 def default_roots() -> list[ConfiguredPath]:
-    """Every place where a job started in this environment would keep a cache."""
-    return [place for location in LOCATIONS for place in location.default_roots()]
+    """Return every path where a job started in this environment would keep a cache."""
+    return [root for location in LOCATIONS for root in location.default_roots()]
 
 
 def find_trees(
@@ -99,45 +99,61 @@ def find_trees(
     missing_ok: bool = False,
     to_change: bool = False,
 ) -> list[CacheTree]:
-    """A cache below a folder marked to keep can be looked at, but is not there `to_change`."""
+    """Find the caches under the given paths, or with none those of this environment.
+
+    A cache below a folder marked to keep can be looked at, but is not there `to_change`.
+    """
     named = as_list(given)
     if named:
-        places = [ConfiguredPath(path, "argument") for path in expand(named, missing_ok=missing_ok)]
+        candidates = [
+            ConfiguredPath(path, "argument") for path in expand(named, missing_ok=missing_ok)
+        ]
     else:
-        places = [place for place in default_roots() if os.path.exists(place.path)]
+        candidates = [
+            configured for configured in default_roots() if os.path.exists(configured.path)
+        ]
     chosen_job_path = job_path_of(for_root, "")
-    refused = _behind_foreign_links(places) if to_change else {}
-    places = _outermost([place for place in places if place.path not in refused])
+    refused = _behind_foreign_links(candidates) if to_change else {}
+    candidates = _outermost(
+        [configured for configured in candidates if configured.path not in refused]
+    )
     if for_root is not None:
-        require_one_path(len(places))
+        require_one_path(len(candidates))
     discovery = Discovery(KINDS, to_change=to_change)
     trees = list(refused.values())
-    for place in places:
-        tree = _discover(discovery, place, chosen_job_path or place.path, is_alone=len(places) == 1)
+    for configured in candidates:
+        tree = _discover(
+            discovery, configured, chosen_job_path or configured.path, is_alone=len(candidates) == 1
+        )
         if tree and (tree.roots or tree.problems):
             trees.append(tree)
-        elif tree and named and (not missing_ok or _is_unknown_file(place.path)):
-            raise CacheDoctorError(_why_no_cache(place.path))
+        elif tree and named and (not missing_ok or _is_unknown_file(configured.path)):
+            raise CacheDoctorError(_why_no_cache(configured.path))
     return trees
 
 
-def _behind_foreign_links(places: list[ConfiguredPath]) -> dict[str, CacheTree]:
-    """A repair through such a link would write its name into somebody else's cache."""
+def _behind_foreign_links(candidates: list[ConfiguredPath]) -> dict[str, CacheTree]:
+    """Return a tree with only a finding for each path that leads through an untrusted link.
+
+    A repair through such a link would write its name into somebody else's cache.
+    """
     refused = {}
-    for place in places:
+    for configured in candidates:
         try:
-            confinement.check_links(place.path)
+            confinement.check_links(configured.path)
         except confinement.ForeignLink as error:
             advice = "If that is the cache you mean, give the path that the link leads to."
-            fault = finding("dir-untrusted", place.path, f"{reason(error)}.", advice=advice)
-            refused[place.path] = CacheTree(place.path)
-            refused[place.path].problems.append(fault)
+            untrusted = finding(
+                "dir-untrusted", configured.path, f"{reason(error)}.", advice=advice
+            )
+            refused[configured.path] = CacheTree(configured.path)
+            refused[configured.path].problems.append(untrusted)
     return refused
 
 
 def trees_among(places: list[str]) -> list[CacheTree]:
-    """The caches at places that a job's settings imply. Whatever else is there is no mistake."""
-    wanted = [place for place in places if not os.path.isfile(place) or _is_cache_file(place)]
+    """Find the caches at paths that a job's settings imply. Anything else there is no error."""
+    wanted = [path for path in places if not os.path.isfile(path) or _is_cache_file(path)]
     return find_trees(wanted, missing_ok=True) if wanted else []
 
 
@@ -153,15 +169,18 @@ def require_one_path(count: int) -> None:
 
 
 def tree_of(folder: str, known: Sequence[Kind] = ()) -> CacheTree:
-    """That of a folder which we have filled. It is a root of the `known` kinds."""
-    place = ConfiguredPath(paths.display_path(folder), "argument")
-    tree = _discover(Discovery(KINDS, known=known), place, place.path, is_alone=True)
+    """Return the tree of a folder that we have filled. It is a root of the `known` kinds."""
+    configured = ConfiguredPath(paths.display_path(folder), "argument")
+    tree = _discover(Discovery(KINDS, known=known), configured, configured.path, is_alone=True)
     assert tree is not None
     return tree
 
 
 def _is_unknown_file(path: str) -> bool:
-    """--missing-ok is for a cache that is not there yet, and such a file never becomes one."""
+    """Tell whether a path without a cache is a packed one, or a file not marked to keep.
+
+    --missing-ok is for a cache that is not there yet, and such a file never becomes one.
+    """
     return bool(packed_form(path)) or (os.path.isfile(path) and not marker_over(path))
 
 
@@ -180,36 +199,37 @@ def _why_no_cache(path: str) -> str:
 
 
 def _discover(
-    discovery: Discovery, place: ConfiguredPath, job_path: str, *, is_alone: bool
+    discovery: Discovery, configured: ConfiguredPath, job_path: str, *, is_alone: bool
 ) -> CacheTree | None:
-    path, job_path = paths.long_path(place.path), paths.display_path(job_path)
+    path, job_path = paths.long_path(configured.path), paths.display_path(job_path)
     try:
-        tree = discovery.tree(path, job_path, place.found_by)
+        tree = discovery.tree(path, job_path, configured.found_by)
     except OSError as error:
         if is_alone:
             raise CacheDoctorError(
-                f"Cannot read {place.path}: {reason(error)}. Run as a user who may read it, and "
-                "check its mount."
+                f"Cannot read {configured.path}: {reason(error)}. Run as a user who may read it, "
+                "and check its mount."
             ) from error
         tree = CacheTree(path)
         tree.problems.append(unreadable(path, error))
     if tree and tree.is_empty and not (tree.roots or tree.problems):
         evidence = Evidence("it is empty", is_proof=False)
-        tree.roots.append(Root(path, DEFAULT_KIND, evidence, job_path, place.found_by))
+        tree.roots.append(Root(path, DEFAULT_KIND, evidence, job_path, configured.found_by))
     return tree
 
 
-def _outermost(places: list[ConfiguredPath]) -> list[ConfiguredPath]:
-    """Leave out a path that another one holds, so that nothing is judged or repaired twice."""
+def _outermost(candidates: list[ConfiguredPath]) -> list[ConfiguredPath]:
+    """Leave out a path that another one holds, so that nothing is checked or repaired twice."""
     by_identity: dict[object, ConfiguredPath] = {}
-    for place in places:
-        by_identity.setdefault(files.identity(place.path), place)
+    for configured in candidates:
+        by_identity.setdefault(files.identity(configured.path), configured)
     if len(by_identity) == 1:
         return list(by_identity.values())
     return [
-        place
-        for place in by_identity.values()
-        if os.path.isfile(place.path) or by_identity.keys().isdisjoint(identities_above(place.path))
+        configured
+        for configured in by_identity.values()
+        if os.path.isfile(configured.path)
+        or by_identity.keys().isdisjoint(identities_above(configured.path))
     ]
 
 

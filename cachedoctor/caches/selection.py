@@ -45,8 +45,8 @@ def stale(caches: CacheSet, interpreter: Interpreter) -> Selected:
     for entry, mismatch in compatibility.missed.items():
         if mismatch.is_stale:
             yield entry, f"It is for {mismatch}."
-    for entry, fault in compatibility.unsafe:
-        yield entry, fault.message
+    for entry, finding in compatibility.unsafe:
+        yield entry, finding.message
 
 
 def older_than(caches: CacheSet, age: float) -> Selected:

@@ -54,12 +54,12 @@ def open_packed(path: str, scratch: str, pool: Pool) -> UnpackedCache:
         raise CacheDoctorError(f"{name} could not be unpacked: {reason(error)}. {step}.") from error
     tree = _tree_in(unpacked, name, pool)
     for member in unpacked.skipped:
-        place = os.path.join(unpacked.folder, *member.split("/"))
-        if paths.is_within(place, tree.path):
+        member_path = os.path.join(unpacked.folder, *member.split("/"))
+        if paths.is_within(member_path, tree.path):
             message = "A link or a special file, which is never unpacked."
             advice = "If a job needs it, pack the cache again with `tar --dereference`."
-            fault = finding("unreadable", place, message, severity="warning", advice=advice)
-            tree.problems.append(fault)
+            warning = finding("unreadable", member_path, message, severity="warning", advice=advice)
+            tree.problems.append(warning)
     return UnpackedCache(path, unpacked, tree)
 
 
@@ -72,7 +72,10 @@ def _source(path: str) -> str | BinaryIO:
 
 
 def _named_like_its_root(unpacked: Unpacked, scratch: str) -> Unpacked:
-    """Some caches are known by the names of their folder and its parent."""
+    """Move an unpacked folder to a path that ends as its original root did.
+
+    Some caches are known by the names of their folder and its parent.
+    """
     parent, name = split_path(unpacked.root or "")
     parts = [part for part in (split_path(parent)[1], name) if re.fullmatch(r"\w{1,64}", part)]
     if not parts:
@@ -92,31 +95,34 @@ def _tree_in(unpacked: Unpacked, name: str, pool: Pool) -> CacheTree:
     if unpacked.root:
         tree.place_at(unpacked.root)
         return tree
-    tree = tree_of(_top_of(tree))
+    tree = tree_of(_enclosing_folder(tree))
     tree.place_at(name if paths.is_absolute(name) else paths.abspath(name))
-    _place_where_written(tree, pool)
+    _infer_job_paths(tree, pool)
     return tree
 
 
-def _top_of(tree: CacheTree) -> str:
-    """Others pack a cache inside folders of their own. This is the innermost that holds it all."""
-    tops = [root.folder_for_jobs for root in walk.outer_roots([tree])]
-    top = os.path.commonpath(tops)
-    return top if paths.is_within(top, tree.path) else tree.path
+def _enclosing_folder(tree: CacheTree) -> str:
+    """Return the innermost folder that holds all of a tree's roots.
+
+    Other tools pack a cache inside folders of their own.
+    """
+    folders = [root.folder_for_jobs for root in walk.outer_roots([tree])]
+    common = os.path.commonpath(folders)
+    return common if paths.is_within(common, tree.path) else tree.path
 
 
-def _place_where_written(tree: CacheTree, pool: Pool) -> None:
+def _infer_job_paths(tree: CacheTree, pool: Pool) -> None:
     """Set where jobs saw a cache that has no index, by the paths in its own files."""
     rules = [name for name, rule in RULES.items() if rule.is_about_paths]
     options = read_options(Target(), None, deep=False, select=rules)
 
     def old_roots(directory: ScannedDirectory) -> list[str]:
         found = options.chosen(check_directory(directory, options))
-        return [fault.old_root for fault in found if fault.old_root]
+        return [stale.old_root for stale in found if stale.old_root]
 
     counts: dict[Root, Counter[str]] = defaultdict(Counter)
     for root, named in walk.visit([tree], pool, "Scanning", old_roots).results:
         if root:
             counts[root.outer].update(named)
-    for top, count in counts.items():
-        tree.place_at(count.most_common(1)[0][0], top)
+    for outer, count in counts.items():
+        tree.place_at(count.most_common(1)[0][0], outer)

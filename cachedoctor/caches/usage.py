@@ -31,7 +31,7 @@ WORK = (Role.KERNEL, Role.GRAPH)
 
 
 class _RootUsage:
-    """What is known of one reported root, with the roots that it hosts."""
+    """What is known of one reported root, with the roots nested in it."""
 
     def __init__(
         self, root: Root, entries: list[Entry], traces: Traces, *, is_packed: bool
@@ -39,7 +39,7 @@ class _RootUsage:
         self._root = root
         self._entries = entries
         self.is_packed = is_packed
-        """The times of a scratch copy tell nothing of use."""
+        """Whether it is a scratch copy, whose times tell nothing of use."""
         self.last: dict[str, float] = {}
         self.is_whole = True
         """False if a record could not be read."""
@@ -70,7 +70,7 @@ class _RootUsage:
         return running_job(self._root, self._entries)
 
     def why_unknown(self, age: float, now: float) -> str | None:
-        """Why no trace for that long is no proof of disuse here. None if it is."""
+        """Return why having no trace for `age` seconds is no proof of disuse, or None if it is."""
         path = paths.display_path(self._root.path)
         if self.is_packed:
             return f"{path} is packed, so it has no access times."
@@ -112,7 +112,10 @@ class Usage:
         return self.last(entry) or entry.time
 
     def _latest_by_traces(self, entry: Entry) -> float:
-        """An unrecorded job may have come back within the day of an access time."""
+        """Return the latest use of an entry that its records and file times allow.
+
+        An unrecorded job may have come back within the day of an access time.
+        """
         recorded, times, explained = self._recorded(entry), self._times[entry], entry.time
         if self._roots[entry.root.outer].last:
             explained = max(explained, recorded) + SAME_START
@@ -148,7 +151,7 @@ class Usage:
 
     @property
     def untraced(self) -> list[str]:
-        """The caches in which no job was seen to leave a trace of a hit."""
+        """Return the caches in which no job was seen to leave a trace of a hit."""
         roots = {self._roots[entry.root.outer] for entry in self._times if entry.role in WORK}
         return sorted(
             {root.traces.path for root in roots if root.traces.last < 0 or not root.is_whole}
@@ -186,7 +189,10 @@ class Usage:
 
 
 class Traces:
-    """Of one folder that jobs are set to. That is one root, or all the models of vLLM."""
+    """The records and access times that jobs left in one folder that they are set to.
+
+    That folder is one root, or holds all the models of vLLM.
+    """
 
     def __init__(self, path: str, folder: str) -> None:
         self.path = paths.display_path(path)
@@ -206,7 +212,7 @@ class Traces:
 
     @cached_property
     def _unmarking_mount(self) -> str | None:
-        processes = (each.pid for each in compiling_processes())
+        processes = (process.pid for process in compiling_processes())
         return mounts.unmarking_mount(self._folder, processes)
 
     @property
@@ -215,14 +221,17 @@ class Traces:
 
     @cached_property
     def would_show_a_hit(self) -> bool:
-        """Some mounts that are not sure to mark reads have done so."""
+        """Tell whether a hit here would leave a trace.
+
+        Some mounts that are not sure to mark reads have done so.
+        """
         has_reads = any(times.reads for entry, times in self.times.items() if entry.role in WORK)
         is_marking = self._marks_reads if self.has_access_times else has_reads
         return is_marking or bool(self._recorded)
 
     @cached_property
     def _reads(self) -> list[tuple[float, bool]]:
-        """Each with whether it was a hit, and not the read that follows a compile."""
+        """Return each read's time, and whether it was a hit and not the read after a compile."""
         one_offs = {when // SAME_START + step for when in self._one_offs for step in (-1, 0, 1)}
         return [
             (when, when > times.arrived + SAME_START)
@@ -234,7 +243,7 @@ class Traces:
 
     @cached_property
     def last(self) -> float:
-        """When a job last showed that its hits leave one."""
+        """Return when a job last showed that its hits leave a trace."""
         hits = (when for when, is_hit in self._reads if is_hit)
         return max([*hits, *self._recorded], default=-math.inf)
 
@@ -243,7 +252,7 @@ class Traces:
         return min([*(when for when, _ in self._reads), *self._recorded], default=math.inf)
 
     def why_unsteady(self, age: float, now: float) -> str | None:
-        """None if there are traces throughout that time."""
+        """Return why traces do not cover the last `age` seconds, or None if they do."""
         start, span = now - age, f"the last {duration(age)}"
         if self._marks_reads:
             # An access time keeps only the last read, so the two ends are all that can be seen.

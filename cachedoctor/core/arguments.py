@@ -34,12 +34,12 @@ _SPELLINGS = {
 
 
 def as_list(given: Paths) -> list[str]:
-    """One string stands for a list of one."""
+    """Return the given values as a list of strings. One string stands for a list of one."""
     if given is None:
         return []
     if isinstance(given, str | bytes | os.PathLike):
         return [os.fsdecode(given)]
-    return [os.fsdecode(each) for each in given]
+    return [os.fsdecode(value) for value in given]
 
 
 def values_of(option: str, given: Paths) -> list[str]:
@@ -78,7 +78,7 @@ def is_url(text: str) -> bool:
 
 
 def parse_age(age: str | timedelta, option: str = "--older-than") -> float:
-    """Seconds. A bare number is refused, since it may mean days."""
+    """Parse an age into seconds. A bare number is refused, since it may mean days."""
     text = (
         f"{age.total_seconds():f}s"
         if isinstance(age, timedelta)
@@ -93,7 +93,7 @@ def parse_age(age: str | timedelta, option: str = "--older-than") -> float:
 
 
 def parse_size(size: str | int) -> int:
-    """Bytes. A small bare number is refused, since it may mean gigabytes."""
+    """Parse a size into bytes. A small bare number is refused, since it may mean gigabytes."""
     text = required("--max-size", str(size)).strip()
     if re.fullmatch(r"[1-9][0-9]{0,2}(\.[0-9]+)?|0\.[0-9]+", text):
         raise CacheDoctorError(f"--max-size {text} needs a unit: {text}G, or {text}B for bytes.")

@@ -44,8 +44,8 @@ def check_entries(directory: ScannedDirectory, options: ScanOptions) -> list[Fin
         try:
             if entry.category != TEMPORARY:
                 found += directory.root.kind.check(entry, directory, options)
-            elif fault := check_temporary(entry, options):
-                found.append(fault)
+            elif leftover := check_temporary(entry, options):
+                found.append(leftover)
         except FileNotFoundError:
             continue
         except OSError as error:

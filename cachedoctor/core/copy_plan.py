@@ -31,7 +31,7 @@ class EntryCopy:
 
     entry: Entry
     files: list[PlannedFile] = field(default_factory=list)
-    """In the order in which they may appear."""
+    """Its files, in the order in which they may appear."""
     actions: list[Action] = field(default_factory=list)
     """How it differs from its source."""
     is_whole: bool = True
@@ -43,7 +43,7 @@ class EntryCopy:
 @dataclass(slots=True, eq=False)
 class DirectoryCopy:
     root: Root | None
-    """None for a folder that has only foreign files."""
+    """The folder's root, or None for a folder that has only foreign files."""
     source: str
     destination: str
     entries: list[EntryCopy] = field(default_factory=list)

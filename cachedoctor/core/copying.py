@@ -20,40 +20,40 @@ from cachedoctor.system.folders import Listing
 def copy_entries(directory: ScannedDirectory, plan: DirectoryCopy, options: ScanOptions) -> None:
     """Check a folder, and add to `plan` each entry that can be used."""
     found = with_labels(directory, check_directory(directory, options))
-    plan.findings += [fault for fault in found if fault.rule == "unreadable"]
-    faults = findings_by_entry(directory, found)
+    plan.findings += [finding for finding in found if finding.rule == "unreadable"]
+    by_entry = findings_by_entry(directory, found)
     for entry in directory.entries:
         if entry.role is Role.UNFINISHED:
             plan.leave(entry.path, "A temporary.", "temp-leftover")
         elif entry.not_copied_reason:
             plan.leave(entry.path, entry.not_copied_reason)
         else:
-            copy_entry(entry, directory.listing, plan, faults.get(entry, []))
+            copy_entry(entry, directory.listing, plan, by_entry.get(entry, []))
 
 
 def findings_by_entry(
     directory: ScannedDirectory, found: list[Finding]
 ) -> dict[Entry, list[Finding]]:
     by_entry: dict[Entry, list[Finding]] = {}
-    for fault in found:
-        has_file = isinstance(fault.fix, Remove | RemoveEntry | Rewrite) and fault.fix.file
-        if entry := directory.entry_at(has_file or fault.path):
-            by_entry.setdefault(entry, []).append(fault)
+    for finding in found:
+        has_file = isinstance(finding.fix, Remove | RemoveEntry | Rewrite) and finding.fix.file
+        if entry := directory.entry_at(has_file or finding.path):
+            by_entry.setdefault(entry, []).append(finding)
     return by_entry
 
 
 def fatal_findings(entry: Entry, found: list[Finding]) -> list[Finding]:
     """Return those of an entry's findings for which all of it has to go."""
-    fatal = [fault for fault in found if isinstance(fault.fix, RemoveEntry)]
-    removals = [fault for fault in found if isinstance(fault.fix, Remove)]
+    fatal = [finding for finding in found if isinstance(finding.fix, RemoveEntry)]
+    removals = [finding for finding in found if isinstance(finding.fix, Remove)]
     return fatal or (removals[:1] if entry.is_atomic else [])
 
 
 def first_fix_by_file(found: list[Finding]) -> dict[str, Finding]:
     first: dict[str, Finding] = {}
-    for fault in found:
-        if isinstance(fault.fix, Remove | Rewrite):
-            first.setdefault(fault.fix.file, fault)
+    for finding in found:
+        if isinstance(finding.fix, Remove | Rewrite):
+            first.setdefault(finding.fix.file, finding)
     return first
 
 
@@ -62,11 +62,11 @@ def copy_entry(
 ) -> EntryCopy | None:
     """Add an entry to `plan`, given its findings. Return None if it stays behind."""
     if fatal := fatal_findings(entry, found):
-        for fault in fatal:
-            plan.leave_for(fault)
+        for finding in fatal:
+            plan.leave_for(finding)
         return None
     copy, fixes = EntryCopy(entry), first_fix_by_file(found)
-    unread = {fault.path for fault in found if fault.rule == "unreadable"}
+    unread = {finding.path for finding in found if finding.rule == "unreadable"}
     for name in entry.root.kind.write_protocol.in_writing_order(entry.sizes):
         if paths.display_path(listing.child(name)) not in unread:
             _add_file(copy, listing, name, plan, fixes.get(name))
@@ -78,24 +78,26 @@ def copy_entry(
 
 
 def _add_file(
-    copy: EntryCopy, listing: Listing, name: str, plan: DirectoryCopy, fault: Finding | None
+    copy: EntryCopy, listing: Listing, name: str, plan: DirectoryCopy, finding: Finding | None
 ) -> None:
-    if fault and isinstance(fault.fix, Remove):
-        plan.leave_for(fault)
+    if finding and isinstance(finding.fix, Remove):
+        plan.leave_for(finding)
         return
     root, file = copy.entry.root, PlannedFile.unchanged(listing, name)
-    # Any other fault would be mended without a journal.
-    follows_move = fault is not None and bool(fault.old_root or fault.costs_a_compile)
-    if fault and follows_move and isinstance(fault.fix, Rewrite):
-        file = file._replace(content=fault.fix.content)
+    # Any other finding would be repaired without a journal.
+    follows_move = finding is not None and bool(finding.old_root or finding.costs_a_compile)
+    if finding and follows_move and isinstance(finding.fix, Rewrite):
+        file = file._replace(content=finding.fix.content)
     try:
         file = redacted(root.kind, file, listing.path)
     except OSError as error:
         plan.findings.append(unreadable(listing.child(name), error))
         return
     copy.files.append(file)
-    if fault and follows_move:
-        copy.actions.append(rewrite_action(root, os.path.join(plan.destination, file.name), fault))
+    if finding and follows_move:
+        copy.actions.append(
+            rewrite_action(root, os.path.join(plan.destination, file.name), finding)
+        )
 
 
 def redacted(kind: Kind, file: PlannedFile, folder: str) -> PlannedFile:

@@ -42,12 +42,12 @@ class CacheTree:
         self.folders: list[Visit] = []
         self.problems: list[Finding] = []
         self.identities: set[object] = set()
-        """Those of the folders that were walked through."""
+        """The identities of the folders that were walked through."""
         self.is_empty = True
 
     @property
     def folder(self) -> str:
-        """The folder that a copy takes the place of. One entry or one file goes inside the copy."""
+        """Return the folder that a copy replaces. A lone entry or file goes inside the copy."""
         for root in self.roots:
             if root.path == self.path and root.evidence.shape is not Shape.FOLDER:
                 return os.path.dirname(self.path)
@@ -55,16 +55,16 @@ class CacheTree:
 
     @property
     def job_folder(self) -> str:
-        """Where jobs see that folder, as its first root tells."""
+        """Return the path at which jobs see `folder`, going by the first root."""
         for root in self.roots:
-            place = root.job_path
+            path = root.job_path
             for _ in range(root.path[len(self.folder) :].count(os.sep)):
-                place = split_path(place)[0]
-            return place or root.job_path
+                path = split_path(path)[0]
+            return path or root.job_path
         return paths.display_path(self.folder)
 
     def place_at(self, job_path: str, outer: Root | None = None) -> None:
-        """Say where jobs will see the tree's top folder, or one root with those that it hosts."""
+        """Set where jobs will see the tree's folder, or one outer root with its nested roots."""
         view = PathMapping(outer.path if outer else self.folder, paths.display_path(job_path))
         for root in self.roots:
             if outer in (None, root.outer):
@@ -81,7 +81,7 @@ class Discovery:
     def __init__(
         self, kinds: Sequence[Kind], *, known: Sequence[Kind] = (), to_change: bool = False
     ) -> None:
-        """Each path is a root of the `known` kinds, even if it holds too little to show that."""
+        """Take each path for a root of the `known` kinds, even if it holds too little to tell."""
         self._kinds = kinds
         self._file_kinds = [kind for kind in kinds if isinstance(kind, HasFileRoots)]
         self._known = known
@@ -89,9 +89,9 @@ class Discovery:
         self._seen: set[object] = set()
 
     def tree(self, path: str, job_path: str, found_by: str) -> CacheTree | None:
-        """None if the path has been seen. Raises OSError if it cannot be read.
+        """Find the roots and folders under a path, or return None if the path has been seen.
 
-        A link is followed only as `path` itself.
+        Raises OSError if it cannot be read. A link is followed only as `path` itself.
         """
         is_file = os.path.isfile(path)
         if is_file and os.path.islink(path):
@@ -141,7 +141,10 @@ class Discovery:
         return False
 
     def _visit(self, names: Names, parents: tuple[Root, ...], depth: int) -> None:
-        """`parents` are the roots that the folder lies in, the innermost first."""
+        """Add a folder, and the roots and folders below it, to the tree.
+
+        `parents` are the roots that the folder lies in, the innermost first.
+        """
         if names.others:
             self._tree.is_empty = False
         if KEEP_MARKER in names.others:
@@ -192,7 +195,7 @@ def _unclaimed(path: str, parents: tuple[Root, ...]) -> Visit:
 
 
 def _assign(path: str, parents: tuple[Root, ...]) -> Visit:
-    """The folder with the innermost root whose kind writes there."""
+    """Assign a folder to the innermost root whose kind writes there."""
     for root in parents:
         descend = descend_to(root, path)
         if descend is not Descend.NO:

@@ -18,9 +18,9 @@ from cachedoctor.system.folders import Listing
 class EntryLabel(NamedTuple):
     noun: str
     name: str
-    """Empty for what has only a hash."""
+    """The entry's name. Empty for what has only a hash."""
     path: str
-    """That of the artifact. Two findings about one artifact count once."""
+    """The entry's path. Two findings about one entry count once."""
 
 
 class Fix:
@@ -79,7 +79,7 @@ class Finding:
 
     @property
     def advice(self) -> str:
-        """The remedy as text."""
+        """Return the advice as text."""
         return str(self.remedy)
 
     def advising(self, *sentences: str | Advice) -> Finding:
@@ -88,7 +88,7 @@ class Finding:
 
     @property
     def shows_advice(self) -> bool:
-        """Most notes need no action."""
+        """Tell whether reports print the advice. Most notes need no action."""
         return self.severity != "info" or self.rule in ("hook-required", "autotune-unsaved")
 
     @property
@@ -101,7 +101,10 @@ class Finding:
 
     @property
     def is_plain_move(self) -> bool:
-        """Whether it says only that the cache was moved, which reports tell once for each cache."""
+        """Tell whether the finding says only that the cache was moved.
+
+        Reports say that once for each cache.
+        """
         return bool(self.old_root) and RULES[self.rule].is_about_paths and not self.costs_a_compile
 
     def renamed(self, rename: Callable[[str], str]) -> Finding:
@@ -138,21 +141,19 @@ def finding(
 
 
 def damaged(rule: str, listing: Listing, name: str, problem: str) -> Finding:
-    """A file that `fix` quarantines. `problem` is a phrase such as 'is cut short'."""
+    """Report a file for `fix` to quarantine. `problem` is a phrase such as 'is cut short'."""
     return finding(rule, listing.child(name), f"The file {problem}.", fix=Remove(name))
 
 
 def unreadable(path: str, error: OSError) -> Finding:
     named = error.filename if isinstance(error.filename, str) else ""
-    place, advice = (
-        named if named.startswith(path) else path,
-        "Check its permissions and its mount.",
-    )
-    return finding("unreadable", place, f"{reason(error)}.", advice=advice)
+    failed_path = named if named.startswith(path) else path
+    advice = "Check its permissions and its mount."
+    return finding("unreadable", failed_path, f"{reason(error)}.", advice=advice)
 
 
 def unread_names(listing: Listing) -> Iterator[Finding]:
-    """The links and special files in a folder, which are never opened."""
+    """Report the links and special files in a folder, which are never opened."""
     for name in sorted(listing.links):
         path = listing.child(name)
         if os.path.exists(path):

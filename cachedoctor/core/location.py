@@ -45,7 +45,10 @@ class CacheLocation:
         below: str = "",
         library: str = "libtorch",
     ) -> None:
-        """`library` is how the name of a library begins that each of its jobs has loaded."""
+        """Describe where a producer keeps its cache.
+
+        `library` is the start of the name of a library that each of its jobs has loaded.
+        """
         self.producer = producer
         self.variable = variable
         self.default = default

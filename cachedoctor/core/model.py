@@ -37,7 +37,7 @@ class Kind(ABC):
     name: ClassVar[str]
     """The kind's name in JSON and in stores. It never changes."""
     title: ClassVar[str]
-    """Its name in reports."""
+    """The kind's name in reports."""
     location: ClassVar[CacheLocation | None] = None
     nouns: ClassVar[Mapping[str, str]] = {}
     """What reports call an entry or a file of each category, where the category will not do."""
@@ -102,7 +102,7 @@ class Position(NamedTuple):
 
 
 class Descend(Enum):
-    """Whether the walk asks a kind for the entries in a folder."""
+    """A kind's answer to whether the walk should look for its entries in a folder."""
 
     NO = auto()
     YES = auto()
@@ -145,7 +145,7 @@ class Root:
         self.keeps_its_paths = False
         """Whether jobs may see it at several paths, so that no path in its files is stale."""
         self.cpu: Cpu | None = None
-        """None where its jobs may run on any host."""
+        """The processor of its jobs, or None where they may run on any host."""
         _ROOTS[id(self)] = self
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -154,7 +154,7 @@ class Root:
 
     @property
     def job_path(self) -> str:
-        """The path at which jobs see it."""
+        """Return the path at which jobs see the root."""
         return self.job_view.target
 
     @property
@@ -163,12 +163,12 @@ class Root:
 
     @property
     def cache_path(self) -> str:
-        """Its path, or for a lone entry that of the cache around it."""
+        """Return the root's path, or for a lone entry that of the cache around it."""
         return os.path.dirname(self.path) if self.evidence.shape is Shape.ENTRY else self.path
 
     @property
     def folder_for_jobs(self) -> str:
-        """The folder, at or above it, that a job's settings name."""
+        """Return the folder, at or above the root, that a job's settings name."""
         if self.evidence.shape is not Shape.FOLDER:
             return os.path.dirname(self.path)
         location = self.kind.location
@@ -226,7 +226,7 @@ class Entry:
     role: Role = Role.OTHER
     _: KW_ONLY
     id: str = ""
-    """It stays the same when the cache is moved. By default, the last part of its `path`."""
+    """A name that survives a move of the cache. By default, the last part of its `path`."""
     name: str = ""
     """The kernel that it is, or that it times."""
     target: str = ""
@@ -295,13 +295,13 @@ class Entry:
 
     @property
     def group(self) -> Root | None:
-        """The root with which it ages and goes, if that is one thing such as a model."""
+        """Return the root with which the entry ages and goes, if that is a unit such as a model."""
         outer = self.root.outer
         return outer if outer.kind.is_group else None
 
     @property
     def key(self) -> str:
-        """The hash that the names of its files begin with, which is what the recorder notes."""
+        """Return the hash that the entry's file names begin with, which the recorder notes."""
         return self.id.partition("/")[0].partition(".")[0]
 
     def only(self, names: Iterable[str]) -> Entry:
@@ -338,7 +338,7 @@ class ScannedDirectory:
 
     @property
     def job_folder(self) -> str:
-        """The path at which jobs see it."""
+        """Return the path at which jobs see the folder."""
         return self.root.job_view.apply(self.listing.path)
 
     def entry_at(self, path: str) -> Entry | None:

@@ -1,4 +1,4 @@
-"""How a cache is to be judged."""
+"""The options with which a cache is checked."""
 
 import time
 from collections.abc import Iterable, Mapping
@@ -23,7 +23,7 @@ class ScanOptions(NamedTuple):
     hook_on: bool
     now: float
     limits: Limits = _NO_LIMITS
-    """Those of the root at hand, once `at` has measured them."""
+    """The limits of the root at hand, once `at` has measured them."""
     is_for_copy: bool = False
     """Whether entries are checked in order to be copied. Damage must not get a valid new name."""
     compares_roots: bool = False

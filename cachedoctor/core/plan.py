@@ -26,11 +26,11 @@ class Action:
     status: Status = "planned"
     needs_hook: bool = False
     costs_a_compile: bool = False
-    """Whether a sound kernel or graph will compile once more because of it."""
+    """Whether a valid kernel or graph will compile once more because of it."""
     files: tuple[str, ...] = ()
     """The files that `prune` removes with it."""
     old_root: str | None = None
-    """As in a `Finding`."""
+    """Where the cache was before it moved, as in `Finding.old_root`."""
     subject: EntryLabel | None = field(default=None, repr=False, compare=False)
     copied_files: int = 0
 
@@ -54,7 +54,7 @@ class Action:
 
     @property
     def is_plain_move(self) -> bool:
-        """Whether it only follows from a move of the cache."""
+        """Tell whether the action only follows from a move of the cache."""
         is_about_paths = self.rule is not None and RULES[self.rule].is_about_paths
         return bool(self.old_root) and is_about_paths and not self.costs_a_compile
 
@@ -106,7 +106,7 @@ class Repair:
     seen: dict[str, Stamp]
     """The files as they were when the plan was made."""
     links: list[tuple[str, str]] = field(default_factory=list)
-    """Existing name and new name."""
+    """The links to make, each as an existing name and a new name."""
     writes: list[Write] = field(default_factory=list)
     removals: list[str] = field(default_factory=list)
     removes_folder: bool = False
@@ -121,7 +121,7 @@ class Repair:
     waits_for: list[str] = field(default_factory=list)
     """Files that need what this removes, and that must be gone first."""
     obstacle: Callable[[], str | None] | None = None
-    """Asked at the last moment. An answer is the reason to leave everything as it is."""
+    """A check made at the last moment. Its answer is a reason to leave everything as it is."""
 
     def path(self, name: str) -> str:
         if os.sep in name or "/" in name:
@@ -137,7 +137,7 @@ class Repair:
 
 
 def repair_of_entry(listing: Listing, write_protocol: WriteProtocol) -> Repair:
-    """An empty repair of a folder whose files a job reads and writes together."""
+    """Return an empty repair of a folder whose files a job reads and writes together."""
     repair = repair_of_files(listing, listing.files)
     repair.entry_names = [*listing.files, *listing.folders]
     repair.write_protocol = write_protocol
@@ -145,12 +145,12 @@ def repair_of_entry(listing: Listing, write_protocol: WriteProtocol) -> Repair:
 
 
 def repair_of_files(listing: Listing, names: Iterable[str]) -> Repair:
-    """An empty repair that depends on these files alone."""
+    """Return an empty repair that depends on these files alone."""
     # Our own temporaries are swept away first, so they are neither guarded nor saved.
     present = [name for name in names if name in listing.files and not is_own_temporary(name)]
     return Repair(listing.path, {name: stamp_of(listing.files[name]) for name in present})
 
 
 def write_like(listing: Listing, name: str, content: Content, model: str) -> Write:
-    """A write that takes its owner, mode and times from the file it replaces, or from `model`."""
+    """Plan a write with the owner, mode and times of the file it replaces, or else of `model`."""
     return Write(name, content, attributes_of(listing.files.get(name) or listing.files[model]))

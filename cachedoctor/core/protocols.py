@@ -29,7 +29,10 @@ class HasFileRoots(ABC):
 
     @abstractmethod
     def detect_file(self, path: str, position: Position) -> Evidence | None:
-        """Like `detect`, for a file. It is asked of every file, so test the name first."""
+        """Return the evidence that a file is a root of this kind, if there is any.
+
+        It is asked of every file, so test the name first.
+        """
 
 
 class NestsCaches(ABC):
@@ -72,7 +75,7 @@ class PreparesChecks(ABC):
 
 
 class ChecksDirectories(ABC):
-    """A kind with faults that belong to a folder, and to no single entry."""
+    """A kind with findings that belong to a folder, and to no single entry."""
 
     @abstractmethod
     def check_directory(self, directory: ScannedDirectory, options: ScanOptions) -> list[Finding]:
@@ -84,13 +87,13 @@ class ChecksDirectories(ABC):
 
 
 class ComparesRoots(ABC):
-    """A kind with faults that show only once every root, of every kind, has been read."""
+    """A kind with findings that show only once every root, of every kind, has been read."""
 
     @abstractmethod
     def compare_roots(
         self, summaries: dict[Root, list[Any]], options: dict[Root, ScanOptions]
     ) -> Iterable[Finding]:
-        """Find those faults in what `summarize` has returned."""
+        """Find what is wrong across roots, from what `summarize` has returned."""
 
 
 # Removing and repairing.
@@ -100,9 +103,9 @@ class EntryLinks(NamedTuple):
     """What an entry's content says of other entries."""
 
     needs: frozenset[str] = frozenset()
-    """The ids of those without which a job that loads it crashes."""
+    """The ids of the entries without which a job that loads it crashes."""
     bundles: frozenset[str] = frozenset()
-    """The ids of those that it uses, and restores when they are missing."""
+    """The ids of the entries that it uses, and restores when they are missing."""
     kernel_names: frozenset[str] = frozenset()
     """The kernels of which it holds a copy."""
     is_unknown: bool = False
@@ -134,7 +137,7 @@ class CompileCost(NamedTuple):
 
     @classmethod
     def by_size(cls, entry: Entry) -> "CompileCost":
-        """Estimate it where nothing recorded the time: about 5 s for each MiB of a kernel."""
+        """Estimate the cost where nothing recorded the time: about 5 s per MiB of a kernel."""
         # A helper library serves many kernels, and should outlast them.
         seconds = 10 if entry.role is Role.SHARED else 5 * min(entry.size / 2**20, 2)
         return cls(0 if entry.role is Role.UNFINISHED else seconds)
@@ -297,7 +300,7 @@ class WritesOnHit(ABC):
         """Find what a hit in `root` would have to write."""
 
     def tools_for_hits(self, entries: list[Entry], interpreter: Interpreter) -> set[str]:
-        """Return the rules of the toolchain whose faults would stop even a hit."""
+        """Return the rules of the toolchain whose findings would stop even a hit."""
         return set()
 
     def first_start(self, root: Root, entries: list[Entry]) -> FirstStart:
@@ -310,7 +313,7 @@ class JobDirectory(NamedTuple):
     path: str
     job_path: str
     kind: Kind | None
-    """None where nothing tells."""
+    """The cache's kind, or None where it is unknown."""
 
 
 class ChecksHost(ABC):

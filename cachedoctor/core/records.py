@@ -18,7 +18,7 @@ _MAX_LISTINGS = 10
 
 
 def kept_elsewhere(root: str) -> Listing | None:
-    """The records that jobs put in the state folder, because they could not write in the root."""
+    """List the records that jobs put in the state folder, as they could not write in the root."""
     with contextlib.suppress(OSError):
         return list_folder(records.fallback_folder(settings.records_folder(), root))
     return None
@@ -44,7 +44,10 @@ def use_of(root: str) -> Iterator[UseRecord]:
 
 
 def read_use(folder: str) -> Iterator[UseRecord]:
-    """A job that merges records writes the new file first. So list until no name is new."""
+    """Yield the use records in a folder.
+
+    A job that merges records writes the new file first, so this lists until no name is new.
+    """
     seen: set[str] = set()
     for _ in range(_MAX_LISTINGS):
         try:
@@ -71,11 +74,11 @@ def read_use(folder: str) -> Iterator[UseRecord]:
 def read_keys(listing: Listing) -> Iterator[Key]:
     for name in sorted(filter(KEY_NAME.fullmatch, listing.files)):
         with contextlib.suppress(OSError, LookupError, TypeError, ValueError, AttributeError):
-            yield _key_of(records.parse_key(listing.read(name, records.MAX_KEY_BYTES)))
+            yield _build_key(records.parse_key(listing.read(name, records.MAX_KEY_BYTES)))
 
 
 def redact_key(data: bytes) -> bytes:
-    """A record of a key with no more of its settings than a copy of its graph has."""
+    """Return a key's record with no more of its settings than a copy of its graph has."""
     fields = records.parse_key(data)
     found, is_changed = fields.get("parts"), False
     for name, part in found.items() if isinstance(found, dict) else ():
@@ -89,7 +92,7 @@ def redact_key(data: bytes) -> bytes:
     return records.render_key(fields) if is_changed else data
 
 
-def _key_of(fields: dict[str, Any]) -> Key:
+def _build_key(fields: dict[str, Any]) -> Key:
     """Make a key from a record's fields. Raises ValueError for fields of the wrong form."""
     # Every scan loads this module, and few read a key.
     import msgspec

@@ -50,7 +50,7 @@ class Fingerprint:
         import msgspec
 
         try:
-            values = {each.name: document[each.name] for each in fields(cls)}
+            values = {member.name: document[member.name] for member in fields(cls)}
             values["gpus"] = [(gpu["name"], gpu["arch"]) for gpu in values["gpus"]]
             fingerprint, version = msgspec.convert(values, cls), document["version"]
         except (LookupError, TypeError, msgspec.ValidationError):
@@ -93,7 +93,7 @@ class Requirements(NamedTuple):
     """What an entry requires of a host. A fact that is not named does not matter to it."""
 
     facts: Facts
-    """What the entry tells."""
+    """The facts that the entry states."""
     assumed: Sequence[str] = ()
     """The facts that it depends on and may not tell. A store takes them from whoever pushes it."""
     maker: Mapping[str, str] = {}

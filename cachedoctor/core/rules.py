@@ -22,7 +22,7 @@ SEVERITIES: tuple[Severity, ...] = ("error", "warning", "info")
 class Rule(NamedTuple):
     name: str
     severity: Severity
-    """The usual one. A finding may carry another."""
+    """The usual severity. A finding may carry another."""
     meaning: str
     advice: Advice
     cost: str = ""
@@ -506,7 +506,7 @@ RULES = CACHE_RULES | HOST_RULES
 
 
 def resolve(names: Iterable[str]) -> frozenset[str]:
-    """Rule names from the user, each of which may be a list with commas."""
+    """Return the rules that the user named. Each name may be a list with commas."""
     chosen = frozenset(part.strip() for name in names for part in name.split(",")) - {""}
     if unknown := chosen - RULES.keys():
         name = min(unknown)

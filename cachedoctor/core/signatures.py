@@ -69,7 +69,7 @@ def _cpp_type(declaration: str) -> str | None:
 
 
 def from_cubin(binary: Elf, symbol: str) -> list[Slot]:
-    """A kernel's parameters, from the records that ptxas leaves in `.nv.info.<kernel>`."""
+    """Read a kernel's parameters from the records that ptxas leaves in `.nv.info.<kernel>`."""
     by_ordinal = dict(_parameter_records(binary.named(".nv.info." + symbol)))
     slots = [by_ordinal[ordinal] for ordinal in sorted(by_ordinal)]
     if any(slot.is_pointer for slot in slots):
@@ -98,7 +98,7 @@ def _parameter_records(data: bytes) -> Iterator[tuple[int, Slot]]:
 
 
 def from_hsaco(binary: Elf, symbol: str) -> list[Slot]:
-    """A kernel's parameters, from the MessagePack note in AMD's code object."""
+    """Read a kernel's parameters from the MessagePack note in AMD's code object."""
     # The launch worker imports this module, and sees only the standard library.
     import msgpack
 
@@ -117,7 +117,7 @@ def from_hsaco(binary: Elf, symbol: str) -> list[Slot]:
 
 
 def _note_content(note: bytes) -> bytes:
-    """What follows an ELF note's header and its name, which is padded to four bytes."""
+    """Return what follows an ELF note's header and its name, which is padded to four bytes."""
     name_size = int.from_bytes(note[:4], "little")
     padding = -name_size % 4
     return note[_NOTE_HEADER_SIZE + name_size + padding :]
@@ -131,7 +131,7 @@ def _hsaco_slot(argument: dict[str, Any]) -> Slot:
 
 
 def reconcile(types: list[str] | None, slots: list[Slot], hidden: int) -> list[str]:
-    """The type of each slot. The binary has the last word, and scratch pointers come last."""
+    """Return each slot's type. The binary has the last word, and scratch pointers come last."""
     if types is None:
         return _guess_types(slots, hidden)
     if not slots:

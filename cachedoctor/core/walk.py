@@ -27,9 +27,9 @@ class RootSummary:
     path: str
     kind: str
     kernels: int = 0
-    """Triton entries."""
+    """The number of Triton entries."""
     files: int = 0
-    """Those that are cache."""
+    """The number of files that are cache."""
     bytes: int = 0
     found_by: str = "argument"
     foreign_files: int = 0
@@ -79,7 +79,7 @@ class Visited(Generic[T]):
     def __init__(self, trees: Sequence[CacheTree]) -> None:
         self.results: list[tuple[Root | None, T]] = []
         """What the work returned for each folder, unless that was nothing."""
-        self.problems = [problem for tree in trees for problem in tree.problems]
+        self.problems = [finding for tree in trees for finding in tree.problems]
         self.by_root = {
             root: RootSummary(paths.display_path(root.path), root.kind.name, found_by=root.found_by)
             for root in outer_roots(trees)
@@ -105,7 +105,7 @@ def outer_roots(trees: Iterable[CacheTree]) -> list[Root]:
 
 
 def read(root: Root, path: str) -> ScannedDirectory:
-    """A folder that a root's kind reaches, as it is now."""
+    """List a folder that a root's kind reaches, as it is now, and find its entries."""
     is_file = root.evidence.shape is Shape.FILE
     return _classify(root, list_file(root.path) if is_file else list_folder(path))
 
@@ -161,7 +161,7 @@ class _FolderReader(Generic[T]):
         self._on_foreign = on_foreign
 
     def __call__(self, folder: Visit, depth: int = 0) -> list[_Answer[T]]:
-        """An answer for the folder, and below a leaf one for each subfolder."""
+        """Return an answer for the folder, and below a leaf one for each subfolder."""
         if depth > files.MAX_DEPTH:
             return [(_NOTHING, None, too_deep(folder.path))]
         listing, answer = self._read(folder)
@@ -174,7 +174,7 @@ class _FolderReader(Generic[T]):
     def _read(self, folder: Visit) -> tuple[Listing | None, _Answer[T]]:
         # Files vanish all the time under running jobs. Look again at what is there now.
         for _ in range(3):
-            listing = directory = result = problem = None
+            listing = directory = result = finding = None
             try:
                 listing = _list(folder)
                 if folder.root is None or folder.descend is Descend.NO:
@@ -185,11 +185,11 @@ class _FolderReader(Generic[T]):
             except (FileNotFoundError, NotADirectoryError):
                 continue
             except OSError as error:
-                problem = unreadable(folder.path, error)
+                finding = unreadable(folder.path, error)
             finally:
                 if listing:
                     listing.close()
-            return listing, (_count(listing, directory) if listing else _NOTHING, result, problem)
+            return listing, (_count(listing, directory) if listing else _NOTHING, result, finding)
         return None, (_NOTHING, None, None)
 
     def _all_foreign(self, folder: Visit, listing: Listing) -> T | None:
@@ -228,12 +228,12 @@ def visit(
     visited: Visited[T] = Visited(trees)
     folders = [folder for tree in trees for folder in tree.folders]
     answers = pool.map(label, _FolderReader(work, on_foreign), folders)
-    for folder, own in zip(folders, answers, strict=True):
+    for folder, folder_answers in zip(folders, answers, strict=True):
         summary = visited.by_root[folder.root.outer] if folder.root else visited.outside
-        for counts, result, problem in own:
+        for counts, result, finding in folder_answers:
             _add(summary, counts)
             if result:
                 visited.results.append((folder.root, result))
-            if problem:
-                visited.problems.append(problem)
+            if finding:
+                visited.problems.append(finding)
     return visited

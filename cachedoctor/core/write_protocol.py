@@ -16,7 +16,7 @@ _OWN_TEMPORARY = re.compile(r"\.cachedoctor\.[0-9a-f]+n[0-9]+")
 
 
 def marker_over(path: str) -> str | None:
-    """The marker that keeps a path, in it or in any folder above it."""
+    """Return the marker that keeps a path, in it or in any folder above it."""
     real = os.path.realpath(path)
     markers = (os.path.join(folder, KEEP_MARKER) for folder in (real, *paths.ancestors(real)))
     return next(filter(os.path.lexists, markers), None)
@@ -35,24 +35,27 @@ def is_own_temporary(name: str) -> bool:
 
 
 class WriteProtocol:
-    """How to change a folder under a running job. These are for files that stand alone."""
+    """How to change a folder under a running job. The defaults suit files that stand alone."""
 
     name = "files"
-    """What the undo journal calls them."""
+    """The protocol's name in the undo journal."""
 
     def placeholder(self, name: str) -> bytes | None:
-        """Content that readers take for a miss, if the file leads them to others."""
+        """Return content that readers take for a miss, if the file leads them to others."""
         return None
 
     def in_writing_order(self, names: Iterable[str]) -> list[str]:
         return sorted(names)
 
     def is_temporary(self, name: str) -> bool:
-        """Whether a job writes such a name on its way."""
+        """Tell whether a job uses such a name for a temporary file."""
         return False
 
     def why_not_replace(self, path: str) -> str | None:
-        """Asked at the last moment before an existing file gets new content."""
+        """Return why a file must not be replaced now, or None if it may be.
+
+        This is asked at the last moment before an existing file gets new content.
+        """
         return None
 
 

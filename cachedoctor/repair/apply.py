@@ -25,7 +25,7 @@ _BUILDING = "A job is building or loading it, so it was left to that job."
 
 
 class _LeftAlone(Exception):
-    """Carries the reason."""
+    """Raised to skip a repair. Its message is the reason."""
 
 
 class Outcome(NamedTuple):
@@ -39,7 +39,7 @@ class _State:
     """How far one repair has come."""
 
     staged: list[tuple[str, str]] = field(default_factory=list)
-    """Temporary name and final name."""
+    """The staged files, each as its temporary name and its final name."""
     overwrites: list[Write] = field(default_factory=list)
     """Writes for which a full disk had no room."""
     withdrawals: list[str] = field(default_factory=list)
@@ -68,9 +68,10 @@ def actions_of(outcomes: Iterable[Outcome]) -> list[Action]:
 
 
 def apply(repairs: Sequence[Repair], pool: Pool) -> list[Outcome]:
-    """Each repair ends whole, or leaves its files as usable as they were.
+    """Carry out repairs, and return the outcome of each.
 
-    One that waits for other files to go comes in a later round, a pause after them.
+    Each repair ends whole, or leaves its files as usable as they were. One that waits for other
+    files to go comes in a later round, a pause after them.
     """
     pause = pause_seconds()
     states = [_State() for _ in repairs]
@@ -182,7 +183,10 @@ def _temporary_for(final: str, index: int, repair: Repair, state: _State) -> str
 
 
 def _stage_write(write: Write, index: int, repair: Repair, state: _State) -> bool:
-    """False if there was no room. Removing things is how a full disk is cured, so that goes on."""
+    """Write new content under a temporary name. Return False if there was no room.
+
+    Removing things is what frees a full disk, so the repair goes on.
+    """
     temporary = _temporary_for(write.name, index, repair, state)
     try:
         disk.create(temporary, chunks_of(write.content), write.like)
@@ -266,7 +270,7 @@ def remove_empty_folders(folders: Iterable[str]) -> None:
 def split_writable(
     repairs: Sequence[Repair], *, must_have_one: bool = False
 ) -> tuple[list[Repair], list[Action]]:
-    """The repairs that this user may make, and the actions of the others, as skipped."""
+    """Return the repairs that this user may make, and the actions of the others, as skipped."""
     allowed, refused = [], []
     for repair in repairs:
         if os.access(repair.folder, os.W_OK | os.X_OK):

@@ -78,7 +78,7 @@ def fix(
         "fix",
         result.summaries,
         result.findings,
-        resumed + [action for each in actions.values() for action in each],
+        resumed + [action for root_actions in actions.values() for action in root_actions],
         dry_run=dry_run,
         notes=notes + _repointing_notes(actions, dry_run=dry_run, no_undo=no_undo),
         all_rules=options.has_all_rules,
@@ -87,7 +87,10 @@ def fix(
 
 
 def _finish_interrupted(roots: list[Root], pool: Pool) -> tuple[list[Action], list[str]]:
-    """The actions, and a note for each journal that cannot be used."""
+    """Finish each root's last run, if it was interrupted.
+
+    Return the actions, and a note for each journal that cannot be used.
+    """
     actions, notes = [], []
     for root in roots:
         run = next(iter(journal.runs_of(root.path)), None)
@@ -106,11 +109,14 @@ def _finish_interrupted(roots: list[Root], pool: Pool) -> tuple[list[Action], li
 def _repointing_notes(
     actions: dict[Root, list[Action]], *, dry_run: bool, no_undo: bool
 ) -> list[str]:
-    """A cache that was copied into a volume looks like any other copy."""
+    """Return notes on the caches that the fix points at a new path, and how to reverse that.
+
+    A cache that was copied into a volume looks like any other copy.
+    """
     moves = dict.fromkeys(
         (root, action.old_root)
-        for root, each in actions.items()
-        for action in each
+        for root, root_actions in actions.items()
+        for action in root_actions
         if action.old_root is not None and action.status in ("planned", "done")
     )
     notes = []
@@ -121,7 +127,9 @@ def _repointing_notes(
             f"{old or 'its old path'}, as in a container, will compile again."
         )
         # Only `undo` brings back what was set aside because it could not be pointed elsewhere.
-        is_one_way = any(each.old_root == old and each.costs_a_compile for each in actions[root])
+        is_one_way = any(
+            action.old_root == old and action.costs_a_compile for action in actions[root]
+        )
         if old and (dry_run or not is_one_way):
             line = words.command("fix", display_path(root.path), "--for-root", old)
             note += f" To point it there{' instead' if dry_run else ' again'}: `{line}`"

@@ -54,7 +54,10 @@ class Run:
 
     @property
     def is_undone(self) -> bool:
-        """Undone but for entries that had changed, whose saved files it still holds."""
+        """Tell whether the run is undone but for entries that had changed.
+
+        It still holds the saved files of those.
+        """
         return self._has(_UNDONE)
 
     def changes(self) -> list[Change]:
@@ -101,12 +104,12 @@ def damaged(folder: str) -> UnusableRun:
 
 
 def number_of(run: Run | UnusableRun) -> str:
-    """It orders the runs of all roots."""
+    """Return a run's number, which orders the runs of all roots."""
     return os.path.basename(run.folder)
 
 
 def journal_dir(root: str) -> str:
-    """The folder of all the runs of a root, which is given with links resolved."""
+    """Return the folder of all the runs of a root, which is given with links resolved."""
     digest = hashlib.sha256(os.fsencode(os.path.normcase(root))).hexdigest()[:16]
     return os.path.join(settings.state_folder(), "undo", digest)
 
@@ -119,7 +122,7 @@ def _children(folder: str) -> list[str]:
 
 
 def run_folders() -> list[str]:
-    """Those of every root, leaving out the roots whose runs another user keeps private."""
+    """List every root's run folders, but for the roots whose runs another user keeps private."""
     folders = []
     for directory in _children(os.path.join(settings.state_folder(), "undo")):
         with contextlib.suppress(PermissionError):
@@ -149,12 +152,12 @@ def _newest_first(folders: Iterable[str]) -> list[Run | UnusableRun]:
 
 
 def runs_of(root: str) -> list[Run | UnusableRun]:
-    """Newest first."""
+    """Return the runs of a root, newest first."""
     return _newest_first(_children(journal_dir(paths.real(root))))
 
 
 def all_runs() -> list[Run | UnusableRun]:
-    """Of every root, newest first."""
+    """Return the runs of every root, newest first."""
     return _newest_first(run_folders())
 
 
@@ -168,7 +171,7 @@ def _empty_fix_file() -> str:
 
 
 def note_empty_fix() -> None:
-    """The last `fix` has no run, and a plain `undo` must not take an earlier one for it."""
+    """Note that the last `fix` has no run. A plain `undo` must not take an earlier run for it."""
     with contextlib.suppress(OSError):
         if numbers := [os.path.basename(folder) for folder in run_folders()]:
             disk.unlink(_empty_fix_file())
@@ -176,7 +179,7 @@ def note_empty_fix() -> None:
 
 
 def take_empty_fix(newest: Run | UnusableRun) -> bool:
-    """Whether such a `fix` came after this run. It is told only once."""
+    """Tell whether a `fix` without a run came after this run. If so, clear the note of it."""
     try:
         with open(_empty_fix_file(), "rb") as file:
             is_later = os.fsdecode(file.read()) >= number_of(newest)

@@ -41,7 +41,7 @@ def plan_fix(
         ]
     for entry in directory.entries:
         if why := why_damaged_entry_stays(entry):
-            # Removing it alone would hide the fault and leave the crash.
+            # Removing it alone would hide the damage and leave the crash.
             for repair in repairs:
                 if not repair.writes and not entry.sizes.keys().isdisjoint(repair.removals):
                     repair.obstacle = partial(str, f"{why}. Run `fix` on the whole cache.")
@@ -50,20 +50,20 @@ def plan_fix(
 
 def _fix_entry(directory: ScannedDirectory, entry: Entry, found: list[Finding]) -> list[Repair]:
     if fatal := fatal_findings(entry, found):
-        actions = [action_for("quarantine", fault) for fault in fatal]
+        actions = [action_for("quarantine", finding) for finding in fatal]
         return [_remove(directory, entry, actions, is_quarantine=True)]
     repairs = []
-    for name, fault in first_fix_by_file(found).items():
-        if isinstance(fault.fix, Rewrite):
-            repairs += _rewrite(directory, fault, fault.fix)
+    for name, finding in first_fix_by_file(found).items():
+        if isinstance(finding.fix, Rewrite):
+            repairs += _rewrite(directory, finding, finding.fix)
         else:
             repairs.append(
-                _remove_files(directory, entry, [name], [action_for("quarantine", fault)])
+                _remove_files(directory, entry, [name], [action_for("quarantine", finding)])
             )
     return repairs
 
 
-def _rewrite(directory: ScannedDirectory, fault: Finding, fix: Rewrite) -> list[Repair]:
+def _rewrite(directory: ScannedDirectory, finding: Finding, fix: Rewrite) -> list[Repair]:
     kind, listing = directory.root.kind, directory.listing
     try:
         name = (
@@ -77,7 +77,7 @@ def _rewrite(directory: ScannedDirectory, fault: Finding, fix: Rewrite) -> list[
     repair.writes.append(write_like(listing, name, fix.content, fix.file))
     if name != fix.file:
         repair.removals.append(fix.file)
-    repair.actions.append(rewrite_action(directory.root, fault.path, fault))
+    repair.actions.append(rewrite_action(directory.root, finding.path, finding))
     return [repair]
 
 
@@ -120,7 +120,7 @@ def _refused(repair: Repair, why: str) -> Repair:
 
 
 def _sparing_foreign_files(directory: ScannedDirectory, repairs: list[Repair]) -> list[Repair]:
-    """Have the last word on every kind's plan: refuse a repair that would change a foreign file."""
+    """Refuse each repair that would change a foreign file, whatever its kind planned."""
     listing = directory.listing
     foreign = {*directory.foreign, *listing.links, *listing.special}
     safe = []
@@ -159,21 +159,24 @@ def plan_removals(
 
     # Records come last, in the report too.
     folders = sorted(by_folder, key=lambda folder: (folder[0].kind.is_always_nested, folder[1]))
-    planned, problems = [], []
+    planned, findings = [], []
     for folder, repairs in zip(folders, pool.map("Planning", plan_folder, folders), strict=True):
         if isinstance(repairs, Finding):
-            problems.append(repairs)
+            findings.append(repairs)
             continue
         repair_of = {name: repair for repair in repairs for name in repair.removals}
         for entry in by_folder[folder]:
             if repair := next(filter(None, map(repair_of.get, entry.sizes)), None):
                 guard.protect(repair, entry)
         planned += [(folder[0], repair) for repair in repairs]
-    return with_first_steps(planned), problems
+    return with_first_steps(planned), findings
 
 
 def _is_unchanged(entry: Entry, directory: ScannedDirectory) -> bool:
-    """A job may have compiled it again since it was chosen."""
+    """Tell whether an entry's files are all still there, and no newer.
+
+    A job may have compiled it again since it was chosen.
+    """
     present = directory.listing.files
     return all(name in present and present[name].st_mtime <= entry.time for name in entry.sizes)
 

@@ -26,7 +26,10 @@ ADVICE = "Entries are as usable as before. Run `cachedoctor fix` again, or `cach
 def carry_out(
     plans: dict[Root, list[Repair]], pool: Pool, *, no_undo: bool
 ) -> tuple[dict[Root, list[Action]], bool]:
-    """The actions of each root, and whether any of them can be undone."""
+    """Journal and apply the repairs of each root.
+
+    Return the actions of each root, and whether any of them can be undone.
+    """
     # This raises if nothing at all can be written.
     split_writable([repair for repairs in plans.values() for repair in repairs], must_have_one=True)
     allowed: dict[Root, list[Repair]] = {}
@@ -36,10 +39,14 @@ def carry_out(
     runs = {} if no_undo else _record(allowed, actions)
     outcomes = iter(apply([repair for repairs in allowed.values() for repair in repairs], pool))
     for root, repairs in allowed.items():
-        own = [next(outcomes) for _ in repairs]
-        actions[root] = actions_of(own) + actions[root]
+        root_outcomes = [next(outcomes) for _ in repairs]
+        actions[root] = actions_of(root_outcomes) + actions[root]
         if root in runs:
-            _close(runs[root], actions[root], has_changed=any(each.has_changed for each in own))
+            _close(
+                runs[root],
+                actions[root],
+                has_changed=any(outcome.has_changed for outcome in root_outcomes),
+            )
     return actions, any(run.exists for run in runs.values())
 
 
@@ -86,12 +93,12 @@ def _check_state_is_outside(root: Root) -> None:
 class Recording(NamedTuple):
     run: Run
     repairs: list[Repair]
-    """Those that can now be undone, and so may be made."""
+    """The repairs that can now be undone, and so may be made."""
     refused: list[Action]
 
 
 def next_number() -> int:
-    """The time, but always after the last run, whatever the clock does."""
+    """Return a new run's number: the time, but after the last run, whatever the clock does."""
     names = map(os.path.basename, journal.run_folders())
     return max([time.time_ns(), *(int(name) + 1 for name in names if name.isdecimal())])
 
@@ -115,7 +122,7 @@ def record(root: str, base: str, repairs: Sequence[Repair], number: int) -> Reco
             saver.size,
             change_count=len(saver.lines),
         )
-        disk.create(header + ".new", [_header_of(run)])
+        disk.create(header + ".new", [_encode_header(run)])
         disk.sync([saved, changes, header + ".new"])
         disk.replace(header + ".new", header)
         disk.sync([folder, *map(os.path.dirname, made)])
@@ -131,7 +138,7 @@ def record(root: str, base: str, repairs: Sequence[Repair], number: int) -> Reco
     return Recording(run, saver.repairs, saver.refused)
 
 
-def _header_of(run: Run) -> bytes:
+def _encode_header(run: Run) -> bytes:
     fields = {name: value for name, value in vars(run).items() if name != "folder"}
     fields.update(root=paths.portable(run.root), base=paths.portable(run.base))
     return json.dumps({"version": journal.VERSION, **fields}).encode()
@@ -148,7 +155,10 @@ class _Saver:
         self.refused: list[Action] = []
 
     def chunks(self, repairs: Sequence[Repair]) -> Iterator[bytes]:
-        """An error in here is from reading the cache. One from writing goes to the caller."""
+        """Yield the bytes to save for the repairs, and refuse each repair that cannot be saved.
+
+        An error in here is from reading the cache. One from writing goes to the caller.
+        """
         for repair in repairs:
             try:
                 yield from self._save_repair(repair)

@@ -50,7 +50,7 @@ def plan_resume(run: Run, write_protocol: ConventionsByName) -> Replay | Unusabl
 
 def _plan(run: Run, side: Side, write_protocol: ConventionsByName) -> Replay | UnusableRun:
     replay = Replay([], [])
-    if who := _strangers_in(run):
+    if who := _untrusted_writers(run):
         message = (
             f"The undo journal {run.folder} was not used: {who} can write it, and not the cache."
         )
@@ -64,8 +64,11 @@ def _plan(run: Run, side: Side, write_protocol: ConventionsByName) -> Replay | U
     return replay
 
 
-def _strangers_in(run: Run) -> str:
-    """Whoever can write a journal can have it write any bytes in the folder that it names."""
+def _untrusted_writers(run: Run) -> str:
+    """Describe who else can write a run's journal, or return '' if they can write the cache too.
+
+    Whoever can write a journal can have it write any bytes in the folder that it names.
+    """
     with contextlib.suppress(OSError):
         state = settings.state_folder()
         parts = (os.path.join(run.folder, name) for name in (journal.HEADER, journal.CHANGES))
@@ -105,7 +108,7 @@ def _add_change(
 
 
 def _ensure_folder(change: Change, folder: str, side: Side) -> bool:
-    """Whether a folder that the run removed had to be made again."""
+    """Make again, for an undo, a folder that the run removed. Return whether it had to be."""
     if os.path.normcase(paths.real(folder)) != os.path.normcase(paths.display_path(folder)):
         raise _ChangedSince
     if marker := marker_over(folder):

@@ -34,9 +34,9 @@ _EMPTY_FIX = (
 @dataclass(frozen=True)
 class History:
     runs: list[Run]
-    """Newest first."""
+    """The runs that can be undone, newest first."""
     notes: list[str] = field(default_factory=list)
-    """One for each journal that cannot be used."""
+    """A note for each journal that cannot be used."""
 
     def to_json(self) -> dict[str, object]:
         runs = [
@@ -58,7 +58,7 @@ class _Plan(NamedTuple):
 
 
 def history(paths: Paths = None, *, missing_ok: bool = False) -> History:
-    """What can be undone under `paths`, or anywhere."""
+    """List what can be undone under `paths`, or anywhere."""
     given = as_list(paths)
     with as_error("Check the state folder, CACHEDOCTOR_STATE_DIR."):
         runs = _runs_under(expand(given, missing_ok=missing_ok)) if given else journal.all_runs()
@@ -86,31 +86,31 @@ def undo(
         for runs in journal.by_fix(journal.all_runs()):
             if journal.take_empty_fix(runs[0]):
                 return Report("undo", [], actions=[], notes=[_EMPTY_FIX])
-            with locked(_bases_of(runs), pool):
+            with locked(_base_folders(runs), pool):
                 plan = _plan(runs, allow_nested=True)
                 if plan.replays or plan.unusable:
                     return _carry_out(plan, pool)
     return Report("undo", [], actions=[])
 
 
-def _undo_under(places: list[str], pool: Pool) -> Report:
-    with locked(_bases_of(_runs_under(places)), pool):
-        plan = _plan(_runs_under(places), allow_nested=False)
+def _undo_under(paths: list[str], pool: Pool) -> Report:
+    with locked(_base_folders(_runs_under(paths)), pool):
+        plan = _plan(_runs_under(paths), allow_nested=False)
         if plan.replays or plan.unusable:
             return _carry_out(plan, pool)
-    return Report("undo", [], actions=[], notes=_hints(places))
+    return Report("undo", [], actions=[], notes=_hints(paths))
 
 
-def _bases_of(runs: Runs) -> list[str]:
+def _base_folders(runs: Runs) -> list[str]:
     return [run.base for run in runs if isinstance(run, Run)]
 
 
-def _runs_under(places: list[str]) -> Runs:
+def _runs_under(paths: list[str]) -> Runs:
     identity = cache(files.identity)
-    wanted = set(map(identity, places))
+    wanted = set(map(identity, paths))
     runs = journal.all_runs()
     # A run whose header is damaged is known only by the folder that it lies in.
-    directories = {journal.journal_dir(real(place)) for place in places}
+    directories = {journal.journal_dir(real(path)) for path in paths}
     for run in runs:
         if not wanted.isdisjoint(map(identity, _with_ancestors(run))):
             directories.add(os.path.dirname(run.folder))
@@ -121,8 +121,8 @@ def _with_ancestors(run: Run | UnusableRun) -> list[str]:
     return [run.root, *ancestors(run.root)] if isinstance(run, Run) else []
 
 
-def _hints(places: list[str]) -> list[str]:
-    above = {identity for place in places for identity in identities_above(place)}
+def _hints(paths: list[str]) -> list[str]:
+    above = {identity for path in paths for identity in identities_above(path)}
     runs = journal.all_runs()
     roots = {run.root for run in runs if isinstance(run, Run)}
     enclosing = sorted(root for root in roots if files.identity(root) in above)
@@ -133,17 +133,20 @@ def _hints(places: list[str]) -> list[str]:
 
 
 def _plan(runs: Runs, *, allow_nested: bool) -> _Plan:
-    """For the newest run of each root. Of roots that lie inside each other, only the newest fix."""
+    """Plan the undo of each root's newest run.
+
+    Of roots that lie inside each other, only the newest fix is undone, unless `allow_nested`.
+    """
     plan = _Plan([], [])
     settled: set[str] = set()
     fix_at: dict[str, str] = {}
     fix_below: dict[str, str] = {}
     for run in runs:
         directory = os.path.dirname(run.folder)
-        number, places = journal.number_of(run), _with_ancestors(run)
+        number, folders = journal.number_of(run), _with_ancestors(run)
         if directory in settled or (isinstance(run, Run) and not run.exists):
             continue
-        newer = {fix_at.get(place) for place in places} | set(map(fix_below.get, places[:1]))
+        newer = {fix_at.get(folder) for folder in folders} | set(map(fix_below.get, folders[:1]))
         if not allow_nested and newer - {None, number}:
             continue
         result = replay.plan_undo(run, write_protocol_named) if isinstance(run, Run) else run
@@ -152,7 +155,7 @@ def _plan(runs: Runs, *, allow_nested: bool) -> _Plan:
         elif isinstance(run, Run) and (result.has_work or not run.is_undone):
             plan.replays.append((run, result))
             fix_at[run.root] = number
-            fix_below.update(dict.fromkeys(places, number))
+            fix_below.update(dict.fromkeys(folders, number))
         else:
             continue
         settled.add(directory)
@@ -162,24 +165,27 @@ def _plan(runs: Runs, *, allow_nested: bool) -> _Plan:
 def _carry_out(plan: _Plan, pool: Pool) -> Report:
     if not plan.replays:
         raise CacheDoctorError(plan.unusable[0].message)
-    every = [repair for _, each in plan.replays for repair in each.repairs]
-    allowed, _ = split_writable(every, must_have_one=True)
+    repairs = [repair for _, planned in plan.replays for repair in planned.repairs]
+    allowed, _ = split_writable(repairs, must_have_one=True)
     for run, _ in plan.replays:
         run.mark_undoing()
     outcomes = dict(zip(map(id, allowed), apply(allowed, pool), strict=True))
     actions = [Action("restore", run.folder, run.message, status="failed") for run in plan.unusable]
-    for run, each in plan.replays:
+    for run, planned in plan.replays:
         tried = actions_of(
-            outcomes[id(repair)] for repair in each.repairs if id(repair) in outcomes
+            outcomes[id(repair)] for repair in planned.repairs if id(repair) in outcomes
         )
-        tried += split_writable([r for r in each.repairs if id(r) not in outcomes])[1]
-        _close(run, tried, each.left)
-        actions += tried + each.left
+        tried += split_writable([r for r in planned.repairs if id(r) not in outcomes])[1]
+        _close(run, tried, planned.left)
+        actions += tried + planned.left
     return Report("undo", [], actions=actions, notes=[_describe(plan, has_actions=bool(actions))])
 
 
 def _close(run: Run, tried: list[Action], left: list[Action]) -> None:
-    """Whatever could not be put back keeps its saved files for another try."""
+    """Discard a run that was wholly reversed, or mark it undone if entries had changed since.
+
+    Whatever could not be put back keeps its saved files for another try.
+    """
     if any(action.status != "done" for action in tried):
         return
     if not left:

@@ -13,7 +13,7 @@ _NO_CODE = (Role.LOCK, Role.RECORD)
 
 
 def user_of(path: str, *, is_named: bool) -> int:
-    """The user whose jobs run on a cache. Root may name anybody's."""
+    """Return the user whose jobs run on a cache. Root may name anybody's."""
     return os.stat(path).st_uid if is_named and rights.own_id() == 0 else rights.own_id()
 
 
@@ -46,7 +46,7 @@ class Watch:
                 break
         else:
             return None
-        code = [each for each in directory.entries if each.role not in _NO_CODE]
+        code = [entry for entry in directory.entries if entry.role not in _NO_CODE]
         if not code and (directory.entries or os.path.basename(listing.path) == "locks"):
             return None
         found = [rights.writers_by_mode(listing.path, folder)]

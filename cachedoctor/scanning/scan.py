@@ -37,7 +37,7 @@ def scan(
     jobs: int | None = None,
     progress: Progress | None = None,
 ) -> Report:
-    """Judge the caches under `paths`, or those that the environment implies."""
+    """Check the caches under `paths`, or those that the environment implies."""
     limits, pool = Target(target, max_name, max_path), Pool(jobs, progress)
     options = read_options(limits, python, deep=deep, select=select, ignore=ignore)
     with open_caches(
@@ -83,7 +83,7 @@ class Volumes:
     def scan(self, options: ScanOptions, plan: Planner | None = None) -> ScanResult:
         result = scan_caches(self._caches, options, plan)
         found = [
-            self._hold(tree, root, result.old_roots[root])
+            self._keep_volume_path(tree, root, result.old_roots[root])
             for tree in self._undecided
             for root in walk.outer_roots([tree])
             if root in result.old_roots
@@ -96,17 +96,17 @@ class Volumes:
             return result
         return result._replace(findings=in_order([*self._findings, *result.findings]))
 
-    def _hold(
+    def _keep_volume_path(
         self, tree: CacheTree, root: Root, by_old_root: dict[str, list[Finding]]
     ) -> Finding | None:
         for old, stale in by_old_root.items():
             with contextlib.suppress(OSError):
-                naming_it = [fault.path for fault in stale]
+                naming_it = [moved.path for moved in stale]
                 if sign := placement.sign_of_volume(paths.local(old), root.path, naming_it):
                     tree.place_at(old, root)
                     root.keeps_its_paths = True
                     severity = self._severity if sign.shows_a_job else "error"
-                    return _finding(root, old, sign.why, stale, severity)
+                    return _volume_finding(root, old, sign.why, stale, severity)
         return None
 
 
@@ -117,9 +117,11 @@ def remember_paths(caches: CacheSet) -> None:
             placement.remember(root.path, root.job_path)
 
 
-def _finding(root: Root, old: str, why: str, stale: list[Finding], severity: Severity) -> Finding:
-    path, rule = paths.display_path(root.path), max(each.rule for each in stale)
+def _volume_finding(
+    root: Root, old: str, why: str, stale: list[Finding], severity: Severity
+) -> Finding:
+    path, rule = paths.display_path(root.path), max(moved.rule for moved in stale)
     message = f"It names {old}, and is not pointed elsewhere, as {why}."
-    there, here = (words.command("fix", path, "--for-root", each) for each in (old, path))
+    there, here = (words.command("fix", path, "--for-root", job_path) for job_path in (old, path))
     advice = f"If its jobs see it there: `{there}`. If they see it here: `{here}`."
     return finding(rule, path, message, severity=severity, advice=advice)

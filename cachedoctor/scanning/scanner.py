@@ -69,9 +69,9 @@ def scan_caches(caches: CacheSet, options: ScanOptions, plan: Planner | None = N
         assert root is not None
         result.findings.extend(checked.findings)
         result.repairs.extend((root, repair) for repair in checked.repairs)
-        for fault in checked.moves:
+        for finding in checked.moves:
             named = result.old_roots.setdefault(root.outer, {})
-            named.setdefault(str(fault.old_root), []).append(fault)
+            named.setdefault(str(finding.old_root), []).append(finding)
         if checked.summary:
             summaries[root].append(checked.summary)
         if checked.writers:
@@ -79,7 +79,8 @@ def scan_caches(caches: CacheSet, options: ScanOptions, plan: Planner | None = N
     found = result.findings
     found += filter(None, (watch.finding(writers[root]) for root, watch in watches.items()))
     for kind in dict.fromkeys(root.kind for root in summaries):
-        found += kind.compare_roots(summaries, by_root) if isinstance(kind, ComparesRoots) else ()
+        if isinstance(kind, ComparesRoots):
+            found += kind.compare_roots(summaries, by_root)
     return result._replace(findings=in_order(options.chosen(found)))
 
 
@@ -96,7 +97,9 @@ def _check(
 ) -> _Checked | None:
     kind, found = directory.root.kind, check_directory(directory, options)
     for entry in directory.entries:
-        if (large := check_file_sizes(entry)) and all(fault.path != large.path for fault in found):
+        if (large := check_file_sizes(entry)) and all(
+            finding.path != large.path for finding in found
+        ):
             found.append(large)
     summary = None
     if options.compares_roots and isinstance(kind, ChecksDirectories):
@@ -105,8 +108,8 @@ def _check(
     if not found:
         return _Checked(summary, writers) if summary or writers else None
     if directory.root.outer.keeps_its_paths:
-        found = [fault for fault in found if fault.old_root is None]
-    moves = [fault for fault in found if fault.old_root]
+        found = [finding for finding in found if finding.old_root is None]
+    moves = [finding for finding in found if finding.old_root]
     found = with_labels(directory, options.chosen(found))
     repairs = plan(directory, found, options) if plan and found else []
     return _Checked(summary, writers, found, moves, repairs)
