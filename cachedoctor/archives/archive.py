@@ -35,7 +35,7 @@ class LaterVersion(InvalidArchiveError):
         super().__init__("was written by a later cachedoctor")
 
 
-def _seal(root: str, hashes: dict[str, str]) -> str:
+def _index_hash(root: str, hashes: dict[str, str]) -> str:
     return hashlib.sha256(json.dumps([root, hashes], sort_keys=True).encode()).hexdigest()
 
 
@@ -44,28 +44,33 @@ def mark_of(spec: ArchiveSpec) -> str:
 
 
 def write(spec: ArchiveSpec, sink: Write, compression: Compression, meter: Meter) -> Container[str]:
-    """Returns the names that were written."""
+    """Write an archive that ends with its index, and return the names that were written."""
     with streams.compressing(sink, compression) as compressed:
         watched = streams.watch_writes(compressed, meter.add)
         writer = TarWriter(watched, is_open_to_all=spec.is_open_to_all)
         writer.add_comment(mark_of(spec))
         writer.add_all(spec, hasher := Hashes())
         root, hashes = paths.portable(spec.root), hasher.finish()
-        index = {"version": VERSION, "root": root, "files": hashes, "sha256": _seal(root, hashes)}
+        index = {
+            "version": VERSION,
+            "root": root,
+            "files": hashes,
+            "sha256": _index_hash(root, hashes),
+        }
         writer.add_bytes(INDEX, json.dumps(index, indent=0, sort_keys=True).encode() + b"\n")
         writer.close()
     return writer.names
 
 
 def unpack_tar(read: Read, unpacker: Unpacker, only: Container[str] | None = None) -> str:
-    """`read` gives the tar itself, decompressed. Returns its comment."""
+    """Unpack a tar, and return its comment. `read` gives the tar itself, decompressed."""
     reader = tar_reader.TarReader(read, needs_end=not unpacker.has_layers)
     try:
         for member in reader.members():
             if only is not None and member.name not in only:
                 unpacker.count(member.size)
             else:
-                _take(member, reader, unpacker)
+                _unpack_member(member, reader, unpacker)
     except InvalidArchiveError as error:
         raise InvalidArchiveError(str(error)) from None
     # A compressed stream has its checksum at the very end.
@@ -75,19 +80,24 @@ def unpack_tar(read: Read, unpacker: Unpacker, only: Container[str] | None = Non
     return reader.comment
 
 
-def _below_top(name: str) -> str:
-    """`tar -P`, as GitHub's cache action runs it, keeps the way up to a folder outside its own."""
+def _strip_leading_parts(name: str) -> str:
+    """Strip the leading `/`, `./` and `../` from a member's name.
+
+    `tar -P`, as GitHub's cache action runs it, keeps the way up to a folder outside its own.
+    """
     return re.sub(r"^(\.{0,2}(/|$))+", "", name)
 
 
-def _take(member: tar_reader.Member, reader: tar_reader.TarReader, unpacker: Unpacker) -> None:
-    name = _below_top(member.name)
+def _unpack_member(
+    member: tar_reader.Member, reader: tar_reader.TarReader, unpacker: Unpacker
+) -> None:
+    name = _strip_leading_parts(member.name)
     if member.type == "file":
         unpacker.add_file(name, member.size, reader.content(), member.time)
     elif member.type == "folder":
         unpacker.add_folder(name, member.size)
     elif member.type == "hard link":
-        unpacker.add_copy(name, _below_top(member.target), member.time)
+        unpacker.add_copy(name, _strip_leading_parts(member.target), member.time)
     else:
         unpacker.skip(name, member.size, member.target)
 
@@ -135,7 +145,7 @@ def checked_root(root: object) -> str | None:
 
 
 def check_index(unpacker: Unpacker, hashes: dict[str, str], comment: str) -> str | None:
-    """Hold what was unpacked against the index, and take that away. Returns the root it names."""
+    """Compare what was unpacked with the index, and remove the index. Return the root it names."""
     is_ours = comment in (MARK, MARK_WITH_FOREIGN)
     if INDEX not in hashes:
         if is_ours:
@@ -149,13 +159,13 @@ def check_index(unpacker: Unpacker, hashes: dict[str, str], comment: str) -> str
         raise LaterVersion
     if not (checked_root(root) and isinstance(listed, dict) and version == VERSION):
         raise InvalidArchiveError("is damaged: its index cannot be read")
-    if fields.get("sha256") != _seal(str(root), listed):
+    if fields.get("sha256") != _index_hash(str(root), listed):
         raise InvalidArchiveError("has been altered: its index fails its own hash")
     # Someone may have unpacked one of ours, used the cache, and packed it again.
     hint = "" if is_ours else f" (if that was meant, pack it without {INDEX})"
     _compare(listed, hashes, hint)
-    for name in (*unpacker.names - listed.keys(), *unpacker.skipped):
-        raise InvalidArchiveError(f"has been altered: {name} is not in its index{hint}")
+    if unlisted := [*unpacker.names - listed.keys(), *unpacker.skipped]:
+        raise InvalidArchiveError(f"has been altered: {unlisted[0]} is not in its index{hint}")
     return str(root)
 
 
@@ -167,7 +177,7 @@ def _compare(listed: dict[str, Any], hashes: dict[str, str], hint: str = "") -> 
 
 
 def check_cachekit_manifest(unpacker: Unpacker, hashes: dict[str, str]) -> None:
-    """triton-cachekit lists the hashes of what it has below `cache/`."""
+    """Compare the files below `cache/` with the hashes in triton-cachekit's manifest, if any."""
     if _CACHEKIT_MANIFEST not in hashes:
         return
     manifest = parse_document(unpacker.read(_CACHEKIT_MANIFEST, MAX_INDEX), "its manifest")

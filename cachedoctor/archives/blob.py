@@ -24,7 +24,7 @@ def check_size(size: int) -> None:
 
 class Opened(NamedTuple):
     root: str
-    """The one that its graphs name, or else this environment's."""
+    """The root that its graphs name, or else this environment's."""
     opaque: list[Record]
     """The records that stand for no file we know of. Only another blob can take them."""
     dropped: int
@@ -46,18 +46,21 @@ def unpack(read: Read, unpacker: Unpacker) -> Opened:
     opened = Opened(min(named, default=location.LOCATION.configured().path), [], blob.dropped)
     for record in blob.records:
         if name := megacache.file_name(record, blob):
-            for each, content in [
+            for member, content in [
                 (name, record.payload),
                 *megacache.bundled_files(record, opened.root),
             ]:
-                unpacker.add_file(each, len(content), [content])
+                unpacker.add_file(member, len(content), [content])
         else:
             opened.opaque.append(record)
     return opened
 
 
 def write(spec: ArchiveSpec, sink: Write, opaque: Sequence[Record]) -> Container[str]:
-    """Every file must be one that a blob can hold. Returns the names that were written."""
+    """Write a blob, and return the names that were written.
+
+    Every file must be one that a blob can hold.
+    """
     check_size(spec.size)
     records: dict[str, Record] = {}
     for group in opened_groups(spec.groups):
@@ -66,7 +69,7 @@ def write(spec: ArchiveSpec, sink: Write, opaque: Sequence[Record]) -> Container
                 records[file.name] = Record(*identity, b"".join(chunks))
     fx_graphs = [record.payload for record in records.values() if record.type == megacache.FX]
     # A graph lists torch's version from 2.8, which is also when the layout changed.
-    is_old = bool(fx_graphs) and not any(b"] torch_version: " in each for each in fx_graphs)
+    is_old = bool(fx_graphs) and not any(b"] torch_version: " in graph for graph in fx_graphs)
     every = [*records.values(), *dict.fromkeys(opaque)]
     blob = Serialized(serialized.MEGA_CACHE, [every], is_numbered=is_old and not opaque)
     sink(serialized.render(serialized.regrouped(blob)))

@@ -48,7 +48,10 @@ def _add_document(writer: TarWriter, type: str, document: object) -> dict[str, A
 
 
 def write(spec: ArchiveSpec, sink: Write, scratch: str, meter: Meter) -> Container[str]:
-    """An ordinary image of one layer, with the cache at its top. Returns the names in that."""
+    """Write an ordinary image of one layer, with the cache at its top level.
+
+    Returns the names in that layer.
+    """
     path, plain, packed = os.path.join(scratch, "layer"), Digest(), Digest()
     # Not every builder reads a layer in zstd.
     with (
@@ -111,20 +114,20 @@ class _Layer(NamedTuple):
 
 
 class _Image:
-    """Raises one of several errors for documents of the wrong form."""
+    """An image in a folder. Its methods raise one of several errors for malformed documents."""
 
     def __init__(self, folder: str, links: Mapping[str, str]) -> None:
         self._folder = folder
         self._links = links
 
-    def _place_of(self, name: str) -> str:
+    def _resolve(self, name: str) -> str:
         # Before Docker 25, `docker save` writes a layer that comes again as a link.
         if target := self._links.get(name):
             name = posixpath.normpath(posixpath.join(posixpath.dirname(name), target))
         return os.path.join(self._folder, *contained(name).split("/"))
 
     def _path(self, name: str) -> str:
-        path = self._place_of(name)
+        path = self._resolve(name)
         if not os.path.isfile(path):
             raise InvalidArchiveError(f"is cut short: {name[:200]} is missing")
         return path
@@ -132,7 +135,7 @@ class _Image:
     def _document(self, path: str) -> Any:
         return archive.parse_document(files.read(path, files.MAX_JSON), os.path.basename(path))
 
-    def _checked(self, descriptor: dict[str, Any]) -> str:
+    def _verified_path(self, descriptor: dict[str, Any]) -> str:
         name = _blob_name(descriptor["digest"])
         digest = Digest(name.split("/")[1])
         for chunk in files.chunks(self._path(name)):
@@ -147,46 +150,49 @@ class _Image:
             return
         # A build's attestations are listed as images of an unknown platform.
         listed = (d for d in document["manifests"] if d.get("platform", {}).get("os") != "unknown")
-        distinct = list({each["digest"]: each for each in listed}.values())
+        distinct = list({descriptor["digest"]: descriptor for descriptor in listed}.values())
         # A copy of one platform's image keeps the index that lists them all.
-        present = [d for d in distinct if os.path.isfile(self._place_of(_blob_name(d["digest"])))]
+        present = [d for d in distinct if os.path.isfile(self._resolve(_blob_name(d["digest"])))]
         if not distinct or len(distinct) > _MAX_PARTS or depth == _MAX_NESTING:
-            raise _several(len(distinct))
-        documents = [self._document(self._checked(each)) for each in present or distinct]
-        images = [each for each in documents if not _is_attachment(each)] or documents
+            raise _image_count_error(len(distinct))
+        documents = [self._document(self._verified_path(d)) for d in present or distinct]
+        images = [manifest for manifest in documents if not _is_attachment(manifest)] or documents
         if len(images) != 1:
-            raise _several(len(images))
+            raise _image_count_error(len(images))
         yield from self._manifests(images[0], depth + 1)
 
     def parts(self) -> tuple[Any, list[_Layer]]:
-        """The configuration, and the layers from the lowest."""
+        """Return the configuration, and the layers from the lowest."""
         if os.path.isfile(os.path.join(self._folder, LAYOUT)):
             (manifest,) = self._manifests(self._document(self._path(_INDEX)))
-            layers = [_Layer(self._checked(each)) for each in _few(manifest["layers"])]
-            return self._document(self._checked(manifest["config"])), layers
+            descriptors = _check_layer_count(manifest["layers"])
+            layers = [_Layer(self._verified_path(descriptor)) for descriptor in descriptors]
+            return self._document(self._verified_path(manifest["config"])), layers
         listed = self._document(self._path(DOCKER_MANIFEST))
         if len(listed) != 1:
-            raise _several(len(listed))
+            raise _image_count_error(len(listed))
         config = self._document(self._path(listed[0]["Config"]))
-        pairs = zip(_few(listed[0]["Layers"]), config["rootfs"]["diff_ids"], strict=True)
+        pairs = zip(
+            _check_layer_count(listed[0]["Layers"]), config["rootfs"]["diff_ids"], strict=True
+        )
         return config, [_Layer(self._path(name), str(digest)) for name, digest in pairs]
 
 
 def _is_attachment(manifest: dict[str, Any]) -> bool:
-    """Whether it is something that comes with an image, such as its signature or its SBOM."""
+    """Tell whether a manifest is of an attachment to an image, such as a signature or an SBOM."""
     has_no_tar = any(
-        "tar" not in each.get("mediaType", "tar") for each in manifest.get("layers", ())
+        "tar" not in layer.get("mediaType", "tar") for layer in manifest.get("layers", ())
     )
     return has_no_tar or "subject" in manifest or "artifactType" in manifest
 
 
-def _few(layers: list[Any]) -> list[Any]:
+def _check_layer_count(layers: list[Any]) -> list[Any]:
     if len(layers) > _MAX_PARTS:
         raise InvalidArchiveError(f"has more than {_MAX_PARTS} layers")
     return layers
 
 
-def _several(count: int) -> InvalidArchiveError:
+def _image_count_error(count: int) -> InvalidArchiveError:
     return InvalidArchiveError(f"holds {count} images (copy one of them out with skopeo)")
 
 
@@ -219,14 +225,19 @@ def _unpack_layer(layer: _Layer, unpacker: Unpacker, meter: Meter) -> None:
 
 
 def _apply_whiteouts(unpacker: Unpacker) -> None:
-    """A layer removes a file or a folder of the layers below with a file that is named after it."""
+    """Remove what the last layer hides.
+
+    A layer removes a file or a folder of the layers below with a file that is named after it.
+    """
     own, hidden = set(unpacker.written), set()
     for name in own:
         folder, slash, last = name.rpartition("/")
         if last.startswith(_WHITEOUT):
             unpacker.remove(name)
             hidden.add(folder if last == _OPAQUE else folder + slash + last[len(_WHITEOUT) :])
-    for name in {*unpacker.names, *unpacker.skipped} - own if hidden else ():
+    if not hidden:
+        return
+    for name in {*unpacker.names, *unpacker.skipped} - own:
         parts = name.split("/")
         if any("/".join(parts[:count]) in hidden for count in range(len(parts) + 1)):
             unpacker.remove(name)

@@ -21,7 +21,10 @@ _CHANGED = "was changed after cachedoctor wrote it"
 
 
 def why_kept(path: str, form: str) -> str | None:
-    """A phrase such as 'holds foreign files', or None if it may be replaced by this form."""
+    """Say why a file must stay, in a phrase such as 'holds foreign files'.
+
+    Returns None if it may be replaced by a file of this format.
+    """
     try:
         with files.opened(path) as file:
             head, read = streams.peek(streams.decompressed(file.read, is_single=True), _HEAD)

@@ -98,7 +98,7 @@ def chunks_from(read: Read) -> Iterator[bytes]:
 
 
 def peek(read: Read, count: int) -> tuple[bytes, Read]:
-    """The first bytes of a stream, and the whole stream."""
+    """Return the first bytes of a stream, and the whole stream."""
     head = read(count)
     waiting = io.BytesIO(head)
 
@@ -128,7 +128,7 @@ class _Frames:
         return b"".join(pieces)
 
     def _next_input(self) -> bytes | None:
-        """None at the end."""
+        """Return the next input for the decompressor, or None at the end."""
         if not self._frame.eof:
             data = self._read(_INPUT) if self._frame.needs_input else b""
             if self._frame.needs_input and not data:
@@ -148,9 +148,10 @@ class _Frames:
 
 
 def decompressed(read: Read, *, is_single: bool = False) -> Read:
-    """The same stream if it is not compressed. Damage raises `InvalidArchiveError`.
+    """Return a reader that decompresses a stream, or passes it on if it is not compressed.
 
-    With `is_single`, so does a second frame, which our own files never have.
+    Damage raises `InvalidArchiveError`. With `is_single`, so does a second frame, which our own
+    files never have.
     """
     head, read = peek(read, tar_reader.BLOCK)
     if tar_reader.is_header(head) or not is_compressed(head):
@@ -162,10 +163,10 @@ def decompressed(read: Read, *, is_single: bool = False) -> Read:
             return bytes(file.read(count))
         except EOFError:
             raise CutShortError from None
-        except (OSError, error) as fault:
-            if getattr(fault, "errno", None):
+        except (OSError, error) as failure:
+            if getattr(failure, "errno", None):
                 raise
-            if "too much memory" in str(fault):
+            if "too much memory" in str(failure):
                 raise InvalidArchiveError(
                     "has a zstd window of over 1 GiB, which is too large"
                 ) from None
@@ -217,7 +218,10 @@ def _compressor(compression: Compression) -> Any:
 
 @contextlib.contextmanager
 def compressing(write: Write, compression: Compression) -> Iterator[Write]:
-    """After an exception the stream is left unfinished, so that no reader takes it for whole."""
+    """Yield a writer that compresses into `write`.
+
+    After an exception the stream is left unfinished, so that no reader takes it for whole.
+    """
     if compression == "none":
         yield write
         return
@@ -262,7 +266,10 @@ class Hashes:
             self._running.popleft().result()
 
     def finish(self) -> dict[str, str]:
-        """Those since the last call. The thread ends, so that workers can be forked again."""
+        """Return the hashes of the files that have passed since the last call.
+
+        The thread ends, so that workers can be forked again.
+        """
         if self._executor:
             self._executor.shutdown()
         _feed(self._batch)

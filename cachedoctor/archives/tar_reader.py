@@ -22,7 +22,7 @@ _FILE, _HARD_LINK, _LINK, _FOLDER = b"0", b"1", b"2", b"5"
 # GNU's own: a file with holes, and a folder of an incremental archive, which lists its names.
 _SPARSE, _LISTED_FOLDER = b"S", b"D"
 _SPARSE_MAP = b"GNU.sparse.map"
-_MAX_STRETCHES = 1 << 16
+_MAX_EXTENTS = 1 << 16
 _PAX, _GLOBAL_PAX, _LONG_NAME, _LONG_TARGET = b"x", b"g", b"L", b"K"
 _POSIX = b"ustar\x0000"
 # Name, mode, owner and group, size, time, checksum, type, target, magic, and the name's prefix.
@@ -61,7 +61,7 @@ class Member(NamedTuple):
 
 
 def _sum(block: bytes) -> int:
-    """Adler-32 holds one more than the sum of the bytes, for up to 256 of them."""
+    """Sum a block's bytes. Adler-32 holds one more than their sum, for up to 256 of them."""
     return (zlib.adler32(block[:256]) & 0xFFFF) + (zlib.adler32(block[256:]) & 0xFFFF) - 2
 
 
@@ -105,25 +105,25 @@ def _pax_fields(data: bytes) -> dict[bytes, bytes]:
     return {_SPARSE_MAP: b",".join(v for key, v in records if key in repeated), **dict(records)}
 
 
-def _stretches_of(numbers: list[int], size: int, stored: int) -> list[tuple[int, int]]:
-    """The checked map of a sparse file. An empty stretch marks its end."""
-    stretches = [*zip(numbers[::2], numbers[1::2], strict=True), (size, 0)]
-    edges = [0, *(edge for offset, length in stretches for edge in (offset, offset + length))]
+def _parse_extents(numbers: list[int], size: int, stored: int) -> list[tuple[int, int]]:
+    """Check the map of a sparse file, and return its extents. An empty one marks its end."""
+    extents = [*zip(numbers[::2], numbers[1::2], strict=True), (size, 0)]
+    edges = [0, *(edge for offset, length in extents for edge in (offset, offset + length))]
     if edges != sorted(edges) or sum(numbers[1::2]) != stored:
         raise ValueError("the map does not fit the file")
-    return stretches
+    return extents
 
 
 class TarReader:
     def __init__(self, read: Callable[[int], bytes], *, needs_end: bool = True) -> None:
-        """`read` returns fewer bytes than it is asked for only at the end.
+        """Read a tar from `read`, which returns fewer bytes than it is asked for only at the end.
 
         The end blocks show that nothing was cut off. A tar that has a hash may go without them.
         """
         self._read = read
         self._needs_end = needs_end
         self._unread = 0
-        self._stretches: list[tuple[int, int]] = []
+        self._extents: list[tuple[int, int]] = []
         """The offset and the length of each part of the last member that is stored."""
         self.comment = ""
 
@@ -140,9 +140,9 @@ class TarReader:
             yield chunk
 
     def content(self) -> Iterator[bytes]:
-        """That of the last member, with zeros in its holes."""
+        """Yield the content of the last member, with zeros in its holes."""
         position = 0
-        for offset, length in self._stretches:
+        for offset, length in self._extents:
             for start in range(position, offset, _CHUNK):
                 yield bytes(min(offset - start, _CHUNK))
             yield from self._stored(length)
@@ -178,7 +178,7 @@ class TarReader:
 
     def _begin(self, block: bytes, extended: dict[bytes, bytes]) -> Member:
         member = _member(block, extended)
-        self._unread, self._stretches = member.size, [(0, member.size)]
+        self._unread, self._extents = member.size, [(0, member.size)]
         if block[156:157] == _SPARSE:
             numbers, size = self._map_in_headers(block), _number(block[483:495])
         elif b"GNU.sparse.realsize" in extended:
@@ -188,19 +188,25 @@ class TarReader:
             size = int(extended[b"GNU.sparse.size"])
         else:
             return member
-        self._stretches = _stretches_of(numbers, size, self._unread)
+        self._extents = _parse_extents(numbers, size, self._unread)
         return member._replace(size=size)
 
     def _map_in_headers(self, block: bytes) -> list[int]:
-        """GNU's own format has four stretches in the header, and 21 in each further block."""
+        """Read a sparse file's map in GNU's own format.
+
+        It has four extents in the header, and 21 in each further block.
+        """
         table, goes_on = block[386:482], block[482]
-        while goes_on and len(table) < 24 * _MAX_STRETCHES:
+        while goes_on and len(table) < 24 * _MAX_EXTENTS:
             block = self._take(BLOCK)
             table, goes_on = table + block[:504], block[504]
         return [_number(table[at : at + 12]) for at in range(0, len(table), 12) if table[at]]
 
     def _map_in_content(self) -> list[int]:
-        """In pax, whole blocks of lines come first: the number of stretches, and two for each."""
+        """Read a sparse file's map in the pax format.
+
+        Whole blocks of lines come first: the number of extents, and two for each.
+        """
         text = self._take(BLOCK)
         count = 2 * int(text.partition(b"\n")[0])
         while text.count(b"\n") <= count and len(text) < _MAX_EXTENSION:
@@ -209,7 +215,7 @@ class TarReader:
         return list(map(int, text.split(b"\n")[1 : count + 1]))
 
     def _read_extension(self, block: bytes, extended: dict[bytes, bytes]) -> bool:
-        """False if the block is a member's own header."""
+        """Read an extended header into `extended`. Return False for a member's own header."""
         type = block[156:157]
         if type not in (_PAX, _GLOBAL_PAX, _LONG_NAME, _LONG_TARGET):
             return False

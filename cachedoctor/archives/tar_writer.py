@@ -34,7 +34,7 @@ class ArchiveSpec(NamedTuple):
     root: str
     """Where jobs will see the files."""
     folders: Sequence[str] = ()
-    """Those that must be there even when they are empty."""
+    """The folders that must be there even when they are empty."""
     is_open_to_all: bool = False
     has_foreign: bool = False
 
@@ -43,8 +43,11 @@ class ArchiveSpec(NamedTuple):
         return sum(file.size for group in self.groups for file in group)
 
 
-def _like_with_like(group: FileGroup) -> tuple[str, ...]:
-    """A compressor looks back only so far, so kernels of one name and graphs of one key adjoin."""
+def _similarity_key(group: FileGroup) -> tuple[str, ...]:
+    """Return a sort key that puts kernels of one name, and graphs of one key, side by side.
+
+    A compressor looks back only so far.
+    """
     name = group[-1].name
     folder, _, last = name.rpartition("/")
     return last if len(group) > 1 else "", folder.rpartition("/")[2], last, name
@@ -54,8 +57,8 @@ Opened = tuple[ArchiveFile, int, Iterable[bytes]]
 
 
 def opened_groups(groups: Sequence[FileGroup]) -> Iterator[list[Opened]]:
-    """Each file with its size and content. A parcel that has lost a file is passed over."""
-    for group in sorted(groups, key=_like_with_like):
+    """Yield each group's files with their sizes and contents. Skip a group that has lost a file."""
+    for group in sorted(groups, key=_similarity_key):
         with contextlib.ExitStack() as stack:
             try:
                 opened = [_open(file, stack) for file in group]
@@ -125,7 +128,10 @@ class TarWriter:
         self._put(comment(text))
 
     def add_folder(self, name: str) -> None:
-        """The top folder has a member only where its mode matters, since tar applies that."""
+        """Add a folder and its parents.
+
+        The top-level folder has a member only where its mode matters, since tar applies that.
+        """
         if name in self._folders or (not name and self._mask != 0o777):
             return
         if name:

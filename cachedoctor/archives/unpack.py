@@ -1,4 +1,4 @@
-"""Telling a packed cache by its content, and unpacking it whatever its form."""
+"""Telling a packed cache by its content, and unpacking it whatever its format."""
 
 import contextlib
 import os
@@ -26,8 +26,9 @@ class Unpacked(NamedTuple):
     skipped: tuple[str, ...] = ()
     """The links and special files in it."""
     opaque: tuple[Record, ...] = ()
+    """The records of a blob that stand for no file we know of."""
     dropped: int = 0
-    """These two are a blob's."""
+    """How many of a blob's records torch would not load."""
 
 
 def form_of(head: bytes) -> str | None:
@@ -42,7 +43,10 @@ def form_of(head: bytes) -> str | None:
 
 
 def form_at(path: str) -> str | None:
-    """None for a folder that is no image, any other file, and what cannot be read."""
+    """Return the format of the packed cache at a path.
+
+    Returns None for a folder that is no image, any other file, and what cannot be read.
+    """
     if os.path.isdir(path):
         return IMAGE if os.path.isfile(os.path.join(path, image.LAYOUT)) else None
     with contextlib.suppress(OSError), files.opened(os.path.realpath(path)) as file:
@@ -84,7 +88,10 @@ def unpack(source: str | BinaryIO, scratch: str, pool: Pool) -> Unpacked:
 def _unpack_file(
     source: str | BinaryIO, unpacker: Unpacker, scratch: str, pool: Pool
 ) -> Unpacked | str:
-    """A blob, or else the comment of an archive that is still to be checked."""
+    """Unpack a file or a stream.
+
+    Returns a blob's result, or else the comment of an archive that is still to be checked.
+    """
     is_file = isinstance(source, str) and os.path.isfile(source)
     size = os.path.getsize(str(source)) if is_file else 0
     check_limits(0, size)

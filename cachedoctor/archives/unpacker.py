@@ -31,7 +31,10 @@ def _can_be_a_name(part: str) -> bool:
 
 
 def contained(name: str) -> str:
-    """A member's name in its plain form, which is empty for the top folder."""
+    """Return a member's normalized name, which is empty for the top-level folder.
+
+    Raises `InvalidArchiveError` if the name leads out of that folder or cannot be written.
+    """
     parts = [part for part in name.split("/") if part not in ("", ".")]
     # Windows drops the dots and spaces that end a name.
     is_odd = os.name == "nt" and any("\\" in p or ":" in p or not p.strip(". ") for p in parts)
@@ -52,12 +55,18 @@ def check_limits(members: int, size: int) -> None:
 
 
 class Unpacker:
-    """It makes no link, so no name can lead through one. A later member replaces an earlier."""
+    """Writes an archive's members into a folder.
+
+    It makes no link, so no name can lead through one. A later member replaces an earlier.
+    """
 
     def __init__(
         self, folder: str, hashes: Hashes | None = None, *, has_layers: bool = False
     ) -> None:
-        """In the layers of an image, a member replaces whatever has its name, even a folder."""
+        """Make the folder.
+
+        With `has_layers`, as in an image, a member replaces whatever has its name, even a folder.
+        """
         disk.make_folders(folder)
         self.has_layers = has_layers
         self.folder = folder
@@ -87,7 +96,10 @@ class Unpacker:
         return files.read(self.path(name), limit)
 
     def count(self, size: int) -> None:
-        """Every member is counted before it is read, whether it is taken or not."""
+        """Count a member against the limits.
+
+        Every member is counted before it is read, whether it is taken or not.
+        """
         self._members += 1
         self._size += size
         check_limits(self._members, self._size)
@@ -109,8 +121,8 @@ class Unpacker:
             return
         if name in self._folders:
             below = name + "/"
-            self.names = {each for each in self.names if not each.startswith(below)}
-            self._folders = {each for each in self._folders if not (each + "/").startswith(below)}
+            self.names = {file for file in self.names if not file.startswith(below)}
+            self._folders = {path for path in self._folders if not (path + "/").startswith(below)}
             self.skipped = {n: to for n, to in self.skipped.items() if not n.startswith(below)}
             disk.remove_tree(self.path(name))
         elif name in self.names or name in self.skipped:
@@ -124,11 +136,14 @@ class Unpacker:
             try:
                 disk.make_folder(self.path(name))
             except OSError as error:
-                raise _explained(error, name) from None
+                raise _translate_error(error, name) from None
             self._folders.add(name)
 
     def add_file(self, name: str, size: int, chunks: Iterable[bytes], time: float = 0) -> None:
-        """`chunks` must not exceed `size`. A file with no real time gets the present one."""
+        """Write a file. `chunks` must not exceed `size`.
+
+        A file with no real time gets the present one.
+        """
         name = contained(name)
         self.count(size)
         self._room -= size + -size % _BLOCK
@@ -147,12 +162,12 @@ class Unpacker:
             disk.create(path, content, None, _MODE)
         except OSError as error:
             self.names.remove(name)
-            raise _explained(error, name) from None
+            raise _translate_error(error, name) from None
         if FIXED_TIME < time < _LAST_TIME:
             disk.set_written_time(path, time)
 
     def add_copy(self, name: str, original: str, time: float) -> None:
-        """A hard link becomes a file of its own, if it leads to an earlier member."""
+        """Write a hard link as a file of its own if it leads to an earlier member, or skip it."""
         if original not in self.names:
             self.skip(name)
         elif contained(name) == original:
@@ -168,7 +183,7 @@ class Unpacker:
             disk.unlink(self.path(name))
 
 
-def _explained(error: OSError, name: str) -> Exception:
+def _translate_error(error: OSError, name: str) -> Exception:
     if error.errno in (errno.EEXIST, errno.EISDIR, errno.ENOTDIR):
         return NameConflictError(f"has two things of one name: {name[:200]}")
     if error.errno == errno.ENAMETOOLONG:

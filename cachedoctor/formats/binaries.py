@@ -20,7 +20,7 @@ _ABOUT_THE_BUILD = re.compile(r".*debug.*|\.note\..*|\.comment|\.(sh)?strtab|.*\
 def binary_problem(
     listing: Listing, name: str, *, deep: bool, kernel: str | None = None
 ) -> str | None:
-    """What is wrong with a binary or a library, in words such as 'is cut short'."""
+    """Say what is wrong with a binary or a library, in words such as 'is cut short'."""
     if name.endswith(".spv"):
         return spirv_problem(listing.read(name, files.MAX_BINARY))
     head, size = listing.read_head(name, 64), listing.files[name].st_size
@@ -64,7 +64,7 @@ def precompiled_header_problem(path: str, size: int) -> str | None:
 
 
 def _gcc_image_end(path: str) -> int | None:
-    """The offset at which the memory image in GCC's precompiled header ends."""
+    """Return the offset at which the memory image in GCC's precompiled header ends."""
     # GCC records the image as (offset, size, address), then pads to that offset.
     with files.opened(path) as file:
         previous = file.read(_PAGE)
@@ -91,16 +91,20 @@ def cubin_arch(head: bytes) -> str | None:
 
 
 def of(data: bytes) -> bytes:
+    """Return the part of a binary or a source file that two valid compiles share."""
     if data.startswith(ELF_MAGIC):
         return of_elf(data) or data
     return _FOLDERS_AND_COMMENTS.sub(b"", data)
 
 
 def of_elf(data: bytes) -> bytes:
-    """Empty if it is none. Other bytes may follow it."""
+    """Return an ELF file's sections, without those about its build.
+
+    Other bytes may follow the file. The result is empty if `data` is no ELF file.
+    """
     try:
         elf = Elf(data)
     except ElfError:
         return b""
-    wanted = (each for each in elf.sections if not _ABOUT_THE_BUILD.fullmatch(each.name))
-    return b"".join(elf.content(each) for each in wanted if each.is_stored)
+    wanted = (section for section in elf.sections if not _ABOUT_THE_BUILD.fullmatch(section.name))
+    return b"".join(elf.content(section) for section in wanted if section.is_stored)

@@ -43,7 +43,7 @@ class Section(NamedTuple):
 
 
 def _chain(data: bytes, start: int) -> Iterator[int]:
-    """The offsets of 16-byte records, each of which ends with the distance to the next."""
+    """Yield the offsets of 16-byte records, each of which ends with the distance to the next."""
     for _ in range(_MAX_RECORDS):
         if start + 16 > len(data):
             raise ElfError("has a damaged table of versions")
@@ -90,7 +90,7 @@ class Elf:
         return [self.content(section) for section in self.sections if section.type == _NOTE][:16]
 
     def symbols(self) -> set[str]:
-        """The names that the file defines."""
+        """Return the names that the file defines."""
         self._budget = 4 * len(self.data)
         names = set()
         tables = {section.type: section for section in self.sections}
@@ -99,13 +99,13 @@ class Elf:
                 raise ElfError("has a damaged symbol table")
             strings = self.sections[section.link].offset
             table = self.content(section)[: _SYMBOL.size * _MAX_SYMBOLS]
-            for name, _, place in _SYMBOL.iter_unpack(table):
-                if place != 0:
+            for name, _, defined_in in _SYMBOL.iter_unpack(table):
+                if defined_in != 0:
                     names.add(self._string(strings + name))
         return names - {""}
 
     def dynamic_strings(self, *tags: int) -> list[str]:
-        """The values of those entries of the dynamic section, such as `NEEDED`."""
+        """Return the values of the dynamic section's entries with these tags, such as `NEEDED`."""
         self._budget = 4 * len(self.data)
         values = []
         for section in self._linked(_DYNAMIC):
@@ -116,7 +116,7 @@ class Elf:
         return values
 
     def imports(self) -> set[str]:
-        """The symbols that the loader must find, each as `name` or `name@version`."""
+        """Return the symbols that the loader must find, each as `name` or `name@version`."""
         self._budget = 4 * len(self.data)
         versions, names = self._needed_versions(), set()
         indexes = b"".join(map(self.content, self._linked(_VERSION_INDEXES)))
@@ -124,8 +124,8 @@ class Elf:
             strings = self.sections[section.link].offset
             count = min(section.size // _SYMBOL.size, _MAX_SYMBOLS)
             table = _SYMBOL.iter_unpack(self.content(section)[: count * _SYMBOL.size])
-            for number, (name, info, place) in enumerate(table):
-                if name and place == 0 and info >> 4 != _WEAK:
+            for number, (name, info, defined_in) in enumerate(table):
+                if name and defined_in == 0 and info >> 4 != _WEAK:
                     index = int.from_bytes(indexes[2 * number : 2 * number + 2], "little")
                     names.add(self._string(strings + name) + versions.get(index & 0x7FFF, ""))
         return names
@@ -134,7 +134,10 @@ class Elf:
         return [s for s in self.sections if s.type == kind and s.link < len(self.sections)][:1]
 
     def _needed_versions(self) -> dict[int, str]:
-        """By index. There is a record for each library, and for each of its versions."""
+        """Return the needed symbol versions by index.
+
+        There is a record for each library, and for each of its versions.
+        """
         versions = {}
         for section in self._linked(_VERSIONS_NEEDED):
             data, strings = self.content(section), self.sections[section.link].offset
@@ -146,7 +149,7 @@ class Elf:
         return versions
 
     def code_digest(self) -> str:
-        """A hash of the code, equal for two builds that differ only in their debug paths."""
+        """Hash the code, so that two builds that differ only in their debug paths are equal."""
         import hashlib
 
         digest = hashlib.sha256()

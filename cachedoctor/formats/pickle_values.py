@@ -24,7 +24,7 @@ class Instance:
 
 
 def field(value: object, *names: str) -> Any:
-    """An attribute of an attribute, and so on. None where there is none."""
+    """Follow a chain of attribute names from a value. Return None where one is missing."""
     for name in names:
         state = value.state if isinstance(value, Instance) else value
         # A class with slots has a pair of tables.
@@ -34,12 +34,12 @@ def field(value: object, *names: str) -> Any:
 
 
 def items(value: object) -> list[object]:
-    """Those of a list or a tuple. Anything else has none."""
+    """Return the items of a list or a tuple. Anything else has none."""
     return list(value) if isinstance(value, list | tuple) else []
 
 
 def instances(value: object) -> Iterator[Instance]:
-    """Each instance that can be reached from a value, once."""
+    """Yield each instance that can be reached from a value, once."""
     seen, waiting = set(), [value]
     while waiting:
         value = waiting.pop()
@@ -54,7 +54,10 @@ def instances(value: object) -> Iterator[Instance]:
 
 
 class _Machine:
-    """Protocols 2 to 5. Sets come out as lists, and a key that is no plain value as its id."""
+    """A stack machine for pickle protocols 2 to 5.
+
+    Sets come out as lists, and a key that is no plain value as its id.
+    """
 
     def __init__(self, data: bytes) -> None:
         self.data = data
@@ -194,7 +197,10 @@ _STEPS = {opcode[0]: step for opcode, step in _BY_OPCODE.items()}
 
 
 def values(data: bytes) -> object:
-    """Raises PickleError."""
+    """Return the value that a pickle holds, with an `Instance` for each object.
+
+    Raises PickleError.
+    """
     machine = _Machine(data)
     try:
         return machine.run()

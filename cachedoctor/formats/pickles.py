@@ -37,7 +37,7 @@ class TooManyOpcodes(PickleError):
 def walk(
     stream: BinaryIO, size: int, *, skip_frames: bool = False
 ) -> Iterator[tuple[int, int, int, int]]:
-    """Each opcode with its start, its payload's start and its end.
+    """Yield each opcode with its start, its payload's start and its end.
 
     Payloads are not read. With `skip_frames` a frame counts as one payload, which shows a file
     to be whole in a few reads.
@@ -88,25 +88,25 @@ def _expect_stop(stream: BinaryIO, offset: int) -> None:
 
 
 def check_whole(stream: BinaryIO, size: int) -> None:
-    """Raises PickleError for a pickle that is cut short. It reads little but frame headers."""
+    """Raise PickleError for a pickle that is cut short. It reads little but frame headers."""
     for _ in walk(stream, size, skip_frames=True):
         pass
 
 
 def _holds_pickle(data: bytes, start: int, end: int, depth: int) -> bool:
-    """Whether a byte string is exactly one pickle, as against a binary or a tensor."""
+    """Tell whether a byte string is exactly one pickle, as against a binary or a tensor."""
     if depth >= _MAX_NESTING or not data.startswith(PROTOCOLS, start, end):
         return False
     stream = io.BytesIO(data[start:end])
     try:
-        ends = [each[3] for each in walk(stream, end - start, skip_frames=True)]
+        ends = [opcode[3] for opcode in walk(stream, end - start, skip_frames=True)]
     except PickleError:
         return False
     return ends[-1] == end - start
 
 
 def texts(data: bytes, depth: int = 0) -> Iterator[str]:
-    """The text strings of a pickle, and of the pickles that its byte strings hold."""
+    """Yield the text strings of a pickle, and of the pickles that its byte strings hold."""
     for code, _, payload, end in walk(io.BytesIO(data), len(data)):
         if code in _TEXTS:
             yield _decode(data[payload:end])
@@ -115,7 +115,7 @@ def texts(data: bytes, depth: int = 0) -> Iterator[str]:
 
 
 def rewrite(data: bytes, change: Callable[[str], str], depth: int = 0) -> bytes:
-    """The same pickle with `change` applied to each of its `texts`, and its lengths corrected."""
+    """Return the pickle with `change` applied to each of its `texts`, and its lengths corrected."""
     view = memoryview(data)
     parts: list[bytes | bytearray | memoryview] = []
     copied = frame_end = 0
@@ -159,7 +159,7 @@ def _decode(raw: bytes) -> str:
 
 
 def _encode(raw: bytes, code: int, short: int, long: int) -> bytes:
-    """`raw` as the argument of an opcode. The short form is kept while it fits."""
+    """Encode `raw` as the argument of an opcode. The short form is kept while it fits."""
     if code == short and len(raw) < 256:
         return bytes([short, len(raw)]) + raw
     return bytes([long]) + len(raw).to_bytes(4, "little") + raw

@@ -1,4 +1,4 @@
-"""torch's sealed files: Mega-Cache blobs, standalone artifacts and saved functions.
+"""torch's serialized files: Mega-Cache blobs, standalone artifacts and saved functions.
 
 Each is a container of pickles. Integers have 8 bytes, big-endian, and a field is its length and
 then its bytes. `docs/guarantees.md` lists the layouts.
@@ -30,7 +30,7 @@ _TYPES = (*_NUMBERED, b"precompile", b"triton_runtime", b"inductor_triton", b"in
 
 
 class SealError(ValueError):
-    """A sealed file is damaged. The message says how, in words such as 'is cut short'."""
+    """A serialized file is damaged. The message says how, in words such as 'is cut short'."""
 
 
 class UnknownLayout(SealError):
@@ -46,7 +46,7 @@ class Record(NamedTuple):
 class Serialized(NamedTuple):
     form: str
     groups: list[list[Record]]
-    """As torch wrote them, each of one type."""
+    """The records as torch grouped them. Each group is of one type."""
     fields: tuple[bytes, ...] = ()
     """What comes before the payload of a standalone artifact or a saved function."""
     is_numbered: bool = False
@@ -62,7 +62,7 @@ class Serialized(NamedTuple):
 
     @property
     def dropped(self) -> int:
-        """How many records torch passes over: of each type it loads only the last group."""
+        """Count the records that torch passes over: of each type it loads only the last group."""
         loaded = {group[0].type: len(group) for group in self.groups if group}
         return 0 if self.is_numbered else sum(map(len, self.groups)) - sum(loaded.values())
 
@@ -101,7 +101,7 @@ class _Reader:
 
 
 def form_of(head: bytes) -> str | None:
-    """What a file's first bytes prove it to be."""
+    """Return the format that a file's first bytes prove it to have, if any."""
     if head.startswith(tuple(_ONE + _field(base64.b64encode(name)) for name in _TYPES), 4):
         return MEGA_CACHE
     if _is_numbered(head):
@@ -118,21 +118,26 @@ def form_of(head: bytes) -> str | None:
 
 
 def _is_numbered(head: bytes) -> bool:
-    """A blob of torch 2.7 begins with its version, a type's number and a key of plain text."""
+    """Tell whether these bytes begin a blob of torch 2.7.
+
+    Such a blob begins with its version, a type's number and a key of plain text.
+    """
     starts = tuple(_ONE + _number(number) + bytes(7) for number in range(len(_NUMBERED)))
     key = head[24 : 24 + head[23]] if len(head) > 24 else b""
     return head.startswith(starts) and key.isascii() and key[:2].isalnum()
 
 
 def parse(data: bytes) -> Serialized:
-    """Raises a ValueError that says what is wrong, if the file or a pickle in it is not whole.
+    """Parse a serialized file.
+
+    Raises a ValueError that says what is wrong, if the file or a pickle in it is not whole.
 
     Any bare pickle reads as a saved function.
     """
-    sealed = _parse_container(data)
-    for payload in sealed.pickles:
+    parsed = _parse_container(data)
+    for payload in parsed.pickles:
         pickles.check_whole(io.BytesIO(payload), len(payload))
-    return sealed
+    return parsed
 
 
 def _parse_container(data: bytes) -> Serialized:
@@ -171,7 +176,7 @@ def _parse_blob(data: bytes) -> Serialized:
 
 
 def is_added_to(data: bytes) -> bool:
-    """Whether a blob, whole or not, goes on with something that begins no group of records."""
+    """Tell whether a blob, whole or not, goes on with something that begins no group of records."""
     if _is_numbered(data):
         reader = _Reader(data, 8)
         groups, starts = _numbered_records(reader), list(map(_number, range(len(_NUMBERED))))
@@ -216,7 +221,7 @@ def _with_checksum(parts: list[bytes]) -> bytes:
 
 
 def with_pickles(sealed: Serialized, change: Callable[[bytes], bytes | None]) -> Serialized:
-    """The same file with `change` applied to each pickle. None leaves a record out."""
+    """Return the file with `change` applied to each pickle. A None from it drops the record."""
     groups = []
     for group in sealed.groups:
         payloads = (change(r.payload) if r.type in _PICKLED else r.payload for r in group)
@@ -226,7 +231,7 @@ def with_pickles(sealed: Serialized, change: Callable[[bytes], bytes | None]) ->
 
 
 def regrouped(sealed: Serialized) -> Serialized:
-    """The same file with one group for each type, so that torch loads every record."""
+    """Return the file with one group for each type, so that torch loads every record."""
     groups: dict[bytes, list[Record]] = {}
     for record in sealed.records:
         groups.setdefault(record.type, []).append(record)
@@ -239,19 +244,19 @@ def render(sealed: Serialized) -> bytes:
     if sealed.form == MEGA_CACHE:
         return _render_numbered(sealed) if sealed.is_numbered else _render_blob(sealed)
     payload = next(sealed.pickles) if sealed.fields[0] == _AOT_HEADER else _render_blob(sealed)
-    return _with_checksum([_field(each) for each in (*sealed.fields, payload)])
+    return _with_checksum([_field(part) for part in (*sealed.fields, payload)])
 
 
-def _render_numbered(sealed: Serialized) -> bytes:
+def _render_numbered(file: Serialized) -> bytes:
     parts = [_ONE]
-    for record in sealed.records:
+    for record in file.records:
         parts += [_number(_NUMBERED.index(record.type)), _field(record.key), _field(record.payload)]
     return b"".join(parts)
 
 
-def _render_blob(sealed: Serialized) -> bytes:
+def _render_blob(file: Serialized) -> bytes:
     parts = [_ONE]
-    for group in filter(None, sealed.groups):
+    for group in filter(None, file.groups):
         parts += [_field(base64.b64encode(group[0].type)), _number(len(group))]
         parts += [_field(base64.b64encode(r.key)) + _field(r.payload) for r in group]
     return _with_checksum(parts)

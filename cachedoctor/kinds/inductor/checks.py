@@ -20,8 +20,8 @@ from cachedoctor.system.limits import Limits
 
 
 def check_entry(directory: ScannedDirectory, entry: Entry, options: ScanOptions) -> list[Finding]:
-    faults = (_check_file(directory, entry, name, options) for name in entry.sizes)
-    found = list(filter(None, faults))
+    findings = (_check_file(directory, entry, name, options) for name in entry.sizes)
+    found = list(filter(None, findings))
     # Compilers write libraries and headers in place.
     if found and entry.lock:
         return [] if processes.is_locked(entry.lock) else found
@@ -33,7 +33,7 @@ def _check_file(
 ) -> Finding | None:
     listing = directory.listing
     if entry.category in (classify.FX_GRAPH, classify.AOT_GRAPH):
-        # For a copy, a graph is held against the hash in its name, or else parsed.
+        # For a copy, a graph is compared with the hash in its name, or else parsed.
         deep = options.deep or (options.is_for_copy and not layout.GRAPH_FILE.fullmatch(name))
         return graph_checks.check_graph(
             directory.root, listing, name, deep=deep, hashing=options.is_for_copy
@@ -83,7 +83,7 @@ def _check_module(directory: ScannedDirectory, name: str) -> Finding | None:
     old_root = (sources.header_root(data) or b"").decode("utf-8", "replace")
     if not old_root or not graph_checks.moves_for(root, [old_root]):
         return None
-    # torch writes it again from the graph, with the path mended.
+    # torch writes it again from the graph, with the path corrected.
     message = (
         f"It includes a header from {old_root}. Without it the graph still hits, and its C++ "
         "kernels are built once more."
@@ -95,7 +95,7 @@ def _check_module(directory: ScannedDirectory, name: str) -> Finding | None:
 
 
 def check_writable(root: str) -> Iterator[Finding]:
-    """The folders below a root in which a job writes."""
+    """Check the folders below a root in which a job writes."""
     written = [os.path.join(root, name) for name in (layout.TRITON, *layout.GRAPH_FOLDERS)]
     written += [path for path in _children(written[0]) if os.path.basename(path).isdigit()]
     for folder in filter(os.path.isdir, written):
@@ -125,9 +125,16 @@ def _children(folder: str) -> list[str]:
 def check_unwritten(
     root: Root, wanted: dict[str, str], written: dict[Root, list[WrittenKey]], limits: Limits
 ) -> Iterator[Finding]:
-    """`wanted` maps kernel names to their source files. `written` is from every Triton root."""
-    stems = {stem for entries in written.values() for _, each, _ in entries for stem in each}
-    own = {home: entries for home, entries in written.items() if home.parent is root}
+    """Find the kernels that Triton has not written, and whose names are too long for it.
+
+    `wanted` maps kernel names to their source files. `written` is from every Triton root.
+    """
+    stems = {stem for entries in written.values() for _, names, _ in entries for stem in names}
+    own = {
+        triton_root: entries
+        for triton_root, entries in written.items()
+        if triton_root.parent is root
+    }
     if any(is_extended for entries in own.values() for _, _, is_extended in entries):
         limits = limits.extended()
     scheme, folder = _last_writer(root, own or written)
@@ -139,13 +146,13 @@ def check_unwritten(
 
 
 def _last_writer(root: Root, written: dict[Root, list[WrittenKey]]) -> tuple[Scheme, str]:
-    """The Triton that last used this cache, and a key directory of its, as jobs see it."""
-    for home, entries in written.items():
+    """Return the scheme of this cache's last Triton, and a key directory of it as jobs see it."""
+    for triton_root, entries in written.items():
         keys = [path for path, _, _ in entries]
         is_mixed = len({len(os.path.basename(path)) for path in keys}) > 1
         key = max(keys, key=_modified) if is_mixed else keys[-1]
         if scheme := scheme_of_key(os.path.basename(key)):
-            return scheme, home.job_view.apply(key)
+            return scheme, triton_root.job_view.apply(key)
     # With no evidence, assume the Triton that can write the most.
     return V32, paths.join(root.job_path, "triton/0/" + "k" * V32.key_length)
 

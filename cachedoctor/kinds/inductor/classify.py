@@ -23,14 +23,14 @@ from cachedoctor.system import files, paths
 from cachedoctor.system.files import is_remains_of
 from cachedoctor.system.folders import Listing, Names, names_in
 
-# The categories of artifacts.
+# The categories of entries.
 FX_GRAPH, AOT_GRAPH = "graph", "aot"
 MODULE, AUTOTUNE, BINARY = "python", "autotune", "binary"
 CPP_KERNEL, LIBRARY, CPP, HEADER = "cpp-kernel", "library", "cpp", "header"
 PRECOMPILE, PROFILE = "precompile", "pgo"
 
-_EXACT = "it has the name and the place that Inductor gives"
-_REMEMBERED = "any job that has used a header would fail at its next compile without it"
+_NAME_EVIDENCE = "it has the name and the place that Inductor gives"
+_WHY_HEADER_IS_PINNED = "any job that has used a header would fail at its next compile without it"
 NOUNS = {
     AOT_GRAPH: "traced graph",
     MODULE: "generated module",
@@ -58,7 +58,10 @@ class Modules:
 
 
 def _below_cache_folder(root: Root, parts: tuple[str, ...]) -> tuple[str, ...]:
-    """The precompiled headers can be given as a root of their own."""
+    """Return `parts` as seen from the cache's folder.
+
+    The precompiled headers can be given as a root of their own.
+    """
     return (HEADERS, *parts) if os.path.basename(root.path) == HEADERS else parts
 
 
@@ -122,7 +125,7 @@ def _is_named_as_a_root(path: str) -> bool:
 
 
 def _proof_in(path: str, name: str) -> str | None:
-    """A path below one of a root's folders that follows Inductor's whole grammar."""
+    """Find a path below one of a root's folders that follows Inductor's whole naming scheme."""
     patterns = {AOT_GRAPHS: layout.AOT_KEY, LOCKS: layout.LOCK, HEADERS: layout.HEADER}
     if name in patterns:
         return next(filter(patterns[name].fullmatch, names_in(path)), None)
@@ -165,8 +168,8 @@ def find_entries(directory: ScannedDirectory) -> list[Entry]:
 
 
 def _file(directory: ScannedDirectory, name: str, category: str, role: Role = Role.OTHER) -> Entry:
-    """Inductor names a file by its content, or may use either of two."""
-    return Entry(directory, [name], category, _EXACT, role, is_interchangeable=True)
+    """Return an entry of one file. Inductor names it by its content, or may use either of two."""
+    return Entry(directory, [name], category, _NAME_EVIDENCE, role, is_interchangeable=True)
 
 
 def _lock(directory: ScannedDirectory, name: str) -> Entry:
@@ -175,22 +178,22 @@ def _lock(directory: ScannedDirectory, name: str) -> Entry:
     return lock
 
 
-def _unguarded(directory: ScannedDirectory, name: str, category: str) -> Entry:
-    """Inductor tests that such a file exists, and opens it later with no lock."""
+def _unlocked_file(directory: ScannedDirectory, name: str, category: str) -> Entry:
+    """Return the entry of a file that Inductor tests for, and opens later with no lock."""
     entry = _file(directory, name, category)
     entry.opened_without_lock = (name,)
     return entry
 
 
 def _graph(directory: ScannedDirectory, name: str, category: str) -> Entry:
-    """A move changes the file's name, so its key stands for it."""
+    """Return a graph's entry. A move changes the file's name, so its key is its id."""
     graph = _file(directory, name, category, Role.GRAPH)
     graph.id, graph.is_index = os.path.basename(directory.path), category != FX_GRAPH
     return graph
 
 
 def _graphs(directory: ScannedDirectory, parts: tuple[str, ...]) -> Iterator[Entry]:
-    """The graphs of one key differ only in their guards."""
+    """Yield the graphs of one key, which differ only in their guards."""
     category = FX_GRAPH if parts[0] == FX_GRAPHS else AOT_GRAPH
     for name in sorted(directory.listing.files):
         if layout.GRAPH_FILE.fullmatch(name) or (category, name) == (AOT_GRAPH, "entry"):
@@ -214,7 +217,7 @@ def _dynamo_files(directory: ScannedDirectory, parts: tuple[str, ...]) -> Iterat
         elif name.endswith(".tmp"):
             yield temporary_file(directory, name)
         else:
-            yield _unguarded(directory, name, PROFILE)
+            yield _unlocked_file(directory, name, PROFILE)
 
 
 def _headers(directory: ScannedDirectory) -> Iterator[Entry]:
@@ -222,20 +225,23 @@ def _headers(directory: ScannedDirectory) -> Iterator[Entry]:
         if match := layout.HEADER.fullmatch(name):
             header = _file(directory, name, HEADER, Role.SHARED)
             # Without the compiled form the compiler reads the header itself, which is only slower.
-            header.pinned_reason = None if match[2] else _REMEMBERED
+            header.pinned_reason = None if match[2] else _WHY_HEADER_IS_PINNED
             header.lock = os.path.join(directory.path, LOCKS, match[1] + ".lock")
             yield header
 
 
 def _gemm_timings(directory: ScannedDirectory) -> Iterator[Entry]:
-    """Model weights are named by such hashes too, and lie in folders called `cache`."""
+    """Find the tables of GEMM timings by their content.
+
+    Model weights are named by such hashes too, and lie in folders called `cache`.
+    """
     listing, is_proven = directory.listing, directory.root.evidence.is_proof
     for name in filter(layout.SHA_256.fullmatch, sorted(listing.files)):
         head = listing.head(name, 64)
         packed = head and b"".join(head.split())
         is_blank = not (head or b"").strip(b"\0")
         if is_remains_of(packed, b'{"system":') and (is_proven or not is_blank):
-            timings = _unguarded(directory, name, AUTOTUNE)
+            timings = _unlocked_file(directory, name, AUTOTUNE)
             timings.evidence = "it begins as Inductor's table of timings does"
             yield timings
 
@@ -247,17 +253,17 @@ def _generated(directory: ScannedDirectory, shard: str) -> Iterator[Entry]:
         if suffix in layout.BUILD_SUFFIXES:
             builds.setdefault(key, set()).add(suffix)
         elif suffix == ".py":
-            yield _unguarded(directory, name, MODULE)
+            yield _unlocked_file(directory, name, MODULE)
         elif suffix == ".h":
             header = _file(directory, name, CPP, Role.SHARED)
-            header.pinned_reason = _REMEMBERED
+            header.pinned_reason = _WHY_HEADER_IS_PINNED
             yield header
         elif suffix in GPU_BINARIES:
-            binary = _unguarded(directory, name, BINARY)
+            binary = _unlocked_file(directory, name, BINARY)
             binary.may_be_needed = True
             yield binary
         elif suffix or (layout.BEST_CONFIG.fullmatch(name) and directory.root.evidence.is_proof):
-            yield _unguarded(directory, name, AUTOTUNE)
+            yield _unlocked_file(directory, name, AUTOTUNE)
     for key, suffixes in builds.items():
         # A module's key is the hash of that module, so C++ under it was taken out by hand.
         if key + ".py" not in directory.listing.files:
@@ -273,7 +279,7 @@ def _build(directory: ScannedDirectory, key: str, suffixes: set[str]) -> Entry:
         directory,
         names,
         CPP,
-        _EXACT,
+        _NAME_EVIDENCE,
         id=key,
         is_atomic=False,
         is_interchangeable=True,

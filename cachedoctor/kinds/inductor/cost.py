@@ -1,4 +1,4 @@
-"""What a hit on a graph uses, and how long each of Inductor's artifacts takes to make again."""
+"""What a hit on a graph uses, and how long each of Inductor's entries takes to make again."""
 
 import contextlib
 import os
@@ -35,7 +35,10 @@ def of(entry: Entry) -> CompileCost:
 
 
 def of_graphs(entry: Entry) -> CompileCost:
-    """For a graph, or sealed files with several. A search of their bytes is enough for this."""
+    """Return the compile cost of a graph, or of serialized files with several.
+
+    A search of their bytes is enough for this.
+    """
     uses: set[str] = set()
     seconds = 0.0
     for path in entry.file_paths:
@@ -44,7 +47,7 @@ def of_graphs(entry: Entry) -> CompileCost:
         uses.update(key.decode() for key in _KEY.findall(data))
         uses.update(cpp.hash_of_body(code) for _, code in sources.cpp_kernels(text))
         uses.update(f"kernel {name}" for name in sources.triton_kernel_names(text))
-        times = (int.from_bytes(b"".join(each), "little") for each in _NANOSECONDS.findall(data))
+        times = (int.from_bytes(b"".join(raw), "little") for raw in _NANOSECONDS.findall(data))
         seconds += max(times, default=0) / 1e9
     # The pieces on either side of a graph break are of one function.
     piece = graphs.traced_function(entry.path)

@@ -41,7 +41,7 @@ def source_of(library: str) -> str:
 
 
 def _has_kernel(source: str) -> bool:
-    """False for an instruction-set probe."""
+    """Tell whether a source defines a kernel. An instruction-set probe does not."""
     try:
         return sources.cpp_signature(read_text(source)) is not None
     except OSError:
@@ -93,7 +93,7 @@ def syntax_problem(name: str, data: bytes) -> str | None:
 
 
 def _is_left_open(data: bytes) -> bool:
-    """Whether a raw string or a bracket is surely unclosed."""
+    """Tell whether a raw string or a bracket is surely unclosed."""
     depth = 0
     depths_at_if = []
     for token in _TOKEN.finditer(data):
@@ -114,16 +114,16 @@ def _is_left_open(data: bytes) -> bool:
 
 
 def widths_of(sources: Iterable[str]) -> Widths:
-    """Those that most loops agree on."""
+    """Return the vector widths that most loops in these sources agree on."""
     kernels = (part for text in sources for part in text.split('extern "C"'))
-    opinions = [each for kernel in kernels for each in _opinions(kernel)]
-    if not opinions:
+    candidates = [widths for kernel in kernels for widths in _candidate_widths(kernel)]
+    if not candidates:
         return None
-    votes = Counter(width for each in opinions for width in each & _REGISTERS)
+    votes = Counter(width for widths in candidates for width in widths & _REGISTERS)
     return frozenset(width for width in votes if votes[width] == max(votes.values()))
 
 
-def _opinions(kernel: str) -> Iterator[set[int]]:
+def _candidate_widths(kernel: str) -> Iterator[set[int]]:
     if "Vec" not in kernel and "vec::" not in kernel:
         return
     if "_mm512_" in kernel or "_tile_loadd" in kernel:
@@ -131,16 +131,18 @@ def _opinions(kernel: str) -> Iterator[set[int]]:
     for block in _TEMPLATE_BLOCK.findall(kernel):
         yield {width for width in _REGISTERS if int(block) % (width // 32) == 0}
     loops = [match for match in _STEP.finditer(kernel) if int(match[1]) > 1]
-    for loop, end in zip(loops, [*(each.start() for each in loops[1:]), len(kernel)], strict=False):
+    for loop, end in zip(
+        loops, [*(later.start() for later in loops[1:]), len(kernel)], strict=False
+    ):
         step, body = int(loop[1]), kernel[loop.end() : end]
         if values := _VALUE.findall(body):
-            widths = _opinion_of_loop(step, values)
+            widths = _loop_widths(step, values)
             # torch 2.5 gives the last few elements a loop of their own, which counts them.
             is_tail = str(step) in _COUNT_OF_A_TAIL.findall(body)
-            yield {each for each in _REGISTERS if each >= min(widths)} if is_tail else widths
+            yield {bits for bits in _REGISTERS if bits >= min(widths)} if is_tail else widths
 
 
-def _opinion_of_loop(step: int, values: list[tuple[str, str]]) -> set[int]:
+def _loop_widths(step: int, values: list[tuple[str, str]]) -> set[int]:
     wide = [step * _WIDE_TYPES[name] // int(n or 1) for name, n in values if name in _WIDE_TYPES]
     if wide:
         return {Counter(wide).most_common(1)[0][0]}
@@ -151,5 +153,5 @@ def _opinion_of_loop(step: int, values: list[tuple[str, str]]) -> set[int]:
 
 
 def describe_mismatch(widths: frozenset[int], bits: int) -> str:
-    made_for, here = " or ".join(map(str, sorted(widths))), bits if bits in _REGISTERS else "none"
-    return f"Its C++ is for {made_for}-bit vectors, and jobs here would build it with {here}."
+    required, here = " or ".join(map(str, sorted(widths))), bits if bits in _REGISTERS else "none"
+    return f"Its C++ is for {required}-bit vectors, and jobs here would build it with {here}."

@@ -31,21 +31,23 @@ class HoldsGraphs(ABC):
 
 
 def moves_for(root: Root, named: Iterable[str]) -> dict[str, str]:
-    """Those of the named roots that jobs now have elsewhere, each with its new place."""
+    """Map each of the named roots that jobs now have elsewhere to its new path."""
     kind = root.outer.kind
-    places = {
+    new_roots = {
         old: kind.inductor_root(root, old) if isinstance(kind, HoldsGraphs) else root.job_path
         for old in named
     }
     return {
-        old: paths.portable(new) for old, new in places.items() if not paths.same_folder(old, new)
+        old: paths.portable(new)
+        for old, new in new_roots.items()
+        if not paths.same_folder(old, new)
     }
 
 
 def check_graph(
     root: Root, listing: Listing, name: str, *, deep: bool, hashing: bool = False
 ) -> Finding | None:
-    """For a file under `fxgraph` or `aotautograd`."""
+    """Check a file under `fxgraph` or `aotautograd`."""
     path, size = listing.child(name), listing.files[name].st_size
     files.check_size(path, size, files.MAX_BINARY)
     try:
@@ -58,16 +60,16 @@ def check_graph(
             return None
         graph = graphs.describe(data)
     except PickleError as error:
-        return _not_read("graph-corrupt", listing, name, error)
+        return _parse_finding("graph-corrupt", listing, name, error)
     if problem:
         return damaged("graph-corrupt", listing, name, problem)
-    return _check_place(root, listing, name, graph, deep=deep or hashing)
+    return _check_usable(root, listing, name, graph, deep=deep or hashing)
 
 
 def check_serialized(
     root: Root, listing: Listing, name: str, *, deep: bool, rule: str = "artifact-corrupt"
 ) -> Finding | None:
-    """For a file that holds whole graphs, in any of torch's sealed forms."""
+    """Check a file that holds whole graphs, in any of torch's serialized formats."""
     data = listing.read(name, files.MAX_BINARY)
     try:
         file = serialized.parse(data)
@@ -75,18 +77,18 @@ def check_serialized(
             return None
         graph = graphs.describe(*file.pickles)
     except ValueError as error:
-        return _not_read(rule, listing, name, error)
+        return _parse_finding(rule, listing, name, error)
     can_drop = file.form == serialized.MEGA_CACHE
-    return _check_place(root, listing, name, graph, deep=deep, can_drop_graphs=can_drop)
+    return _check_usable(root, listing, name, graph, deep=deep, can_drop_graphs=can_drop)
 
 
 def _is_suspect(root: Root, hints: Hints) -> bool:
     is_moved = bool(moves_for(root, hints.roots))
-    return is_moved or hints.may_open_binaries or _why_wrong(root, hints.widths) is not None
+    return is_moved or hints.may_open_binaries or _width_mismatch(root, hints.widths) is not None
 
 
-def _why_wrong(root: Root, widths: Widths) -> str | None:
-    """Why a job on the root's CPU must not hit C++ that suits these widths."""
+def _width_mismatch(root: Root, widths: Widths) -> str | None:
+    """Say why a job on the root's CPU must not hit C++ that suits these widths, if it must not."""
     cpu = root.outer.cpu
     if cpu is None or widths is None or cpu.vector_bits in widths:
         return None
@@ -95,7 +97,7 @@ def _why_wrong(root: Root, widths: Widths) -> str | None:
     return "Its C++ does not tell which vectors it is for." if cpu.is_new else None
 
 
-def _not_read(rule: str, listing: Listing, name: str, error: ValueError) -> Finding:
+def _parse_finding(rule: str, listing: Listing, name: str, error: ValueError) -> Finding:
     if isinstance(error, TooManyOpcodes):
         return finding("unreadable", listing.child(name), f"The file {error}.")
     if isinstance(error, serialized.UnknownLayout):
@@ -103,7 +105,7 @@ def _not_read(rule: str, listing: Listing, name: str, error: ValueError) -> Find
     return damaged(rule, listing, name, str(error))
 
 
-def _check_place(
+def _check_usable(
     root: Root,
     listing: Listing,
     name: str,
@@ -117,12 +119,12 @@ def _check_place(
     fix: Fix = Remove(name, costs_a_compile=True)
     if can_drop_graphs:
         fix = Rewrite(name, content, costs_a_compile=True)
-    if why := _why_wrong(root, graph.widths):
+    if why := _width_mismatch(root, graph.widths):
         return finding("cpu-mismatch", path, f"{why} It would give wrong numbers.", fix=fix)
-    if lost := _moves_of_binaries(root, graph):
+    if lost := _moved_binary_roots(root, graph):
         message = (
             f"Its C++ wrapper opens kernels under {min(lost)}, by a path that cannot be "
-            f"rewritten. The graph{_of_kernels(graph)} has to compile again."
+            f"rewritten. The graph{_kernels_phrase(graph)} has to compile again."
         )
         return finding(
             "graph-stale",
@@ -134,8 +136,8 @@ def _check_place(
             advice=NOT_REPOINTED,
         )
     for binary in sorted(graph.binaries):
-        if fault := _check_binary(root, binary, deep=deep):
-            rule, problem = fault
+        if damage := _check_binary(root, binary, deep=deep):
+            rule, problem = damage
             message = f"It opens {split_path(binary)[1]}, which {problem}."
             return finding(rule, path, message, fix=Remove(name))
     if moves := moves_for(root, graph.roots):
@@ -145,19 +147,19 @@ def _check_place(
     return None
 
 
-def _of_kernels(graph: Graph) -> str:
+def _kernels_phrase(graph: Graph) -> str:
     if not graph.kernels:
         return ""
     more = f" and {len(graph.kernels) - 1} more" if len(graph.kernels) > 1 else ""
     return f" of {min(graph.kernels)}{more}"
 
 
-def _moves_of_binaries(root: Root, graph: Graph) -> dict[str, str]:
+def _moved_binary_roots(root: Root, graph: Graph) -> dict[str, str]:
     return moves_for(root, filter(None, map(graphs.root_in, graph.binaries)))
 
 
 def _check_binary(root: Root, binary: str, *, deep: bool) -> tuple[str, str] | None:
-    """The rule and the problem of a cubin in this root that a C++ wrapper opens."""
+    """Check a cubin in this root that a C++ wrapper opens. Return the rule and what is wrong."""
     named = graphs.root_in(binary)
     if not (named and paths.same_folder(named, root.job_path) and os.path.isdir(root.path)):
         return None
@@ -176,7 +178,7 @@ def relocated(root: Root, path: str, moves: dict[str, str]) -> list[bytes]:
     def relocate(pickled: bytes) -> bytes | None:
         if file.form == serialized.MEGA_CACHE:
             graph = graphs.describe(pickled)
-            if _moves_of_binaries(root, graph) or _why_wrong(root, graph.widths):
+            if _moved_binary_roots(root, graph) or _width_mismatch(root, graph.widths):
                 return None
         return graphs.relocate(pickled, moves)
 

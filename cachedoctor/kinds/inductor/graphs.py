@@ -53,7 +53,7 @@ class Graph(NamedTuple):
     torch_hash: str | None
     device: str | None
     widths: Widths
-    """Those of the vectors that its C++ suits."""
+    """The vector widths that its C++ suits."""
     triton_keys: frozenset[str]
     """The key directories that it bundles, among other strings that look like keys."""
     binaries: frozenset[str]
@@ -75,7 +75,7 @@ def name_problem(name: str, data: bytes) -> str | None:
 
 
 def new_name(name: str, content: Content) -> str:
-    """The name of a rewritten file. Only a hash changes, and not a name such as `entry`."""
+    """Return the name of a rewritten file. Only a hash changes, and not a name such as `entry`."""
     if _HASHED_NAME.fullmatch(name):
         return sources.content_hash(b"".join(chunks_of(content)))
     return name
@@ -91,7 +91,7 @@ def root_in(text: str) -> str | None:
 
 
 def describe(*pickled: bytes) -> Graph:
-    """One graph, or several taken together. Raises PickleError."""
+    """Describe one graph, or several taken together. Raises PickleError."""
     texts = {text for data in pickled for text in pickles.texts(data)}
     long_texts = [text for text in texts if len(text) >= 50]
     key = {line[2]: line for line in filter(None, map(_KEY_LINE.match, long_texts))}
@@ -103,14 +103,17 @@ def describe(*pickled: bytes) -> Graph:
         kernels=_kernel_names(texts, wrappers),
         torch_hash=torch[1] if torch else None,
         device=device_name[1] if device_name else None,
-        widths=_widths_of(wrappers, key.get("inductor_config[cpp.simdlen]")),
+        widths=_wrapper_widths(wrappers, key.get("inductor_config[cpp.simdlen]")),
         triton_keys=frozenset(filter(_is_triton_key, texts)),
         binaries=frozenset(path for text in long_texts for path in sources.opened_binaries(text)),
     )
 
 
-def _widths_of(wrappers: list[str], simdlen: re.Match[str] | None) -> Widths:
-    """A job that sets `cpp.simdlen` gets that width on any CPU which has it."""
+def _wrapper_widths(wrappers: list[str], simdlen: re.Match[str] | None) -> Widths:
+    """Return the vector widths that a graph's C++ suits.
+
+    A job that sets `cpp.simdlen` gets that width on any CPU which has it.
+    """
     widths = cpp.widths_of(wrappers)
     return frozenset([256, 512]) if widths and simdlen and simdlen[3] == "256" else widths
 
@@ -120,12 +123,12 @@ def _is_wrapper(text: str) -> bool:
 
 
 def _roots_named(*pickled: bytes) -> set[str]:
-    """The `roots` of `describe` alone, which is sooner."""
+    """Return the `roots` of `describe` alone, which is faster."""
     return set(filter(None, (root_in(text) for data in pickled for text in pickles.texts(data))))
 
 
 def _is_triton_key(text: str) -> bool:
-    """Inductor's own keys are base32 too, but in lower case."""
+    """Tell whether a string is a Triton key. Inductor's are base32 too, but in lower case."""
     return scheme_of_key(text) is not None and not (len(text) == V33.key_length and text.islower())
 
 
@@ -139,7 +142,7 @@ def _kernel_names(texts: set[str], wrappers: list[str]) -> frozenset[str]:
 
 
 def read(path: str) -> Graph | None:
-    """None for a damaged or unreadable one, which `scan` reports."""
+    """Describe a file's graphs. Return None if it is damaged or unreadable, as `scan` reports."""
     try:
         return _read(path)
     except (OSError, ValueError):
@@ -151,7 +154,7 @@ def _read(path: str) -> Graph:
 
 
 def roots_in_file(path: str) -> set[str]:
-    """There are none in a damaged or unreadable one."""
+    """Return the roots that a file's graphs name. A damaged or unreadable file has none."""
     try:
         return _roots_named(*serialized.parse(files.read(path, files.MAX_BINARY)).pickles)
     except (OSError, ValueError):
@@ -192,7 +195,7 @@ def hints_of_graph(path: str, size: int) -> Hints:
 
 
 def hints_of(data: bytes) -> Hints:
-    """The hints in a whole file of any form."""
+    """Return the hints in a whole file of any format."""
     return Hints(_roots_in(data), b'loadKernel("' in data, _widths_in(data))
 
 
@@ -211,7 +214,7 @@ def _widths_in(data: bytes) -> Widths:
 
 
 def _roots_in(data: bytes) -> set[str]:
-    """The roots of the pickled strings that are the path of a generated module."""
+    """Return the roots of the pickled strings that are the path of a generated module."""
     ends = (match.end() for match in _MODULE_END.finditer(data, _MODULE_LENGTH))
     modules = [end for end in ends if _MODULE_BYTES.fullmatch(data, end - _MODULE_LENGTH, end)]
     starts = (max(before, end - _MAX_PATH) for before, end in pairwise([0, *modules]))
@@ -220,7 +223,10 @@ def _roots_in(data: bytes) -> set[str]:
 
 
 def _last_string(data: bytes) -> str:
-    """Looks back from the end for the opcode and the length that a pickled string begins with."""
+    """Return the pickled string that `data` ends with, or an empty one.
+
+    It looks back from the end for the opcode and the length that such a string begins with.
+    """
     for match in reversed(list(_STRING_START.finditer(data))):
         start, length = match.end(1), int.from_bytes(match[1][1:], "little")
         if length >= _MODULE_LENGTH and start + length == len(data):
@@ -249,7 +255,10 @@ def relocate(data: bytes, moves: Mapping[str, str]) -> bytes:
 
 
 def repointed(path: str, move: Callable[[str], str]) -> bytes | None:
-    """A graph or a sealed file with its roots moved. None if it is damaged, or names none."""
+    """Return a graph or a serialized file with its roots moved.
+
+    Returns None if it is damaged, or names no root.
+    """
 
     def change(pickled: bytes) -> bytes:
         return relocate(pickled, {root: move(root) for root in _roots_named(pickled)})
@@ -264,7 +273,10 @@ def repointed(path: str, move: Callable[[str], str]) -> bytes | None:
 
 
 def merge(plan: DirectoryCopy) -> None:
-    """Bring no graph that DEST has with its variables still in it, and replace its damaged ones."""
+    """Merge a copy into a folder that has graphs, and replace the damaged ones there.
+
+    A graph is not copied if the destination has it with its variables still in it.
+    """
     by_name = {file.name: copy for copy in plan.entries for file in copy.files}
     if not any(map(_HASHED_NAME.fullmatch, by_name)):
         return
@@ -281,17 +293,17 @@ def merge(plan: DirectoryCopy) -> None:
 def traced_function(path: str) -> str:
     """Name a graph, as in 'forward (net.py:16)'. Return nothing if it has no source lines."""
     with contextlib.suppress(OSError):
-        if places := _SOURCE_LINE.findall(files.read(path, files.MAX_BINARY)):
-            file, _, function = places[0]
+        if lines := _SOURCE_LINE.findall(files.read(path, files.MAX_BINARY)):
+            file, _, function = lines[0]
             # A backward has its forward's lines in reverse, and goes by the same name.
-            line = min(int(at) for other, at, name in places if (other, name) == (file, function))
+            line = min(int(at) for other, at, name in lines if (other, name) == (file, function))
             file, function = (part.decode("utf-8", "replace") for part in (file, function))
             return f"{function} ({split_path(file)[1]}:{line})"
     return ""
 
 
 def code_in_graphs(entry: Entry) -> list[bytes]:
-    """For a graph, or sealed files with several."""
+    """Return the normalized code of a graph, or of serialized files with several."""
     parts: set[bytes] = set()
     for data in (files.read(path, files.MAX_BINARY) for path in entry.file_paths):
         parts.update(map(of, _MODULE_SOURCE.findall(data)), _FX_KEY.findall(data))

@@ -82,7 +82,7 @@ def check_variables(interpreter: Interpreter) -> Iterator[Finding]:
 
 
 def _can_use_blank_root(python: Python) -> bool:
-    """Before 2.13, torch tries to make a folder with no name."""
+    """Tell whether torch can use a blank root. Before 2.13, it tries to make a nameless folder."""
     try:
         root = os.path.abspath(os.environ[LOCATION.variable])
     except FileNotFoundError:
@@ -120,7 +120,7 @@ def check_directories(directories: list[JobDirectory], interpreter: Interpreter)
 
 
 def _as_warnings(found: list[Finding]) -> list[Finding]:
-    return [replace(fault, severity="warning") for fault in found]
+    return [replace(original, severity="warning") for original in found]
 
 
 def _is_known_not_to_quote(interpreter: Interpreter) -> bool:
@@ -139,10 +139,10 @@ def check_header(interpreter: Interpreter) -> Iterator[Finding]:
             severity="error" if _is_known_not_to_quote(interpreter) else "warning",
             advice=_with_other_tmpdir("Set another"),
         )
-    elif closed := _unwritable_for_header(root):
+    elif unwritable := _unwritable_for_header(root):
         yield finding(
             "dir-unwritable",
-            closed,
+            unwritable,
             f"This user cannot write there, and torch keeps a header there {_EVEN_FOR_A_HIT}.",
             advice=_with_other_tmpdir("Make it writable, or set another TMPDIR"),
         )
@@ -156,12 +156,15 @@ def check_header(interpreter: Interpreter) -> Iterator[Finding]:
 
 
 def _unwritable_for_header(root: str) -> str | None:
-    """A header that is built already needs only its lock."""
+    """Find a path that the header needs and this user cannot write.
+
+    A header that is built already needs only its lock.
+    """
     folder = os.path.join(root, layout.HEADERS)
     is_built = any(name.endswith((".gch", ".pch")) for name in names_in(folder))
     needed = [*([] if is_built else [folder]), os.path.join(folder, layout.LOCKS)]
-    closed = [*filter(why_unwritable, needed), *checks.unwritable_locks(folder)]
-    return closed[0] if closed else None
+    unwritable = [*filter(why_unwritable, needed), *checks.unwritable_locks(folder)]
+    return unwritable[0] if unwritable else None
 
 
 def _with_other_tmpdir(lead: str) -> str:
@@ -182,7 +185,10 @@ def check(
     interpreter: Interpreter,
     pool: Pool,
 ) -> Iterator[Finding]:
-    """`kept_elsewhere` are the keys of Triton entries that the job will find in another folder."""
+    """Check that a job can hit these entries without writing in the root.
+
+    `kept_elsewhere` are the keys of Triton entries that the job will find in another folder.
+    """
     locks = os.path.join(root, layout.LOCKS)
     if any(entry.category == classify.CPP_KERNEL for entry in entries):
         if not os.path.isdir(locks):
@@ -192,13 +198,17 @@ def check(
             message = "This user cannot write it."
             yield finding("locks-unwritable", unwritable[0], message, advice=_WRITABLE_LOCKS)
     graphs = [entry.path for entry in entries if entry.category == classify.FX_GRAPH]
-    for lacking in pool.map("Reading graphs", lambda path: _lacking(root, path), graphs):
-        for path in (each for each in lacking if os.path.basename(each) not in kept_elsewhere):
+    for missing in pool.map("Reading graphs", lambda path: _missing_paths(root, path), graphs):
+        for path in missing:
+            if os.path.basename(path) in kept_elsewhere:
+                continue
             message = "It is missing, and a hit on its graph would write it."
             yield finding("dir-unwritable", path, message, advice=START_ONCE)
     if torch := interpreter.torch:
         known = zip(graphs, pool.map("Reading graphs", graph_files.read, graphs), strict=True)
-        own = [path for path, each in known if each and each.torch_hash in (None, torch.key_hash)]
+        own = [
+            path for path, graph in known if graph and graph.torch_hash in (None, torch.key_hash)
+        ]
         yield from _check_libraries(root, own, interpreter)
         yield from _check_settings(root, own, interpreter)
         yield from _check_threads(root, own, torch.threads)
@@ -206,10 +216,12 @@ def check(
 
 
 def _check_libraries(root: str, graphs: list[str], interpreter: Interpreter) -> Iterator[Finding]:
-    """A library's name hashes the compiler's command, so only the job's torch can tell it."""
-    modules = [
-        path for path in (_module_of(root, _values(each)) for each in graphs) if _has_cpp(path)
-    ]
+    """Find the libraries that a hit on these graphs would have to build.
+
+    A library's name hashes the compiler's command, so only the job's torch can tell it.
+    """
+    candidates = (_module_path(root, _read_values(graph)) for graph in graphs)
+    modules = [path for path in candidates if _has_cpp(path)]
     if not modules:
         return
     missing = interpreter.ask("lookups.py", "libraries", root, stdin=json.dumps(modules))
@@ -232,7 +244,10 @@ def _has_cpp(module: str) -> bool:
 
 
 def _check_settings(root: str, graphs: list[str], interpreter: Interpreter) -> Iterator[Finding]:
-    """A job's own code may change any setting, so only those of the environment are compared."""
+    """Compare the settings that the graphs were made with to this job's.
+
+    A job's own code may change any setting, so only those of the environment are compared.
+    """
     used: dict[str, set[str]] = {}
     for path in graphs:
         with contextlib.suppress(OSError):
@@ -275,21 +290,24 @@ def _check_traced(entries: list[Entry]) -> Iterator[Finding]:
             yield finding("dir-unwritable", traced.path, message, advice=START_ONCE)
 
 
-def _values(path: str) -> object:
+def _read_values(path: str) -> object:
     with contextlib.suppress(OSError, ValueError):
         return pickle_values.values(files.read(path, files.MAX_BINARY))
     return None
 
 
-def _module_of(root: str, graph: object) -> str:
+def _module_path(root: str, graph: object) -> str:
     key = field(graph, "cache_key")
     return paths.join(root, f"{key[1:3]}/{key}.py") if isinstance(key, str) else root
 
 
-def _lacking(root: str, path: str) -> list[str]:
-    """A graph writes its module and unpacks its kernels, unless they are there."""
-    graph = _values(path)
-    module = _module_of(root, graph)
+def _missing_paths(root: str, path: str) -> list[str]:
+    """Return the paths that a hit on a graph would write.
+
+    A graph writes its module and unpacks its kernels, unless they are there.
+    """
+    graph = _read_values(path)
+    module = _module_path(root, graph)
     with contextlib.suppress(OSError, ValueError):
         kernels = (folder for folder in _bundled_folders(root, graph) if not names_in(folder))
         return list(kernels) if os.path.exists(module) else [module, *kernels]
@@ -309,24 +327,25 @@ def first_start(root: str, entries: list[Entry]) -> FirstStart:
         e for e in entries if layout.HEADERS in (os.path.basename(root), *e.root.parts_of(e.folder))
     ]
     start = FirstStart([os.path.join(root, layout.LOCKS)], [], [_USER], headers)
+    graphs = (entry.path for entry in entries if entry.category == classify.FX_GRAPH)
     if any(entry.category == classify.CPP_KERNEL for entry in entries):
         start.settings.append(_COMPILER)
-        if any(_uses_header(each.path) for each in entries if each.category == classify.FX_GRAPH):
+        if any(map(_uses_header, graphs)):
             start.builds.append(_BUILDS_HEADER)
-    elif any(_binds_cpp(each.path) for each in entries if each.category == classify.FX_GRAPH):
+    elif any(map(_binds_cpp, graphs)):
         start.builds.append("the C++ kernels of its graphs, which are not in the cache.")
     return start
 
 
-def _holds(path: str, text: bytes) -> bool:
+def _file_contains(path: str, text: bytes) -> bool:
     with contextlib.suppress(OSError):
         return text in files.read(path, files.MAX_BINARY)
     return False
 
 
 def _uses_header(path: str) -> bool:
-    return _holds(path, _HEADER_IS_ON)
+    return _file_contains(path, _HEADER_IS_ON)
 
 
 def _binds_cpp(path: str) -> bool:
-    return _holds(path, b"async_compile.cpp_pybinding(")
+    return _file_contains(path, b"async_compile.cpp_pybinding(")

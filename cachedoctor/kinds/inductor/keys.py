@@ -21,12 +21,12 @@ _MAX_DEPTH = 30
 
 
 def read(entry: Entry) -> list[Key]:
-    """Nothing for a damaged entry, which `scan` reports."""
+    """Return the keys in an entry. A damaged entry, which `scan` reports, has none."""
     with contextlib.suppress(OSError, ValueError):
         if entry.category == classify.CPP_KERNEL:
-            return [_of_cpp_kernel(entry)]
+            return [_cpp_kernel_key(entry)]
         pickled = pickle_values.values(files.read(entry.path, files.MAX_BINARY))
-        return [_of_entry(pickled, entry.id, entry.time)]
+        return [_graph_key(pickled, entry.id, entry.time)]
     return []
 
 
@@ -35,11 +35,14 @@ def read_serialized(entry: Entry) -> Iterator[Key]:
         for record in serialized.parse(files.read(entry.path, files.MAX_BINARY)).records:
             if record.type in (b"inductor", b"aot_autograd"):
                 pickled = pickle_values.values(record.payload)
-                yield _of_entry(pickled, record.key.decode(), entry.time)
+                yield _graph_key(pickled, record.key.decode(), entry.time)
 
 
-def _of_cpp_kernel(entry: Entry) -> Key:
-    """Its key hashes the source and the compiler's command, so the rest is the command."""
+def _cpp_kernel_key(entry: Entry) -> Key:
+    """Return a C++ kernel's key.
+
+    It hashes the source and the compiler's command, so the rest is the command.
+    """
     source = parts.digest(files.read_text(cpp.source_of(entry.path)).strip())
     found = {"command": (entry.id, "")}
     return Key(CPP, entry.id, found, entry.time, name=entry.id, family=source, is_generated=True)
@@ -49,14 +52,14 @@ def _string(value: object) -> str:
     return value if isinstance(value, str) else ""
 
 
-def _of_entry(pickled: object, key: str, time: float) -> Key:
+def _graph_key(pickled: object, key: str, time: float) -> Key:
     guards = _string(field(pickled, "guards_expr"))
     if field(pickled, "compiled_fw") is None:
-        return _of_fx_graph(pickled, key, time)._replace(guards=guards)
+        return _fx_graph_key(pickled, key, time)._replace(guards=guards)
     halves = (field(pickled, "compiled_fw"), field(pickled, "compiled_bw"))
-    graphs = tuple(filter(None, map(_fx_key_of, halves)))
+    graphs = tuple(filter(None, map(_named_fx_key, halves)))
     sources = items(field(pickled, "sanitized_aot_config", "aot_autograd_arg_pos_to_source"))
-    inputs = tuple(parts.input_name(_name_of(source)) for source in sources)
+    inputs = tuple(parts.input_name(_source_name(source)) for source in sources)
     family = "".join(graphs[:1])
     # An entry that holds its graphs itself is the only one to tell how long they took.
     times = (field(pickled, f"{half}_time_taken_ns") for half in ("forward", "backward"))
@@ -78,17 +81,17 @@ def _seconds(nanoseconds: object) -> float:
     return nanoseconds / 1e9 if isinstance(nanoseconds, int) and 0 < nanoseconds < 10**15 else 0
 
 
-def _fx_key_of(half: object) -> str:
+def _named_fx_key(half: object) -> str:
     info = items(field(half, "fx_graph_cache_info"))
     return _string(info[0] if info else field(half, "fx_graph_cache_key"))
 
 
-def _of_fx_graph(graph: object, key: str, time: float) -> Key:
+def _fx_graph_key(graph: object, key: str, time: float) -> Key:
     # The script that reproduces a graph holds the values of variables, so only names are taken.
     script = _string(field(graph, "runnable_graph_str"))
     version = _VERSION.search(script)
     lines = map(_string, items(field(graph, "_fx_graph_cache_debug_lines")))
-    source = tuple(_source_of(_string(field(graph, "inductor_post_grad_graph_str"))))
+    source = tuple(_source_lines(_string(field(graph, "inductor_post_grad_graph_str"))))
     first = source[0] if source else SourceLine("", 0, "", "", ())
     return Key(
         FX,
@@ -105,8 +108,11 @@ def _of_fx_graph(graph: object, key: str, time: float) -> Key:
     )
 
 
-def _source_of(listing: str) -> Iterator[SourceLine]:
-    """From a printed graph, in which a comment names the line that the next nodes came from."""
+def _source_lines(listing: str) -> Iterator[SourceLine]:
+    """Yield the source lines of a printed graph.
+
+    A comment in it names the line that the next nodes came from.
+    """
     nodes: dict[tuple[str, ...], list[str]] = {}
     current: list[str] = []
     for line in listing.splitlines():
@@ -120,15 +126,15 @@ def _source_of(listing: str) -> Iterator[SourceLine]:
         yield SourceLine(file, int(number), function, parts.without_literals(text), tuple(names))
 
 
-def _name_of(source: object, depth: int = 0) -> str:
-    """How Dynamo spells the place of an input. A source is pickled by its fields, or in order."""
+def _source_name(source: object, depth: int = 0) -> str:
+    """Spell an input's source as Dynamo does. A source is pickled by its fields, or in order."""
     if not isinstance(source, Instance) or depth > _MAX_DEPTH:
         return ""
     values = list(source.state.values()) if isinstance(source.state, dict) else source.arguments
     first, second, third, *_ = [*items(values), None, None, None]
     if isinstance(first, str):
         return first[:200]
-    base, kind = _name_of(first, depth + 1), source.class_name
+    base, kind = _source_name(first, depth + 1), source.class_name
     if not base:
         return ""
     if kind == "TensorPropertySource":

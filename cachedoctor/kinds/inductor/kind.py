@@ -149,7 +149,7 @@ class Inductor(
 
     def links(self, entry: Entry) -> EntryLinks | None:
         if entry.category == classify.MODULE:
-            return _links_of_module(entry.path)
+            return _module_links(entry.path)
         return graphs.links_of(entry.path) if entry.role is Role.GRAPH else None
 
     def compile_cost(self, entry: Entry) -> CompileCost:
@@ -163,7 +163,7 @@ class Inductor(
         return redaction.redact_file if is_graph else None
 
     def redact_foreign(self, listing: Listing, name: str) -> Content | None:
-        """torch's scripts for debugging set the job's variables."""
+        """Redact one of torch's scripts for debugging, which set the job's variables."""
         if name.endswith(".py") and listing.files[name].st_size <= files.MAX_BINARY:
             text = listing.read(name, files.MAX_BINARY)
             if (clean := redaction.redact_script(text)) != text:
@@ -190,7 +190,10 @@ class Inductor(
             yield from host.check_header(interpreter)
 
     def tools_for_hits(self, entries: list[Entry], interpreter: Interpreter) -> set[str]:
-        """Inductor runs the compiler even to hit a C++ kernel, and builds its header again."""
+        """Return the rules about the tools that a job needs even for a hit.
+
+        Inductor runs the compiler even to hit a C++ kernel, and builds its header again.
+        """
         if not _has_cpp(entries):
             return set()
         return {"compiler-missing", *["python-headers-missing"] * interpreter.precompiles_headers}
@@ -226,8 +229,8 @@ def _has_cpp(entries: list[Entry]) -> bool:
     return any(entry.category == classify.CPP_KERNEL for entry in entries)
 
 
-def _links_of_module(path: str) -> EntryLinks | None:
-    """A C++ wrapper names its kernels' cubins by path, so it goes with those kernels."""
+def _module_links(path: str) -> EntryLinks | None:
+    """Link a C++ wrapper to its kernels. It names their cubins by path, so it goes with them."""
     try:
         text = files.read_text(path)
     except OSError:

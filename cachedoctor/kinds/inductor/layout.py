@@ -1,4 +1,4 @@
-"""The names and places that Inductor writes."""
+"""The file and folder names that Inductor writes."""
 
 import re
 
@@ -39,7 +39,7 @@ def is_fx_key(shard: str, name: str) -> bool:
 
 
 def split_generated(shard: str, name: str) -> tuple[str, str] | None:
-    """The key and the suffix of a file that Inductor writes in this shard."""
+    """Return the key and the suffix of a file that Inductor writes in this shard, or else None."""
     match = _GENERATED.fullmatch(name)
     if match and name[1:3] == shard and match[2] in _SUFFIXES:
         return match[1], match[2]

@@ -96,7 +96,10 @@ class _InductorLocation(CacheLocation):
         return next((path[: match.start()] for match in found if match), None)
 
     def also_to_move(self, parent: str, is_usable: Callable[[str], bool]) -> JobSettings:
-        """Precompiled headers go below the temporary folder, which may be of no use either."""
+        """Move the precompiled headers below `parent` too, if their folder is unusable.
+
+        They go below the temporary folder, which may be of no use either.
+        """
         headers = default_root()
         if is_usable(headers) and not paths.breaks_compiler(headers):
             return JobSettings([], {})

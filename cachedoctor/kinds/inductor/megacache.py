@@ -17,7 +17,7 @@ from cachedoctor.system import paths
 
 FX, AOT, TIMINGS, PROFILE = b"inductor", b"aot_autograd", b"autotune", b"pgo"
 # The first group of each is the record's key.
-_PLACES = {
+_RECORD_PATHS = {
     FX: re.compile(rf"{FX_GRAPHS}/[a-z2-7]{{2}}/(f[a-z2-7]{{51}})/[a-z2-7]{{51}}"),
     AOT: re.compile(rf"{AOT_GRAPHS}/(a[a-z2-7]{{51}})/(?:[a-z2-7]{{51}}|entry)"),
     TIMINGS: re.compile(r"([a-z2-7]{2}/[a-z0-9]{52,64}\.best_config)"),
@@ -28,15 +28,15 @@ PLACEHOLDER = b"[REPLACE]"
 
 
 def type_and_key(name: str) -> tuple[bytes, bytes] | None:
-    """Those of the record for a file. None if a blob cannot hold it."""
-    for type, place in _PLACES.items():
-        if match := place.fullmatch(name):
+    """Return the type and the key of a file's record, or None if a blob cannot hold the file."""
+    for type, pattern in _RECORD_PATHS.items():
+        if match := pattern.fullmatch(name):
             return type, match[1].encode(errors="surrogateescape")
     return None
 
 
 def file_name(record: Record, blob: Serialized) -> str | None:
-    """Where torch writes a record, below the root. None if that is not known."""
+    """Return where torch writes a record, below the root, or None if that is not known."""
     key = record.key.decode(errors="replace")
     if record.type == FX:
         name = f"{FX_GRAPHS}/{key[1:3]}/{key}/{sources.content_hash(record.payload)}"
@@ -47,12 +47,12 @@ def file_name(record: Record, blob: Serialized) -> str | None:
         name = f"{DYNAMO}/code_state_" + re.sub(r'[<>:"/\\|?*]', "_", key) + ".pkl"
     else:
         name = key
-    place = _PLACES.get(record.type)
-    return name if place and place.fullmatch(name) else None
+    pattern = _RECORD_PATHS.get(record.type)
+    return name if pattern and pattern.fullmatch(name) else None
 
 
 def escaping_key(blob: Serialized) -> str | None:
-    """A key with which torch would write outside its root, since it joins keys unchecked."""
+    """Find a key with which torch would write outside its root, since it joins keys unchecked."""
     for record in blob.records:
         key = record.key.decode(errors="replace")
         leads_out = paths.is_absolute(key) or ".." in re.split(r"[/\\]", key)
@@ -62,7 +62,7 @@ def escaping_key(blob: Serialized) -> str | None:
 
 
 def bundled_files(record: Record, root: str) -> Iterator[tuple[str, bytes]]:
-    """The Triton entries that torch restores from a graph, as it would write them at `root`."""
+    """Yield the Triton files that torch restores from a graph, as it would write them at `root`."""
     if record.type != FX or PLACEHOLDER not in record.payload:
         return
     kernels = []
@@ -87,12 +87,12 @@ class Bundled(NamedTuple):
 
 
 def kernels_of(graph: object) -> Iterator[Bundled]:
-    """`graph` is what `pickle_values` makes of its file."""
+    """Yield the kernels that a graph bundles. `graph` is what `pickle_values` makes of its file."""
     bundle = field(graph, "_triton_bundle")
     for kernel in items(bundle) or items(field(bundle, "kernel_artifacts")):
         key, device = field(kernel, "kernel_hash"), field(kernel, "device")
         members = items(field(kernel, "artifacts"))
-        pairs = ((field(each, "filename"), field(each, "payload")) for each in members)
+        pairs = ((field(file, "filename"), field(file, "payload")) for file in members)
         found = {n: data for n, data in pairs if isinstance(n, str) and isinstance(data, bytes)}
         if isinstance(key, str) and isinstance(device, int):
             yield Bundled(key, device, found)

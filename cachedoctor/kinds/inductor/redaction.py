@@ -30,7 +30,10 @@ _LONG_TEXT, _SHORT_TEXT = b"X", b"\x8c"
 
 
 def redact_file(data: bytes) -> bytes:
-    """For a graph or a sealed file. Raises ValueError if it has such values and cannot be read."""
+    """Redact a graph or a serialized file.
+
+    Raises ValueError if it has values to redact and cannot be read.
+    """
     edited = redact_pickle(data)
     if edited == data:
         return data
@@ -42,7 +45,7 @@ def redact_file(data: bytes) -> bytes:
 
 
 def redact_script(data: bytes) -> bytes:
-    """For such a script as a file of its own, or for the bytes around some."""
+    """Redact the scripts that reproduce graphs, in a file of their own or among other bytes."""
     edited = bytearray(data)
     at = 0
     while (middle := data.find(_BEFORE_THE_SETTINGS, at)) >= 0:
@@ -64,14 +67,17 @@ def redact_pickle(data: bytes) -> bytes:
 
 
 def _key_lines(data: bytes) -> Iterator[re.Match[bytes]]:
-    """Most of a graph is its kernels, which a plain search passes far sooner than a pattern."""
+    """Find the lines of a graph's key that may hold a variable's value.
+
+    Most of a graph is its kernels, which a plain search passes far sooner than a pattern.
+    """
     found = (search(mark) for mark in _KEY_MARKS for search in (data.find, data.rfind))
-    if places := [place for place in found if place >= 0]:
-        yield from _KEY_LINE.finditer(data, min(places), max(places) + _LONGEST_NAME)
+    if offsets := [offset for offset in found if offset >= 0]:
+        yield from _KEY_LINE.finditer(data, min(offsets), max(offsets) + _LONGEST_NAME)
 
 
 def _end_of_text(data: bytes, start: int) -> int:
-    """Where the pickled string that begins at `start` ends. 0 if none begins there."""
+    """Return where the pickled string that begins at `start` ends, or 0 if none begins there."""
     for opcode, width in ((_LONG_TEXT, 4), (_SHORT_TEXT, 1)):
         if start > width and data.startswith(opcode, start - width - 1):
             end = start + int.from_bytes(data[start - width : start], "little")
@@ -86,7 +92,10 @@ def _is_plain(value: bytes) -> bool:
 
 
 def _without_values(opening: bytes) -> bytes:
-    """A value may span lines and hold quotes, so nothing but the names is kept."""
+    """Replace the variables that a script sets with a list of their names.
+
+    A value may span lines and hold quotes, so nothing but the names is kept.
+    """
     before, found, variables = opening.partition(_IMPORT_OS + b"os.environ['")
     if not found:
         return opening

@@ -60,11 +60,11 @@ def requirements_for(entry: Entry) -> Requirements:
         return _graph_requirements(entry)
     needs = Requirements({}, _ASSUMED, maker={"torch": _ANY_TORCH})
     if entry.category == classify.MODULE:
-        return needs._replace(facts=_vectors_of_source(entry.path))
+        return needs._replace(facts=_source_vector_facts(entry.path))
     if entry.category in _BUILT:
         # A library's key has the compiler's flags, so a wrong guess costs no more than a miss.
         return needs._replace(
-            facts=_vectors_of_source(cpp.source_of(entry.path)),
+            facts=_source_vector_facts(cpp.source_of(entry.path)),
             assumed=(*_ASSUMED, "vector", *libraries.LIBRARY_FACTS),
             library=entry.path,
         )
@@ -86,28 +86,31 @@ def _graph_requirements(entry: Entry) -> Requirements:
             maker["torch"] = (version or _ANY_TORCH)[:40]
             facts |= {"gpu": gpu[:80]} if gpu else {}
         facts |= {"gpu": graph.device.partition(":")[0]} if graph.device else {}
-        facts |= _vectors(graph.widths)
+        facts |= _vector_facts(graph.widths)
     if entry.category == classify.AOT_GRAPH:
-        facts = _vectors_of_its_graphs(entry) | facts
+        facts = _aot_vector_facts(entry) | facts
     is_vague = "build" not in maker and maker["torch"] in (_ANY_TORCH, _OLD_TORCH)
     return Requirements(facts, _ASSUMED, maker, is_vague=is_vague)
 
 
 def _pickled_file(entry: Entry) -> str:
-    """Where an index comes first, one of the files that it names speaks for them all."""
+    """Return the file to read for an entry.
+
+    Where an index comes first, one of the files that it names speaks for them all.
+    """
     return entry.file_paths[-1]
 
 
 def saved_with(entry: Entry) -> tuple[str | None, str | None]:
-    """The version of torch and the GPU that a saved function names."""
-    system = _system_of(_pickled_file(entry))
+    """Return the version of torch and the GPU that a saved function names."""
+    system = _read_system_info(_pickled_file(entry))
     version, gpu = field(system, "torch_version"), field(system, "gpu_name")
     if isinstance(version, Instance) and isinstance(version.arguments, tuple):
         version = next(iter(version.arguments), None)
     return version if isinstance(version, str) else None, gpu if isinstance(gpu, str) else None
 
 
-def _system_of(path: str) -> Instance | None:
+def _read_system_info(path: str) -> Instance | None:
     with contextlib.suppress(OSError, ValueError):
         for pickled in serialized.parse(files.read(path, files.MAX_BINARY)).pickles:
             for instance in pickle_values.instances(pickle_values.values(pickled)):
@@ -116,34 +119,43 @@ def _system_of(path: str) -> Instance | None:
     return None
 
 
-def _vectors(widths: Widths) -> Facts:
-    """A graph's key omits the vector width, and at another width its C++ gives wrong numbers."""
+def _vector_facts(widths: Widths) -> Facts:
+    """Return the fact that states these vector widths.
+
+    A graph's key omits the vector width, and at another width its C++ gives wrong numbers.
+    """
     if widths is None:
         return {}
     return {"vector": "-".join(map(str, sorted(widths))) or UNKNOWN_WIDTH}
 
 
-def _vectors_of_source(path: str) -> Facts:
+def _source_vector_facts(path: str) -> Facts:
     with contextlib.suppress(OSError):
-        return _vectors(cpp.widths_of([files.read_text(path)]))
+        return _vector_facts(cpp.widths_of([files.read_text(path)]))
     return {}
 
 
-def _vectors_of_its_graphs(aot: Entry) -> Facts:
-    """An AOT entry holds no code, and goes where the FX graphs that it names do."""
-    area = os.path.join(aot.root.path, layout.FX_GRAPHS)
+def _aot_vector_facts(aot: Entry) -> Facts:
+    """Return the vector widths of the FX graphs that an AOT entry names.
+
+    It holds no code, and goes where those graphs do.
+    """
+    graphs_folder = os.path.join(aot.root.path, layout.FX_GRAPHS)
     named = (graph for key in keys.read(aot) for graph in key.graphs)
     for key in (key for key in named if layout.is_fx_key(key[1:3], key)):
-        folder = os.path.join(area, key[1:3], key)
+        folder = os.path.join(graphs_folder, key[1:3], key)
         for name in sorted(names_in(folder))[:1]:
             graph = graphs.read(os.path.join(folder, name))
             if graph and graph.widths is not None:
-                return _vectors(graph.widths)
+                return _vector_facts(graph.widths)
     return {}
 
 
 def store_name(entry: Entry) -> str:
-    """The graphs of one key differ in their guards. Their bytes hold the root and the time too."""
+    """Return an entry's name in a store, which for a graph is a hash of its guards.
+
+    The graphs of one key differ in their guards. Their bytes hold the root and the time too.
+    """
     name = next(iter(entry.sizes))
     if entry.role is Role.GRAPH and layout.GRAPH_FILE.fullmatch(name):
         for key in keys.read(entry):

@@ -34,17 +34,17 @@ class UnknownEncodingError(Exception):
 
 
 def content_hash(data: bytes) -> str:
-    """The hash that Inductor puts in the names of its files."""
+    """Return the hash that Inductor puts in the names of its files."""
     return base64.b32encode(hashlib.sha256(data).digest())[:51].decode().lower()
 
 
 def _as_written(text: str) -> Iterator[str]:
-    """What torch may have hashed, if an editor or a git hook has only trimmed the lines since."""
+    """Yield what torch may have hashed, if an editor or a git hook has since trimmed the lines."""
     yield from (text.strip(), text)
     spellings = [text.strip()]
     for line in _ENDS_WITH_A_SPACE:
         if line.search(text):
-            spellings += [line.sub(r"\g<0> ", each) for each in spellings]
+            spellings += [line.sub(r"\g<0> ", spelling) for spelling in spellings]
     yield from spellings[1:]
 
 
@@ -73,7 +73,7 @@ def python_problem(name: str, data: bytes) -> str | None:
 
 
 def triton_kernel_names(text: str) -> list[str]:
-    """The kernels that a wrapper or a kernel module compiles, without their helpers."""
+    """Name the kernels that a wrapper or a kernel module compiles, without their helpers."""
     if "async_compile" in text:
         return _TRITON_KERNEL.findall(text)
     at = text.find("@triton_heuristics.")
@@ -82,13 +82,13 @@ def triton_kernel_names(text: str) -> list[str]:
 
 
 def cpp_kernels(text: str) -> Iterator[tuple[str, str]]:
-    """Name and code of each C++ kernel in a wrapper."""
+    """Yield the name and code of each C++ kernel in a wrapper."""
     for match in _CPP_KERNEL.finditer(text):
         yield match[1], text[match.end() : text.find("'''", match.end())].strip()
 
 
 def cpp_signature(text: str) -> tuple[str, list[str]] | None:
-    """The symbol and parameter declarations of a C++ kernel. Probes have none."""
+    """Return the symbol and parameter declarations of a C++ kernel, or None for a probe."""
     match = _CPP_SIGNATURE.search(text)
     if match is None:
         return None
@@ -96,12 +96,12 @@ def cpp_signature(text: str) -> tuple[str, list[str]] | None:
 
 
 def opened_binaries(text: str) -> list[str]:
-    """The cubins that a C++ wrapper opens by absolute path."""
+    """Return the cubins that a C++ wrapper opens by absolute path."""
     return _OPENED_BINARY.findall(text)
 
 
 def header_root(data: bytes) -> bytes | None:
-    """The root from which C++ of torch 2.4 to 2.7 includes its header by absolute path."""
+    """Return the root from which C++ of torch 2.4 to 2.7 includes its header by absolute path."""
     match = _INCLUDED_HEADER.search(data)
     return match[1] if match else None
 
@@ -117,7 +117,7 @@ def looks_finished(text: str, *, is_template: bool) -> bool:
 
 
 def _has_all_its_parts(tree: ast.Module) -> bool:
-    """Whether a template has its helpers, their returns and its store.
+    """Tell whether a template has its helpers, their returns and its store.
 
     A file that is cut at the end of a line still parses, but loses one of these.
     """
@@ -133,7 +133,7 @@ def _has_all_its_parts(tree: ast.Module) -> bool:
 
 
 def _variable_names(tree: ast.Module) -> set[str]:
-    """The builtins, and every name that is imported, assigned or a parameter."""
+    """Return the builtins, and every name that is imported, assigned or a parameter."""
     names = set(vars(builtins))
     for node in ast.walk(tree):
         if isinstance(node, ast.alias):
@@ -148,7 +148,7 @@ def _variable_names(tree: ast.Module) -> set[str]:
 def _calls_resolve(
     kernel: ast.FunctionDef, functions: list[ast.FunctionDef], variables: set[str]
 ) -> bool:
-    """Whether all that the kernel surely calls, itself or through its helpers, is defined."""
+    """Tell whether all that the kernel surely calls, directly or through helpers, is defined."""
     defined = {function.name: function for function in functions}
     known = set(variables)
     waiting = [kernel.name]
@@ -170,7 +170,7 @@ def _gives_a_result(node: ast.AST) -> bool:
 
 
 def _sure_calls(node: ast.AST) -> Iterator[str]:
-    """Calls by bare name, outside branches that a constant in capitals may switch off."""
+    """Yield the calls by bare name, outside branches that a constant in capitals may switch off."""
     if isinstance(node, ast.If | ast.IfExp):
         names = [part.id for part in ast.walk(node.test) if isinstance(part, ast.Name)]
         if all(name.isupper() or name == "tl" for name in names):
