@@ -92,7 +92,7 @@ def bisect(
 
 
 def settings_for(named: list[CacheTree]) -> list[JobSettings]:
-    """One of each kind: this environment's, unless a PATH holds another."""
+    """Return the settings for each kind: this environment's, unless a PATH holds another cache."""
     for tree in named:
         if not any(root.evidence.is_proof for root in tree.roots):
             raise CacheDoctorError(
@@ -100,17 +100,19 @@ def settings_for(named: list[CacheTree]) -> list[JobSettings]:
                 "Give the cache that the job uses, or no PATH."
             )
     roots = [root for root in walk.outer_roots(named) if root.evidence.is_proof]
-    job_settings = (_settings_of_kind(kind, [r for r in roots if r.kind is kind]) for kind in KINDS)
+    job_settings = (_choose_settings(kind, [r for r in roots if r.kind is kind]) for kind in KINDS)
     return list(filter(None, job_settings))
 
 
-def _settings_of_kind(kind: Kind, roots: list[Root]) -> JobSettings | None:
+def _choose_settings(kind: Kind, roots: list[Root]) -> JobSettings | None:
     location = kind.location
     usual = location.settings_for() if location else None
-    cache_dirs = [paths.real(place) for place in usual.paths] if usual else []
+    cache_dirs = [paths.real(cache_dir) for cache_dir in usual.paths] if usual else []
     job_settings: list[JobSettings] = []
     for root in roots:
-        is_usual = any(paths.is_within(paths.real(root.path), place) for place in cache_dirs)
+        is_usual = any(
+            paths.is_within(paths.real(root.path), cache_dir) for cache_dir in cache_dirs
+        )
         own = location.settings_for(paths.display_path(root.cache_path)) if location else None
         settings = usual if is_usual else own
         if settings is None:
@@ -152,7 +154,7 @@ def named_trees(given: list[str], *, to_change: bool) -> list[CacheTree]:
 def quarantine(
     culprits: dict[Entry, str], caches: CacheSet, named: list[CacheTree]
 ) -> list[Action]:
-    """Quarantine all the culprits or none, as a part is no cure. Each comes with its name.
+    """Quarantine all the culprits or none, as a part does not help. Each comes with its name.
 
     `caches` must not have been read yet, since other jobs may have written there meanwhile.
     """
@@ -178,8 +180,8 @@ def _quarantine(
     ]
     if refused:
         return refused
-    planned, problems = plan_removals(culprits, guard, caches.pool)
-    if problems or len(culprits) > sum(len(repair.actions) for _, repair in planned):
+    planned, findings = plan_removals(culprits, guard, caches.pool)
+    if findings or len(culprits) > sum(len(repair.actions) for _, repair in planned):
         return [Action("quarantine", next(iter(culprits)).path, _CHANGED, status="skipped")]
     for root, repair in planned:
         repair.write_protocol = root.kind.write_protocol

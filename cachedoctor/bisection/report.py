@@ -36,7 +36,7 @@ class Bisection:
     actions: list[Action] = field(default_factory=list)
     """From `--fix`."""
     comes_back: bool | None = None
-    """Whether the job failed on what a cured run had left. None if that was not tried."""
+    """Whether the job failed on what a passing run had left. None if that was not tried."""
 
     @property
     def runs(self) -> int:
@@ -103,11 +103,14 @@ def describe_limits(
         yield _describe_flake(runner)
         yield "Have the command try several times, and fail if any try fails."
     if answer.verdict == "cache":
-        yield from _describe_cure(answer, runner)
+        yield from _describe_remedy(answer, runner)
 
 
 def _describe_use(answer: Answer, runner: TrialRunner, suspects: Suspects) -> Iterator[str]:
-    """A job that does not read the copy gets the same verdict whatever the cache holds."""
+    """Yield notes on how much of the copy the job used.
+
+    A job that does not read the copy gets the same verdict whatever the cache holds.
+    """
     entries = words.count(len(suspects.entries), "entry")
     elsewhere = "If its cache is elsewhere, give that as PATH."
     if not suspects.entries:
@@ -137,7 +140,7 @@ def _describe_flake(runner: TrialRunner) -> str:
     )
 
 
-def _describe_cure(answer: Answer, runner: TrialRunner) -> Iterator[str]:
+def _describe_remedy(answer: Answer, runner: TrialRunner) -> Iterator[str]:
     if answer.passing == OFF:
         yield "Two of its graphs or kernels may share a key, or it loads a blob or a remote cache."
         if names := _hit_in(runner.first_jobs[COLD]):
@@ -160,8 +163,8 @@ def _describe_cure(answer: Answer, runner: TrialRunner) -> Iterator[str]:
 
 def _hit_in(job: WatchedJob) -> list[str]:
     hits = job.of(HIT)
-    graphs = [each for each in hits if each.layer in (AOT, FX)]
-    return list(dict.fromkeys(name_of_lookup(each) for each in graphs or hits))
+    graphs = [hit for hit in hits if hit.layer in (AOT, FX)]
+    return list(dict.fromkeys(name_of_lookup(lookup) for lookup in graphs or hits))
 
 
 def write_bisection(page: TextReport, result: Bisection, with_fix: str) -> None:

@@ -44,13 +44,19 @@ class _Directory(NamedTuple):
 
 
 def _ours(like: Attributes) -> Attributes:
-    """Times stay, since ninja goes by them."""
+    """Return the attributes for a copy that this user owns and can write.
+
+    Times stay, since ninja goes by them.
+    """
     uid, gid = (os.geteuid(), os.getegid()) if hasattr(os, "geteuid") else (like.uid, like.gid)
     return like._replace(mode=like.mode & 0o777 | 0o600, uid=uid, gid=gid)
 
 
 class Copies:
-    """Each path of the caches is repeated whole below `folder`, so nested ones stay nested."""
+    """The copies of the caches that the runs start from.
+
+    Each path of the caches is repeated whole below `folder`, so nested ones stay nested.
+    """
 
     def __init__(self, scratch: str, cache_dirs: list[str], caches: CacheSet) -> None:
         self.folder = os.path.join(scratch, "run")
@@ -61,7 +67,7 @@ class Copies:
         self._spellings = {
             paths.real(tree.path): paths.display_path(tree.path) for tree in caches.trees
         }
-        unknown = [place for place in cache_dirs if self._in_caches(place) is None]
+        unknown = [path for path in cache_dirs if self._in_caches(path) is None]
         self._listed, self.left_out = list_files(caches, unknown)
         self._listed = list({file.path: file for file in reversed(self._listed)}.values())
         self._files: list[str] = []
@@ -70,22 +76,25 @@ class Copies:
     def amount(self) -> str:
         return words.amount(sum(file.size for file in self._listed), len(self._listed))
 
-    def _below(self, top: str, path: str) -> str:
+    def _below(self, base: str, path: str) -> str:
         drive, rest = os.path.splitdrive(paths.display_path(path))
-        return os.path.join(top, drive.strip(":\\"), rest.lstrip(os.sep))
+        return os.path.join(base, drive.strip(":\\"), rest.lstrip(os.sep))
 
     def _in_caches(self, path: str) -> str | None:
-        """A path as the walk spells it, if it leads into the caches."""
+        """Return a path as the walk spells it, if it leads into the caches."""
         if not os.path.isabs(path) or "\0" in path:
             return None
         real = paths.real(paths.local(path))
-        for top, spelled in self._spellings.items():
-            if paths.is_within(real, top):
-                return spelled + real[len(top) :]
+        for real_root, spelled in self._spellings.items():
+            if paths.is_within(real, real_root):
+                return spelled + real[len(real_root) :]
         return None
 
     def _move(self, path: str) -> str:
-        """A path that leads out of the caches stays, as it may be the fault."""
+        """Return a path's counterpart in the run's copy.
+
+        A path that leads out of the caches stays, as it may be the fault.
+        """
         inside = self._in_caches(path)
         return paths.portable(self._below(self.folder, inside)) if inside else path
 
@@ -131,9 +140,9 @@ class Copies:
                 elif os.path.lexists(file.path):
                     self.left_out.append(paths.display_path(file.path))
 
-    def _make_folders(self, top: str, files: Iterable[str]) -> None:
+    def _make_folders(self, base: str, files: Iterable[str]) -> None:
         for folder in {os.path.dirname(path) for path in files}:
-            disk.make_folders(self._below(top, folder))
+            disk.make_folders(self._below(base, folder))
 
     def _take_file(self, file: CopiedFile) -> bool:
         path, owner, kept = file.path, file.owner, self._below(self._kept, file.path)
@@ -150,7 +159,7 @@ class Copies:
         return True
 
     def lay_out(self, without: Collection[str] | None) -> None:
-        """A fresh copy that lacks those files of the caches, or for None, lacks all."""
+        """Make a fresh copy that lacks those files of the caches, or for None, lacks all."""
         wanted = [] if without is None else [path for path in self._files if path not in without]
         with as_error(NO_ROOM):
             disk.remove_tree(self.folder)
@@ -163,13 +172,16 @@ class Copies:
 
 
 def is_copied(entry: Entry) -> bool:
-    """Records are ours, and a job makes its locks again. An extension's lock has a meaning."""
+    """Tell whether an entry goes into the copy.
+
+    Records are ours, and a job makes its locks again. An extension's lock has a meaning.
+    """
     is_plain_lock = entry.role is Role.LOCK and entry.root.kind.is_job_directory
     return entry.role is not Role.RECORD and not is_plain_lock
 
 
 def _read_directory(directory: ScannedDirectory) -> _Directory:
-    entries = [each for each in directory.entries if is_copied(each)]
+    entries = [entry for entry in directory.entries if is_copied(entry)]
     return _read_foreign(directory.listing, directory.foreign)._replace(entries=entries)
 
 
@@ -180,11 +192,14 @@ def _read_foreign(listing: Listing, names: list[str] | None = None) -> _Director
 
 
 def list_files(caches: CacheSet, unknown: list[str]) -> Listed:
-    """`unknown` are places in which no cache was recognised. A job may read any file there."""
+    """List the files to copy, and the paths that are left out.
+
+    `unknown` are paths in which no cache was recognised. A job may read any file there.
+    """
     visited = caches.visit("Reading", _read_directory, _read_foreign)
-    listed = Listed([], [problem.path for problem in visited.problems])
+    listed = Listed([], [finding.path for finding in visited.problems])
     for _, folder in visited.results:
-        listed.files.extend(file for entry in folder.entries for file in _files_of(entry))
+        listed.files.extend(file for entry in folder.entries for file in _entry_files(entry))
     foreign = (file for _, folder in visited.results for file in folder.foreign)
     _add_some(listed, sorted(foreign, key=lambda file: file.size))
     others = unknown + [path for _, folder in visited.results for path in folder.others]
@@ -192,7 +207,7 @@ def list_files(caches: CacheSet, unknown: list[str]) -> Listed:
     return listed
 
 
-def _files_of(entry: Entry) -> Iterator[CopiedFile]:
+def _entry_files(entry: Entry) -> Iterator[CopiedFile]:
     for name, size in entry.sizes.items():
         yield CopiedFile(os.path.join(entry.folder, name), size, entry)
 
@@ -210,7 +225,7 @@ def _add_some(listed: Listed, files: Iterable[CopiedFile]) -> None:
 
 
 def _files_at(path: str, left_out: list[str]) -> Iterator[CopiedFile]:
-    """Links are followed, unless they lead back up."""
+    """Yield the files at or below a path. Links are followed, unless they lead back up."""
     try:
         status = os.stat(path)
     except OSError:

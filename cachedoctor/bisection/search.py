@@ -1,4 +1,4 @@
-"""Which runs to make, and what their outcomes prove. Artifacts are only numbers here."""
+"""Which runs to make, and what their outcomes prove. Entries are only numbers here."""
 
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
@@ -26,10 +26,10 @@ class Answer(NamedTuple):
     """The run that passes, when the cache is to blame."""
     is_fewest: bool = True
     comes_back: bool | None = None
-    """Whether the job failed on the cache that a cured run had left, if that was tried."""
+    """Whether the job failed on the cache that a passing run had left, if that was tried."""
 
 
-class _Cure(NamedTuple):
+class _Culprits(NamedTuple):
     entries: list[int]
     last: int
     """The one of them that comes last among the suspects."""
@@ -48,10 +48,12 @@ class Search:
     def __init__(
         self, run: Callable[[Trial, int], bool], suspects: Callable[[], list[list[int]]]
     ) -> None:
-        """`run` gets about how many runs will follow, and tells whether the job passed.
+        """Set up a search.
 
-        `suspects` gives the artifacts in groups, the likeliest first. Of two artifacts that each
-        cure the job, the earlier is found.
+        `run` gets about how many runs will follow, and tells whether the job passed.
+
+        `suspects` gives the entries in groups, the likeliest first. If removing either of two
+        entries makes the job pass, the earlier is found.
         """
         self._run = run
         self._suspects = suspects
@@ -76,7 +78,7 @@ class Search:
             self._passes(trial, len(trials) - done)
 
     def _runs_for(self, steps: int) -> int:
-        """Those of so many steps of the search, and of confirming its answer."""
+        """Estimate the runs for so many steps of the search, and for confirming its answer."""
         room = _BUDGET - self._runs - steps
         return steps + min(max(room, _FEWEST_CONFIRMING), _MOST_CONFIRMING)
 
@@ -96,49 +98,55 @@ class Search:
     def _narrow(self) -> Answer:
         groups = self._suspects()
         everything = [entry for group in groups for entry in group]
-        found = self._cure_among(groups)
+        found = self._culprits_among(groups)
         if found is None:
             self._repeat(COLD, COLD, _without(everything), WARM)
             return Answer("cache", COLD)
-        # Several graphs may be cured by one kernel that they share, which comes after them.
+        # Removing one kernel that several graphs share may do as well. It comes after them.
         later = everything[everything.index(found.last) + 1 :]
         if len(found.entries) > 1 and later and self._passes(_without(later), _FEWEST_CONFIRMING):
-            other = self._cure_among([later]) or found
+            other = self._culprits_among([later]) or found
             found = min(found, other, key=lambda answer: len(answer.entries))
         return self._confirm(_without(found.entries))._replace(is_fewest=found.is_fewest)
 
-    def _cure_among(self, groups: list[list[int]]) -> _Cure | None:
+    def _culprits_among(self, groups: list[list[int]]) -> _Culprits | None:
         cleared: list[int] = []
         for group in groups:
-            index = self._first_that_cures(cleared, group, len(group))
+            index = self._first_that_passes(cleared, group, len(group))
             if index < len(group):
                 return self._complete(group[index], cleared + group[:index])
             cleared += group
         return None
 
-    def _first_that_cures(self, gone: list[int], group: list[int], end: int) -> int:
-        """How far into `group` removing must go. `end` if no shorter part of it will do."""
+    def _first_that_passes(self, gone: list[int], group: list[int], end: int) -> int:
+        """Return how far into `group` removing must go, or `end` if no shorter part will do."""
         steps = end.bit_length()
 
-        def cures(index: int) -> bool:
+        def passes_without(index: int) -> bool:
             nonlocal steps
             runs_left, steps = self._runs_for(steps) - 1, steps - 1
             return self._passes(_without(gone + group[: index + 1]), runs_left)
 
-        return bisect_left(range(end), True, key=cures)
+        return bisect_left(range(end), True, key=passes_without)
 
-    def _complete(self, last: int, rest: list[int]) -> _Cure:
-        """The job has passed without `last` and the rest together."""
+    def _complete(self, last: int, rest: list[int]) -> _Culprits:
+        """Find the other culprits among `rest`.
+
+        The job has passed without `last` and the rest together.
+        """
         culprits = [last]
         while not self._passes(_without(culprits), self._runs_for(0) - 1):
             if len(culprits) == MAX_CULPRITS:
-                return _Cure(culprits + rest, last, is_fewest=False)
-            index = self._first_that_cures(culprits, rest, len(rest) - 1)
+                return _Culprits(culprits + rest, last, is_fewest=False)
+            index = self._first_that_passes(culprits, rest, len(rest) - 1)
             culprits, rest = [*culprits, rest[index]], rest[:index]
-        return _Cure(culprits, last)
+        return _Culprits(culprits, last)
 
     def _confirm(self, passing: Trial) -> Answer:
-        """The cure has passed before. Running it twice in a row shows a job that takes turns."""
+        """Confirm a trial by repeating it, and return the answer.
+
+        The trial has passed before. Running it twice in a row shows a job that takes turns.
+        """
         trials = [passing, WARM, WARM, passing, AGAIN]
         if len(passing.without) == 1:
             trials = trials[: max(_BUDGET - self._runs, _FEWEST_CONFIRMING - 1)]

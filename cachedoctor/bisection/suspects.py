@@ -1,4 +1,4 @@
-"""The artifacts that `bisect` may remove, and what the job's runs tell of them."""
+"""The entries that `bisect` may remove, and what the job's runs tell of them."""
 
 import os
 from collections.abc import Iterable
@@ -20,7 +20,10 @@ def _is_suspect(entry: Entry) -> bool:
 
 
 def _outer_first(entry: Entry) -> tuple[bool, bool, str]:
-    """Without its FX graph, a wrong AOT entry misses only once. Its folder sorts before that."""
+    """Return a sort key that puts graphs first, outer ones before inner ones.
+
+    Without its FX graph, a wrong AOT entry misses only once. Its folder sorts before that.
+    """
     return entry.role is not Role.GRAPH, not entry.root.kind.is_group, entry.path
 
 
@@ -42,7 +45,7 @@ class Suspects:
         self._trained: set[tuple[str, str, int]] = set()
 
     def learn_from(self, job: WatchedJob) -> None:
-        """A run that fails early shows only a part of what the job uses."""
+        """Note what one run used. A run that fails early shows only a part of what the job uses."""
         for event in job.events:
             self._used.add(event.id)
             self._is_server |= event.layer == VLLM
@@ -56,7 +59,10 @@ class Suspects:
         return sum(entry.key in self._used for entry in self.entries)
 
     def in_groups(self) -> list[list[int]]:
-        """First those that the job used, with the kinds whose use the recorder does not see."""
+        """Return the suspects' numbers in two groups, the likelier first.
+
+        The first has those that the job used, with the kinds whose use the recorder does not see.
+        """
         likely: list[int] = []
         others: list[int] = []
         for number, entry in enumerate(self.entries):
@@ -66,9 +72,11 @@ class Suspects:
         return [likely, others]
 
     def with_dependents(self, numbers: Iterable[int]) -> list[Entry]:
-        """What would crash without an artifact goes with it."""
+        """Return the numbered entries, with those that would crash without them."""
         chosen = [self.entries[number] for number in sorted(numbers)]
-        chosen += [each for entry in chosen for each in self.dependencies.dependents_of(entry)]
+        chosen += [
+            dependent for entry in chosen for dependent in self.dependencies.dependents_of(entry)
+        ]
         return list(dict.fromkeys(chosen))
 
     def name(self, entry: Entry) -> str:

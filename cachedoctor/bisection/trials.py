@@ -19,12 +19,14 @@ from cachedoctor.system import job as jobs
 from cachedoctor.system.folders import names_in
 from cachedoctor.system.processes import ProcessTree, inspecting
 
-_VARIABLES = [name for each in LOCATIONS for name in (each.variable, *each.other_variables)]
+_VARIABLES = [
+    name for location in LOCATIONS for name in (location.variable, *location.other_variables)
+]
 _DROPS = (
     "The job drops the variables that lead it to the copy, as `env -i` and `sudo` do, and so "
     "escapes the copy. It was stopped. Let it keep its environment."
 )
-CACHING_OFF = {name: "1" for each in JOB_LOCATIONS + LOCATIONS for name in each.caching_off}
+CACHING_OFF = {name: "1" for location in JOB_LOCATIONS + LOCATIONS for name in location.caching_off}
 _SETUPS = {
     WARM: "warm",
     COLD: "cold",
@@ -44,28 +46,31 @@ def _describe(folder: str) -> str:
 
 
 class EscapeDetector:
-    """The recorder sees what a Python process sets itself, and /proc what a launcher sets."""
+    """Detects a job that uses a cache outside its copy.
+
+    The recorder sees what a Python process sets itself, and /proc what a launcher sets.
+    """
 
     def __init__(self, copy: str, events: str, environment: Mapping[str, str]) -> None:
         self._copy = copy
         self._file = os.path.join(events, recorder.ESCAPED)
         self._given = environment
-        self._family = ProcessTree()
+        self._processes = ProcessTree()
         self._seen: str | None = None
 
     def look(self, supervisor: int) -> None:
-        for pid, environment in self._family.environments(supervisor):
+        for pid, environment in self._processes.environments(supervisor):
             with contextlib.suppress(OSError, ValueError):
-                self._seen = self._seen or self._escape_of(pid, environment)
+                self._seen = self._seen or self._find_escape(pid, environment)
 
     @property
     def escape(self) -> str | None:
-        """In words, if there has been one."""
+        """Describe the job's escape from the copy, if there has been one."""
         if os.path.exists(self._file):
             return _describe(os.fsdecode(files.read_head(self._file, 4096).partition(b"\0")[0]))
         return self._seen
 
-    def _escape_of(self, pid: int, environment: dict[str, str]) -> str | None:
+    def _find_escape(self, pid: int, environment: dict[str, str]) -> str | None:
         for name in _VARIABLES:
             value = environment.get(name)
             if value and value != self._given.get(name):
@@ -99,20 +104,26 @@ class TrialRun(NamedTuple):
 
 
 def new_log_folder() -> str:
-    """Only its owner may read it, since a job may print secrets."""
-    home = os.path.join(settings.state_folder(), "bisect")
-    folder = os.path.join(home, f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}")
+    """Make a folder for one bisection's logs.
+
+    Only its owner may read it, since a job may print secrets.
+    """
+    parent = os.path.join(settings.state_folder(), "bisect")
+    folder = os.path.join(parent, f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}")
     with as_error("Set CACHEDOCTOR_STATE_DIR to a writable folder, which will take the logs."):
-        disk.make_folders(home)
-        disk.make_folder(folder, files.attributes_of(os.stat(home))._replace(mode=0o700))
+        disk.make_folders(parent)
+        disk.make_folder(folder, files.attributes_of(os.stat(parent))._replace(mode=0o700))
     return folder
 
 
 def drop_old_logs(newest: str) -> None:
-    """A bisection that is still running has written a log within the week."""
-    home = os.path.dirname(newest)
-    for name in sorted(names_in(home))[:-_KEPT_BISECTIONS]:
-        folder = os.path.join(home, name)
+    """Remove the logs of old bisections.
+
+    A bisection that is still running has written a log within the week.
+    """
+    parent = os.path.dirname(newest)
+    for name in sorted(names_in(parent))[:-_KEPT_BISECTIONS]:
+        folder = os.path.join(parent, name)
         if name[:8].isdecimal() and os.lstat(folder).st_mtime < time.time() - 7 * 86400:
             disk.remove_tree(folder)
 
@@ -153,18 +164,18 @@ class TrialRunner:
         self._tell(f"Run {number}, {left}: {setup}")
         log = os.path.join(self._logs, f"run-{number:02}.log")
         environment = self._environment | (CACHING_OFF if trial == OFF else {})
-        lookout = EscapeDetector(self._copies.folder, self._events, environment)
+        detector = EscapeDetector(self._copies.folder, self._events, environment)
         started = time.monotonic()
 
         def must_stop(supervisor: int) -> bool:
-            lookout.look(supervisor)
+            detector.look(supervisor)
             is_late = self._timeout is not None and time.monotonic() - started > self._timeout
-            return is_late or lookout.escape is not None
+            return is_late or detector.escape is not None
 
         status = jobs.supervise(self._command, environment, log, must_stop)
         run = TrialRun(setup, status, time.monotonic() - started, log)
-        if lookout.escape:
-            raise CacheDoctorError(lookout.escape)
+        if detector.escape:
+            raise CacheDoctorError(detector.escape)
         self.runs.append(run)
         self._tell(f"  {run.outcome}, {run.seconds:.1f} s")
         self._check_failure(trial, run)
@@ -172,7 +183,7 @@ class TrialRunner:
         return status == 0
 
     def _prepare(self, trial: Trial) -> str:
-        """Returns the trial in words."""
+        """Lay out the caches for a trial, and return the trial in words."""
         gone = self._suspects.with_dependents(trial.without)
         if trial != AGAIN:
             lacking = {path for entry in gone for path in entry.file_paths}
@@ -186,7 +197,7 @@ class TrialRunner:
         return _SETUPS.get(trial) or f"without {words.count(len(gone), 'entry')}"
 
     def _check_failure(self, trial: Trial, run: TrialRun) -> None:
-        """A run may fail for a reason of our own making."""
+        """Raise an error if a run may have failed for a reason of our own making."""
         if run.exit_code != 0:
             self._copies.check_not_full()
         if trial == COLD and run.exit_code is None and self.runs[0].exit_code is not None:

@@ -44,7 +44,7 @@ def _mismatch(how: str) -> Comparison:
 
 
 def _seed_masks(buffer: Buffer) -> list[int]:
-    """The bits to keep and the bits to set, repeated for each element of a 64-bit word."""
+    """Return the bits to keep and the bits to set, repeated for each element of a 64-bit word."""
     if buffer.holds_floats:
         masks = _FLOAT_BITS.get(buffer.element, _OTHER_FLOAT_BITS)
     else:
@@ -55,7 +55,7 @@ def _seed_masks(buffer: Buffer) -> list[int]:
 
 
 def _built(path: str, build: Callable[[bytes], T]) -> T:
-    """The driver's build of a PTX file, declared as an older version if need be."""
+    """Return the driver's build of a PTX file, declared as an older version if need be."""
     ptx = files.read(path, files.MAX_TEXT)
     # Triton declares the newest version that its ptxas knows, and seldom needs it.
     for version in _OLDER_PTX:
@@ -69,7 +69,10 @@ def _built(path: str, build: Callable[[bytes], T]) -> T:
 
 
 def build_ahead(driver: Cuda, paths: list[str], threads: int) -> Iterator[None]:
-    """Yields once for each PTX file. One that fails here is tried again when it is compared."""
+    """Build PTX files on threads, and yield once for each.
+
+    One that fails here is tried again when it is compared.
+    """
     from concurrent.futures import ThreadPoolExecutor
 
     def build(path: str) -> None:

@@ -31,7 +31,10 @@ class Devices:
         builds: str | None,
         guest: Guest | None = None,
     ) -> None:
-        """`builds` is a scratch folder, if kernels are to be compared with their PTX."""
+        """Set up the launches on one device.
+
+        `builds` is a scratch folder, if kernels are to be compared with their PTX.
+        """
         self._builds = builds
         self._guest = guest
         self._interpreter = interpreter
@@ -39,7 +42,7 @@ class Devices:
         self._timeout = timeout
         self._launchers: dict[str, Launcher] = {}
         self.names: list[str] = []
-        """Those of the GPUs that were used."""
+        """The names of the GPUs that were used."""
 
     def start_early(self) -> None:
         """Let the driver come up while files are being checked."""
@@ -50,8 +53,12 @@ class Devices:
             launcher.close()
 
     def launch(self, candidates: list[Candidate], pool: Pool) -> list[Verdict]:
-        ended = [each.verdict for each in candidates if each.spec is None]
-        ready = [(each.verdict, each.spec) for each in candidates if each.spec is not None]
+        ended = [candidate.verdict for candidate in candidates if candidate.spec is None]
+        ready = [
+            (candidate.verdict, candidate.spec)
+            for candidate in candidates
+            if candidate.spec is not None
+        ]
         on_cpu = [(verdict, spec) for verdict, spec in ready if spec.backend == "cpu"]
         on_gpu = [(verdict, spec) for verdict, spec in ready if spec.backend != "cpu"]
         return ended + self._launch_on_gpus(on_gpu, pool) + self._launch_on_cpu(on_cpu, pool)
@@ -65,7 +72,10 @@ class Devices:
         return self._launchers[backend]
 
     def _hip_libraries(self) -> str:
-        """As in Triton, ROCm from pip's `rocm_sdk` comes before the one that torch brings."""
+        """Return the search path for HIP's libraries.
+
+        As in Triton, ROCm from pip's `rocm_sdk` comes before the one that torch brings.
+        """
         answer = self._interpreter.ask("describe.py", "rocm_sdk")
         folders = [answer if isinstance(answer, str) else None, self._torch_libraries()]
         return os.pathsep.join(filter(None, folders))
@@ -137,7 +147,10 @@ class Launcher:
         builds: str | None = None,
         guest: Guest | None = None,
     ) -> None:
-        """`builds` is a folder for the driver's cache. The user's own is never used."""
+        """Start the worker.
+
+        `builds` is a folder for the driver's cache. The user's own is never used.
+        """
         python = [sys.executable, "-I", "-S"]
         self._command = [*python, "-c", _BOOT, backend, str(device), _PACKAGE_HOME]
         self._env = {**os.environ, "CUDA_CACHE_DISABLE": "0" if builds else "1"}
@@ -152,7 +165,7 @@ class Launcher:
         self._greeting: dict[str, Any] | None = None
 
     def greeting(self) -> dict[str, Any]:
-        """The worker's `device`, or the `error` that kept its driver from starting."""
+        """Return the worker's `device`, or the `error` that kept its driver from starting."""
         if self._process is None:
             self._process, self._greeting = JsonChild(self._command, self._env, self._guest), None
         if self._greeting is None:

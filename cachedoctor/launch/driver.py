@@ -21,7 +21,7 @@ class DriverError(Exception):
 
 
 class Unavailable(Exception):
-    """This host lacks something that the kernel needs. The kernel may be sound."""
+    """This host lacks something that the kernel needs. The kernel may be valid."""
 
 
 class OtherDevice(Unavailable):
@@ -38,17 +38,17 @@ class Driver(Protocol):
     device: Device
 
     def arena_size(self) -> int:
-        """How much memory the made-up buffers may take."""
+        """Return how much memory the made-up buffers may take."""
 
     def allocate(self, size: int) -> int: ...
 
     def zero(self, address: int, size: int) -> None: ...
 
     def load(self, spec: LaunchSpec) -> Any:
-        """The kernel, ready to launch."""
+        """Load the kernel, ready to launch."""
 
     def sizes(self, kernel: Any) -> list[int] | None:
-        """The sizes of the kernel's parameters, where the driver can tell."""
+        """Return the sizes of the kernel's parameters, where the driver can tell."""
 
     def max_threads(self, kernel: Any) -> int: ...
 
@@ -67,16 +67,16 @@ class Loaded(NamedTuple):
 
 
 def read_image(path: str) -> bytes:
-    """The bytes of a binary that is whole."""
+    """Return the bytes of a binary, or raise `DriverError` if it is not whole."""
     data = files.read(path, files.MAX_BINARY)
     # Drivers take no length with an image, so a short one must stop here.
-    if problem := elf_problem(data[:64], len(data)):
-        raise DriverError(f"The binary {problem}")
+    if damage := elf_problem(data[:64], len(data)):
+        raise DriverError(f"The binary {damage}")
     return data
 
 
 def pointers_to(arguments: list[bytes]) -> Any:
-    """A `void**` that keeps its targets alive."""
+    """Return a `void**` that keeps its targets alive."""
     return (ctypes.c_char_p * max(1, len(arguments)))(*arguments)
 
 

@@ -15,12 +15,12 @@ _PROPERTIES_SIZE, _ARCH_OFFSET = 1472, 1160
 
 
 def runtimes() -> Iterator[str]:
-    """The paths and names to try, in Triton's order."""
+    """Yield the paths and names to try, in Triton's order."""
     if chosen := os.environ.get("TRITON_LIBHIP_PATH"):
         yield chosen
     folders = os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep)
-    homes = (os.environ.get("HIP_PATH"), os.environ.get("ROCM_PATH"), "/opt/rocm")
-    folders += [os.path.join(home, "lib") for home in homes if home]
+    prefixes = (os.environ.get("HIP_PATH"), os.environ.get("ROCM_PATH"), "/opt/rocm")
+    folders += [os.path.join(prefix, "lib") for prefix in prefixes if prefix]
     for folder in filter(None, folders):
         yield from (os.path.join(folder, name) for name in _RUNTIME_NAMES)
     yield from _RUNTIME_NAMES

@@ -74,7 +74,10 @@ def verify(
 
 
 def _wrong_for_this_cpu(caches: CacheSet, options: ScanOptions) -> list[Finding]:
-    """Each library launches, and yet a job would build the graph's C++ anew and wrongly."""
+    """Return the `cpu-mismatch` findings.
+
+    Each library launches, and yet a job would build the graph's C++ anew and wrongly.
+    """
     caches.use_here(options.interpreter)
     with_graphs = caches.only([tree for tree in caches.trees if any(r.cpu for r in tree.roots)])
     chosen = options._replace(deep=False, rules=frozenset(["cpu-mismatch"]))
@@ -90,7 +93,7 @@ def verify_caches(
     *,
     no_launch: bool = False,
 ) -> Verification:
-    pool, guests = caches.pool, Guests({each.tree: each.path for each in caches.archives})
+    pool, guests = caches.pool, Guests({archive.tree: archive.path for archive in caches.archives})
     verdicts: list[Verdict] = []
     found: list[Finding] = []
     names: list[str] = []
@@ -104,8 +107,8 @@ def verify_caches(
         collected = collect(caches, options)
         stack.callback(_restore_access_times, collected.statuses)
         for guest, by_kind in _by_guest(_matching(collected.by_root, patterns), guests).items():
-            candidates, faults = _reload(by_kind, options, pool, guest)
-            found += [fault for fault in faults if fault not in found]
+            candidates, reload_findings = _reload(by_kind, options, pool, guest)
+            found += [new for new in reload_findings if new not in found]
             if no_launch:
                 verdicts += map(_not_launched, candidates)
                 continue
@@ -113,7 +116,7 @@ def verify_caches(
                 verdicts += devices.launch(candidates, pool)
                 names += devices.names
     verdicts.sort(key=lambda verdict: (verdict.path, verdict.name))
-    found += collected.problems + _findings_of(verdicts, caches.trees)
+    found += collected.problems + _verdict_findings(verdicts, caches.trees)
     found += [] if no_launch else guests.findings
     return Verification(verdicts, in_order(found), list(dict.fromkeys(names)), collected.foreign)
 
@@ -137,7 +140,7 @@ def _by_guest(
 ) -> dict[Guest | None, dict[Kind, list[Candidate]]]:
     groups: dict[Guest | None, dict[Kind, list[Candidate]]] = {}
     for root, candidates in by_root.items():
-        for guest, candidate in (guests.assign(root, each) for each in candidates):
+        for guest, candidate in (guests.assign(root, unassigned) for unassigned in candidates):
             groups.setdefault(guest, {}).setdefault(root.kind, []).append(candidate)
     return groups
 
@@ -173,10 +176,10 @@ def collect(caches: CacheSet, options: ScanOptions) -> Collected:
 def _checked(kernel: Entry, directory: ScannedDirectory, options: ScanOptions) -> Candidate:
     """Take a kernel that cannot be launched as far as a deep check."""
     verdict = Verdict(kernel.path, kernel.name, "checked", target=kernel.target)
-    for fault in kernel.root.kind.check(kernel, directory, options._replace(deep=True)):
-        if fault.severity == "error":
-            advice: Remover | None = "fix" if fault.fixable else None
-            verdict = verdict.ended("failed", f"{fault.rule}: {fault.message}", advice)
+    for found in kernel.root.kind.check(kernel, directory, options._replace(deep=True)):
+        if found.severity == "error":
+            advice: Remover | None = "fix" if found.fixable else None
+            verdict = verdict.ended("failed", f"{found.rule}: {found.message}", advice)
     return Candidate(verdict)
 
 
@@ -192,7 +195,7 @@ def _matching(
     if not patterns:
         return by_root
     chosen = {
-        root: [each for each in candidates if matches(each.verdict.name, patterns)]
+        root: [candidate for candidate in candidates if matches(candidate.verdict.name, patterns)]
         for root, candidates in by_root.items()
     }
     if not any(chosen.values()):
@@ -209,8 +212,8 @@ def _reload(
     found: list[Finding] = []
     for kind, own in by_kind.items():
         if isinstance(kind, Launchable):
-            own, faults = kind.reload(own, options.interpreter, pool, guest)
-            found += faults
+            own, reload_findings = kind.reload(own, options.interpreter, pool, guest)
+            found += reload_findings
         candidates += own
     return candidates, found
 
@@ -226,7 +229,7 @@ def _restore_access_times(statuses: dict[str, os.stat_result]) -> None:
         disk.restore_access_time(path, before)
 
 
-def _findings_of(verdicts: list[Verdict], trees: list[CacheTree]) -> list[Finding]:
+def _verdict_findings(verdicts: list[Verdict], trees: list[CacheTree]) -> list[Finding]:
     found = [
         replace(
             finding("kernel-failed", verdict.path, f"{verdict.name}: {verdict.detail}"),

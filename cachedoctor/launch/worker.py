@@ -35,7 +35,7 @@ Reply = dict[str, Any]
 
 
 def _misfit(spec: LaunchSpec, device: Device) -> Reply | None:
-    """The reply for a kernel that this device cannot run."""
+    """Return the reply for a kernel that this device cannot run."""
     if spec.arch and device.arch and spec.arch != device.arch:
         detail = f"Built for {spec.arch}, and the device is {device.arch}."
         return {"status": "skipped", "detail": detail, "other_device": True}
@@ -109,7 +109,7 @@ class Worker:
         return self._compare(kernel, spec, types) if spec.compare else {"status": "launched"}
 
     def _parameter_types(self, kernel: Any, spec: LaunchSpec) -> list[str]:
-        """The spec's types, or a guess from the driver's sizes where the two disagree."""
+        """Return the spec's types, or a guess from the driver's sizes where the two disagree."""
         sizes = self.driver.sizes(kernel)
         if sizes is None or sizes == spec.sizes:
             return spec.types
@@ -129,7 +129,10 @@ class Worker:
 
 
 def _give_up_root(backend: str, account: rights.Account) -> None:
-    """First load what is needed later, since the account may not be able to read it."""
+    """Give up root, and run as `account`.
+
+    First load what is needed later, since the account may not be able to read it.
+    """
     import_module("concurrent.futures.thread")
     for name in {"cpu": cpu.JOB_LIBRARIES, "hip": hip.runtimes()}.get(backend, ()):
         with contextlib.suppress(OSError):

@@ -10,7 +10,7 @@ Blame = Literal["cache", "suspect", "unknown", "not-cache"]
 BISECT = "`cachedoctor bisect -- CMD` runs the job with and without the cache to find out."
 _NO_WIPE = "Clearing the cache will not help."
 _FIND_IT = "`cachedoctor bisect --fix -- CMD` finds out, and quarantines the guilty entries alone."
-# Our own interpreter may not be the job's, and to another one a sound cache is stale.
+# Our own interpreter may not be the job's, and to another one a valid cache is stale.
 _FOREIGN = Advice(
     ("In the job's environment, ", SHOW_STALE, " shows what the job cannot use."),
     "Without --dry-run it removes that for good.",
@@ -18,7 +18,7 @@ _FOREIGN = Advice(
 )
 _OWN_FOLDER = "Remove the entry that the log names, or give each node a writable, local folder"
 
-_CACHE_FAULTS = [
+_CACHE_CAUSES = [
     Rule(
         "concurrent-race",
         "error",
@@ -81,7 +81,7 @@ _SUSPECTS = [
         ),
     ),
 ]
-_OTHER_FAULTS = [
+_OTHER_CAUSES = [
     Rule(
         "out-of-memory",
         "error",
@@ -154,16 +154,16 @@ _UNDECIDED = [
 ]
 
 _ONLY_IN_LOGS: dict[Blame, list[Rule]] = {
-    "cache": _CACHE_FAULTS,
+    "cache": _CACHE_CAUSES,
     "suspect": _SUSPECTS,
     "unknown": _UNDECIDED,
-    "not-cache": _OTHER_FAULTS,
+    "not-cache": _OTHER_CAUSES,
 }
 CAUSES = RULES | {rule.name: rule for rules in _ONLY_IN_LOGS.values() for rule in rules}
 _BLAMES = {rule.name: blame for blame, rules in _ONLY_IN_LOGS.items() for rule in rules}
 
 
-def _case_of(tool: Tool) -> tuple[str, Advice]:
+def _tool_case(tool: Tool) -> tuple[str, Advice]:
     meaning = (
         f"The fault is in the cache of {tool.name}, which is in {tool.folder} unless "
         f"{tool.variable} moves it."
@@ -171,9 +171,9 @@ def _case_of(tool: Tool) -> tuple[str, Advice]:
     return meaning, Advice(f"{_OWN_FOLDER} in {tool.variable}.")
 
 
-# By rule and case, the meaning and the cure where a log shows more than the rule says.
+# By rule and case, the meaning and the advice where a log shows more than the rule says.
 _CASES = {
-    **{("other-cache", tool.name): _case_of(tool) for tool in TOOLS},
+    **{("other-cache", tool.name): _tool_case(tool) for tool in TOOLS},
     ("name-too-long", "back end"): (
         "A name in the cache is over the limit. A back end made it, not Triton, so the hook "
         "cannot shorten it.",
@@ -274,7 +274,7 @@ def rule_of(name: str, case: str = "") -> Rule:
 
 
 def blame_of(name: str, case: str = "") -> Blame:
-    """Whether the cache or its setup is at fault, as against the toolchain or the program."""
+    """Tell whether the cache or its setup is at fault, as against the toolchain or the program."""
     if (name, case) in _BLAMES_OF_CASES:
         return _BLAMES_OF_CASES[name, case]
     return _BLAMES.get(name, "not-cache" if CAUSES[name].is_about_tools else "cache")

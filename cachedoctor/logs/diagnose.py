@@ -46,7 +46,7 @@ _CANDIDATES = re.compile(
     rf"|(?<![\w.:/\\-])({_START}[^\s'\":;,()`]+)"
     r"|(?<![\w/\\])(tunableop_[\w.-]*\.csv)"
 )
-_CACHE = re.compile("|".join(filter(None, (each.path_pattern for each in LOCATIONS))))
+_CACHE = re.compile("|".join(filter(None, (location.path_pattern for location in LOCATIONS))))
 _INSTALLED = re.compile(r"(site|dist)-packages[/\\]")
 _LINE_PATTERNS = {signature.line for signature in SIGNATURES}
 _NEAR = 30
@@ -59,7 +59,7 @@ class LoggedError:
         self.line, self._lines, self._index = reader.clean(lines[index]), lines, index
 
     def _before(self, most: int) -> list[str]:
-        """What the same rank wrote since its traceback began, innermost first."""
+        """Return what the same rank wrote since its traceback began, innermost first."""
         lines, who = [], reader.speaker(self.line)
         for index in range(self._index - 1, max(0, self._index - REMEMBERED) - 1, -1):
             raw = self._lines[index]
@@ -78,7 +78,7 @@ class LoggedError:
 
     @cached_property
     def frames(self) -> list[str]:
-        """Innermost first, without those of Python's own library."""
+        """Return the traceback's frames, innermost first, without those of Python's own library."""
         frames = (line for line in self._before(_TRACEBACK) if _FRAME.search(line))
         return [frame for frame in frames if not _PLUMBING.search(frame)]
 
@@ -97,7 +97,7 @@ class LoggedError:
 
     @cached_property
     def in_generated_code(self) -> bool:
-        """Whether a generated module raised it, by itself or through an installed package."""
+        """Tell whether a generated module raised it, itself or through an installed package."""
         frame = next((frame for frame in self.frames if "-packages" not in frame), "")
         # While it is imported, a new module waits for the compiler, whose errors are not its own.
         is_waiting = "in <module>" in frame and frame != self.frames[0]
@@ -105,7 +105,7 @@ class LoggedError:
 
     @property
     def is_source(self) -> bool:
-        """Whether the line is quoted code, in which an error's name means nothing."""
+        """Tell whether the line is quoted code, in which an error's name means nothing."""
         if _STATEMENT.search(self.line):
             return True
         column = "".join(self._before(1)).find('  File "')
@@ -120,7 +120,7 @@ class LoggedError:
         return "\n".join([self.line, *self._before(lines)])
 
     def named_path(self, *, is_in_cache: bool) -> str | None:
-        """The file that the error itself is about."""
+        """Return the file that the error itself is about."""
         return cache_path_in(self.line) or (own_path_in(self.line) if is_in_cache else None)
 
     def innermost_file(self) -> str | None:
@@ -137,7 +137,7 @@ def paths_in(line: str) -> list[str]:
 
 
 def own_path_in(line: str) -> str | None:
-    """The first path in a line that is not one of an installed program."""
+    """Return the first path in a line that is not one of an installed program."""
     found = (path for path in paths_in(line) if not _INSTALLED.search(path))
     return next((path for path in found if not path.startswith(("/usr/", "/lib"))), None)
 
@@ -187,7 +187,7 @@ class _Reader:
     def __init__(self) -> None:
         self.found: dict[tuple[str, str, bool, bool], Match] = {}
         self.marks: dict[str, str | None] = {}
-        """Those that the log has shown, each with the last path that it named."""
+        """The marks that the log has shown, each with the last path that it named."""
 
     def read(self, error: LoggedError, number: int) -> None:
         signature = next((s for s in _candidates(error.line) if self._fits(s, error)), None)
@@ -259,7 +259,10 @@ def diagnose(blocks: Iterable[str]) -> Diagnosis:
 
 
 def _conclude(found: list[Match]) -> Diagnosis:
-    """A warning accounts for no crash, and an innocent cause for none but its own."""
+    """Choose the matches to report.
+
+    A warning accounts for no crash, and an innocent cause for none but its own.
+    """
     known = [match for match in found if match.rule != UNKNOWN]
     errors = [match for match in known if not match.warning]
     strong = [match for match in known if not match.weak]
@@ -269,11 +272,11 @@ def _conclude(found: list[Match]) -> Diagnosis:
     is_accounted_for = any(blame_of(match.rule, match.case) != "not-cache" for match in chosen)
     unknown = next((match for match in found if match.rule == UNKNOWN), None)
     chosen += [match for match in strong or known if match.warning]
-    return Diagnosis(_each_once(chosen), None if is_accounted_for else unknown)
+    return Diagnosis(_merge_repeats(chosen), None if is_accounted_for else unknown)
 
 
 def _is_apart(weak: Match, strong: Match) -> bool:
-    """Whether a weak sign is of a later fault, and not an echo of the strong one."""
+    """Tell whether a weak sign is of a later fault, and not an echo of the strong one."""
     if blame_of(strong.rule, strong.case) != "not-cache" or weak.last_line < strong.last_line:
         return False
     # A broken toolchain prints its error first, and the exceptions that wrap it follow.
@@ -285,7 +288,7 @@ def _rank(match: Match) -> int:
     return weak.index((match.rule, match.case))
 
 
-def _each_once(matches: list[Match]) -> list[Match]:
+def _merge_repeats(matches: list[Match]) -> list[Match]:
     first: dict[tuple[str, str], Match] = {}
     for match in matches:
         tool = match.case if match.rule == "other-cache" else ""
@@ -299,9 +302,11 @@ def _each_once(matches: list[Match]) -> list[Match]:
 @lru_cache(maxsize=1024)
 def _candidates(line: str) -> list[Signature]:
     found = {text for text in _LINE_PATTERNS if _pattern(text).search(line)}
+    if not found:
+        return []
     return [
         signature
-        for signature in (SIGNATURES if found else ())
+        for signature in SIGNATURES
         if signature.line in found
         and (not signature.also or _pattern(signature.also).search(line))
         and not (signature.unless and _pattern(signature.unless).search(line))
@@ -309,7 +314,7 @@ def _candidates(line: str) -> list[Signature]:
 
 
 def _suspects(block: str) -> list[int]:
-    """The indices of the lines that may state an error."""
+    """Return the indices of the lines that may state an error."""
     # Most of a long log repeats, numbers aside, so each shape of line is searched once.
     shapes = block.encode("ascii", "replace").translate(_SHAPE).split(b"\n")
     distinct = set(shapes)

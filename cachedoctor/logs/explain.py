@@ -32,7 +32,7 @@ _STILL_FAILS = (
     "There is nothing there that can be mended. If the job still fails, "
     "`cachedoctor bisect -- CMD` tells whether the cache is to blame."
 )
-_WITH_NOTHING_TO_MEND: dict[str, str | Sentence] = {
+_WITH_NOTHING_TO_REPAIR: dict[str, str | Sentence] = {
     "name-too-long": _HOOK,
     "path-too-long": _HOOK,
     "dir-full": ("Make room, or move the cache: ", ELSEWHERE, ". A quota does not show in `df`."),
@@ -67,23 +67,26 @@ class LogCause:
 
     @property
     def path(self) -> str | None:
-        """A scan may find the file that a traceback does not name."""
+        """Return the file that the cause is about.
+
+        A scan may find the file that a traceback does not name.
+        """
         if self.match is None:
             return None
-        found = (fault.path for fault in self.findings if fault.rule == self.rule)
+        found = (finding.path for finding in self.findings if finding.rule == self.rule)
         is_named = self.match.path and not self.match.is_path_of_frame
         return self.match.path if is_named else next(found, self.match.path)
 
     @property
     def can_be_mended(self) -> bool:
-        return any(fault.fixable for fault in self.findings)
+        return any(finding.fixable for finding in self.findings)
 
     @property
     def advice(self) -> str:
         own = (found.own_advice for found in self.findings if found.rule == self.rule)
         advice = next(filter(None, own), rule_of(self.rule, self.case).advice)
         if self.is_scanned and not self.can_be_mended and advice.suggests("fix"):
-            advice = Advice(_WITH_NOTHING_TO_MEND.get(self.rule, _STILL_FAILS))
+            advice = Advice(_WITH_NOTHING_TO_REPAIR.get(self.rule, _STILL_FAILS))
         export = directory.for_another_host(self.path or "")
         advice = advice.map(lambda part: export if part is ELSEWHERE else part)
         root = self.root or root_of(self.path or "")
@@ -150,7 +153,7 @@ def explain(subject: StrPath, *, progress: Progress | None = None) -> Explanatio
         size = os.fstat(stream.fileno()).st_size if stream.seekable() else 0
         reader.check_size(size)
         try:
-            blocks = _with_progress(reader.blocks(_text_of(stream.read)), size, progress)
+            blocks = _with_progress(reader.blocks(_open_text(stream.read)), size, progress)
             if (text := reader.unless_blank(blocks)) is None:
                 return Explanation([], is_log_empty=True)
             matches, unknown = diagnose(text)
@@ -165,7 +168,7 @@ def explain(subject: StrPath, *, progress: Progress | None = None) -> Explanatio
     return Explanation([_with_cache_state(match, caches) for match in matches + others], unknown)
 
 
-def _text_of(read: streams.Read) -> streams.Read:
+def _open_text(read: streams.Read) -> streams.Read:
     head, whole = streams.peek(streams.decompressed(read), tar_reader.BLOCK)
     if tar_reader.is_header(head) or head.startswith(b"PK\x03\x04"):
         raise CacheDoctorError(
@@ -176,7 +179,7 @@ def _text_of(read: streams.Read) -> streams.Read:
 
 
 def _settled(match: Match) -> Match:
-    """This environment may show which of two causes it was."""
+    """Choose between two possible causes, where this environment shows which it was."""
     if match.alternative == "dir-unquoted" and is_own_root_garbled(match.path or ""):
         return replace(match, rule=match.alternative, alternative="", path=None)
     return match
@@ -191,16 +194,16 @@ def _with_progress(blocks: Iterator[str], size: int, progress: Progress | None) 
 
 
 def _with_cache_state(match: Match, caches: CacheScans) -> LogCause:
-    """The cause, with the present state of the cache that the log names."""
+    """Return the cause, with the present state of the cache that the log names."""
     blame = blame_of(match.rule, match.case)
     if blame in ("not-cache", "unknown") or match.rule == "other-cache" or match.case == "TMPDIR":
         return LogCause(match.rule, match)
     state = caches.named_by(match.path) if match.path else caches.showing(match.rule)
     # Of a folder that does not exist, only the fault in the log is of interest.
     found = [
-        fault
-        for fault in state.findings
-        if fault.rule == match.rule or (state.root and fault.severity == "error")
+        finding
+        for finding in state.findings
+        if finding.rule == match.rule or (state.root and finding.severity == "error")
     ]
     # The named rule first, and of that the named file.
     found.sort(
@@ -236,7 +239,7 @@ def is_own_root_garbled(path: str) -> bool:
 
 
 class CacheScans:
-    """Each is scanned once, however many causes lead to it."""
+    """Scans each cache once, however many causes lead to it."""
 
     def __init__(self, progress: Progress | None) -> None:
         self._progress = progress
@@ -244,49 +247,55 @@ class CacheScans:
 
     def named_by(self, path: str) -> CacheState:
         root = root_of(path)
-        place = root or path
-        if place not in self._states:
-            self._states[place] = _state_of(place, self._progress, is_root=root is not None)
-        return self._states[place]
+        target = root or path
+        if target not in self._states:
+            self._states[target] = _inspect_cache(target, self._progress, is_root=root is not None)
+        return self._states[target]
 
     def showing(self, rule: str) -> CacheState:
-        """For a log that names no cache: this environment's, if it has that very fault."""
+        """Return the state of this environment's cache, if it has a finding of that very rule.
+
+        It is for a log that names no cache.
+        """
         own = next(filter(paths.breaks_compiler, _roots_needing_plain_paths()), None)
         if rule == "dir-unquoted" and own:
             return CacheState(own, directory.with_advice(own, [unquoted(own)]))
         if rule not in CACHE_RULES:
             return CacheState(None, [])
-        report = self._of_the_environment
+        report = self._environment_scan
         for root in report.roots:
             found = [f for f in report.findings if paths.is_within(f.path, root.path)]
-            if any(fault.rule == rule for fault in found):
+            if any(finding.rule == rule for finding in found):
                 return CacheState(root.path, found, is_scanned=True)
         return CacheState(None, [])
 
     @cached_property
-    def _of_the_environment(self) -> Report:
+    def _environment_scan(self) -> Report:
         with contextlib.suppress(CacheDoctorError, OSError):
             return scan(missing_ok=True, progress=self._progress)
         return Report("scan", [])
 
 
-def _state_of(root: str, progress: Progress | None, *, is_root: bool) -> CacheState:
-    """Unless it `is_root` by its shape, the path may be any file or folder."""
-    found = _faults_of_directory(root)
+def _inspect_cache(root: str, progress: Progress | None, *, is_root: bool) -> CacheState:
+    """Check a cache's folder and scan it.
+
+    Unless it `is_root` by its shape, the path may be any file or folder.
+    """
+    found = _check_directory(root)
     if not os.path.exists(root):
         return CacheState(None, found)
     # Any other folder may be as large as the disk.
     if is_root or os.path.isfile(root) or is_named_as_a_cache(root):
         with contextlib.suppress(CacheDoctorError, OSError):
             quick = scan(root, progress=progress).findings
-            is_enough = any(fault.fixable and fault.severity == "error" for fault in quick)
+            is_enough = any(finding.fixable and finding.severity == "error" for finding in quick)
             deep = quick if is_enough else scan(root, deep=True, progress=progress).findings
             return CacheState(root, found + deep, is_scanned=True, needs_deep=deep != quick)
     return CacheState(root, found)
 
 
-def _faults_of_directory(root: str) -> list[Finding]:
-    """A folder that the job failed to make is judged too, if it belongs on this host."""
+def _check_directory(root: str) -> list[Finding]:
+    """Check a cache's folder, even one that the job failed to make, if it belongs on this host."""
     is_here = os.path.isdir(os.path.dirname(root)) or paths.is_within(root, os.path.expanduser("~"))
     if is_here and not os.path.isfile(root):
         with contextlib.suppress(OSError, ValueError):

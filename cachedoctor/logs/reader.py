@@ -73,13 +73,13 @@ def _unfold_line(line: str) -> str:
 
 
 def clean(line: str) -> str:
-    """The line, of bounded length, without colours, curly quotes or HTML entities."""
+    """Return the line, of bounded length, without colours, curly quotes or HTML entities."""
     if len(line) > MAX_LINE:
         line = line[: MAX_LINE // 2] + " ... " + line[-MAX_LINE // 2 :]
     return html.unescape(_ESCAPE.sub("", line)).translate(_QUOTES)
 
 
 def speaker(line: str) -> str:
-    """The rank or process that wrote a line, where the launcher marks it."""
+    """Return the rank or process that wrote a line, where the launcher marks it."""
     match = _SPEAKER.search(line[:200])
     return match[0] if match else ""

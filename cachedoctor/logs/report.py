@@ -1,4 +1,4 @@
-"""The text reports of `explain` and `undo --list`."""
+"""The text report of `explain`."""
 
 from cachedoctor import words
 from cachedoctor.logs.diagnose import Match
@@ -12,7 +12,7 @@ _BLAME = {
     "unknown": "The log does not show whether the cache is to blame.",
     "not-cache": "The cache is not to blame.",
 }
-_PROBLEMS = 5
+_GROUPS_SHOWN = 5
 _BISECT = "cachedoctor bisect -- python YOUR_JOB.py"
 
 
@@ -28,10 +28,10 @@ def write_explanation(page: TextReport, explanation: Explanation) -> None:
     is_unknown = explanation.unknown or not explanation.causes
     if is_unknown:
         _add_unknown(page, explanation)
-    mendable = [cause for cause in explanation.causes if cause.can_be_mended]
-    if mendable:
-        roots = dict.fromkeys(cause.root for cause in mendable if cause.root)
-        deep = ["--deep"] if any(cause.needs_deep for cause in mendable) else []
+    repairable = [cause for cause in explanation.causes if cause.can_be_mended]
+    if repairable:
+        roots = dict.fromkeys(cause.root for cause in repairable if cause.root)
+        deep = ["--deep"] if any(cause.needs_deep for cause in repairable) else []
         page.add_next(words.command("fix", *roots, *deep))
     elif is_unknown:
         page.add_next(_BISECT)
@@ -72,12 +72,13 @@ def _add_cause(page: TextReport, cause: LogCause) -> None:
 def _add_state(page: TextReport, cause: LogCause) -> None:
     if cause.findings:
         page.add(f"{cause.root or 'This host'} shows:", 2)
-        problems = group_findings(cause.findings, [])
-        for problem in page.up_to(_PROBLEMS, problems, indent=4):
-            tag = f"{problem.severity}[{problem.first.rule}]"
-            page.add_tagged(tag, problem.facts, 4, problem.severity)
-            for finding in problem.findings if page.verbose else ():
-                page.add(finding.path, 8, "dim")
+        groups = group_findings(cause.findings, [])
+        for group in page.up_to(_GROUPS_SHOWN, groups, indent=4):
+            tag = f"{group.severity}[{group.first.rule}]"
+            page.add_tagged(tag, group.facts, 4, group.severity)
+            if page.verbose:
+                for finding in group.findings:
+                    page.add(finding.path, 8, "dim")
     elif cause.is_scanned:
         page.add(f"A deep scan of {cause.root} finds no damage now.", 2)
     elif cause.root:

@@ -71,7 +71,7 @@ _FILE_FAULT = (
 _NOT_OF_A_CACHE = r"\.(h|cuh|hpp): No such file|directory: '([\w+-]+|\S*/bin/[\w+-]+|\S*-packages/\S*)'|\.py:\d+: \w*Warning: "
 
 
-def _of_tool(tool: Tool) -> list[Signature]:
+def _tool_signatures(tool: Tool) -> list[Signature]:
     other = Signature("other-cache", _FILE_FAULT, unless=_NOT_OF_A_CACHE, case=tool.name)
     return [
         other._replace(also=tool.paths),
@@ -85,7 +85,7 @@ SIGNATURES = (
     S(LOADED, r"Directly load (AOT compilation|the compiled graph)|(fx graph|AOTAutograd) cache hit for key"),
     S(EXTENSIONS, r"Using .* as PyTorch extensions root"),
     S(TUNING, r"tuning results from "),
-    *(signature for tool in TOOLS for signature in _of_tool(tool)),
+    *(signature for tool in TOOLS for signature in _tool_signatures(tool)),
     # Names and paths.
     S("name-too-long", rf"({_TOO_LONG}).*: '/", near=_NOT_TRITONS, in_cache=True, case="back end"),
     S("name-too-long", _TOO_LONG, in_cache=True),
@@ -145,7 +145,7 @@ SIGNATURES = (
     S("metadata-corrupt", r"Field names cannot start with an underscore|KeyError: '(target|cluster_dims)'|'KernelMetadata' object has no attribute '(name|shared|num_warps)'", near=_TRITON_COMPILER),
     S("cache-damaged", rf"(InductorError|raised).*({_JSON})", weak=True),
     S("cache-damaged", _JSON, in_cache=True, weak=True),
-    # Sealed files, and vLLM's.
+    # Serialized files, and vLLM's.
     S("artifact-corrupt", r"Bytes object is corrupted, checksum does not match|Input data is too short to contain checksum"),
     S("artifact-corrupt", r"Compiling model again due to a load failure.*(truncated|corrupted|invalid load key|Ran out of input)", warning=True),
     S("entry-partial", r"failed to get the (hash|file path) of the compiled graph|vLLM failed to compile the model\. The most likely", case="vLLM"),

@@ -108,8 +108,11 @@ class Change:
 
 
 def describe(names: list[str], old: Key, new: Key) -> Iterator[Change]:
-    """`names` come from `differ.differences`."""
-    by_field = {each.field: each for each in inputs.differences(old, new)}
+    """Describe each difference between two keys as a change that the user can act on.
+
+    `names` come from `differ.differences`.
+    """
+    by_field = {difference.field: difference for difference in inputs.differences(old, new)}
     modes = [
         _MODES.get(tuple(key.parts.get(flag, ("", ""))[1] for flag in _FLAGS)) for key in (old, new)
     ]
@@ -118,14 +121,14 @@ def describe(names: list[str], old: Key, new: Key) -> Iterator[Change]:
         names = [name for name in names if name not in _FLAGS]
     for name in names:
         if name == "gm":
-            yield _of_graph(old, new)
+            yield _graph_change(old, new)
         elif name.startswith(differ.INPUTS):
-            yield _of_inputs(by_field[name.partition(".")[2]])
+            yield _input_change(by_field[name.partition(".")[2]])
         else:
-            yield _of_part(name, old, new)
+            yield _part_change(name, old, new)
 
 
-def _of_diff(part: str, diff: code.Diff, topic: str = differ.CODE) -> Change:
+def _diff_change(part: str, diff: code.Diff, topic: str = differ.CODE) -> Change:
     sides = scrubbed(["\n".join(side) for side in (diff.removed, diff.added)])
     before, after = ("\n".join(_first_lines(side.splitlines())) for side in sides)
     return Change(part, before, after, topic, is_diff=True, place=diff.place)
@@ -136,15 +139,15 @@ def _first_lines(lines: list[str]) -> list[str]:
     return [*shown, f"... and {words.count(rest, 'more line')}"] if rest > 0 else shown
 
 
-def _of_graph(old: Key, new: Key) -> Change:
+def _graph_change(old: Key, new: Key) -> Change:
     if diff := code.source_diff(old, new):
-        return _of_diff("the code", diff)
+        return _diff_change("the code", diff)
     if diff := code.graph_diff(old, new):
-        return _of_diff("the graph", diff)
+        return _diff_change("the graph", diff)
     return Change("a tensor or a string that is a constant in the graph", "", "", differ.CODE)
 
 
-def _of_inputs(difference: inputs.Difference) -> Change:
+def _input_change(difference: inputs.Difference) -> Change:
     field, names, before, after = difference
     if field == "count":
         part = "the number of inputs"
@@ -159,7 +162,7 @@ def _of_inputs(difference: inputs.Difference) -> Change:
     return Change(part, before, after, differ.INPUT, case=case, is_shape=field == "shape")
 
 
-def _name_of(name: str, old: Key, new: Key) -> str:
+def _display_name(name: str, old: Key, new: Key) -> str:
     matches = ((re.fullmatch(pattern, name, re.S), shown) for pattern, shown in _NAMES)
     shown = next((match.expand(shown) for match, shown in matches if match), name)
     setting = name.removeprefix("inductor_config[").removesuffix("]")
@@ -167,8 +170,8 @@ def _name_of(name: str, old: Key, new: Key) -> str:
     return f"{shown} ({variable})" if variable in old.variables + new.variables else shown
 
 
-def _of_part(name: str, old: Key, new: Key) -> Change:
-    shown, topic = _name_of(name, old, new), differ.topic_of(name)
+def _part_change(name: str, old: Key, new: Key) -> Change:
+    shown, topic = _display_name(name, old, new), differ.topic_of(name)
     parts = differ.part_of(old, name), differ.part_of(new, name)
     # A record has been scrubbed already, but an entry has not.
     before, after = scrubbed([part[1] if part else _UNSET for part in parts])
@@ -184,10 +187,10 @@ def _of_part(name: str, old: Key, new: Key) -> Change:
     if topic != differ.CODE and (instability := _instability(before, after)):
         return Change(shown, before, after, topic, instability=instability)
     if name == "command":
-        return _of_diff(shown, code.text_diff(before.split(), after.split()), topic)
+        return _diff_change(shown, code.text_diff(before.split(), after.split()), topic)
     if topic == differ.CODE and "\n" in before + after:
         diff = code.text_diff(before.splitlines(), after.splitlines())
-        return _of_diff(shown, diff._replace(place=os.path.basename(new.file)))
+        return _diff_change(shown, diff._replace(place=os.path.basename(new.file)))
     case = name if name == "assembler" else ""
     return Change(shown, before[:_MAX_VALUE], after[:_MAX_VALUE], topic, case=case)
 

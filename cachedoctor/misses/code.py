@@ -38,7 +38,7 @@ def operators(graph: str) -> tuple[str, ...]:
 
 
 def describe(key: Key) -> str:
-    """A name for a graph of torch's own modules, in which no line is the user's."""
+    """Return a name for a graph of torch's own modules, in which no line is the user's."""
     names = (name.removesuffix(".default").split(".") for name in operators(graph_text(key)))
     own = dict.fromkeys(name[3] for name in names if len(name) > 3 and name[3] not in _PLUMBING)
     more = ", ..." if len(own) > _NAMED_OPERATORS else ""
@@ -46,14 +46,14 @@ def describe(key: Key) -> str:
 
 
 def likeness(old: Key, new: Key) -> float:
-    """From 0 to 1: the share of their operators that two graphs have in common."""
+    """Return the share of their operators that two graphs have in common, from 0 to 1."""
     before, after = (Counter(operators(graph_text(key))) for key in (old, new))
     total = before.total() + after.total()
     return 2 * (before & after).total() / total if total else 1
 
 
 def changed_lines(old: list[str], new: list[str]) -> tuple[list[int], list[int]]:
-    """The indexes of the lines that only `old` has, and of those that only `new` has."""
+    """Return the indexes of the lines that only `old` has, and of those that only `new` has."""
     start = next(
         (i for i, pair in enumerate(zip(old, new, strict=False)) if pair[0] != pair[1]), None
     )
@@ -84,21 +84,26 @@ def _only_in(one: Key, other: Key) -> list[SourceLine]:
 
 
 def source_diff(old: Key, new: Key) -> Diff:
-    """The user's lines that one graph was traced from and the other was not."""
+    """Return the user's lines that one graph was traced from and the other was not."""
     if not (old.source and new.source):
         return Diff([], [])
     removed, added = _only_in(old, new), _only_in(new, old)
-    place = next((place_of(line.file, line.line) for line in added + removed), "")
-    return Diff([line.text for line in removed], [line.text for line in added], place)
+    location = next((place_of(line.file, line.line) for line in added + removed), "")
+    return Diff([line.text for line in removed], [line.text for line in added], location)
 
 
 def graph_diff(old: Key, new: Key) -> Diff:
-    """One new node shifts the numbers in the names of all later ones, so numbers do not count."""
+    """Return the statements in which two graphs differ.
+
+    One new node shifts the numbers in the names of all later ones, so numbers do not count.
+    """
     before, after = (_STATEMENT.findall(graph_text(key)) for key in (old, new))
     bare = ([_NUMBERING.sub("", value) for _, value in side] for side in (before, after))
     removed, added = changed_lines(*bare)
     if not (removed or added):
         return text_diff(graph_text(old).splitlines(), graph_text(new).splitlines())
     node = after[added[0]][0] if added else ""
-    place = next((place_of(line.file, line.line) for line in new.source if node in line.nodes), "")
-    return Diff([before[i][1] for i in removed], [after[i][1] for i in added], place)
+    location = next(
+        (place_of(line.file, line.line) for line in new.source if node in line.nodes), ""
+    )
+    return Diff([before[i][1] for i in removed], [after[i][1] for i in added], location)

@@ -46,7 +46,7 @@ def topic_of(name: str) -> str:
 
 
 def part_of(key: Key, name: str) -> Part | None:
-    """`name[2]` is a member of a tuple, too."""
+    """Return the named part of a key, if it has one. `name[2]` names a member of a tuple."""
     whole, _, index = name.partition("[")
     if whole not in _TUPLES or not index:
         return key.parts.get(name)
@@ -59,7 +59,10 @@ def _members(found: Mapping[str, Part], whole: str) -> dict[str, Part]:
 
 
 def _is_same(old: Part | None, new: Part | None) -> bool:
-    """The digest of a part that held a secret is cut short."""
+    """Tell whether two parts have the same digest.
+
+    The digest of a part that held a secret is cut short.
+    """
     if old is None or new is None:
         return False
     return old[0].startswith(new[0]) or new[0].startswith(old[0])
@@ -71,7 +74,10 @@ def _differing(old: Mapping[str, Part], new: Mapping[str, Part]) -> list[str]:
 
 
 def _with_details(old: Key, new: Key) -> list[str]:
-    """A detail counts only if its whole differs, and the whole only if no detail does."""
+    """Return the names of the parts that differ, but for the inputs.
+
+    A detail counts only if its whole differs, and the whole only if no detail does.
+    """
     names = [name for name in _differing(old.parts, new.parts) if not name.startswith(INPUTS)]
     for whole in set(names).intersection(_TUPLES):
         names += _differing(_members(old.parts, whole), _members(new.parts, whole))
@@ -86,7 +92,10 @@ def _is_in_one_only(name: str, old: Key, new: Key) -> bool:
 
 
 def _without_kernel_noise(names: list[str], old: Key, new: Key) -> list[str]:
-    """An argument that turns constant loses its type. A kernel's callees move with it."""
+    """Leave out the differences of a kernel that only follow from others.
+
+    An argument that turns constant loses its type. A kernel's callees move with it.
+    """
     if ("body" in old.parts) != ("body" in new.parts):
         # One entry has lost its IR to `prune --slim`.
         return [name for name in names if topic_of(name) in (BUILD, SETTING)]
@@ -113,13 +122,19 @@ def _without_consequences(names: list[str]) -> list[str]:
 
 
 def _is_edited(old: Key, new: Key) -> bool:
-    """Lines come and go in an optimised graph, so there an edit must show on both sides."""
+    """Tell whether the user's source was edited between two graphs.
+
+    Lines come and go in an optimised graph, so there an edit must show on both sides.
+    """
     diff = code.source_diff(old, new)
     return bool(diff) if new.is_recorded else bool(diff.removed and diff.added)
 
 
 def _settle_graph(names: list[str], old: Key, new: Key) -> list[str]:
-    """Inputs and settings shape a graph, and a graph decides which inputs it takes."""
+    """Decide whether a changed graph is a cause or a consequence, and return the causes.
+
+    Inputs and settings shape a graph, and a graph decides which inputs it takes.
+    """
     shaped = (f"{INPUTS}.count", f"{INPUTS}.name")
     others = [name for name in names if name != "gm"]
     is_alike = code.operators(code.graph_text(old)) == code.operators(code.graph_text(new))
@@ -132,7 +147,10 @@ def _settle_graph(names: list[str], old: Key, new: Key) -> list[str]:
 
 
 def differences(old: Key, new: Key) -> list[str]:
-    """The names of the parts that the user changed. A field of inputs is `example_inputs.shape`."""
+    """Return the names of the parts that the user changed.
+
+    A field of inputs is `example_inputs.shape`.
+    """
     names = _with_details(old, new)
     for name in _OVERRIDING:
         if name in names:

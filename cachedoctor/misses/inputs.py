@@ -52,10 +52,13 @@ def _plain(value: str) -> str:
 
 
 def _pairs(old: list[Input], new: list[Input]) -> list[tuple[Input, Input]]:
-    """A size that turns dynamic becomes an input, and shifts the others."""
-    tensors = [[each for each in side if "TensorMetadata" in each.text] for side in (old, new)]
-    by_name = {each.name: each for each in old if not each.name.startswith("input ")}
-    named = [(by_name[each.name], each) for each in new if each.name in by_name]
+    """Pair each old input with its new one.
+
+    A size that turns dynamic becomes an input, and shifts the others.
+    """
+    tensors = [[item for item in side if "TensorMetadata" in item.text] for side in (old, new)]
+    by_name = {item.name: item for item in old if not item.name.startswith("input ")}
+    named = [(by_name[item.name], item) for item in new if item.name in by_name]
     if len(named) == min(len(old), len(new)):
         return named
     for before, after in ((old, new), tensors):

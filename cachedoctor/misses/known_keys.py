@@ -29,7 +29,7 @@ class KeyIndex:
                 entries[:] = [key if key.inputs else key._replace(inputs=names) for key in entries]
 
     def _input_names(self, name: str) -> tuple[str, ...]:
-        """An FX entry knows its inputs only by position."""
+        """Return the names of a key's inputs. An FX entry knows its inputs only by position."""
         if recorded := self.recorded.get(name):
             return recorded.inputs
         owner = self.owners.get(name)
@@ -40,20 +40,30 @@ class KeyIndex:
         return {*self.recorded, *self.stored}
 
     def views(self, name: str) -> list[Key]:
-        """The fuller first."""
+        """Return a key as it was recorded and as it was last stored, the fuller first."""
         recorded = [self.recorded[name]] if name in self.recorded else []
         return recorded + self.stored.get(name, [])[-1:]
 
     def views_of_graph(self, aot: str, fx: str) -> list[Key]:
-        """AOT autograd's key shows a cause where the FX graph's shows only its effects."""
+        """Return the views of a graph, with its recorded AOT key first.
+
+        AOT autograd's key shows a cause where the FX graph's shows only its effects.
+        """
         outer = [key for key in self.views(aot) if key.is_recorded]
         return outer + self.views(fx)
 
     def guard_cause(self, guards: str, name: str) -> Cause:
-        """torch calls the sizes in a guard `t0`, `t1` and so on, in the order of the inputs."""
+        """Return the cause for failed guards, with the sizes named where possible.
+
+        torch calls the sizes in a guard `t0`, `t1` and so on, in the order of the inputs.
+        """
         inputs = next((key.inputs for key in self.views(name) if key.inputs), ())
         is_aot = any(key.layer == AOT for key in self.views(name))
-        sizes = [each for each in inputs if re.search(r"\.(size|stride)\([0-9]+\)$", each)]
+        sizes = [
+            input_name
+            for input_name in inputs
+            if re.search(r"\.(size|stride)\([0-9]+\)$", input_name)
+        ]
         used = {int(number) for number in _SIZE.findall(guards)}
         can_name = is_aot and max(used, default=0) < len(sizes)
         text = _SIZE.sub(
@@ -64,7 +74,7 @@ class KeyIndex:
 
 class KeyHistory:
     def __init__(self, records: Iterable[list[dict[str, Any]]], before: float) -> None:
-        """Each record is the events of one process."""
+        """Collect the outcomes from before a time. Each record is the events of one process."""
         self.outcomes: dict[str, set[str]] = {}
         self._processes: list[set[str]] = []
         for events in records:

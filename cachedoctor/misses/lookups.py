@@ -49,20 +49,20 @@ class Lookup:
 
     @property
     def identity(self) -> tuple[object, ...]:
-        """Ranks look up the same things."""
+        """Return what identifies this lookup across ranks, which look up the same things."""
         if self.id:
             return self.layer, self.id
         return self.layer, self.compile, self.serial, self.name, self.line, self.reason
 
 
-_TYPES = {each.name: type(each.default) for each in fields(Lookup)} | {
+_TYPES = {spec.name: type(spec.default) for spec in fields(Lookup)} | {
     **dict.fromkeys(("layer", "id", "outcome", "guards"), str),
     **dict.fromkeys(("time", "seconds"), float),
     "kernels": list,
 }
 
 
-def _lookup_of(event: dict[str, Any], rank: object) -> Lookup:
+def _parse_lookup(event: dict[str, Any], rank: object) -> Lookup:
     event = {**event, "time": float(event["time"])}
     known: dict[str, Any] = {
         name: value for name, value in event.items() if type(value) is _TYPES.get(name)
@@ -109,7 +109,10 @@ class _Process:
             self.lookups.append(event)
 
     def _add_outer(self, event: Lookup) -> None:
-        """torch reports an AOT lookup before its graph's, but after it on a hit, and up to 2.8."""
+        """Link an AOT lookup to its graph's.
+
+        torch reports an AOT lookup before its graph's, but after it on a hit, and up to 2.8.
+        """
         if event.outcome != OFF:
             self.finish_graph()
         self._outer[event.compile] = event
@@ -149,7 +152,10 @@ class _Process:
         self.lookups.append(lookup)
 
     def _name_backward(self, lookup: Lookup) -> None:
-        """torch 2.4 does not tell whose backward it compiles. It is most often the last graph's."""
+        """Name a backward after its forward.
+
+        torch 2.4 does not tell whose backward it compiles. It is most often the last graph's.
+        """
         if lookup.compile not in self._forward and self._forward:
             last = list(self._forward.values())[-1]
             lookup.compile, lookup.name = last.compile, last.name
@@ -177,26 +183,29 @@ class WatchedJob:
     def __init__(self, records: Iterable[_Record], *, has_failed: bool = False) -> None:
         self.has_failed = has_failed
         self.events = sorted(self._read(records), key=lambda lookup: lookup.time)
-        self.misses = self._once(
+        self.misses = self._deduplicate(
             e for e in self.events if e.outcome in (MISS, BYPASS, OFF, UNSAVED)
         )
         missed = {lookup.identity for lookup in self.misses}
         # torch 2.4 says only that it `asked`.
-        hits = (each for each in self.events if each.outcome in (HIT, "asked"))
-        self.hits = [each for each in self._once(hits) if each.identity not in missed]
+        hits = (event for event in self.events if event.outcome in (HIT, "asked"))
+        self.hits = [hit for hit in self._deduplicate(hits) if hit.identity not in missed]
 
     @staticmethod
     def _read(records: Iterable[_Record]) -> Iterator[Lookup]:
         for header, events in records:
             process = _Process()
             for event in events:
-                process.add(_lookup_of(event, header.get("rank")))
+                process.add(_parse_lookup(event, header.get("rank")))
             process.finish_graph()
             yield from process.lookups
 
     @staticmethod
-    def _once(lookups: Iterable[Lookup]) -> list[Lookup]:
-        """The first saw the cache as it was. A later one may see what the first is writing."""
+    def _deduplicate(lookups: Iterable[Lookup]) -> list[Lookup]:
+        """Keep the first of each lookup, with the ranks of all.
+
+        The first saw the cache as it was. A later one may see what the first is writing.
+        """
         first: dict[tuple[object, ...], Lookup] = {}
         for lookup in lookups:
             kept = first.setdefault(lookup.identity, lookup)

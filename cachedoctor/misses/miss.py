@@ -25,8 +25,11 @@ class Cause:
 
     @property
     def advice(self) -> str:
-        """A line for each remedy. Of several, each begins with its topic."""
-        topics = {each.instability or each.case or each.topic: each.topic for each in self.changes}
+        """Return a line for each remedy. Of several, each begins with its topic."""
+        topics = {
+            change.instability or change.case or change.topic: change.topic
+            for change in self.changes
+        }
         if len(topics) < 2:
             return remedies.advice(self.verdict, next(iter(topics), self.case))
         lines = (
@@ -43,9 +46,9 @@ def cause_of(match: SiblingMatch | None) -> Cause:
         return Cause("changed", reason="a part of the key that the recorder does not know")
     if not found:
         return Cause("changed", reason=remedies.UNSEEN[match.new.layer], case="unseen")
-    if all(each.instability for each in found):
+    if all(change.instability for change in found):
         return Cause("unstable", found)
-    return Cause("changed", tuple(replace(each, instability="") for each in found))
+    return Cause("changed", tuple(replace(change, instability="") for change in found))
 
 
 @dataclass(frozen=True)
@@ -80,10 +83,10 @@ class Miss:
 
     @property
     def subject(self) -> str:
-        """What missed, without its direction."""
+        """Return what missed, without its direction."""
         if self.layer == VLLM:
             return f"vLLM model {self.file}"
-        place = code.place_of(self.file, self.line) if self.line else ""
+        location = code.place_of(self.file, self.line) if self.line else ""
         name = self.function or f"graph {self.key}".strip()
         kind = {
             CPP: "C++ kernel ",
@@ -91,7 +94,7 @@ class Miss:
             AUTOTUNE: "autotuning of ",
             **dict.fromkeys((AOT, FX, DYNAMO), ""),
         }[self.layer]
-        return f"{kind}{name} ({place})" if place else kind + name
+        return f"{kind}{name} ({location})" if location else kind + name
 
     @property
     def name(self) -> str:
@@ -114,7 +117,7 @@ class Miss:
 
 
 def _scaling(cause: Cause) -> frozenset[Fraction]:
-    """By how much the sizes of an input grew, if nothing else changed."""
+    """Return the factors by which the sizes of an input grew, if nothing else changed."""
     if len(cause.changes) != 1 or not cause.changes[0].is_shape:
         return frozenset()
     (change,) = cause.changes
@@ -126,7 +129,10 @@ def _scaling(cause: Cause) -> frozenset[Fraction]:
 
 
 def with_sizes_folded(misses: list[Miss]) -> list[Miss]:
-    """Another batch size reaches the graphs after a graph break under other names."""
+    """Give one cause to the misses whose sizes grew by the same factors.
+
+    Another batch size reaches the graphs after a graph break under other names.
+    """
     first: dict[frozenset[Fraction], Miss] = {}
     folded = []
     for miss in misses:

@@ -25,7 +25,7 @@ _SUBJECTS, _CHANGES, _CAUSES, _VALUE = 5, 6, 10, 100
 class Reasons:
     misses: list[Miss]
     lookups: Counter[str]
-    """By layer: what the job looked up, or the entries that were judged."""
+    """By layer: what the job looked up, or the entries that were checked."""
     hits_by_layer: Counter[str]
     source: str
     """`job`, `cache` for one PATH, or `caches` for several."""
@@ -37,7 +37,10 @@ class Reasons:
 
     @property
     def hits(self) -> int:
-        """Graphs, Triton kernels and models. An AOT hit counts as the hits of its graphs."""
+        """Count the hits of graphs, Triton kernels and models.
+
+        An AOT hit counts as the hits of its graphs.
+        """
         return sum(self.hits_by_layer[layer] for layer in ("fx", "triton", "vllm"))
 
     def exit_code(self) -> int:
@@ -77,7 +80,7 @@ def _took(misses: list[Miss]) -> str:
 
 
 def _repeated(misses: list[Miss]) -> str:
-    """Work that was done again, and that compiles nothing."""
+    """Describe the work that was done again, and that compiles nothing."""
     layers = Counter(miss.layer for miss in misses if miss.layer in _REPEATED)
     phrases = [
         f"{words.count(layers[layer], noun)} {verb} again"
@@ -112,7 +115,7 @@ def write_reasons(page: TextReport, reasons: Reasons, lead: str = "") -> None:
     causes = sorted(
         by_cause, key=lambda cause: -sum(m.seconds for m in by_cause[cause] if m.compiled)
     )
-    number = len({each for cause in causes for each in cause.changes or [cause]})
+    number = len({change for cause in causes for change in cause.changes or [cause]})
     count = "One cause:" if number == 1 else f"{number:,} causes:"
     style = "good" if not causes else "error" if any(m.compiled for m in reasons.misses) else "bold"
     page.add(f"{lead}{_headline(reasons)} {count if causes else ''}".strip(), style=style)
@@ -152,7 +155,7 @@ def _title(change: Change, *, whole: bool) -> str:
 
 
 def _cut(before: str, after: str) -> tuple[str, str]:
-    """Long values are shown from a little before their first difference."""
+    """Shorten two long values, starting a little before their first difference."""
     common = next((i for i, (a, b) in enumerate(zip(before, after, strict=False)) if a != b), 0)
     start = max(0, common - 20) if max(len(before), len(after)) > _VALUE else 0
 
@@ -165,8 +168,9 @@ def _cut(before: str, after: str) -> tuple[str, str]:
 
 def _add_diff(page: TextReport, change: Change) -> None:
     for sign, text, style in (("-", change.before, "red"), ("+", change.after, "green")):
-        for line in text.split("\n") if text else ():
-            page.add_whole(f"    {sign} {line}", style)
+        if text:
+            for line in text.split("\n"):
+                page.add_whole(f"    {sign} {line}", style)
 
 
 def _subjects(misses: list[Miss]) -> Iterator[str]:

@@ -12,7 +12,7 @@ from cachedoctor.misses import code, differ, inputs
 # Only the newest keys under each index entry are compared, which keeps the search linear.
 _PER_ENTRY = 12
 _INDEXED_LINES = 4
-# Siblings have scored 0.67 and more, and strangers of one function far less.
+# Siblings have scored 0.67 and more, and unrelated graphs of one function far less.
 _ALIKE = 0.6
 
 
@@ -23,12 +23,15 @@ class SiblingMatch(NamedTuple):
 
     @property
     def distance(self) -> int:
-        """How many of build, settings, inputs and code differ. A count of parts would mislead."""
+        """Count how many of build, settings, inputs and code differ.
+
+        A count of parts would mislead.
+        """
         return len(set(map(differ.topic_of, self.differences)))
 
     @property
     def size(self) -> int:
-        """Parts, inputs, and the sizes in a shape."""
+        """Count the parts, the inputs, and the sizes in a shape that differ."""
         total = len(self.differences)
         for _, names, before, after in inputs.differences(self.old, self.new):
             sizes = zip_longest(before.split(), after.split())
@@ -43,7 +46,7 @@ class _Indexed(NamedTuple):
 
 
 def _can_compare(key: Key) -> bool:
-    """Before torch 2.8 an FX entry holds no parts."""
+    """Tell whether a key has anything to compare. Before torch 2.8 an FX entry holds no parts."""
     return bool(key.parts or key.family)
 
 
@@ -55,18 +58,21 @@ def _functions(key: Key) -> set[tuple[str, str]]:
     return {(os.path.basename(line.file), line.function) for line in key.source}
 
 
-def _places(key: Key) -> set[tuple[str, int]]:
+def _source_locations(key: Key) -> set[tuple[str, int]]:
     return {(os.path.basename(line.file), line.line) for line in key.source}
 
 
 def _share_code(old: Key, new: Key) -> bool:
-    """A file has many functions called `forward`, so a shared name does not do."""
+    """Tell whether two graphs may come from the same code.
+
+    A file has many functions called `forward`, so a shared name does not do.
+    """
     if not (old.source and new.source):
         return True
     shares_text = not {line.text for line in old.source}.isdisjoint(
         line.text for line in new.source
     )
-    return shares_text or not _places(old).isdisjoint(_places(new))
+    return shares_text or not _source_locations(old).isdisjoint(_source_locations(new))
 
 
 def _are_siblings(old: Key, new: Key) -> bool:
@@ -76,7 +82,7 @@ def _are_siblings(old: Key, new: Key) -> bool:
         is_same_file = os.path.basename(old.file) == os.path.basename(new.file)
         if is_same_file and not (new.source and _functions(old).isdisjoint(_functions(new))):
             return True
-    if new.source and _places(old) == _places(new):
+    if new.source and _source_locations(old) == _source_locations(new):
         return True
     if old.name == new.name and old.parts.get("gm") == new.parts.get("gm"):
         return True
@@ -112,7 +118,7 @@ class Siblings:
         self._recorded: set[str] = set()
 
     def add(self, keys: Iterable[Key]) -> None:
-        """The oldest first."""
+        """Index the keys, which must come oldest first."""
         for indexed in map(_indexed, filter(_can_compare, keys)):
             if indexed.key.is_recorded:
                 self._recorded.add(indexed.key.id)
@@ -120,7 +126,7 @@ class Siblings:
                 self._index.setdefault(entry, deque(maxlen=_PER_ENTRY)).append(indexed)
 
     def nearest(self, views: Iterable[Key], in_use: Collection[str] = ()) -> SiblingMatch | None:
-        """The match for the fullest view, unless a nearer sibling was never recorded.
+        """Return the match for the fullest view, unless a nearer sibling was never recorded.
 
         A graph that is still `in_use` has not been edited into another.
         """

@@ -22,8 +22,11 @@ COMPILING = (FX, CPP, TRITON, VLLM)
 
 class MissClassifier:
     def __init__(self, job: WatchedJob, library: KeyIndex, history: Mapping[str, set[str]]) -> None:
-        """`history` has the outcomes that earlier jobs recorded, by id."""
-        self._library = library
+        """Index the job's older keys.
+
+        `history` has the outcomes that earlier jobs recorded, by id.
+        """
+        self._key_index = library
         self._history = history
         self._has_failed = job.has_failed
         self._stored = Counter(name for name, _ in {(e.id, e.root) for e in job.of("stored")})
@@ -38,10 +41,10 @@ class MissClassifier:
 
     def cause(self, lookup: Lookup) -> Cause:
         if id(lookup) not in self._causes:
-            self._causes[id(lookup)] = self._judge(lookup)
+            self._causes[id(lookup)] = self._classify(lookup)
         return self._causes[id(lookup)]
 
-    def _judge(self, lookup: Lookup) -> Cause:
+    def _classify(self, lookup: Lookup) -> Cause:
         if lookup.layer == DYNAMO:
             return _recompile(lookup.reason)
         if lookup.outcome == OFF:
@@ -52,13 +55,15 @@ class MissClassifier:
             reason = "the autotuner runs its benchmarks in every process"
             return Cause("never-saved", reason=reason, case=lookup.reason)
         if lookup.layer == FX:
-            return self._judge_graph(lookup)
-        return self._by_own_key(lookup) or self._by_sibling(lookup, self._library.views(lookup.id))
+            return self._classify_graph(lookup)
+        return self._by_own_key(lookup) or self._by_sibling(
+            lookup, self._key_index.views(lookup.id)
+        )
 
-    def _judge_graph(self, lookup: Lookup) -> Cause:
+    def _classify_graph(self, lookup: Lookup) -> Cause:
         outer = lookup.outer if lookup.outer and lookup.outer.outcome == MISS else None
         if outer and (guards := self._failed_guards(outer)):
-            return self._library.guard_cause(guards, outer.id)
+            return self._key_index.guard_cause(guards, outer.id)
         # A graph that is bundled in its AOT entry has no key of its own.
         keyed = lookup if lookup.id else outer
         if keyed and (cause := self._by_own_key(keyed)):
@@ -66,12 +71,15 @@ class MissClassifier:
         if lookup.forward and lookup.forward.outcome == MISS:
             return self.cause(lookup.forward)
         is_fresh = outer and not outer.was_there and outer.id not in self._history
-        views = self._library.views_of_graph(outer.id if outer and is_fresh else "", lookup.id)
+        views = self._key_index.views_of_graph(outer.id if outer and is_fresh else "", lookup.id)
         return self._by_sibling(lookup, views)
 
     def _older_entries(self, lookup: Lookup) -> list[Key]:
-        """Those under its key that this job did not write. They may lie in another cache."""
-        entries = self._library.stored.get(lookup.id, [])
+        """Return the entries under a lookup's key that this job did not write.
+
+        They may lie in another cache.
+        """
+        entries = self._key_index.stored.get(lookup.id, [])
         if lookup.layer not in (AOT, FX, TRITON):
             return []
         return entries[: max(0, len(entries) - self._stored[lookup.id])]
@@ -82,9 +90,9 @@ class MissClassifier:
         return next((key.guards for key in self._older_entries(lookup)), "")
 
     def _by_own_key(self, lookup: Lookup) -> Cause | None:
-        """What the past of this very key shows."""
+        """Return the cause that the past of this very key shows, if any."""
         if guards := self._failed_guards(lookup):
-            return self._library.guard_cause(guards, lookup.id)
+            return self._key_index.guard_cause(guards, lookup.id)
         before = self._history.get(lookup.id, set())
         if lookup.was_there:
             return Cause("lost", reason=_DAMAGED)
@@ -94,7 +102,7 @@ class MissClassifier:
             # It may have ended before torch could store the result.
             return None
         is_unsaved = lookup.layer in (AOT, FX) and lookup.id not in self._stored
-        # An AOT lookup is judged by itself only if its graphs hit, so they were compiled before.
+        # An AOT lookup is classified alone only if its graphs hit, so they were compiled before.
         if is_unsaved and (MISS in before or lookup.layer == AOT):
             reason = "torch did not store the result, so it misses at every start"
             return Cause("never-saved", reason=reason, case=lookup.layer)
@@ -140,7 +148,7 @@ def _bypass(reason: str, *, has_failed: bool) -> Cause:
 
 
 def label(lookup: Lookup) -> str:
-    """What was compiled, in the words of `JobResult.compiled`."""
+    """Name what was compiled, in the words of `JobResult.compiled`."""
     if lookup.layer == FX:
         return f"graph {lookup.id or lookup.name}"
     if lookup.layer == VLLM:
@@ -149,32 +157,35 @@ def label(lookup: Lookup) -> str:
 
 
 def _follows(lookup: Lookup, cause: Lookup | None) -> Lookup | None:
-    """A cache that is off or bypassed is a cause of its own, whatever else has missed."""
+    """Return `cause` if the lookup can follow from it.
+
+    A cache that is off or bypassed is a cause of its own, whatever else has missed.
+    """
     is_own_cause = lookup.outcome in (BYPASS, OFF) and cause and cause.outcome == MISS
     return None if is_own_cause else cause
 
 
-class _Folder:
+class _Consequences:
     """Decides which misses follow from others."""
 
-    def __init__(self, job: WatchedJob, judge: MissClassifier, models: list[Lookup]) -> None:
-        self._judge = judge
+    def __init__(self, job: WatchedJob, classifier: MissClassifier, models: list[Lookup]) -> None:
+        self._classifier = classifier
         self._models = models
-        self._graphs = [each for each in job.misses if each.layer == FX]
+        self._graphs = [lookup for lookup in job.misses if lookup.layer == FX]
         self._by_kernel = {name: graph for graph in self._graphs for name in graph.kernels}
         self._by_outer = {g.outer.identity: g for g in self._graphs if g.outer}
         self._by_compile = {graph.compile: graph for graph in self._graphs}
         self._loaded = {name for event in job.of("loaded") for name in event.kernels}
-        tunings = [each for each in job.misses if each.layer == AUTOTUNE]
-        self._tunings = {each.name: each for each in tunings if each.outcome == MISS}
-        self._repeats = {each.name: each for each in tunings if each.outcome == BYPASS}
+        tunings = [lookup for lookup in job.misses if lookup.layer == AUTOTUNE]
+        self._tunings = {tuning.name: tuning for tuning in tunings if tuning.outcome == MISS}
+        self._repeats = {tuning.name: tuning for tuning in tunings if tuning.outcome == BYPASS}
 
     def origin_of(self, lookup: Lookup) -> Lookup:
-        """The miss that this one follows from, directly or not. It may be this one."""
-        cause = self._cause_of(lookup)
+        """Return the miss that this one follows from, directly or not. It may be this one."""
+        cause = self._direct_cause(lookup)
         return self.origin_of(cause) if cause else lookup
 
-    def _cause_of(self, lookup: Lookup) -> Lookup | None:
+    def _direct_cause(self, lookup: Lookup) -> Lookup | None:
         earlier = (model for model in reversed(self._models) if model.time <= lookup.time)
         # vLLM goes round torch's caches on purpose.
         if lookup.is_vllms and (model := next(earlier, None)):
@@ -183,32 +194,38 @@ class _Folder:
             return _follows(lookup, self._by_outer.get(lookup.identity))
         if lookup.layer == DYNAMO:
             graph = self._by_compile.get(lookup.compile)
-            return graph if graph and self._judge.cause(graph).verdict == "recompile" else None
+            return graph if graph and self._classifier.cause(graph).verdict == "recompile" else None
         is_of_a_hit = lookup.layer == TRITON and lookup.name not in self._by_kernel
         if is_of_a_hit and lookup.outcome == MISS and lookup.name in self._repeats:
             return self._repeats[lookup.name]
         if lookup.layer == CPP or lookup.is_generated:
-            return _follows(lookup, self._graph_of(lookup))
+            return _follows(lookup, self._owning_graph(lookup))
         return _follows(lookup, self._tunings.get(lookup.name)) if lookup.is_tuned else None
 
-    def _graph_of(self, kernel: Lookup) -> Lookup | None:
-        """Kernels that a compile tries out and drops are in no graph's code."""
+    def _owning_graph(self, kernel: Lookup) -> Lookup | None:
+        """Return the missed graph that a kernel was compiled for.
+
+        Kernels that a compile tries out and drops are in no graph's code.
+        """
         if kernel.name in self._by_kernel:
             return self._by_kernel[kernel.name]
         return None if kernel.name in self._loaded else next(iter(self._graphs), None)
 
 
-def _model_cause(models: list[Lookup], judge: MissClassifier) -> Cause:
-    """vLLM looks for a saved model, then for its graphs. Only their key holds the source files."""
-    causes = [judge.cause(model) for model in models]
+def _model_cause(models: list[Lookup], classifier: MissClassifier) -> Cause:
+    """Return the most telling cause among a model's lookups.
+
+    vLLM looks for a saved model, then for its graphs. Only their key holds the source files.
+    """
+    causes = [classifier.cause(model) for model in models]
     telling = (cause for cause in causes if cause.verdict == "disabled" or cause.changes)
     return next(telling, causes[0])
 
 
 def _models(job: WatchedJob) -> Iterator[list[Lookup]]:
-    """Each saved model's lookup, with those of the graphs that were then compiled for it."""
+    """Yield each saved model's lookup, with those of the graphs that were then compiled for it."""
     group: list[Lookup] = []
-    for lookup in (each for each in job.misses if each.layer == VLLM):
+    for lookup in (missed for missed in job.misses if missed.layer == VLLM):
         if group and (lookup.name == "model" or group[0].name != "model"):
             yield group
             group = []
@@ -217,25 +234,25 @@ def _models(job: WatchedJob) -> Iterator[list[Lookup]]:
         yield group
 
 
-def explain(job: WatchedJob, judge: MissClassifier) -> list[Miss]:
+def explain(job: WatchedJob, classifier: MissClassifier) -> list[Miss]:
     models = list(_models(job))
-    folder = _Folder(job, judge, [group[0] for group in models])
+    consequences = _Consequences(job, classifier, [group[0] for group in models])
     own: list[list[Lookup]] = []
     followers: dict[int, list[Lookup]] = {}
-    for lookup in (each for each in job.misses if each.layer != VLLM):
-        origin = folder.origin_of(lookup)
+    for lookup in (missed for missed in job.misses if missed.layer != VLLM):
+        origin = consequences.origin_of(lookup)
         if origin is lookup:
             own.append([lookup])
         elif lookup.layer in COMPILING:
             followers.setdefault(id(origin), []).append(lookup)
-    with_backward = {each.compile for each in job.misses + job.hits if each.is_backward}
+    with_backward = {event.compile for event in job.misses + job.hits if event.is_backward}
     misses = []
     for lookup, *rest in models + own:
         built = followers.get(id(lookup), [])
         forward = "forward" if lookup.layer == FX and lookup.compile in with_backward else ""
         miss = Miss(
             lookup.layer,
-            _model_cause([lookup, *rest], judge) if rest else judge.cause(lookup),
+            _model_cause([lookup, *rest], classifier) if rest else classifier.cause(lookup),
             lookup.id,
             lookup.name,
             lookup.root if lookup.layer == VLLM else lookup.file,
@@ -248,6 +265,6 @@ def explain(job: WatchedJob, judge: MissClassifier) -> list[Miss]:
         )
         if lookup.layer in (VLLM, AUTOTUNE):
             layer = FX if lookup.layer == VLLM else TRITON
-            miss = replace(miss, seconds=sum(each.seconds for each in built if each.layer == layer))
+            miss = replace(miss, seconds=sum(item.seconds for item in built if item.layer == layer))
         misses.append(miss)
     return with_sizes_folded(misses)

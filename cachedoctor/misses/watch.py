@@ -58,14 +58,17 @@ def watch(
     pool: Pool | None = None,
     must_see: bool = False,
 ) -> Reasons:
-    """`also` are further caches in which to look for the siblings of what misses."""
+    """Run a job under the recorder, and explain its misses.
+
+    `also` are further caches in which to look for the siblings of what misses.
+    """
     advice = "Set TMPDIR to a folder with room."
     with as_error(advice), private_folder() as folder:
         whole = os.path.join(folder, WHOLE)
         started, census = time.time(), Census(whole)
         watching = hook_settings.with_recorder(variables, WATCH_VARIABLE, folder)
-        with open(whole, "x") as heirloom:
-            os.set_inheritable(heirloom.fileno(), sys.platform == "linux")
+        with open(whole, "x") as inherited_file:
+            os.set_inheritable(inherited_file.fileno(), sys.platform == "linux")
             status = jobs.wait_for(command, watching, census.take)
         survivor = census.survivor() if must_see and status == 0 else None
         scratch = list_folder(folder)
@@ -105,7 +108,10 @@ def _failure_note(job: WatchedJob, status: int) -> str:
 
 
 def _pass_on(scratch: Listing) -> None:
-    """This command may itself be the job of another one, which must see the same."""
+    """Copy the records to an outer watcher, if there is one.
+
+    This command may itself be the job of another one, which must see the same.
+    """
     if outer := os.environ.get(WATCH_VARIABLE):
         for name in filter(is_record, scratch.files):
             with contextlib.suppress(FileExistsError, FileNotFoundError):
@@ -113,7 +119,10 @@ def _pass_on(scratch: Listing) -> None:
 
 
 def _name_cpp_kernels(job: WatchedJob) -> None:
-    """An instruction-set probe is built like a kernel, and is none."""
+    """Name the C++ kernels that missed, and drop the builds that are no kernels.
+
+    An instruction-set probe is built like a kernel, and is none.
+    """
     job.misses = [m for m in job.misses if m.layer != CPP or cpp.is_kernel(m.file)]
     builds = [lookup for lookup in job.misses if lookup.layer == CPP]
     names = cpp.CppNames.in_roots({lookup.root for lookup in builds})
@@ -129,7 +138,9 @@ def _explain(
     roots |= {vllm.cache_of(lookup.root) for lookup in job.misses if lookup.layer == VLLM}
     trees = _trees([*also, *sorted(roots)])
     roots.update(root.path for root in walk.roots_of(trees))
-    history = KeyHistory((each.events for root in roots for each in records.use_of(root)), started)
+    history = KeyHistory(
+        (record.events for root in roots for record in records.use_of(root)), started
+    )
     keys = [
         *records.read_keys(scratch),
         *history.without_failed(CacheSet(trees, pool).read_keys().keys),
@@ -137,10 +148,13 @@ def _explain(
     return verdicts.explain(job, MissClassifier(job, KeyIndex(keys), history.outcomes))
 
 
-def _trees(places: list[str]) -> list[CacheTree]:
-    """The job has run, so a cache that cannot be read must not cost its report."""
+def _trees(cache_paths: list[str]) -> list[CacheTree]:
+    """Return the caches among the paths.
+
+    The job has run, so a cache that cannot be read must not cost its report.
+    """
     with contextlib.suppress(CacheDoctorError):
-        return trees_among(places)
+        return trees_among(cache_paths)
     return []
 
 
@@ -149,7 +163,7 @@ def _reasons(job: WatchedJob, outcome: str) -> str:
 
 
 def _gaps(job: WatchedJob, scratch: Listing, census: Census) -> Iterator[str]:
-    """Why a compile may have gone unseen."""
+    """Yield each reason why a compile may have gone unseen."""
     if STARTED not in scratch.files:
         yield f"No Python process of the job could be watched. It {_TO_BE_SEEN}"
     elif census.unwatched:
@@ -178,7 +192,7 @@ def _hook_notes(job: WatchedJob, environment: dict[str, str]) -> Iterator[str]:
     if not hook_settings.hook_is_on(environment):
         return
     hits = [lookup for lookup in job.hits if lookup.layer == TRITON]
-    helped = [each for each in hits if triton.needs_hook(os.path.join(each.root, each.id))]
+    helped = [hit for hit in hits if triton.needs_hook(os.path.join(hit.root, hit.id))]
     if helped:
         roots = sorted({paths.display_path(lookup.root) for lookup in helped})
         yield (
@@ -192,7 +206,7 @@ class Census:
     """The processes of a job that load torch or Triton without the recorder. Linux shows them."""
 
     def __init__(self, inherited_file: str) -> None:
-        """The job inherits that file open."""
+        """Track the processes of a job that inherits `inherited_file` open."""
         self.unwatched: dict[int, str] = {}
         """Each with its command line."""
         self._processes = ProcessTree(os.path.realpath(inherited_file))
@@ -206,27 +220,29 @@ class Census:
                 self._look_at(pid)
 
     def survivor(self) -> str | None:
-        """Once the job has ended: a process of it that goes on, and can compile."""
+        """Return the command of a process that outlasts the ended job, and can compile."""
         deadline = time.monotonic() + _TO_END
         while (left := self._pythons()) and time.monotonic() < deadline:
             time.sleep(0.1)
             self.take(self._first)
         for pid in left:
             with contextlib.suppress(OSError):
-                command, maps = _command_of(pid), processes.read_proc(pid, "maps")
+                command, maps = _command_line(pid), processes.read_proc(pid, "maps")
                 if processes.is_compiler(maps) and _WORKER not in command:
                     return command
         return None
 
     def _pythons(self) -> list[int]:
+        if not self._first:
+            return []
         found = []
-        for pid in self._processes.members(self._first) if self._first else ():
+        for pid in self._processes.members(self._first):
             with contextlib.suppress(OSError), processes.inspecting(pid) as process:
                 found += [pid] if "python" in process.exe() else []
         return found
 
     def _look_at(self, pid: int) -> None:
-        command = _command_of(pid)
+        command = _command_line(pid)
         try:
             program = (pid, command, processes.read_proc(pid, "environ"))
         except PermissionError:
@@ -243,11 +259,11 @@ class Census:
             return
         is_harmless = _compiles_nothing_unseen(pid, command, maps)
         # A process that ends or starts another program meanwhile gives answers that do not agree.
-        if not is_harmless and command and command == _command_of(pid):
+        if not is_harmless and command and command == _command_line(pid):
             self.unwatched[pid] = command
 
 
-def _command_of(pid: int) -> str:
+def _command_line(pid: int) -> str:
     return processes.read_proc(pid, "cmdline").replace("\0", " ").strip()
 
 
@@ -263,7 +279,7 @@ def _compiles_nothing_unseen(pid: int, command: str, maps: str) -> bool:
 
 
 def cache_filled_since(started: float, pool: Pool) -> str | None:
-    """One of this environment's caches that has gained a kernel or a graph."""
+    """Return one of this environment's caches that has gained a kernel or a graph."""
     with contextlib.suppress(CacheDoctorError):
         for entry in CacheSet(find_trees(None), pool).entries:
             if entry.role in (Role.KERNEL, Role.GRAPH) and entry.time >= started:

@@ -49,7 +49,10 @@ def why(
 
 
 def _shown(misses: list[Miss], caches: CacheSet) -> list[Miss]:
-    """A model is named by its folder, which may be a scratch copy of an archive's."""
+    """Replace the path of each miss with the one to show.
+
+    A model is named by its folder, which may be a scratch copy of an archive's.
+    """
     return [replace(miss, file=caches.shown(miss.file)) for miss in misses]
 
 
@@ -60,7 +63,7 @@ def _once() -> dict[str, str]:
 def _compare(caches: CacheSet, *, is_named: bool) -> Reasons:
     parts = [caches.only([tree]) for tree in caches.trees] if is_named else []
     known = [part.read_keys(whole_groups=True) for part in parts or [caches]]
-    comparison = CacheComparison([each.keys for each in known])
+    comparison = CacheComparison([cache.keys for cache in known])
     notes = list(_notes(known, comparison))
     misses, source = _shown(comparison.misses, caches), "caches" if len(known) > 1 else "cache"
     return Reasons(misses, comparison.totals, comparison.shared, source, notes)

@@ -19,7 +19,7 @@ from cachedoctor.system import paths
 from cachedoctor.system.interpreter import Interpreter
 from cachedoctor.words import grouped
 
-_MATCHES, _UNTOLD = "matches", "tells nothing"
+_MATCHES, _UNKNOWN = "matches", "tells nothing"
 _REASONS_SHOWN = 5
 
 
@@ -32,8 +32,8 @@ def check(
     the `expected` paths that holds no cache.
     """
     compatibility = check_compatibility(caches, interpreter)
-    for entry, fault in compatibility.unsafe:
-        yield replace(fault, subject=entry_label(entry))
+    for entry, unsafe in compatibility.unsafe:
+        yield replace(unsafe, subject=entry_label(entry))
     portable = [entry for entry in caches.entries if isinstance(entry.root.kind, Portable)]
     kernels = (e for e in portable if e.role is Role.KERNEL and e.root.kind.counts_kernels)
     counted = grouped([*counted_graphs(portable), *kernels], _counted_in)
@@ -43,10 +43,10 @@ def check(
             cache, noun, Counter(_outcome(own, compatibility) for own in things), least
         )
         missed = filter(None, map(compatibility.missed.get, entries))
-        # The rule's own cure also names `prune --stale`, which leaves what fits another GPU.
-        yield summary if any(each.is_stale for each in missed) else summary.advising(REFILL)
+        # The rule's own advice also names `prune --stale`, which leaves what fits another GPU.
+        yield summary if any(mismatch.is_stale for mismatch in missed) else summary.advising(REFILL)
     if least is not None:
-        yield from _empty_places(caches.inventory, expected, has_entries=bool(counted))
+        yield from _check_empty_paths(caches.inventory, expected, has_entries=bool(counted))
 
 
 def _counted_in(entry: Entry) -> tuple[str, str]:
@@ -63,43 +63,49 @@ def _counted_once_by(entry: Entry) -> object:
 def _outcome(entries: list[Entry], compatibility: Compatibility) -> str:
     if reasons := [str(compatibility.missed[e]) for e in entries if e in compatibility.missed]:
         return min(reasons)
-    return _UNTOLD if compatibility.unknown.issuperset(entries) else _MATCHES
+    return _UNKNOWN if compatibility.unknown.issuperset(entries) else _MATCHES
 
 
-def _empty_places(
+def _check_empty_paths(
     inventory: Inventory, expected: list[str], *, has_entries: bool
 ) -> Iterator[Finding]:
-    """A PATH with nothing in it may be mistyped, or not mounted."""
+    """Report each expected path that holds no cache.
+
+    A PATH with nothing in it may be mistyped, or not mounted.
+    """
     filled = [summary.path for summary in inventory.summaries if summary.files]
-    empty = [place for place in expected if not any(_overlap(root, place) for root in filled)]
+    empty = [path for path in expected if not any(_overlap(root, path) for root in filled)]
     if not (empty or has_entries):
         empty = filled[:1] or [JOB_LOCATIONS[0].configured().path]
-    for place in empty:
+    for path in empty:
         message = "There is no kernel or graph that a job could hit."
         advice = "Check the path and its mount, or fill the cache first."
-        yield finding("cache-fit", place, message, severity="error", advice=advice)
+        yield finding("cache-fit", path, message, severity="error", advice=advice)
 
 
-def _overlap(root: str, place: str) -> bool:
-    """Of two PATHs that lead to one cache, only one is reported."""
-    return paths.overlap(paths.real(root), paths.real(place))
+def _overlap(root: str, path: str) -> bool:
+    """Tell whether two paths overlap, with links resolved.
+
+    Of two PATHs that lead to one cache, only one is reported.
+    """
+    return paths.overlap(paths.real(root), paths.real(path))
 
 
 def _summary(cache: str, noun: str, counts: Counter[str], least: float | None) -> Finding:
-    matching, untold = counts.pop(_MATCHES, 0), counts.pop(_UNTOLD, 0)
-    judged = matching + counts.total()
-    verb = "matches" if judged == 1 else "match"
-    share = f"{matching:,} of {words.count(judged, noun)} {verb} this host's versions and device."
-    sentences = [share] if judged else []
+    matching, unknown = counts.pop(_MATCHES, 0), counts.pop(_UNKNOWN, 0)
+    checked = matching + counts.total()
+    verb = "matches" if checked == 1 else "match"
+    share = f"{matching:,} of {words.count(checked, noun)} {verb} this host's versions and device."
+    sentences = [share] if checked else []
     sentences += [f"{n:,} for {why}." for why, n in counts.most_common(_REASONS_SHOWN)]
-    if untold:
-        sentences.append(f"{words.count(untold, noun)} cannot be judged.")
-    has_none = judged and not matching
-    if least is not None and (has_none or 100 * matching < least * judged):
+    if unknown:
+        sentences.append(f"{words.count(unknown, noun)} cannot be judged.")
+    has_none = checked and not matching
+    if least is not None and (has_none or 100 * matching < least * checked):
         if least:
             sentences.append(f"That is under --min-fit {least:g}.")
         return finding("cache-fit", cache, " ".join(sentences), severity="error")
-    is_doubtful = has_none or (least is not None and not judged)
+    is_doubtful = has_none or (least is not None and not checked)
     return finding(
         "cache-fit", cache, " ".join(sentences), severity="warning" if is_doubtful else None
     )

@@ -15,7 +15,7 @@ from cachedoctor.words import listed
 
 _NO_ROOM, _LITTLE_ROOM = 8 << 20, 512 << 20
 _NO_INODES, _FEW_INODES = 64, 10_000
-# What cures each fault and keeps the cache. Starting a new one elsewhere cures them all.
+# What resolves each finding and keeps the cache. Starting a new one elsewhere resolves them all.
 _IN_PLACE = {
     "dir-unwritable": "Make it writable",
     "locks-unwritable": "Make it writable",
@@ -33,28 +33,28 @@ _MOVABLE = JOB_LOCATIONS + [
 
 
 def check_job_directory(path: str) -> list[Finding]:
-    """Its faults, each with a cure that has been checked on this host."""
-    return with_advice(path, list(_faults(path)))
+    """Return the findings for a job's cache folder, with advice that was checked on this host."""
+    return with_advice(path, list(_check_folder(path)))
 
 
 def with_advice(path: str, found: list[Finding]) -> list[Finding]:
-    # Little room is no reason to pass a folder over, unless that is the fault to be cured.
-    needs_room = any(fault.rule == "dir-full" for fault in found)
+    # Little room is no reason to pass a folder over, unless that is the finding to be resolved.
+    needs_room = any(item.rule == "dir-full" for item in found)
 
     def is_usable(folder: str) -> bool:
-        faults = _faults(folder)
+        findings = _check_folder(folder)
         return all(
-            f.rule == "dir-full" and f.severity != "error" and not needs_room for f in faults
+            f.rule == "dir-full" and f.severity != "error" and not needs_room for f in findings
         )
 
     line = export_line(path, is_usable) if found else None
     move = f"Or start a new cache: `{line}`." if line else "No other usable folder was found."
     quoted = words.quote(path)
     return [
-        fault
-        if fault.own_advice
-        else fault.advising(_IN_PLACE[fault.rule].format(path=quoted) + ".", move)
-        for fault in found
+        item
+        if item.own_advice
+        else item.advising(_IN_PLACE[item.rule].format(path=quoted) + ".", move)
+        for item in found
     ]
 
 
@@ -64,7 +64,7 @@ def check_executable(path: str) -> Iterator[Finding]:
         yield finding("dir-noexec", path, f"{mount.point} is mounted noexec.")
 
 
-def _faults(path: str) -> Iterator[Finding]:
+def _check_folder(path: str) -> Iterator[Finding]:
     folder = nearest_folder(path)
     if why := why_unwritable(path):
         yield finding("dir-unwritable", path, why)
@@ -101,16 +101,24 @@ def _to_move(path: str, is_usable: Callable[[str], bool]) -> list[CacheLocation]
     there = [location for location, root in roots.items() if paths.overlap(path, root)]
     # One that exists may be a baked cache, whose hits must stay.
     failing = [
-        each for each, root in roots.items() if not (os.path.exists(root) or is_usable(root))
+        location
+        for location, root in roots.items()
+        if not (os.path.exists(root) or is_usable(root))
     ]
     return [location for location in roots if location in (there or _named_in(path)) + failing]
 
 
 def for_another_host(path: str) -> str:
-    """Return such a phrase for a path in a log. No folder can be checked there."""
+    """Return a phrase that tells how to move the cache at a path in a log.
+
+    No folder can be checked there.
+    """
     if paths.is_windows(path):
-        return f"set {listed([each.variable for each in JOB_LOCATIONS])} to a local folder"
-    pairs = (f"{each.variable}=/var/tmp/{each.folder_name}-$(id -u)" for each in _named_in(path))
+        return f"set {listed([location.variable for location in JOB_LOCATIONS])} to a local folder"
+    pairs = (
+        f"{location.variable}=/var/tmp/{location.folder_name}-$(id -u)"
+        for location in _named_in(path)
+    )
     return f"`export {' '.join(pairs)}`"
 
 
@@ -120,11 +128,13 @@ def export_line(path: str, is_usable: Callable[[str], bool]) -> str | None:
     owner = f"-{os.getuid()}" if hasattr(os, "getuid") else ""
     for parent in settings.candidate_folders():
         folder = os.path.join(parent, f"compile-cache{owner}")
-        values = {each.variable: os.path.join(folder, each.folder_name) for each in locations}
+        values = {
+            location.variable: os.path.join(folder, location.folder_name) for location in locations
+        }
         wanted = list(values.values())
         for also in (location.also_to_move(parent, is_usable) for location in locations):
             values |= also.variables
             wanted += also.paths
-        if all(is_usable(each) and not paths.is_within(each, path) for each in wanted):
+        if all(is_usable(target) and not paths.is_within(target, path) for target in wanted):
             return words.export(values)
     return None

@@ -34,7 +34,7 @@ _BUILTINS = {
 
 
 def _own_nodes(scope: ast.AST) -> Iterator[ast.AST]:
-    """Everything in a scope, without the insides of the scopes in it."""
+    """Yield everything in a scope, without the insides of the scopes in it."""
     for node in ast.iter_child_nodes(scope):
         yield node
         if not isinstance(node, _SCOPES):
@@ -54,7 +54,7 @@ def _bound_names(scope: ast.AST) -> Iterator[tuple[str, ast.AST]]:
 
 
 def _first_reads(kernel: ast.FunctionDef, local: frozenset[str]) -> Iterable[ast.Name]:
-    """The first mention of each global in a kernel's body."""
+    """Return the first mention of each global in a kernel's body."""
     not_global = local | _BUILTINS
     names = [node for line in kernel.body for node in ast.walk(line) if isinstance(node, ast.Name)]
     last_to_first = sorted(names, key=lambda name: -name.lineno)
@@ -68,7 +68,7 @@ def _operands(operation: ast.AST) -> list[ast.expr]:
 
 
 def _without_annotation(kind: Kind | None) -> Kind | None:
-    """The kind of a value under a second name, which the first name's annotation does not reach."""
+    """Return a value's kind under a second name, which the first's annotation does not reach."""
     return "plain" if kind == "annotated" else kind
 
 
@@ -109,13 +109,13 @@ class Module:
                     self._statements[name] = ast.Assign([name], value)
 
     def dotted(self, node: ast.AST) -> str:
-        """The full name that an expression stands for, through import aliases."""
+        """Return the full name that an expression stands for, through import aliases."""
         if isinstance(node, ast.Attribute):
             return f"{self.dotted(node.value)}.{node.attr}"
         return self._aliases.get(node.id, node.id) if isinstance(node, ast.Name) else ""
 
     def kind_of(self, name: str, depth: int = 0) -> Kind | None:
-        """The kind of a global, if every binding of it is surely of that kind."""
+        """Return the kind of a global, if every binding of it is surely of that kind."""
         if depth >= _MAX_DEPTH:
             return None
         kinds = {self._kind_at(site, depth + 1) for site in self._sites.get(name, ())}
@@ -133,14 +133,14 @@ class Module:
             return _without_annotation(other.kind_of(site.name, depth)) if other else None
         if not isinstance(statement, ast.Assign | ast.AnnAssign) or statement.value is None:
             return None
-        kind = self._kind_of_value(statement.value, depth)
+        kind = self._classify_value(statement.value, depth)
         annotated = (
             isinstance(statement, ast.AnnAssign)
             and self.dotted(statement.annotation) in _CONSTEXPRS
         )
         return "annotated" if annotated and kind == "plain" else kind
 
-    def _kind_of_value(self, node: ast.AST, depth: int) -> Kind | None:
+    def _classify_value(self, node: ast.AST, depth: int) -> Kind | None:
         if isinstance(node, ast.Constant):
             # None is the usual stand-in for a module that failed to import.
             return None if node.value is None else "plain"
@@ -154,7 +154,7 @@ class Module:
         if name.startswith("math.") or (isinstance(node, ast.Call) and name in _PLAIN_CALLS):
             return "plain"
         if isinstance(node, _OPERATIONS):
-            kinds = {self._kind_of_value(operand, depth) for operand in _operands(node)}
+            kinds = {self._classify_value(operand, depth) for operand in _operands(node)}
             if kinds <= {"plain", "constexpr"}:
                 return "constexpr" if "constexpr" in kinds else "plain"
         return None
@@ -162,7 +162,7 @@ class Module:
     def reads(
         self, scope: ast.AST, hidden: frozenset[str] = frozenset()
     ) -> Iterator[tuple[str, ast.Name]]:
-        """Each kernel's name with its first read of each global."""
+        """Yield each kernel's name with its first read of each global."""
         for node in _own_nodes(scope):
             if not isinstance(node, _SCOPES):
                 continue
@@ -183,7 +183,7 @@ class Module:
 
 @lru_cache(maxsize=64)
 def _neighbour(path: str, level: int, module: str) -> Module | None:
-    """The module of a `from ... import`, where it lies beside the importer or above it."""
+    """Return the module of a `from ... import`, where it lies beside the importer or above it."""
     folder = os.path.dirname(path)
     for _ in range(level - 1):
         folder = os.path.dirname(folder)

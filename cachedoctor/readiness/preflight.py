@@ -79,34 +79,38 @@ def preflight(
         in_place.use_here(interpreter)
         # The job that follows sees the cache here.
         result = Volumes(caches, for_root, severity="error").scan(options)
-        found = [_with_hook_as_error(fault, options) for fault in result.findings]
+        found = [_with_hook_as_error(finding, options) for finding in result.findings]
         pool.report("Asking the interpreter", 0, 1)
         tools = toolchain.check(interpreter, require_gpu=require_gpu)
         # No job writes in a packed cache.
-        places = [place for place in _places(given) if place not in caches.packed_paths]
+        cache_paths = [path for path in _expand_paths(given) if path not in caches.packed_paths]
         if read_only:
             found += _only_for_hits(tools, caches, interpreter)
             found += dict.fromkeys(_check_read_only(caches, interpreter))
             found += _check_host([], options)
         else:
-            written = _directories(places, in_place) if given else _default_directories(interpreter)
+            written = (
+                _directories(cache_paths, in_place) if given else _default_directories(interpreter)
+            )
             found += [*tools, *_check_host(_job_directories(written, in_place, for_root), options)]
         # In a read-only cache every miss is a crash.
         least = min_fit or (0 if read_only else None)
         if interpreter.torch or interpreter.python.triton_version or least is not None:
-            found += _not_told(cache_fit.check(caches, interpreter, places, least=least), found)
+            found += _not_yet_reported(
+                cache_fit.check(caches, interpreter, cache_paths, least=least), found
+            )
         found += _check_source(source_files, interpreter, pool)
         found += toolchain.check_trials(interpreter, tools) if trial else []
         kernels = None
         if verify:
             verified = verify_caches(caches, read_options(Target(), python, deep=deep))
             kernels = verified.kernels
-            found += [fault for fault in verified.findings if fault not in found]
+            found += [finding for finding in verified.findings if finding not in found]
     report = Report(
         "preflight",
         result.summaries,
         in_order(options.chosen(found)),
-        notes=[_host_line(interpreter), *_absent(places), *([] if trial else [_NO_TRIAL])],
+        notes=[_host_line(interpreter), *_absent(cache_paths), *([] if trial else [_NO_TRIAL])],
         kernels=kernels,
         all_rules=options.has_all_rules,
         unchecked=sorted(RULES.keys() - options.rules),
@@ -122,27 +126,34 @@ def preflight(
     )
 
 
-def _not_told(new: Iterable[Finding], known: list[Finding]) -> list[Finding]:
-    told = {fault.path for fault in known if fault.rule == "cpu-mismatch"}
-    return [fault for fault in new if fault.rule != "graph-foreign" or fault.path not in told]
+def _not_yet_reported(new: Iterable[Finding], known: list[Finding]) -> list[Finding]:
+    reported = {finding.path for finding in known if finding.rule == "cpu-mismatch"}
+    return [
+        finding
+        for finding in new
+        if finding.rule != "graph-foreign" or finding.path not in reported
+    ]
 
 
-def _places(given: list[str]) -> list[str]:
-    """Each PATH, whether it exists or not."""
+def _expand_paths(given: list[str]) -> list[str]:
+    """Expand each PATH, and return it whether it exists or not."""
     found = (
         expand(p, missing_ok=True, streams=True) or [path_argument("A PATH", p)] for p in given
     )
-    return [place for places in found for place in places]
+    return [path for expanded in found for path in expanded]
 
 
-def _absent(places: list[str]) -> list[str]:
-    """That is no fault before the first job, but the PATH may be mistyped."""
-    return [f"{place} does not exist yet." for place in places if not os.path.lexists(place)]
+def _absent(cache_paths: list[str]) -> list[str]:
+    """Return a note for each PATH that does not exist.
+
+    That is normal before the first job, but the PATH may be mistyped.
+    """
+    return [f"{path} does not exist yet." for path in cache_paths if not os.path.lexists(path)]
 
 
-def _with_hook_as_error(fault: Finding, options: ScanOptions) -> Finding:
-    is_unusable = fault.rule == "hook-required" and not options.hook_on
-    return replace(fault, severity="error") if is_unusable else fault
+def _with_hook_as_error(finding: Finding, options: ScanOptions) -> Finding:
+    is_unusable = finding.rule == "hook-required" and not options.hook_on
+    return replace(finding, severity="error") if is_unusable else finding
 
 
 def _host_line(interpreter: Interpreter) -> str:
@@ -158,11 +169,11 @@ def _default_directories(interpreter: Interpreter) -> list[str]:
     return [kind.location.configured().path for kind in kinds if kind.location]
 
 
-def _directories(places: list[str], caches: CacheSet) -> list[str]:
+def _directories(cache_paths: list[str], caches: CacheSet) -> list[str]:
     """Return where the job will write. A folder with no cache yet is where the cache will be."""
     roots = [display_path(root.path) for root in caches.roots if _is_own_directory(root)]
     folders = (
-        p for p in places if os.path.isdir(p) or not (os.path.isfile(p) or glob.has_magic(p))
+        p for p in cache_paths if os.path.isdir(p) or not (os.path.isfile(p) or glob.has_magic(p))
     )
     return roots + [path for path in folders if not any(is_within(root, path) for root in roots)]
 
@@ -183,16 +194,16 @@ def _job_directories(
 
 
 def _check_host(directories: list[JobDirectory], options: ScanOptions) -> list[Finding]:
-    found = [fault for path, _, _ in directories for fault in check_job_directory(path)]
-    closed = [fault.path for fault in found if fault.rule == "dir-unwritable"]
+    found = [finding for path, _, _ in directories for finding in check_job_directory(path)]
+    closed = [finding.path for finding in found if finding.rule == "dir-unwritable"]
     for kind in (kind for kind in KINDS if isinstance(kind, ChecksHost)):
-        for fault in kind.check_host(directories, options):
-            is_told = fault.rule == "dir-unwritable" and any(
-                is_within(fault.path, p) for p in closed
+        for finding in kind.check_host(directories, options):
+            is_reported = finding.rule == "dir-unwritable" and any(
+                is_within(finding.path, p) for p in closed
             )
-            needs_advice = fault.rule == "dir-unquoted" and fault.own_advice is None
-            if not is_told:
-                found += with_advice(fault.path, [fault]) if needs_advice else [fault]
+            needs_advice = finding.rule == "dir-unquoted" and finding.own_advice is None
+            if not is_reported:
+                found += with_advice(finding.path, [finding]) if needs_advice else [finding]
     return found
 
 
@@ -226,8 +237,8 @@ def _check_read_only(caches: CacheSet, interpreter: Interpreter) -> Iterator[Fin
             yield from root.kind.check_read_only(root, by_root, interpreter, caches.pool)
     with_libraries = (entry.root.outer for entry in caches.entries if entry.path.endswith(".so"))
     for path in dict.fromkeys(display_path(root.path) for root in with_libraries):
-        for fault in check_executable(path):
-            yield fault.advising("Mount it with exec, or copy it to a mount that has that.")
+        for finding in check_executable(path):
+            yield finding.advising("Mount it with exec, or copy it to a mount that has that.")
 
 
 def _only_for_hits(

@@ -60,7 +60,7 @@ def check_autotuning(module: Module, triton: tuple[int, ...]) -> Iterator[Findin
 
 
 def _autotuned(module: Module) -> Iterator[tuple[str, ast.Call]]:
-    """Each kernel's name with its call of `autotune`, as a decorator or applied by hand."""
+    """Yield each kernel's name with its call of `autotune`, as a decorator or applied by hand."""
     for node in ast.walk(module.tree):
         if isinstance(node, ast.FunctionDef):
             name, calls = node.name, node.decorator_list
@@ -74,14 +74,17 @@ def _autotuned(module: Module) -> Iterator[tuple[str, ast.Call]]:
 
 
 def _is_one_configuration(configs: ast.expr | None) -> bool:
-    """Triton then times nothing."""
+    """Tell whether there is at most one configuration, in which case Triton times nothing."""
     if not isinstance(configs, ast.List | ast.Tuple):
         return False
     return len(configs.elts) <= 1 and not any(isinstance(e, ast.Starred) for e in configs.elts)
 
 
 def _has_pre_hook(configs: ast.expr, module: Module) -> bool:
-    """In the expression itself, or in a global or a function of this module that it names."""
+    """Tell whether a configuration has a `pre_hook`.
+
+    It may be in the expression itself, or in a global or a function of this module that it names.
+    """
     names = {node.id for node in ast.walk(configs) if isinstance(node, ast.Name)}
     parts: list[ast.AST] = [configs]
     for node in module.tree.body:
@@ -94,7 +97,10 @@ def _has_pre_hook(configs: ast.expr, module: Module) -> bool:
 
 
 def _may_ask_to_save(options: dict[str | None, ast.expr]) -> bool:
-    """What the syntax does not show, such as `**options`, is passed over."""
+    """Tell whether the options may turn `cache_results` on.
+
+    What the syntax does not show, such as `**options`, is passed over.
+    """
     value = options.get("cache_results", options.get(None))
     return value is not None and not (isinstance(value, ast.Constant) and not value.value)
 
@@ -124,7 +130,7 @@ def check(module: Module, triton: tuple[int, ...]) -> Iterator[Finding]:
         result = consequence(kind, triton, allowed=allowed)
         subject = f"{kernel} reads the global {read.id}, which Triton {version}"
         if result == "refused":
-            message = f"{subject} refuses. {_cure(kind, read.id)}"
+            message = f"{subject} refuses. {_advice(kind, read.id)}"
             yield finding("kernel-global", module.path, message, line=read.lineno)
         elif result == "stale":
             message = f"{subject} leaves out of the key: a new value gets the old kernel."
@@ -134,14 +140,14 @@ def check(module: Module, triton: tuple[int, ...]) -> Iterator[Finding]:
 
 
 def _sets_allowance(statement: ast.Assign | ast.Expr) -> bool:
-    """Whether a statement is `os.environ[ALLOW] = "1"`, or a call with those two constants."""
+    """Tell whether a statement is `os.environ[ALLOW] = "1"`, or a call with those two constants."""
     if not isinstance(statement.value, ast.Constant | ast.Call):
         return False
     constants = [node.value for node in ast.walk(statement) if isinstance(node, ast.Constant)]
     return constants == [ALLOW, "1"]
 
 
-def _cure(kind: Kind, name: str) -> str:
+def _advice(kind: Kind, name: str) -> str:
     if kind == "function":
         return "Decorate it with @triton.jit."
     return f"Write `{name} = tl.constexpr(...)`."

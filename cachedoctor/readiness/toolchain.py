@@ -82,8 +82,11 @@ def _check_builders(interpreter: Interpreter, *, require_gpu: bool) -> Iterator[
 
 
 def check_trials(interpreter: Interpreter, known: list[Finding]) -> Iterator[Finding]:
-    """Within `interpreter.compiling`. A `known` error of `check` would only show again."""
-    errors = {fault.rule for fault in known if fault.severity == "error"}
+    """Report the trial compiles that fail.
+
+    Call it within `interpreter.compiling`. A `known` error of `check` would only show again.
+    """
+    errors = {found.rule for found in known if found.severity == "error"}
     if errors - {"gpu-missing", "user-unnamed"}:
         return
     is_on_gpu = bool(interpreter.torch and interpreter.gpus)
