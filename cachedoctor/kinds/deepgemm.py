@@ -73,13 +73,16 @@ class DeepGemm(Kind, Portable):
         self, entry: Entry, directory: ScannedDirectory, options: ScanOptions
     ) -> Iterator[Finding]:
         yield from require_files(entry, _FILES)
-        if _BINARY in entry.sizes:
-            yield from filter(
-                None, [check_binary("binary-corrupt", directory.listing, _BINARY, options)]
-            )
+        if _BINARY not in entry.sizes:
+            return
+        if damage := check_binary("binary-corrupt", directory.listing, _BINARY, options):
+            yield damage
 
     def requirements(self, entry: Entry) -> Requirements:
-        """Its key holds the compiler and the include path, so another setup only misses."""
+        """Require the GPU that the binary was built for.
+
+        The key holds the compiler and the include path, so another setup only misses.
+        """
         arch = entry.target.partition(":")[2]
         return Requirements({"target": arch} if arch else {}, assumed=["platform"], is_vague=True)
 

@@ -41,13 +41,16 @@ _BUILDING = "a job may be building this extension"
 
 class Build(NamedTuple):
     name: str
-    """The extension's, without the number that torch adds when a process builds it again."""
+    """The extension's name, without the number that torch adds when a process builds it again."""
     libraries: list[str]
-    """The one that it builds, and those that ninja's log has of earlier builds."""
+    """The library that the ninja file builds, and those of earlier builds in ninja's log."""
     objects: list[str]
 
     def products(self, present: list[str]) -> list[str]:
-        """The libraries first, and last the file that proves the rest to be torch's."""
+        """List the build's files that are present.
+
+        The libraries come first, and last the file that proves the rest to be torch's.
+        """
         others = [*self.objects, *(name + ".d" for name in self.objects), *_NINJA_RECORDS]
         return [name for name in (*self.libraries, *others, NINJA_FILE) if name in present]
 
@@ -60,7 +63,10 @@ def _read(folder: str, name: str) -> str:
 
 
 def read_build(folder: str) -> Build | None:
-    """None unless `load` wrote the ninja file. That of a `setup.py` links nothing."""
+    """Read a folder's ninja file, or return None unless torch's `load` wrote it.
+
+    The ninja file of a `setup.py` links nothing.
+    """
     text = _read(folder, NINJA_FILE)
     match, outputs = _NAME.search(text), dict(_OUTPUT.findall(text))
     if not (match and text.startswith("ninja_required_version = 1.3\ncxx = ")):
@@ -86,31 +92,36 @@ def _detect(folder: Names) -> Evidence | None:
 
 
 def is_file_baton(status: os.stat_result) -> bool:
-    """Whether a lock is of torch before 2.14, which creates it empty and executable."""
+    """Tell whether a lock is of torch before 2.14, which creates it empty and executable."""
     return status.st_size == 0 and bool(status.st_mode & 0o100)
 
 
-def _homes_of(build_folder: str) -> list[str]:
-    """The folders that may be the root for extensions, going by a build folder's path."""
+def _candidate_roots(build_folder: str) -> list[str]:
+    """List the folders that may be the root for extensions, going by a build folder's path."""
     parent = os.path.dirname(build_folder)
     has_platform = _PLATFORM.fullmatch(os.path.basename(parent))
     return [parent, os.path.dirname(parent)] if has_platform else [parent]
 
 
 def _is_in_torchs_root(build_folder: str) -> bool:
-    top = _homes_of(build_folder)[-1]
-    is_default = os.path.basename(top) == _DEFAULT_NAME
-    return is_default or paths.same_folder(_LOCATION.configured().path, paths.display_path(top))
+    outermost = _candidate_roots(build_folder)[-1]
+    is_default = os.path.basename(outermost) == _DEFAULT_NAME
+    return is_default or paths.same_folder(
+        _LOCATION.configured().path, paths.display_path(outermost)
+    )
 
 
 def is_named(root: Root, build: Build) -> bool:
-    """Whether the user gave this folder or the root for extensions, and not one further up."""
+    """Tell whether the user gave this folder or the root for extensions, not one further up."""
     is_in_a_root = re.fullmatch(build.name + _VERSION, os.path.basename(root.path))
-    return root.named_by_user in (root.path, *(_homes_of(root.path) if is_in_a_root else ()))
+    return root.named_by_user in (root.path, *(_candidate_roots(root.path) if is_in_a_root else ()))
 
 
 def may_be_building(listing: Listing, now: float) -> bool:
-    """The job keeps the lock open, and its ninja goes on if only the job is killed."""
+    """Tell whether a job may be building in a folder.
+
+    The job keeps the lock open, and its ninja goes on if only the job is killed.
+    """
     if LOCK not in listing.files:
         return False
     lock = listing.child(LOCK)
@@ -142,8 +153,11 @@ def _check_lock(listing: Listing, options: ScanOptions) -> Finding | None:
     return finding("lock-stale", path, "No build holds it.", fix=Remove(LOCK))
 
 
-def _can_be_judged(listing: Listing, name: str) -> bool:
-    """An object may also be COFF, or LLVM's bitcode."""
+def _is_checkable(listing: Listing, name: str) -> bool:
+    """Tell whether a file is a library or an ELF object.
+
+    An object may also be COFF, or LLVM's bitcode.
+    """
     if name.endswith(".o"):
         return is_remains_of(listing.read_head(name, 4), b"\x7fELF")
     return name.endswith((".so", ".pyd"))
@@ -160,17 +174,20 @@ class _ExtensionsLocation(CacheLocation):
         return chosen or ConfiguredPath(default, "torch's default")
 
     def settings_for(self, path: str | None = None) -> JobSettings:
-        """With the variable set, torch makes no folder for the Python and the accelerator."""
+        """Return the settings that make a job use a build folder, or the configured root.
+
+        With the variable set, torch makes no folder for the Python and the accelerator.
+        """
         folder, found_by = (os.path.dirname(path), self.variable) if path else self.configured()
         variable = self.variable if found_by == self.variable else EXTENSIONS_DEFAULT
         return JobSettings([folder], {variable: folder})
 
     def root_used_by(self, process: Process) -> str:
-        """Only a library that it has loaded shows that a job uses one extension."""
+        """Name no root: only a library that a job has loaded shows that it uses an extension."""
         return ""
 
     def root_in_log(self, path: str) -> str | None:
-        """An extension's library has the name of its folder."""
+        """Return the build folder of a library or a lock. A library has its folder's name."""
         match = re.search(r"(?<=[/\\])(\w+)([/\\])(\1\w*\.(so|pyd)|lock)$", path)
         return path[: match.start(2)] if match else None
 
@@ -228,7 +245,7 @@ class Extensions(Kind, WritesOnHit, ChecksHost):
             return list(filter(None, [_check_lock(listing, options)]))
         # ninja goes by times, so it never builds a damaged file again.
         names = () if entry.is_being_built else entry.sizes
-        binaries = (name for name in names if _can_be_judged(listing, name))
+        binaries = (name for name in names if _is_checkable(listing, name))
         found = (check_binary("library-corrupt", listing, name, options) for name in binaries)
         return list(filter(None, found))
 

@@ -22,7 +22,10 @@ LIBRARY_FACTS = ("platform", "python", "glibc")
 
 
 def why_unloadable(paths: Iterable[str], interpreter: Interpreter) -> dict[str, str]:
-    """By path. Nothing is run, and a damaged library is left for `scan` to report."""
+    """Map the path of each library that the interpreter cannot load to the reason.
+
+    Nothing is run, and a damaged library is left for `scan` to report.
+    """
     reasons, needs = {}, {}
     for path in paths:
         with contextlib.suppress(OSError, ValueError):
@@ -30,7 +33,7 @@ def why_unloadable(paths: Iterable[str], interpreter: Interpreter) -> dict[str, 
             if why := _why_built_for_another(data, interpreter.python):
                 reasons[path] = why
             elif data[:2] != b"MZ":
-                needs[path] = _needs_of(path, Elf(data))
+                needs[path] = _link_needs(path, Elf(data))
     for path, missing in zip(needs, interpreter.cannot_link(list(needs.values())), strict=True):
         if why := _describe(missing, interpreter.python):
             reasons[path] = why
@@ -50,13 +53,16 @@ def _why_built_for_another(data: bytes, python: Python) -> str | None:
     return None
 
 
-def _needs_of(path: str, library: Elf) -> LinkNeeds:
-    """The files that a library itself points to may be anybody's, so they are read, not loaded."""
+def _link_needs(path: str, library: Elf) -> LinkNeeds:
+    """List the libraries and symbols that the interpreter must supply to a library.
+
+    The files that a library itself points to may be anybody's, so they are read, not loaded.
+    """
     names, symbols = [], library.imports()
-    for name, place in _dependencies(path, library):
-        if place is None:
+    for name, file in _dependencies(path, library):
+        if file is None:
             names.append(name)
-        elif (defined := _symbols_of(place)) is not None:
+        elif (defined := _read_symbols(file)) is not None:
             symbols = {symbol for symbol in symbols if symbol.partition("@")[0] not in defined}
         else:
             symbols = {symbol for symbol in symbols if re.match("_?Py", symbol)}
@@ -64,16 +70,23 @@ def _needs_of(path: str, library: Elf) -> LinkNeeds:
 
 
 def _dependencies(path: str, library: Elf) -> Iterator[tuple[str, str | None]]:
-    """Each library that it needs, with the file that its own search path leads to."""
+    """Yield each dependency's name, and the file that the library's own search path leads to."""
     listed = ":".join(library.dynamic_strings(elf.RPATH, elf.RUNPATH))
     listed = re.sub(r"\$ORIGIN|\$\{ORIGIN\}", lambda _: os.path.dirname(path), listed)
     for name in library.dynamic_strings(elf.NEEDED):
-        places = [name] if "/" in name else [f"{each}/{name}" for each in listed.split(":") if each]
-        yield name, next(filter(os.path.isfile, places), None)
+        candidates = (
+            [name]
+            if "/" in name
+            else [f"{folder}/{name}" for folder in listed.split(":") if folder]
+        )
+        yield name, next(filter(os.path.isfile, candidates), None)
 
 
-def _symbols_of(path: str) -> set[str] | None:
-    """None if it is too large to read, or brings in more than the system's own libraries."""
+def _read_symbols(path: str) -> set[str] | None:
+    """Read the symbols that a library defines.
+
+    Return None if it is too large to read, or brings in more than the system's own libraries.
+    """
     with contextlib.suppress(OSError, ValueError):
         library = Elf(files.read(os.path.realpath(path), files.MAX_TEXT))
         if all(map(_SYSTEM.fullmatch, library.dynamic_strings(elf.NEEDED))):

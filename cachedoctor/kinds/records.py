@@ -49,11 +49,14 @@ class Records(Kind, HasDependencies, HoldsSecrets, HasKeys):
     def check(
         self, entry: Entry, directory: ScannedDirectory, options: ScanOptions
     ) -> list[Finding]:
-        """No job reads a record, and our readers pass over a damaged one."""
+        """Report nothing: no job reads a record, and our readers pass over a damaged one."""
         return []
 
     def compile_cost(self, entry: Entry) -> CompileCost:
-        """The record of a key goes with its entry. One of use cannot be made again."""
+        """Return what it costs to lose a record.
+
+        The record of a key goes with its entry. A record of use cannot be made again.
+        """
         if KEY_NAME.fullmatch(entry.id):
             return CompileCost(0, frozenset([f"record of {entry.key}"]))
         return CompileCost(60)
@@ -71,12 +74,12 @@ KIND = Records()
 def plan_fetching(root: Root, destination: str) -> Iterator[DirectoryCopy]:
     """Plan the copy of the records that jobs kept in the state folder, into the root's copy."""
     if listing := records.kept_elsewhere(root.path):
-        own = Root(
+        records_root = Root(
             listing.path, KIND, Evidence("it holds records of use"), listing.path, parent=root
         )
         folder = os.path.join(destination, TRITON_FOLDER if root.kind is triton.KIND else FOLDER)
         plan = DirectoryCopy(None, listing.path, folder)
-        for entry in KIND.entries(ScannedDirectory(own, listing)):
+        for entry in KIND.entries(ScannedDirectory(records_root, listing)):
             with contextlib.suppress(OSError):
                 if entry.role is Role.RECORD:
                     file = redacted(KIND, PlannedFile.unchanged(listing, entry.id), listing.path)

@@ -1,4 +1,4 @@
-"""Mega-Cache blobs and torch's other sealed files as a `Kind`.
+"""Mega-Cache blobs and torch's other serialized files as a `Kind`.
 
 Their names are the user's, so a file is a root only when it is given as a PATH.
 """
@@ -46,7 +46,10 @@ def _has_a_destination(root: Root) -> bool:
 
 
 def _describe_roots(path: str) -> Iterator[Finding]:
-    """The file does not tell where it will be loaded, so this is no fault."""
+    """Report each Inductor root that a file names, other than the configured one.
+
+    The file does not tell where it will be loaded, so this is no error.
+    """
     graph = graphs.read(path)
     named = graph.roots.union(filter(None, map(graphs.root_in, graph.binaries))) if graph else ()
     for old in sorted(named):
@@ -69,7 +72,7 @@ class SerializedFile(
 
     def detect_file(self, path: str, position: Position) -> Evidence | None:
         with contextlib.suppress(OSError):
-            if position.is_given and (form := _form_at(path)):
+            if position.is_given and (form := _read_format(path)):
                 return Evidence(f"it begins as a {form} does")
         return None
 
@@ -83,22 +86,25 @@ class SerializedFile(
         self, entry: Entry, directory: ScannedDirectory, options: ScanOptions
     ) -> Iterator[Finding]:
         root, listing = directory.root, directory.listing
-        if fault := graph_checks.check_serialized(root, listing, entry.id, deep=options.deep):
-            yield fault
+        if damage := graph_checks.check_serialized(root, listing, entry.id, deep=options.deep):
+            yield damage
         elif not _has_a_destination(root):
             yield from _describe_roots(entry.path)
         yield from _check_records(root, listing, entry.id)
 
     def inductor_root(self, root: Root, named: str) -> str:
-        """--for-root is the Inductor root that the file will be loaded into."""
+        """Return the Inductor root that the file will be loaded into: --for-root, or `named`."""
         return root.job_path if _has_a_destination(root) else named
 
     def redactor(self, name: str) -> Callable[[bytes], bytes]:
         return redaction.redact_file
 
     def redact_foreign(self, listing: Listing, name: str) -> Content | None:
-        """A blob that a job has saved in a cache is foreign, and holds the job's variables."""
-        if not _form_at(listing.child(name)):
+        """Return the redacted content of a foreign file, if it is one of torch's serialized files.
+
+        A blob that a job has saved in a cache is foreign, and holds the job's variables.
+        """
+        if not _read_format(listing.child(name)):
             return None
         with contextlib.suppress(ValueError):
             serialized.parse(listing.read(name, files.MAX_BINARY))
@@ -108,7 +114,7 @@ class SerializedFile(
     def plan_copy(
         self, directory: ScannedDirectory, plan: DirectoryCopy, options: ScanOptions, *, slim: bool
     ) -> None:
-        """Say which root the copy still names."""
+        """Plan the copy, and report which root it still names."""
         copy_entries(directory, plan, options)
         if plan.entries:
             plan.findings += _describe_roots(directory.root.path)
@@ -117,7 +123,7 @@ class SerializedFile(
         return [key for entry in directory.entries for key in keys.read_serialized(entry)]
 
 
-def _form_at(path: str) -> str | None:
+def _read_format(path: str) -> str | None:
     return serialized.form_of(files.read_head(path, serialized.HEAD))
 
 

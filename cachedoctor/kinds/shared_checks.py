@@ -44,7 +44,7 @@ class Excess(NamedTuple):
 def excess(
     limits: Limits, folder: str, name: str, *, temporary_name: int = 0, temporary_path: int = 0
 ) -> Excess | None:
-    """How a name breaks the limits: at rest, or with what its writer adds on the way."""
+    """Tell how a name breaks the limits: at rest, or with what its writer adds on the way."""
     name_length = limits.length(name)
     path_length = limits.length(folder) + 1 + name_length
     for what, length, added, limit in (
@@ -67,7 +67,10 @@ def check_names(
     limits: Limits,
     shortening: Callable[[str], Fix | None] = lambda name: None,
 ) -> Iterator[Finding]:
-    """For files that their readers look up by name. `shortening` gives the fix of a long one."""
+    """Report names that are too long or collide, among files that are looked up by name.
+
+    `shortening` gives the fix of a long name.
+    """
     room = min(limits.max_name, limits.room(job_folder))
     first: dict[str, str] = {}
     for name in names:

@@ -56,7 +56,7 @@ class Results:
     starts_as_torch_does: bool = False
     """Whether the first row is a validator or an operation."""
     clean: bytes = b""
-    """The file without any of the faults above."""
+    """The file without any of the defects above."""
 
 
 def _decode(data: bytes) -> tuple[str, str | None]:
@@ -67,21 +67,21 @@ def _decode(data: bytes) -> tuple[str, str | None]:
 
 
 def parse(data: bytes) -> Results:
-    text, fault = _decode(data)
-    reader = _RowReader({fault} if fault else set())
+    text, encoding = _decode(data)
+    reader = _RowReader({encoding} if encoding else set())
     for number, raw in enumerate(io.StringIO(text, newline=""), 1):
         reader.read(number, raw)
     results = reader.results
     results.starts_as_torch_does = _CONTENT.match(text) is not None
-    results.encoding_faults = sorted(reader.faults)
+    results.encoding_faults = sorted(reader.encoding_faults)
     results.clean = "".join(line + "\n" for line in reader.kept).encode("utf-8", "surrogateescape")
     return results
 
 
 class _RowReader:
-    def __init__(self, faults: set[str]) -> None:
+    def __init__(self, encoding_faults: set[str]) -> None:
         self.results = Results()
-        self.faults = faults
+        self.encoding_faults = encoding_faults
         self.kept: list[str] = []
         self._seen: set[tuple[str, str]] = set()
 
@@ -91,22 +91,22 @@ class _RowReader:
         if not line.strip():
             self.kept.append("")
         elif len(fields) == 3 and fields[0] == "Validator":
-            self._note_form(raw, fields, is_exact=",".join(fields) == line)
+            self._note_format(raw, fields, is_exact=",".join(fields) == line)
             # The last value of a validator wins, and the first of two results.
             self.results.validators[fields[1]] = fields[2]
             self.kept.append(",".join(fields))
         elif _is_result(fields):
-            self._note_form(raw, fields, is_exact=line.startswith(",".join(fields[:3])))
+            self._note_format(raw, fields, is_exact=line.startswith(",".join(fields[:3])))
             self._read_result(number, line, fields)
         else:
             self.results.malformed.append(number)
 
-    def _note_form(self, raw: str, fields: list[str], *, is_exact: bool) -> None:
+    def _note_format(self, raw: str, fields: list[str], *, is_exact: bool) -> None:
         if not is_exact:
-            self.faults.add("a spreadsheet's separators, quotes or padding")
+            self.encoding_faults.add("a spreadsheet's separators, quotes or padding")
         # After a time, a carriage return does no harm.
         if "\r" in raw and (len(fields) == 3 or raw.endswith("\r")):
-            self.faults.add(CRLF)
+            self.encoding_faults.add(CRLF)
 
     def _read_result(self, number: int, line: str, fields: list[str]) -> None:
         # With PYTORCH_TUNABLEOP_BLAS_LOG a last field follows the time, and holds commas.
@@ -146,8 +146,11 @@ class _AppendedTo(WriteProtocol):
         return None
 
 
-def _files_of(pattern: str) -> list[str]:
-    """torch puts the device's number in place of `%d`, or before the suffix."""
+def _matching_files(pattern: str) -> list[str]:
+    """Find the result files that match a pattern.
+
+    torch puts the device's number in place of `%d`, or before the suffix.
+    """
     import glob
 
     before, marker, after = pattern.partition("%d")
@@ -160,7 +163,10 @@ def _files_of(pattern: str) -> list[str]:
 
 
 def _evidence_in(path: str, *, has_exact_name: bool, position: Position) -> Evidence | None:
-    """People keep their own tables of such rows, under such names. torch's has validators."""
+    """Return the evidence that a file is TunableOp's, if there is any.
+
+    People keep their own tables of such rows, under such names. torch's file has validators.
+    """
 
     try:
         with files.opened(path) as file:
@@ -193,21 +199,21 @@ def check_rows(path: str, results: Results, *, is_torchs: bool) -> Iterator[Find
     if results.rows and "PT_VERSION" not in results.validators:
         yield finding("tunableop-mismatch", path, "With no PT_VERSION validator, torch ignores it.")
     if is_torchs:
-        yield from _check_form(path, results)
+        yield from _check_format(path, results)
 
 
-def _check_form(path: str, results: Results) -> Iterator[Finding]:
+def _check_format(path: str, results: Results) -> Iterator[Finding]:
     fix = Rewrite(os.path.basename(path), results.clean)
-    for fault in results.encoding_faults:
-        if os.name != "nt" or fault != CRLF:
-            message = f"It was saved with {fault}, so torch ignores its results."
+    for encoding in results.encoding_faults:
+        if os.name != "nt" or encoding != CRLF:
+            message = f"It was saved with {encoding}, so torch ignores its results."
             yield finding("tunableop-corrupt", path, message, fix=fix)
-    faults: list[tuple[list[int], str, Severity]] = [
+    bad_rows: list[tuple[list[int], str, Severity]] = [
         (results.malformed, "A malformed row.", "error"),
         (results.duplicates, "A repeated row. torch uses the first.", "warning"),
         (results.bad_times, "Its time is not a number. torch uses the rest.", "warning"),
     ]
-    for lines, message, severity in faults:
+    for lines, message, severity in bad_rows:
         for line in lines[:_MAX_LINES]:
             yield finding("tunableop-corrupt", path, message, fix=fix, line=line, severity=severity)
 
@@ -223,9 +229,11 @@ def check_fit(path: str, results: Results, torch: Torch | None) -> Iterator[Find
     host = torch.validators or {"PT_VERSION": torch.version.partition("+")[0].partition("a")[0]}
     keys = host.keys() | results.validators.keys() if torch.validators else host.keys()
     for key in sorted(keys):
-        theirs, ours = results.validators.get(key, "absent"), host.get(key, "absent")
-        if theirs != ours and (torch.validators or not ours.startswith(theirs + ".")):
-            message = f"{key} is {theirs} in the file and {ours} here, so torch ignores the file."
+        in_file, on_host = results.validators.get(key, "absent"), host.get(key, "absent")
+        if in_file != on_host and (torch.validators or not on_host.startswith(in_file + ".")):
+            message = (
+                f"{key} is {in_file} in the file and {on_host} here, so torch ignores the file."
+            )
             yield finding("tunableop-mismatch", path, message)
     yield from _check_tf32(path, results, tf32=torch.tf32)
 
@@ -249,7 +257,7 @@ def _check_tf32(path: str, results: Results, *, tf32: bool) -> Iterator[Finding]
 
 
 class _TunableOpLocation(CacheLocation):
-    """The variable holds the pattern of the files' names."""
+    """The location of TunableOp's files. The variable holds the pattern of their names."""
 
     path_pattern = "tunableop"
 
@@ -261,12 +269,14 @@ class _TunableOpLocation(CacheLocation):
 
     def default_roots(self) -> list[ConfiguredPath]:
         pattern, found_by = self.configured()
-        return [ConfiguredPath(path, found_by) for path in _files_of(pattern)]
+        return [ConfiguredPath(path, found_by) for path in _matching_files(pattern)]
 
     def settings_for(self, path: str | None = None) -> JobSettings | None:
         pattern = re.sub(r"[0-9]+(?=\.csv$)", "%d", path) if path else self.configured().path
         return (
-            None if pattern == path else JobSettings(_files_of(pattern), {self.variable: pattern})
+            None
+            if pattern == path
+            else JobSettings(_matching_files(pattern), {self.variable: pattern})
         )
 
     def running_job(self, path: str, libraries: Sequence[str] = ()) -> None:

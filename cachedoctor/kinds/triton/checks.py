@@ -37,8 +37,8 @@ def check_key_directory(
     listing = key_dir.listing
     if obstacles := check_obstacles(key_dir):
         return obstacles
-    if (rival := options.case_collisions.get(key_dir.path)) and directory.entries:
-        message = f"On the target it is one folder with {os.path.basename(rival)}, which stays."
+    if (kept := options.case_collisions.get(key_dir.path)) and directory.entries:
+        message = f"On the target it is one folder with {os.path.basename(kept)}, which stays."
         is_removable = all(entry.pinned_reason is None for entry in directory.entries)
         fix = QuarantineAll() if is_removable else None
         return [finding("name-collision", key_dir.path, message, fix=fix)]
@@ -58,11 +58,11 @@ def check_key_directory(
 
 
 def check_obstacles(key_dir: KeyDirectory) -> list[Finding]:
-    """What keeps an entry from being judged at all."""
+    """Report what keeps a key directory from being checked at all."""
     listing = key_dir.listing
     if _IS_UTF_8 and not (listing.links or listing.special or listing.folders):
         return []
-    found = [fault for fault in unread_names(listing) if fault.path.endswith(WRITTEN)]
+    found = [unread for unread in unread_names(listing) if unread.path.endswith(WRITTEN)]
     for name in sorted(listing.folders):
         if name.endswith(STAGES):
             found.append(finding("unreadable", listing.child(name), "A folder, not a file."))
@@ -80,7 +80,7 @@ def check_kernel(
     name_limits: NameLimits,
     options: ScanOptions,
 ) -> list[Finding]:
-    """For a kernel that got as far as its metadata or its manifest."""
+    """Check a kernel that got as far as its metadata or its manifest."""
     found = _check_kernel(directory, key_dir, kernel, name_limits, options)
     if found and classify.holds_bundle(directory.root):
         return classify.whole_or_gone(found, kernel.stem)
@@ -138,16 +138,16 @@ def loose_entries(directory: ScannedDirectory) -> list[Entry]:
 def check_loose(
     directory: ScannedDirectory, name_limits: NameLimits, options: ScanOptions
 ) -> list[Finding]:
-    """Helper libraries, timings and temporaries."""
+    """Check the files of no kernel: helper libraries, lone binaries, timings and temporaries."""
     listing = directory.listing
     found: list[Finding | None] = []
-    opened_without_lock = []
+    names = []
     for entry in loose_entries(directory):
         (name,) = entry.sizes
         if entry.role is Role.UNFINISHED:
             found.append(check_temporary(entry, options))
             continue
-        opened_without_lock.append(name)
+        names.append(name)
         if entry.category == classify.LIBRARY:
             damaged = shared_checks.check_binary("library-corrupt", listing, name, options)
             found.append(damaged or check_helper_root(directory, name))
@@ -157,12 +157,12 @@ def check_loose(
             found.append(shared_checks.check_timings(listing, name))
     return [
         *filter(None, found),
-        *short_names.check_loose(listing, opened_without_lock, name_limits),
+        *short_names.check_loose(listing, names, name_limits),
     ]
 
 
 def rival_keys(folders: list[str], limits: Limits) -> dict[str, str]:
-    """Each key directory that the target would merge into an earlier one that is in use."""
+    """Map each key directory that the target would merge with another to the one that stays."""
     if not limits.folds:
         return {}
     groups: dict[str, list[str]] = {}
@@ -177,7 +177,7 @@ def rival_keys(folders: list[str], limits: Limits) -> dict[str, str]:
 
 
 def _rank(path: str) -> int:
-    """Lowest for the folder that is most worth keeping: the one whose hash spells its name."""
+    """Rank a folder, lowest if it is most worth keeping: the one whose hash spells its name."""
     with contextlib.suppress(OSError):
         key_dir = detect.read_key_directory(list_folder(path))
         if key_dir and key_dir.compiled:
@@ -188,11 +188,15 @@ def _rank(path: str) -> int:
 
 
 def check_helper_root(directory: ScannedDirectory, name: str) -> Finding | None:
-    """Some launchers open their kernel, or link another helper, by an absolute path."""
+    """Report a helper library that has another cache's path compiled into it.
+
+    Some launchers open their kernel, or link another helper, by an absolute path.
+    """
     data = directory.listing.read(name, files.MAX_BINARY)
     if not _KEY_IN_PATH.search(data):
         return None
-    home, job_home = os.path.dirname(directory.listing.path), split_path(directory.job_folder)[0]
+    cache_dir = os.path.dirname(directory.listing.path)
+    job_cache_dir = split_path(directory.job_folder)[0]
     with contextlib.suppress(ValueError):
         library = Elf(data)
         # Paths in debugging information are never opened.
@@ -201,10 +205,12 @@ def check_helper_root(directory: ScannedDirectory, name: str) -> Finding | None:
             key = match[1].decode()
             start = max(strings.rfind(end, 0, match.start()) for end in (b"\0", b":")) + 1
             old = os.fsdecode(strings[start : match.start()])
-            is_entry = scheme_of_key(key) and os.path.isdir(os.path.join(home, key))
-            if is_entry and old.startswith("/") and not paths.same_folder(old, job_home):
+            is_entry = scheme_of_key(key) and os.path.isdir(os.path.join(cache_dir, key))
+            if is_entry and old.startswith("/") and not paths.same_folder(old, job_cache_dir):
                 message = f"It has {old} compiled into it. Triton will build it again."
-                old_root = directory.root.outer.old_path(os.path.join(home, key), f"{old}/{key}")
+                old_root = directory.root.outer.old_path(
+                    os.path.join(cache_dir, key), f"{old}/{key}"
+                )
                 fix = Remove(name, costs_a_compile=True)
                 path = directory.listing.child(name)
                 return finding("library-stale", path, message, fix=fix, old_root=old_root)

@@ -39,12 +39,12 @@ NOUNS = {
 }
 MARK = ".runtime_cache_bundle"
 FORMER_MARK = MARK + ".former"
-"""What we make of the mark. torch passes over any name that begins as that does."""
+"""The name that we give the mark. torch passes over any name that begins as the mark's does."""
 CATEGORY = "mark"
 
 
 def lone_binary(key_dir: KeyDirectory) -> str | None:
-    """The name of the binary of one of Inductor's kernels, if the folder has no other stage."""
+    """Return the name of an Inductor kernel's binary, if the folder has no other stage."""
     stages = [name for name in key_dir.loose if name.endswith(WRITTEN)]
     if key_dir.kernels or len(stages) != 1:
         return None
@@ -54,7 +54,7 @@ def lone_binary(key_dir: KeyDirectory) -> str | None:
 
 
 def _first_listed(key_dir: KeyDirectory, kernel: Kernel) -> set[str]:
-    """A file that two manifests list counts once."""
+    """Return the kernel's files that no earlier kernel lists, so that each counts once."""
     earlier = key_dir.kernels[: key_dir.position(kernel)]
     return kernel.files.difference(*(other.files for other in earlier))
 
@@ -101,7 +101,7 @@ def find_entries(directory: ScannedDirectory) -> list[Entry]:
 
 
 def _entries_in(directory: ScannedDirectory, key_dir: KeyDirectory) -> list[Entry] | None:
-    """Return None for a folder that is only named like a key."""
+    """Return a key directory's entries, or None for a folder that is only named like a key."""
     is_proven = directory.root.evidence.is_proof
     if is_proven and (name := lone_binary(key_dir)):
         evidence = "Inductor's static launcher writes such a binary alone, on a hit"
@@ -197,11 +197,14 @@ def holds_bundle(root: Root) -> bool:
 
 
 def whole_or_gone(found: list[Finding], stem: str) -> list[Finding]:
-    """A kernel's findings, with fixes that leave no part of it."""
-    for fault in found:
-        if isinstance(fault.fix, DropIr) or fault.rule == "member-missing":
-            return [replace(fault, severity="error", fix=Quarantine(stem))]
-    return [replace(each, fix=None) if isinstance(each.fix, Shorten) else each for each in found]
+    """Return a kernel's findings, with fixes that keep it whole or remove all of it."""
+    for finding in found:
+        if isinstance(finding.fix, DropIr) or finding.rule == "member-missing":
+            return [replace(finding, severity="error", fix=Quarantine(stem))]
+    return [
+        replace(finding, fix=None) if isinstance(finding.fix, Shorten) else finding
+        for finding in found
+    ]
 
 
 def plan_unmarking(root: Root) -> Repair | None:

@@ -43,19 +43,19 @@ def plan_copy(
 
 
 def _add_loose(plan: DirectoryCopy, directory: ScannedDirectory, found: list[Finding]) -> None:
-    faults = {fault.fix.file: fault for fault in found if isinstance(fault.fix, Remove | Rename)}
+    by_file = {issue.fix.file: issue for issue in found if isinstance(issue.fix, Remove | Rename)}
     for entry in checks.loose_entries(directory):
         (name,) = entry.sizes
-        fault, file = faults.get(name), PlannedFile.unchanged(directory.listing, name)
+        issue, file = by_file.get(name), PlannedFile.unchanged(directory.listing, name)
         if entry.role is Role.UNFINISHED:
             plan.leave(entry.path, "A temporary.", "temp-leftover")
-        elif fault is None:
+        elif issue is None:
             plan.entries.append(EntryCopy(entry, [file]))
-        elif isinstance(fault.fix, Rename):
-            action = repairs.describe_renaming(plan.destination, fault.rule)
+        elif isinstance(issue.fix, Rename):
+            action = repairs.describe_renaming(plan.destination, issue.rule)
             plan.entries.append(EntryCopy(entry, [file._replace(name=short_name(name))], [action]))
         else:
-            plan.leave_for(fault)
+            plan.leave_for(issue)
 
 
 def _add_kernel(
@@ -68,10 +68,10 @@ def _add_kernel(
     *,
     slim: bool,
 ) -> None:
-    for fault in found:
-        if isinstance(fault.fix, Quarantine | DropIr):
-            plan.leave_for(fault)
-        if isinstance(fault.fix, Quarantine):
+    for issue in found:
+        if isinstance(issue.fix, Quarantine | DropIr):
+            plan.leave_for(issue)
+        if isinstance(issue.fix, Quarantine):
             return
     repaired = repairs.repaired_kernel(key_dir, kernel, found, limits)
     if repaired.shortened_for:
@@ -96,24 +96,28 @@ def _add_kernel(
 
 def merge_kernels(plan: DirectoryCopy, other: str) -> None:
     """Keep a valid kernel at `other`, and replace a damaged one."""
-    brought = [copy for copy in plan.entries if copy.entry.role is Role.KERNEL]
-    theirs = detect.read_key_directory(list_folder(other)) if brought else None
-    ours = detect.read_key_directory(list_folder(plan.source)) if theirs else None
-    if theirs is None or ours is None:
+    incoming = [copy for copy in plan.entries if copy.entry.role is Role.KERNEL]
+    existing = detect.read_key_directory(list_folder(other)) if incoming else None
+    source = detect.read_key_directory(list_folder(plan.source)) if existing else None
+    if existing is None or source is None:
         return
-    names = {copy.entry.name for copy in brought}
-    held = {_identity(theirs, kernel) for kernel in theirs.compiled if _is_sound(theirs, kernel)}
-    if held:
-        for kernel in ours.compiled:
-            if kernel.name in names and _identity(ours, kernel) not in held:
+    names = {copy.entry.name for copy in incoming}
+    valid = {
+        _identity(existing, kernel) for kernel in existing.compiled if _is_valid(existing, kernel)
+    }
+    if valid:
+        for kernel in source.compiled:
+            if kernel.name in names and _identity(source, kernel) not in valid:
                 message = f"One key, two kernels. The one from {other} is kept."
                 plan.findings.append(finding("name-collision", plan.source, message))
-    elif taken := _other_names(theirs) & {file.name for copy in brought for file in copy.files}:
-        message = f"Not copied: {theirs.listing.child(min(taken))} is in the way, and is not cache."
+    elif taken := _other_names(existing) & {file.name for copy in incoming for file in copy.files}:
+        message = (
+            f"Not copied: {existing.listing.child(min(taken))} is in the way, and is not cache."
+        )
         plan.findings.append(finding("name-collision", plan.source, message))
     else:
         return
-    plan.drop(brought)
+    plan.drop(incoming)
 
 
 def _other_names(key_dir: KeyDirectory) -> set[str]:
@@ -122,13 +126,16 @@ def _other_names(key_dir: KeyDirectory) -> set[str]:
     return names - {classify.lone_binary(key_dir) or ""}
 
 
-def _is_sound(key_dir: KeyDirectory, kernel: Kernel) -> bool:
-    fault = damage.check_files(key_dir, kernel, deep=False) if kernel.manifest else None
-    return kernel.manifest is not None and (fault is None or not fault.fixable)
+def _is_valid(key_dir: KeyDirectory, kernel: Kernel) -> bool:
+    fatal = damage.check_files(key_dir, kernel, deep=False) if kernel.manifest else None
+    return kernel.manifest is not None and (fatal is None or not fatal.fixable)
 
 
 def _identity(key_dir: KeyDirectory, kernel: Kernel) -> str:
-    """Equal for one kernel compiled twice, though the paths in its debug information differ."""
+    """Return a text that identifies a kernel by its code and its launch settings.
+
+    It is equal for one kernel compiled twice, though the paths in its debug information differ.
+    """
     data = key_dir.listing.read(kernel.binary_file, files.MAX_BINARY) if kernel.binary_file else b""
     code = hashlib.sha256(data).hexdigest()
     with contextlib.suppress(ValueError):

@@ -26,9 +26,9 @@ from cachedoctor.system.files import MAX_BINARY
 
 
 def check_files(key_dir: KeyDirectory, kernel: Kernel, *, deep: bool) -> Finding | None:
-    """The first fault that no rewriting of the manifest can mend."""
-    if fault := _check_metadata(key_dir, kernel, deep=deep):
-        return fault
+    """Return the first finding that no rewriting of the manifest can repair."""
+    if damage := _check_metadata(key_dir, kernel, deep=deep):
+        return damage
     if kernel.is_known:
         return _check_binaries(key_dir, kernel, deep=deep)
     return _check_unknown_stages(key_dir, kernel)
@@ -82,19 +82,22 @@ def _check_binaries(key_dir: KeyDirectory, kernel: Kernel, *, deep: bool) -> Fin
     return None
 
 
-def _unknown(kernel: Kernel) -> str:
+def _why_unknown(kernel: Kernel) -> str:
     return f"Its stages, for target {kernel.backend!r}, are not ones that this release knows"
 
 
 def _check_unknown_stages(key_dir: KeyDirectory, kernel: Kernel) -> Finding | None:
-    """Without a sound manifest nothing tells which files such a kernel needs."""
+    """Check a kernel of an unknown back end, as far as its manifest allows.
+
+    Without a valid manifest nothing tells which files such a kernel needs.
+    """
     listing = key_dir.listing
     if kernel.manifest is None and kernel.manifests:
         damaged = kernel.manifests[0]
         message = f"The manifest {damaged.problem}."
         return _fatal(key_dir, kernel, "manifest-corrupt", damaged.file, message)
     if kernel.manifest is None:
-        message = f"{_unknown(kernel)}, and it has no manifest. Triton will compile it again."
+        message = f"{_why_unknown(kernel)}, and it has no manifest. Triton will compile it again."
         return finding("unknown-format", listing.child(kernel.metadata_file or ""), message)
     vital = vital_stages(kernel.members.values())
     if missing := next((name for name in vital if name not in listing.files), None):
@@ -120,19 +123,19 @@ def _true_key(key_dir: KeyDirectory, kernel: Kernel) -> str:
 
 
 def proper_key(key_dir: KeyDirectory) -> str:
-    """The key as Triton spells it, where a case-blind file system lists it otherwise."""
+    """Return the key as Triton spells it, which a case-blind file system may list otherwise."""
     spellings = (_true_key(key_dir, kernel) for kernel in key_dir.kernels)
     return next((key for key in spellings if key.lower() == key_dir.key.lower()), key_dir.key)
 
 
 def _borrowed_from(key_dir: KeyDirectory, kernel: Kernel) -> str | None:
-    """The neighbouring entry whose files the manifest lists."""
+    """Return the key of the neighbouring entry whose files the manifest lists, if any."""
     if kernel.manifest is None:
         return None
-    home = os.path.dirname(key_dir.path)
+    cache_dir = os.path.dirname(key_dir.path)
     for parent, key in map(split_path, sorted(kernel.manifest.folders)):
         is_other_key = key.lower() != key_dir.key.lower() and scheme_of_key(key)
-        if is_other_key and paths.same_folder(parent, home):
+        if is_other_key and paths.same_folder(parent, cache_dir):
             return key
     return None
 
@@ -140,7 +143,7 @@ def _borrowed_from(key_dir: KeyDirectory, kernel: Kernel) -> str | None:
 def check_manifest(
     root: Root, key_dir: KeyDirectory, kernel: Kernel, folder: str
 ) -> Iterator[Finding]:
-    """Faults of the manifest of a kernel whose files are sound. Jobs see them in `folder`."""
+    """Check the manifest of a kernel whose files are valid. Jobs see them in `folder`."""
     listing, fix = key_dir.listing, WriteManifest(kernel.stem)
     for manifest in kernel.manifests:
         if problem := manifest.problem or _shape_problem(key_dir, kernel, manifest):
@@ -162,19 +165,24 @@ def check_manifest(
     if kernel.needs_hook:
         yield finding("hook-required", path, "The manifest has its short name.")
     if not kernel.is_known:
-        message = f"{_unknown(kernel)}, so it was checked only as far as its manifest allows."
+        message = f"{_why_unknown(kernel)}, so it was checked only as far as its manifest allows."
         yield finding("unknown-format", path, message, severity="info")
 
 
 def check_ir(key_dir: KeyDirectory, kernel: Kernel, *, deep: bool) -> list[Finding]:
-    """No job uses the IR, but Triton 3 decodes all of it on every hit."""
+    """Report IR files that are empty or are no longer text.
+
+    No job uses the IR, but Triton 3 decodes all of it on every hit.
+    """
     listing, statuses = key_dir.listing, key_dir.listing.files
     suspects = [name for name in kernel.files if deep or not statuses[name].st_size]
     if not suspects or key_dir.scheme.list_manifests:
         return []
     found = []
     # Windows writes IR in the local code page.
-    is_from_windows = any(paths.is_windows(at) for own in kernel.manifests for at in own.folders)
+    is_from_windows = any(
+        paths.is_windows(folder) for manifest in kernel.manifests for folder in manifest.folders
+    )
     vital = [] if kernel.is_known else vital_stages(kernel.members.values())
     for name in sorted(suspects):
         if not name.endswith(IR) or name not in kernel.members.values() or name in vital:

@@ -2,7 +2,6 @@
 
 import os
 import re
-from typing import TYPE_CHECKING
 
 from cachedoctor.core.model import Evidence, Position, Shape
 from cachedoctor.hook.cachedoctor_hook import AUTOTUNE, LIBRARIES, split_path
@@ -14,41 +13,41 @@ from cachedoctor.system import paths
 from cachedoctor.system.folders import Listing, Names, list_folder, list_names, names_in
 from cachedoctor.system.settings import from_variable
 
-if TYPE_CHECKING:
-    pass
-
 _HELPER = re.compile(r"((cuda|hip|spirv|arch)_utils|__triton_\w+)(\.[\w-]+)?\.(so|pyd)")
-_DEFAULT_WORKBENCHES = tuple(os.path.join("", ".triton", name) for name in ("dump", "override"))
-_WORKBENCH = re.compile(r"(.*[_.-])?(dump|override)s?")
+_DEFAULT_DUMP_DIRS = tuple(os.path.join("", ".triton", name) for name in ("dump", "override"))
+_DUMP_DIR_NAME = re.compile(r"(.*[_.-])?(dump|override)s?")
 
 
 def is_helper_name(name: str) -> bool:
-    """Whether a library is one that Triton builds for its own use."""
+    """Tell whether a library is one that Triton builds for its own use."""
     return name.endswith(LIBRARIES) and _HELPER.fullmatch(name) is not None
 
 
 def find_evidence(folder: Names, position: Position) -> Evidence | None:
-    """Many programs name folders after hashes, so look inside before calling them Triton's."""
+    """Return the evidence that a folder is Triton's cache, or one of its key directories.
+
+    Many programs name folders after hashes, so look inside before calling them Triton's.
+    """
     if not (position.is_given and scheme_of_key(os.path.basename(folder.path))):
-        return _as_root(folder, position)
+        return _root_evidence(folder, position)
     parent = os.path.dirname(folder.path)
     if reason := _proof_in(folder.path):
         return None if _is_set_for_dumps(parent) else Evidence(reason, shape=Shape.ENTRY)
-    return _as_root(folder, position) or _as_entry_of(parent)
+    return _root_evidence(folder, position) or _evidence_from_parent(parent)
 
 
-def _as_entry_of(parent: str) -> Evidence | None:
-    """A key directory that proves nothing by itself is judged by the folder around it."""
+def _evidence_from_parent(parent: str) -> Evidence | None:
+    """Return the parent folder's evidence for a key directory that proves nothing by itself."""
     try:
-        parents = _as_root(list_names(parent), Position(is_given=False))
+        evidence = _root_evidence(list_names(parent), Position(is_given=False))
     except OSError:
         return None
-    return parents and Evidence(
-        f"its parent is one: {parents.reason}", parents.is_proof, Shape.ENTRY
+    return evidence and Evidence(
+        f"its parent is one: {evidence.reason}", evidence.is_proof, Shape.ENTRY
     )
 
 
-def _as_root(folder: Names, position: Position) -> Evidence | None:
+def _root_evidence(folder: Names, position: Position) -> Evidence | None:
     if _is_inductors_device_folder(folder.path, position):
         return Evidence("it is where Inductor keeps Triton's entries")
     if not any(map(scheme_of_key, folder.folders)):
@@ -58,12 +57,12 @@ def _as_root(folder: Names, position: Position) -> Evidence | None:
     if _is_set_for_dumps(folder.path):
         return None
     # People copy real entries into a folder of overrides, beside their own edits.
-    is_workbench = _WORKBENCH.fullmatch(os.path.basename(folder.path)) is not None
+    is_dump_dir = _DUMP_DIR_NAME.fullmatch(os.path.basename(folder.path)) is not None
     candidates = sorted(folder.folders)
     for key in candidates:
         if reason := _proof_in(folder.child(key)):
-            return Evidence(f"in {key}, {reason}", is_proof=not is_workbench)
-    if not is_workbench and any(_has_traces(folder.child(key), position) for key in candidates):
+            return Evidence(f"in {key}, {reason}", is_proof=not is_dump_dir)
+    if not is_dump_dir and any(_has_traces(folder.child(key), position) for key in candidates):
         return Evidence("a key directory is empty or unfinished", is_proof=False)
     return None
 
@@ -75,10 +74,10 @@ def _is_inductors_device_folder(path: str, position: Position) -> bool:
 
 
 def _is_set_for_dumps(path: str) -> bool:
-    if path.endswith(_DEFAULT_WORKBENCHES):
+    if path.endswith(_DEFAULT_DUMP_DIRS):
         return True
     chosen = map(from_variable, ("TRITON_DUMP_DIR", "TRITON_OVERRIDE_DIR"))
-    return any(place and paths.same_folder(place.path, path) for place in chosen)
+    return any(setting and paths.same_folder(setting.path, path) for setting in chosen)
 
 
 def read_key_directory(listing: Listing) -> KeyDirectory | None:
@@ -86,7 +85,7 @@ def read_key_directory(listing: Listing) -> KeyDirectory | None:
     return read_files(listing, scheme) if scheme else None
 
 
-def _entry_at(path: str) -> KeyDirectory | None:
+def _key_directory_at(path: str) -> KeyDirectory | None:
     try:
         is_key = scheme_of_key(os.path.basename(path))
         return read_key_directory(list_folder(path)) if is_key else None
@@ -95,9 +94,11 @@ def _entry_at(path: str) -> KeyDirectory | None:
 
 
 def needs_hook(path: str) -> bool:
-    """Whether stock Triton would not find the entry at `path` by itself."""
-    key_dir = _entry_at(path)
-    for kernel in key_dir.compiled if key_dir else ():
+    """Tell whether stock Triton would not find the entry at `path` by itself."""
+    key_dir = _key_directory_at(path)
+    if key_dir is None:
+        return False
+    for kernel in key_dir.compiled:
         folders = kernel.manifest.folders if kernel.manifest else ()
         is_elsewhere = any(folder and not paths.same_folder(folder, path) for folder in folders)
         if (
@@ -110,12 +111,12 @@ def needs_hook(path: str) -> bool:
 
 
 def _proof_in(path: str) -> str | None:
-    key_dir = _entry_at(path)
+    key_dir = _key_directory_at(path)
     return proof_of(key_dir) if key_dir else None
 
 
 def proof_of(key_dir: KeyDirectory) -> str | None:
-    """What shows, from the entry alone, that Triton made this folder as a part of its cache."""
+    """Return what shows, from the entry alone, that Triton made it as a part of its cache."""
     for kernel in key_dir.compiled:
         if reason := _confirms_key(key_dir, kernel):
             return reason
@@ -143,7 +144,10 @@ def _confirms_key(key_dir: KeyDirectory, kernel: Kernel) -> str | None:
 
 
 def is_inductors_name(key_dir: KeyDirectory) -> bool:
-    """AOTInductor's folders read as keys on a mount that lists names in lower case."""
+    """Tell whether a folder that is named like a key may be AOTInductor's.
+
+    Its folders read as keys on a mount that lists names in lower case.
+    """
     return key_dir.scheme is V33 and key_dir.key.islower() and not key_dir.kernels
 
 
@@ -153,15 +157,18 @@ def has_temporaries(key_dir: KeyDirectory) -> bool:
 
 
 def is_dump(key_dir: KeyDirectory, kernel: Kernel) -> bool:
-    """TRITON_KERNEL_DUMP writes every stage but `source`, and no metadata."""
+    """Tell whether a kernel's files are a dump.
+
+    TRITON_KERNEL_DUMP writes every stage but `source`, and no metadata.
+    """
     if kernel.is_compiled or kernel.member(".source") or has_temporaries(key_dir):
         return False
     return any(name.endswith(GPU_BINARIES) for name in kernel.files)
 
 
 def _has_traces(path: str, position: Position) -> bool:
-    """Whether a key directory is as a lookup, `prune` or a failed compile leaves it."""
-    key_dir = _entry_at(path)
+    """Tell whether a key directory is as a lookup, `prune` or a failed compile leaves it."""
+    key_dir = _key_directory_at(path)
     if key_dir is None:
         return False
     if key_dir.kernels:

@@ -76,7 +76,10 @@ VERSION = Fact(
 
 
 def requirements_for(entry: Entry) -> Requirements:
-    """An entry tells its Triton and its GPU, so any host can push it."""
+    """Return what an entry requires of a host.
+
+    An entry tells its Triton and its GPU, so any host can push it.
+    """
     facts = {"triton": stored_version(entry.version)}
     backend, _, arch = entry.target.partition(":")
     if entry.category == LIBRARY:
@@ -94,14 +97,14 @@ def unloadable_helpers(
     entries: list[Entry], missed: Mapping[Entry, Mismatch], interpreter: Interpreter
 ) -> Iterator[tuple[Entry, Finding]]:
     # From 3.4 Triton tags its helpers, and rebuilds one that fails to import.
-    heals = release(interpreter.python.triton_version) >= (3, 4)
+    rebuilds = release(interpreter.python.triton_version) >= (3, 4)
     helpers = {
         entry.path: entry
         for entry in entries
         if entry.category == LIBRARY
         and entry not in missed
-        and heals == bool(_ABI_TAG.search(entry.path))
+        and rebuilds == bool(_ABI_TAG.search(entry.path))
     }
     for path, why in libraries.why_unloadable(helpers, interpreter).items():
-        severity: Severity | None = "warning" if heals else None
+        severity: Severity | None = "warning" if rebuilds else None
         yield helpers[path], finding("library-foreign", path, why, severity=severity)

@@ -22,9 +22,9 @@ class Kernel(NamedTuple):
     stem: str
     """The kernel's name as stock Triton puts it in file names."""
     manifests: list[Manifest]
-    """The stock one first, where there are twins."""
+    """Its manifests. Where it has a stock one and a short one, the stock one is first."""
     members: dict[str, str]
-    """Child key to file name: from the manifest, or from the files where none is sound."""
+    """Child key to file name: from the manifest, or from the files where none is valid."""
     files: set[str]
     """Every file that is present and belongs to it, twins and manifests included."""
     metadata: dict[str, Any]
@@ -32,12 +32,12 @@ class Kernel(NamedTuple):
     backend: str
     arch: str
     binary_suffix: str
-    """Empty for a back end that is not known."""
+    """The suffix of its binary, or empty for a back end that is not known."""
     binary_file: str | None
 
     @property
     def manifest(self) -> Manifest | None:
-        """The first sound manifest."""
+        """Return the first valid manifest."""
         for manifest in self.manifests:
             if manifest.problem is None:
                 return manifest
@@ -57,12 +57,12 @@ class Kernel(NamedTuple):
 
     @property
     def is_compiled(self) -> bool:
-        """Whether it got as far as its metadata or its manifest."""
+        """Tell whether the compile got as far as the metadata or the manifest."""
         return bool(self.manifests or self.metadata_file)
 
     @property
     def is_known(self) -> bool:
-        """Whether its back end is one whose stages we know."""
+        """Tell whether the kernel's back end is one whose stages we know."""
         return bool(self.binary_suffix)
 
     @property
@@ -102,18 +102,23 @@ class KeyDirectory(NamedTuple):
         return [other.stem for other in self.kernels].index(kernel.stem)
 
     def own_files(self, kernel: Kernel) -> set[str]:
-        """The kernel's files that no other kernel in the folder lists."""
+        """Return the kernel's files that no other kernel in the folder lists."""
         others = (other.files for other in self.kernels if other.stem != kernel.stem)
         return kernel.files.difference(*others)
 
 
 def read_files(listing: Listing, scheme: Scheme) -> KeyDirectory:
-    """Raises OSError if a manifest or a metadata file cannot be read."""
+    """Sort the files of a key directory into kernels.
+
+    Raise OSError if a manifest or a metadata file cannot be read.
+    """
     # Reading a manifest may respell names in the listing.
     names = [name for name in listing.files if GROUP in name and is_manifest(name)]
     found = [_read_manifest(listing, name) for name in names]
     if len(found) > 1:
-        found.sort(key=lambda each: (each.file != manifest_name(each.stem), each.file))
+        found.sort(
+            key=lambda manifest: (manifest.file != manifest_name(manifest.stem), manifest.file)
+        )
     drafts: dict[str, Draft] = {}
     for manifest in found:
         if manifest.problem is not None:
@@ -129,9 +134,9 @@ def read_files(listing: Listing, scheme: Scheme) -> KeyDirectory:
     is_all_listed = len(found) == len(drafts) == 1 and len(present) == len(listing.files)
     if not is_all_listed:
         damaged = [manifest for manifest in found if manifest.problem]
-        gather_unlisted(listing, key, _not_in(drafts, listing), damaged, drafts)
-        loose = _not_in(drafts, listing)
-    kernels = [_finish(listing, scheme, stem, draft) for stem, draft in drafts.items()]
+        gather_unlisted(listing, key, _unclaimed_files(drafts, listing), damaged, drafts)
+        loose = _unclaimed_files(drafts, listing)
+    kernels = [_build_kernel(listing, scheme, stem, draft) for stem, draft in drafts.items()]
     return KeyDirectory(listing, key, scheme, kernels, loose)
 
 
@@ -143,7 +148,7 @@ def _present_files(listing: Listing, manifest: Manifest) -> set[str]:
     return names
 
 
-def _not_in(drafts: dict[str, Draft], listing: Listing) -> list[str]:
+def _unclaimed_files(drafts: dict[str, Draft], listing: Listing) -> list[str]:
     names = set(listing.files)
     for draft in drafts.values():
         names -= draft.files
@@ -162,15 +167,15 @@ def _read_manifest(listing: Listing, name: str) -> Manifest:
     return Manifest(name, name[len(GROUP) : -len(".json")], {}, problem=MISNAMED)
 
 
-def _finish(listing: Listing, scheme: Scheme, stem: str, draft: Draft) -> Kernel:
+def _build_kernel(listing: Listing, scheme: Scheme, stem: str, draft: Draft) -> Kernel:
     metadata, problem = _read_metadata(listing, draft.members.get(stem + ".json"), scheme)
-    backend, arch = _target_of(metadata, draft.files)
+    backend, arch = _backend_and_arch(metadata, draft.files)
     suffix, binary = _find_binary(listing, stem, backend, draft)
     return Kernel(stem, *draft, metadata, problem, backend, arch, suffix, binary)
 
 
 def _find_binary(listing: Listing, stem: str, backend: str, draft: Draft) -> tuple[str, str | None]:
-    """A kernel's `binary_suffix` and `binary_file`."""
+    """Return a kernel's `binary_suffix` and `binary_file`."""
     is_listed = None in [manifest.problem for manifest in draft.manifests]
     names = list(draft.members.values())
     if not is_listed:
@@ -190,7 +195,7 @@ def _member(members: dict[str, str], suffix: str) -> str | None:
 def _read_metadata(
     listing: Listing, file: str | None, scheme: Scheme
 ) -> tuple[dict[str, Any], str | None]:
-    """The fields, and what is wrong with them."""
+    """Return the fields of a metadata file, and what is wrong with them."""
     if file is None or file not in listing.files:
         return {}, None
     try:
@@ -205,8 +210,8 @@ def _read_metadata(
     return fields, None
 
 
-def _target_of(metadata: dict[str, Any], files: set[str]) -> tuple[str, str]:
-    """Back end and architecture, such as ('cuda', 'sm_90')."""
+def _backend_and_arch(metadata: dict[str, Any], files: set[str]) -> tuple[str, str]:
+    """Return the back end and the architecture, such as ('cuda', 'sm_90')."""
     target = metadata.get("target")
     if isinstance(target, dict):
         backend, arch = target.get("backend", "cuda"), target.get("arch", target.get("capability"))

@@ -14,10 +14,10 @@ from cachedoctor.system import files
 
 # The fields of the metadata that a compile works out. The others are its options.
 _RESULT = re.compile(r"hash|name|target|triton_version|shared|tmem_size|.*scratch.*|.*_meta|n_\w+")
-_PLACE = re.compile(r'loc\("([^"]+)":([0-9]{1,9}):[0-9]+')
+_SOURCE_LOCATION = re.compile(r'loc\("([^"]+)":([0-9]{1,9}):[0-9]+')
 _FUNCTION = re.compile(r"tt\.func public @\w+\((.*)\)")
 _ARGUMENT = re.compile(r"%(\w+): ([^\s{]+)( \{[^}]*divisibility)?")
-_LOCATION = re.compile(r" loc\(.*|^#loc.*\n", re.M)
+_LOCATION_MARKUP = re.compile(r" loc\(.*|^#loc.*\n", re.M)
 _RANGE = re.compile(r"tt\.make_range \{end = ([0-9]{1,9})")
 _GENERATED = re.compile(r"[/\\]c[a-z2-7]{51}\.py$")
 
@@ -25,14 +25,14 @@ _GENERATED = re.compile(r"[/\\]c[a-z2-7]{51}\.py$")
 def read(key_dir: KeyDirectory, entries: list[Entry]) -> Iterator[Key]:
     for kernel in key_dir.compiled:
         if kernel.metadata:
-            yield _of_kernel(key_dir, kernel)
+            yield _kernel_key(key_dir, kernel)
     for entry in entries:
         if entry.category == classify.AUTOTUNE_RESULTS:
             with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
-                yield _of_timings(key_dir, entry)
+                yield _autotune_key(key_dir, entry)
 
 
-def _of_kernel(key_dir: KeyDirectory, kernel: Kernel) -> Key:
+def _kernel_key(key_dir: KeyDirectory, kernel: Kernel) -> Key:
     found = {
         "triton_version": parts.part(key_dir.version(kernel)),
         "target": parts.part(kernel.target),
@@ -42,8 +42,8 @@ def _of_kernel(key_dir: KeyDirectory, kernel: Kernel) -> Key:
     with contextlib.suppress(OSError):
         if (name := kernel.member(".ttir")) and name in key_dir.listing.files:
             ir = key_dir.listing.read(name, files.MAX_TEXT).decode("utf-8", "replace")
-    place = _PLACE.search(ir)
-    file, line = (place[1], int(place[2])) if place else ("", 0)
+    location = _SOURCE_LOCATION.search(ir)
+    file, line = (location[1], int(location[2])) if location else ("", 0)
     return Key(
         TRITON,
         key_dir.key,
@@ -58,21 +58,25 @@ def _of_kernel(key_dir: KeyDirectory, kernel: Kernel) -> Key:
 
 
 def _metadata_parts(kernel: Kernel) -> dict[str, Part]:
-    fields = {name: v for name, v in kernel.metadata.items() if not _RESULT.fullmatch(name)}
+    fields = {name: value for name, value in kernel.metadata.items() if not _RESULT.fullmatch(name)}
     # CUDA's key hashes the libraries themselves, and not the paths that are stored.
     if kernel.backend == "cuda":
         fields.pop("extern_libs", None)
     options = {
-        f"options[{name}]": parts.part(v) for name, v in fields.items() if not name.isupper()
+        f"options[{name}]": parts.part(value)
+        for name, value in fields.items()
+        if not name.isupper()
     }
-    return options | parts.variables({name: v for name, v in fields.items() if name.isupper()})
+    return options | parts.variables(
+        {name: value for name, value in fields.items() if name.isupper()}
+    )
 
 
 def _ir_parts(ir: str, name: str, file: str, line: int) -> dict[str, Part]:
-    lines = [int(number) - line for path, number in _PLACE.findall(ir) if path == file]
+    lines = [int(number) - line for path, number in _SOURCE_LOCATION.findall(ir) if path == file]
     found = {
         f"code[line {name}]": parts.part(line),
-        "body": parts.opaque(_LOCATION.sub("", ir)),
+        "body": parts.opaque(_LOCATION_MARKUP.sub("", ir)),
         "body_lines": parts.opaque(lines),
     }
     signature = _FUNCTION.search(ir)
@@ -83,7 +87,7 @@ def _ir_parts(ir: str, name: str, file: str, line: int) -> dict[str, Part]:
     return found
 
 
-def _of_timings(key_dir: KeyDirectory, entry: Entry) -> Key:
+def _autotune_key(key_dir: KeyDirectory, entry: Entry) -> Key:
     timings: Any = files.parse_json(files.read(entry.path, files.MAX_JSON))
     configs = "\n".join(_config_text(config) for config, _ in timings["configs_timings"])
     found = {"tuning_key": parts.part(timings["key"]), "configs": parts.part(configs)}

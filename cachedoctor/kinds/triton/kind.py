@@ -101,7 +101,10 @@ class Triton(
     def check(
         self, entry: Entry, directory: ScannedDirectory, options: ScanOptions
     ) -> list[Finding]:
-        """Outside key directories there is only torch's mark, whose content does not matter."""
+        """Report nothing.
+
+        Outside key directories there is only torch's mark, whose content does not matter.
+        """
         return []
 
     def prepare(self, root: Root, folders: list[str], options: ScanOptions) -> ScanOptions:
@@ -181,16 +184,24 @@ class Triton(
         return host.unloadable_helpers(entries, missed, interpreter)
 
     def normalized_code(self, entry: Entry) -> list[bytes]:
-        """A slim kernel, or one with short names, is the same kernel."""
+        """Return an entry's code, leaving out a kernel's IR and manifests.
+
+        A slim kernel, or one with short names, is the same kernel.
+        """
         if entry.role is not Role.KERNEL:
             return super().normalized_code(entry)
-        vital = [n for n in entry.sizes if not (n.endswith(IR) or manifest.is_manifest(n))]
+        vital = [
+            name for name in entry.sizes if not (name.endswith(IR) or manifest.is_manifest(name))
+        ]
         return sorted(super().normalized_code(entry.only(vital)))
 
     def check_read_only(
         self, root: Root, by_root: Mapping[Root, list[Entry]], interpreter: Interpreter, pool: Pool
     ) -> Iterator[Finding]:
-        """Triton builds a library to reach the driver, even on a hit."""
+        """Report a read-only cache of kernels that has none of Triton's helper libraries.
+
+        Triton builds a library to reach the driver, even on a hit.
+        """
         if not (any(entry.role is Role.KERNEL for entry in by_root[root]) and interpreter.gpus):
             return
         categories = {entry.category for entries in by_root.values() for entry in entries}

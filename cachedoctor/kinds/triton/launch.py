@@ -43,21 +43,21 @@ def candidates(
         yield _candidate(directory, key_dir, kernel, compare=compare)
 
 
-def _status_for(fault: Finding) -> Status:
-    return "failed" if fault.severity == "error" else "skipped"
+def _status_for(found: Finding) -> Status:
+    return "failed" if found.severity == "error" else "skipped"
 
 
 def _candidate(
     directory: ScannedDirectory, key_dir: KeyDirectory, kernel: Kernel, *, compare: bool
 ) -> Candidate:
     verdict = Verdict(key_dir.path, kernel.name, "checked", target=kernel.target)
-    fault = damage.check_files(key_dir, kernel, deep=True)
-    if fault is None:
+    failure = damage.check_files(key_dir, kernel, deep=True)
+    if failure is None:
         found = damage.check_manifest(directory.root, key_dir, kernel, directory.job_folder)
-        fault = next((each for each in found if each.severity == "error"), None)
-    if fault:
-        status, detail = _status_for(fault), f"{fault.rule}: {fault.message}"
-        return Candidate(verdict.ended(status, detail, "fix" if fault.fixable else None))
+        failure = next((finding for finding in found if finding.severity == "error"), None)
+    if failure:
+        status, detail = _status_for(failure), f"{failure.rule}: {failure.message}"
+        return Candidate(verdict.ended(status, detail, "fix" if failure.fixable else None))
     if not (kernel.is_known and kernel.backend in LAUNCHABLE):
         return Candidate(verdict.ended("checked", "There is no launcher for its back end."))
     try:
@@ -75,7 +75,7 @@ def _reload_request(
     if manifest.is_list or "hash" not in kernel.metadata:
         return None
     # Stock Triton follows the manifest's paths, which are right only where jobs run.
-    is_at_home = directory.root.job_path == paths.display_path(directory.root.path)
+    is_at_job_path = directory.root.job_path == paths.display_path(directory.root.path)
     is_direct = all(os.path.isabs(folder) and os.path.isdir(folder) for folder in manifest.folders)
     return ReloadRequest(
         version=key_dir.version(kernel),
@@ -83,12 +83,12 @@ def _reload_request(
         hash=kernel.metadata["hash"],
         file=kernel.stem + ".json",
         backend=kernel.backend,
-        needs_hook=kernel.needs_hook or not (is_at_home and is_direct),
+        needs_hook=kernel.needs_hook or not (is_at_job_path and is_direct),
     )
 
 
-def _present(key_dir: KeyDirectory, kernel: Kernel, *suffixes: str) -> str | None:
-    """The path of the first such member that exists."""
+def _member_path(key_dir: KeyDirectory, kernel: Kernel, *suffixes: str) -> str | None:
+    """Return the path of the first member that has one of the suffixes and exists."""
     for name in map(kernel.member, suffixes):
         if name is not None and name in key_dir.listing.files:
             return key_dir.listing.child(name)
@@ -99,14 +99,14 @@ def _spec(key_dir: KeyDirectory, kernel: Kernel, *, compare: bool) -> LaunchSpec
     assert kernel.binary_file is not None
     binary = key_dir.listing.child(kernel.binary_file)
     spec = LaunchSpec(kernel.backend, binary, kernel.name, kernel.arch)
-    ir = _present(key_dir, kernel, ".ttir", ".glir", ".source")
+    ir = _member_path(key_dir, kernel, ".ttir", ".glir", ".source")
     types = signatures.from_ir(files.read_text(ir)) if ir else None
     if kernel.backend == "cpu":
         _fill_for_cpu(spec, key_dir, types)
     else:
         _fill_parameters(spec, kernel, types)
         _fill_launch_settings(spec, kernel)
-        spec.compare, spec.ptx = compare, _present(key_dir, kernel, ".ptx")
+        spec.compare, spec.ptx = compare, _member_path(key_dir, kernel, ".ptx")
     return spec
 
 
@@ -162,7 +162,9 @@ def reload_all(
     installed = interpreter.python.triton_version if requests else None
     if installed is None:
         return results, []
-    chosen = [index for index, each in requests.items() if same_triton(each.version, installed)]
+    chosen = [
+        index for index, request in requests.items() if same_triton(request.version, installed)
+    ]
     # Before 3.4 a process keeps the first cache manager that it is given.
     for hook in (False, True):
         group = [index for index in chosen if requests[index].needs_hook == hook]
@@ -189,7 +191,10 @@ def _start(interpreter: Interpreter, guest: Guest | None, *, hook: bool) -> Json
 def _reload(
     results: list[Candidate], group: list[int], process: JsonChild, pool: Pool
 ) -> str | None:
-    """Replace the candidates at those indexes. Returns why the process failed, if it did."""
+    """Reload and replace the candidates at the indexes in `group`.
+
+    Return why the process failed, if it did.
+    """
     try:
         if error := process.receive(STARTUP).get("error"):
             return str(error)
@@ -202,8 +207,8 @@ def _reload(
                 verdict, spec = verdict.ended("failed", detail), None
             results[index] = Candidate(replace(verdict, reloaded=reply["tried"]), spec)
             pool.report("Reloading", done, len(group))
-    except WorkerDiedError as lost:
-        return f"it {lost}"
+    except WorkerDiedError as death:
+        return f"it {death}"
     finally:
         process.close()
     return None

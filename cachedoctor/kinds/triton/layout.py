@@ -27,13 +27,16 @@ _PID_DIGITS = 7
 
 
 def stages_of(backend: str | None, present: Collection[str]) -> tuple[str, ...]:
-    """The suffixes that a back end writes. Without metadata, those that are `present` name it."""
-    own = {name: (*each.ir, *each.binaries) for name, each in BACKENDS.items()}
+    """Return the suffixes that a back end writes.
+
+    Without metadata, the suffixes that are `present` name the back end.
+    """
+    by_backend = {name: (*row.ir, *row.binaries) for name, row in BACKENDS.items()}
     if backend is None:
         # A project may have files called `.asm` and `.so` too.
-        likely = ["cpu"] if ".ttcir" in present else [name for name in own if name != "cpu"]
-        backend = max(likely, key=lambda name: len(set(own[name]).intersection(present)))
-    return (*COMMON_IR, *own.get(backend, ()), ".json")
+        likely = ["cpu"] if ".ttcir" in present else [name for name in by_backend if name != "cpu"]
+        backend = max(likely, key=lambda name: len(set(by_backend[name]).intersection(present)))
+    return (*COMMON_IR, *by_backend.get(backend, ()), ".json")
 
 
 def is_temporary_folder(name: str) -> bool:
@@ -52,13 +55,16 @@ class KeyDirectoryProtocol(WriteProtocol):
         return BLANK if is_manifest(name) else None
 
     def in_writing_order(self, names: Iterable[str]) -> list[str]:
-        """Removing in this order too, a half-removed entry keeps its metadata and its proof."""
+        """Sort names as Triton writes them, with the manifest last.
 
-        def place(name: str) -> tuple[bool, int, str]:
+        Removing in this order too, a half-removed entry keeps its metadata and its proof.
+        """
+
+        def rank(name: str) -> tuple[bool, int, str]:
             suffix = suffix_of(name)
             return is_manifest(name), STAGES.index(suffix) if suffix in STAGES else 0, name
 
-        return sorted(names, key=place)
+        return sorted(names, key=rank)
 
     def is_temporary(self, name: str) -> bool:
         return is_temporary_file(name)
@@ -75,7 +81,7 @@ class Scheme(NamedTuple):
     temporary_name: int = 0
     """How much longer a file's name is while Triton writes it."""
     temporary_path: int = 46 + _PID_DIGITS
-    """The same for its path."""
+    """How much longer a file's path is while Triton writes it."""
     truncates: bool = True
     """Whether a kernel's name is cut to `STEM_LIMIT` in file names."""
     list_manifests: bool = False
@@ -126,13 +132,13 @@ def scheme_of_version(version: str) -> Scheme:
 
 
 def stored_version(version: str) -> str:
-    """A version without the name of its build, which entries do not tell. A range stays one."""
+    """Strip a version of the name of its build, which entries do not tell. A range stays one."""
     is_range = version in (scheme.versions for scheme in SCHEMES)
     return version if is_range else ".".join(map(str, release(version))) or "unknown"
 
 
 def same_triton(entry_version: str, installed: str) -> bool:
-    """Whether an entry's version, exact or a scheme's range, allows the installed one."""
+    """Tell whether an entry's version, exact or a scheme's range, allows the installed one."""
     if entry_version in (scheme.versions for scheme in SCHEMES):
         return scheme_of_version(installed).versions == entry_version
     return release(entry_version) == release(installed)

@@ -38,19 +38,25 @@ class _TritonLocation(CacheLocation):
         )
 
     def settings_for(self, path: str | None = None) -> JobSettings:
-        own = self.configured()
-        if path or own.found_by == VARIABLE:
-            return JobSettings([path or own.path], {VARIABLE: path or own.path})
+        configured = self.configured()
+        if path or configured.found_by == VARIABLE:
+            return JobSettings([path or configured.path], {VARIABLE: path or configured.path})
         # TRITON_CACHE_DIR would take Inductor's kernels too. TRITON_HOME came with Triton 3.2.
-        home = paths.ancestors(own.path)[1]
-        return JobSettings([own.path], {"TRITON_HOME": home, TRITON_DEFAULT: own.path})
+        home = paths.ancestors(configured.path)[1]
+        return JobSettings(
+            [configured.path], {"TRITON_HOME": home, TRITON_DEFAULT: configured.path}
+        )
 
     def pulled_here(self, pushed_from: str) -> str:
-        """Unless TRITON_CACHE_DIR is set, Inductor keeps its kernels in its own root."""
-        own, in_inductor = self.configured(), re.search(r"(^|/)(triton/[0-9]+)$", pushed_from)
-        if in_inductor and own.found_by != VARIABLE:
+        """Return the folder on this host for entries that were pushed from `pushed_from`.
+
+        Unless TRITON_CACHE_DIR is set, Inductor keeps its kernels in its own root.
+        """
+        configured = self.configured()
+        in_inductor = re.search(r"(^|/)(triton/[0-9]+)$", pushed_from)
+        if in_inductor and configured.found_by != VARIABLE:
             return paths.join(INDUCTOR.configured().path, in_inductor[2])
-        return own.path
+        return configured.path
 
     def root_in_log(self, path: str) -> str | None:
         parts = path.split(os.sep)

@@ -32,7 +32,7 @@ def is_manifest(name: str) -> bool:
 
 
 def is_plain_name(name: str) -> bool:
-    """Whether a stem from a manifest or from metadata can be part of a file's name."""
+    """Tell whether a stem from a manifest or from metadata can be part of a file's name."""
     return name.isprintable() and "/" not in name and "\\" not in name
 
 
@@ -41,7 +41,7 @@ def manifest_name(stem: str) -> str:
 
 
 def parse(file: str, data: bytes) -> Manifest:
-    """Never raises: what is wrong is in `problem`."""
+    """Parse a manifest. This never raises: what is wrong is in `problem`."""
     stem = file[len(GROUP) : -len(".json")]
     try:
         document = parse_json(data)
@@ -66,13 +66,16 @@ def _read_children(children: Any) -> tuple[dict[str, str], frozenset[str]]:
         children = dict(zip(children, children, strict=True))
     if (folder := _common_folder(children)) is not None:
         return {key: key for key in children}, frozenset([folder])
-    places = {key: split_path(value) for key, value in children.items()}
-    members = {key: name for key, (_, name) in places.items()}
-    return members, frozenset(folder for folder, _ in places.values())
+    split_paths = {key: split_path(value) for key, value in children.items()}
+    members = {key: name for key, (_, name) in split_paths.items()}
+    return members, frozenset(folder for folder, _ in split_paths.values())
 
 
 def _common_folder(children: dict[str, str]) -> str | None:
-    """A quick way for the usual manifest, each of whose values is its key in one folder."""
+    """Return the folder, if each value is its key in that one folder.
+
+    This is a quick way to read the usual manifest.
+    """
     values = list(children.values())
     keys = "".join(children)
     if not values or "/" in keys or "\\" in keys:
@@ -85,7 +88,7 @@ def _common_folder(children: dict[str, str]) -> str | None:
 def render(
     members: dict[str, str], folder: str | None, extra: dict[str, Any] | None = None
 ) -> bytes:
-    """A manifest as Triton writes it. With no folder, the list of Triton 2.x."""
+    """Return a manifest as Triton writes it. With no folder, it is the list of Triton 2.x."""
     children: object = sorted(members)
     if folder is not None:
         prefix = paths.join(folder, "x")[:-1] if folder else ""
@@ -94,7 +97,10 @@ def render(
 
 
 def repointed(path: str, move: Callable[[str], str]) -> bytes | None:
-    """None for any other file, and for a manifest that holds no paths or is damaged."""
+    """Return the manifest at `path` with `move` applied to each of its paths.
+
+    Return None for any other file, and for a manifest that holds no paths or is damaged.
+    """
     if is_manifest(os.path.basename(path)):
         with contextlib.suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
             document = parse_json(files.read(path, files.MAX_JSON))

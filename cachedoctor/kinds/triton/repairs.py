@@ -43,13 +43,13 @@ class RepairedKernel(NamedTuple):
 def repaired_kernel(
     key_dir: KeyDirectory, kernel: Kernel, found: list[Finding], name_limits: NameLimits
 ) -> RepairedKernel:
-    dropped = {fault.fix.file for fault in found if isinstance(fault.fix, DropIr)}
+    dropped = {finding.fix.file for finding in found if isinstance(finding.fix, DropIr)}
     kernel = kernel.without(dropped)
-    for fault in found:
-        if isinstance(fault.fix, Shorten) and (
+    for finding in found:
+        if isinstance(finding.fix, Shorten) and (
             short := short_names.short_layout(key_dir, kernel, name_limits)
         ):
-            return RepairedKernel(kernel, short, dropped, fault)
+            return RepairedKernel(kernel, short, dropped, finding)
     return RepairedKernel(kernel, short_names.current_layout(key_dir, kernel), dropped, None)
 
 
@@ -59,35 +59,38 @@ def plan_repairs(
     repair = repair_of_entry(key_dir.listing, KEY_DIRECTORY)
     kernels = {kernel.stem: kernel for kernel in key_dir.kernels}
     rewrites: dict[str, list[Finding]] = {}
-    for fault in found:
-        match fault.fix:
+    for finding in found:
+        match finding.fix:
             case WriteManifest(stem) | Shorten(stem) | DropIr(stem):
-                rewrites.setdefault(stem, []).append(fault)
+                rewrites.setdefault(stem, []).append(finding)
             case Rename(name):
                 repair.links.append((name, short_name(name)))
                 repair.removals.append(name)
-                repair.actions.append(describe_renaming(fault.path, fault.rule))
+                repair.actions.append(describe_renaming(finding.path, finding.rule))
             case Remove(name):
-                _quarantine(repair, {name}, fault)
+                _quarantine(repair, {name}, finding)
             case Quarantine(stem):
                 kernel = kernels.pop(stem)
                 names = key_dir.own_files(kernel) - _in_progress(key_dir, kernel, options)
-                _quarantine(repair, names, fault)
+                _quarantine(repair, names, finding)
             case QuarantineAll():
-                _quarantine(repair, key_dir.listing.files.keys() - directory.foreign, fault)
+                _quarantine(repair, key_dir.listing.files.keys() - directory.foreign, finding)
     name_limits = checks.name_limits_of(directory, options)
     for stem in sorted(rewrites.keys() & kernels.keys()):
         _plan_rewrite(repair, key_dir, kernels[stem], rewrites[stem], name_limits)
     return [repair] if repair.actions else []
 
 
-def _quarantine(repair: Repair, names: set[str], fault: Finding) -> None:
+def _quarantine(repair: Repair, names: set[str], finding: Finding) -> None:
     repair.removals += KEY_DIRECTORY.in_writing_order(names)
-    repair.actions.append(action_for("quarantine", fault))
+    repair.actions.append(action_for("quarantine", finding))
 
 
 def _in_progress(key_dir: KeyDirectory, kernel: Kernel, options: ScanOptions) -> set[str]:
-    """IR that is newer than the manifest: a job missed on this entry and is compiling it now."""
+    """Return the IR files that a job is writing now, having missed on this entry.
+
+    Such files are newer than the manifest.
+    """
     if not kernel.manifests:
         return set()
     statuses = key_dir.listing.files
@@ -104,13 +107,13 @@ def _plan_rewrite(
     found: list[Finding],
     name_limits: NameLimits,
 ) -> None:
-    mended = repaired_kernel(key_dir, kernel, found, name_limits)
-    old_root = next((fault.old_root for fault in found if fault.old_root is not None), None)
-    repair.removals += sorted(mended.dropped)
-    unused = _move_to_layout(repair, key_dir, mended.kernel, mended.layout, name_limits.folder)
-    if mended.shortened_for:
+    repaired = repaired_kernel(key_dir, kernel, found, name_limits)
+    old_root = next((finding.old_root for finding in found if finding.old_root is not None), None)
+    repair.removals += sorted(repaired.dropped)
+    unused = _move_to_layout(repair, key_dir, repaired.kernel, repaired.layout, name_limits.folder)
+    if repaired.shortened_for:
         repair.removals += unused
-        repair.actions.append(describe_shortening(key_dir.path, mended, old_root))
+        repair.actions.append(describe_shortening(key_dir.path, repaired, old_root))
         return
     damaged = {manifest.file for manifest in kernel.manifests if manifest.problem}
     repair.removals += [name for name in unused if name in damaged]
@@ -148,7 +151,7 @@ def describe_shortening(path: str, mended: RepairedKernel, old_root: str | None 
 def manifest_for(
     key_dir: KeyDirectory, kernel: Kernel, members: dict[str, str], folder: str
 ) -> bytes:
-    """A manifest in the shape that the entry's Triton reads."""
+    """Render a manifest in the shape that the entry's Triton reads."""
     old = kernel.manifest
     extra = old.extra if old else None
     if key_dir.scheme.list_manifests:
@@ -176,7 +179,7 @@ def _move_to_layout(
 
 
 def slimmable(key_dir: KeyDirectory) -> list[Kernel]:
-    """Sound kernels with IR. Mending is for `fix`, which can be undone."""
+    """List the valid kernels that have IR. Repairs are for `fix`, which can be undone."""
     if key_dir.scheme.list_manifests or checks.check_obstacles(key_dir):
         return []
     return [
@@ -191,9 +194,12 @@ def slimmable(key_dir: KeyDirectory) -> list[Kernel]:
 
 
 def ir_files(key_dir: KeyDirectory, kernel: Kernel) -> list[str]:
-    """The IR, with the files of a twin layout, whose manifest would list IR that is gone."""
-    thin = short_names.current_layout(key_dir, kernel).without_ir()
-    unused = key_dir.own_files(kernel) - {thin.manifest, *thin.members.values()}
+    """List the files that slimming removes from a kernel.
+
+    They are the IR, and the files of a twin layout, whose manifest would list IR that is gone.
+    """
+    slim = short_names.current_layout(key_dir, kernel).without_ir()
+    unused = key_dir.own_files(kernel) - {slim.manifest, *slim.members.values()}
     return (
         KEY_DIRECTORY.in_writing_order(unused) if any(name.endswith(IR) for name in unused) else []
     )
@@ -215,13 +221,13 @@ def plan_pruning(
 
 def _plan_slimming(repair: Repair, key_dir: KeyDirectory, kernel: Kernel) -> None:
     assert kernel.manifest is not None
-    thin = short_names.current_layout(key_dir, kernel).without_ir()
+    slim = short_names.current_layout(key_dir, kernel).without_ir()
     # The manifest goes on naming the folder that it names, which may be a container's.
     folder = min(kernel.manifest.folders) or paths.portable(key_dir.path)
-    content = manifest_for(key_dir, kernel, thin.members, folder)
-    write = write_like(key_dir.listing, thin.manifest, content, thin.manifest)
+    content = manifest_for(key_dir, kernel, slim.members, folder)
+    write = write_like(key_dir.listing, slim.manifest, content, slim.manifest)
     repair.writes.append(write._replace(may_lack_room=True))
-    spare = ir_files(key_dir, kernel)
-    repair.removals += spare
-    removed = tuple(map(key_dir.listing.child, spare))
+    names = ir_files(key_dir, kernel)
+    repair.removals += names
+    removed = tuple(map(key_dir.listing.child, names))
     repair.actions.append(Action("slim", key_dir.path, "Drop its IR.", files=removed))

@@ -1,4 +1,4 @@
-"""Names that are too long or that collide, and the short layout that cures them."""
+"""Names that are too long or that collide, and the short layout that repairs them."""
 
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -53,7 +53,7 @@ def uses_extended_paths(kernel: Kernel) -> bool:
 
 
 def present_members(key_dir: KeyDirectory, kernel: Kernel) -> dict[str, str]:
-    """The members that exist, with a binary that the manifest forgot."""
+    """Return the members that exist, with a binary that the manifest forgot."""
     members = {key: name for key, name in kernel.members.items() if name in key_dir.listing.files}
     if binary := unlisted_binary(kernel):
         members[kernel.stem + suffix_of(binary)] = binary
@@ -72,7 +72,7 @@ def current_layout(key_dir: KeyDirectory, kernel: Kernel) -> Layout:
 
 
 def taken_names(key_dir: KeyDirectory, kernel: Kernel, limits: Limits) -> set[str]:
-    """The folded names that `kernel` must give up: those of other files and earlier kernels."""
+    """Return the folded names that `kernel` must give up to other files and earlier kernels."""
     if not limits.folds:
         return set()
     earlier = key_dir.kernels[: key_dir.position(kernel)]
@@ -81,7 +81,10 @@ def taken_names(key_dir: KeyDirectory, kernel: Kernel, limits: Limits) -> set[st
 
 
 def short_layout(key_dir: KeyDirectory, kernel: Kernel, name_limits: NameLimits) -> Layout | None:
-    """None where short names would not fit either, or the entry's Triton could not read them."""
+    """Return the kernel's layout under short names.
+
+    Return None where those would not fit either, or the entry's Triton could not read them.
+    """
     if key_dir.scheme.list_manifests:
         return None
     name_limits = name_limits.for_kernel(kernel)
@@ -108,7 +111,7 @@ def short_layout(key_dir: KeyDirectory, kernel: Kernel, name_limits: NameLimits)
 def _static_binary_key(
     kernel: Kernel, members: dict[str, str], name_limits: NameLimits
 ) -> str | None:
-    """The child that Inductor's static launcher opens by the kernel's name, if there is one."""
+    """Return the child that Inductor's static launcher opens by the kernel's name, if any."""
     is_inductors = name_limits.in_inductor or kernel.name.startswith("triton_")
     if not is_inductors or len(kernel.name) > STEM_LIMIT:
         return None
@@ -117,7 +120,10 @@ def _static_binary_key(
 
 
 def name_budget(limits: Limits, folder: str, scheme: Scheme) -> int | None:
-    """The longest kernel name that stock Triton can write in a key directory. None for any."""
+    """Return the length of the longest kernel name that stock Triton can write in `folder`.
+
+    Return None if a name of any length fits.
+    """
     room = min(limits.max_name - scheme.temporary_name, limits.room(folder) - scheme.temporary_path)
     budget = max(0, room - MANIFEST_EXTRA)
     return None if scheme.truncates and budget >= STEM_LIMIT else budget
@@ -130,7 +136,7 @@ def _shortening(key_dir: KeyDirectory, kernel: Kernel, name_limits: NameLimits) 
 def check_unfinished(
     key_dir: KeyDirectory, kernel: Kernel, name_limits: NameLimits
 ) -> Finding | None:
-    """For a kernel with no manifest: did its Triton stop because a name was too long?"""
+    """Report a kernel with no manifest, if its Triton stopped because a name was too long."""
     name = manifest_name(kernel.stem)
     over = excess(
         name_limits.limits,
@@ -151,13 +157,13 @@ def check_unfinished(
 def check_kernel(
     key_dir: KeyDirectory, kernel: Kernel, name_limits: NameLimits
 ) -> Iterator[Finding]:
-    """Faults in the names of a sound kernel, at rest."""
+    """Check the names of a valid kernel, at rest."""
     is_ascii = "".join(kernel.files).isascii()
     longest = max(kernel.files, key=len if is_ascii else name_limits.limits.length)
     if not name_limits.fits(longest):
         yield from _check_length(key_dir, kernel, name_limits, longest)
     if name_limits.limits.folds:
-        yield from _check_clash(key_dir, kernel, name_limits)
+        yield from _check_collision(key_dir, kernel, name_limits)
     if len(kernel.stem) == STEM_LIMIT < len(kernel.name):
         message = f"Its name has {len(kernel.name)} characters, so it compiles twice."
         yield finding("name-truncated", key_dir.listing.child(kernel.binary_file or ""), message)
@@ -172,25 +178,25 @@ def _check_length(
         yield finding(over.rule, key_dir.listing.child(name), message, fix=fix)
 
 
-def _check_clash(
+def _check_collision(
     key_dir: KeyDirectory, kernel: Kernel, name_limits: NameLimits
 ) -> Iterator[Finding]:
     limits = name_limits.limits
     taken = taken_names(key_dir, kernel, limits)
-    if clashes := [name for name in kernel.files if limits.fold(name) in taken]:
-        other = _partner(min(clashes), key_dir.listing.files, limits)
+    if collisions := [name for name in kernel.files if limits.fold(name) in taken]:
+        other = _colliding_name(min(collisions), key_dir.listing.files, limits)
         fix = _shortening(key_dir, kernel, name_limits) or Quarantine(kernel.stem)
         message = f"On the target it is one file with {other}, which stays."
-        yield finding("name-collision", key_dir.listing.child(min(clashes)), message, fix=fix)
+        yield finding("name-collision", key_dir.listing.child(min(collisions)), message, fix=fix)
 
 
-def _partner(name: str, names: Iterable[str], limits: Limits) -> str:
+def _colliding_name(name: str, names: Iterable[str], limits: Limits) -> str:
     same = (other for other in names if other != name and limits.fold(other) == limits.fold(name))
     return min(same, default=name)
 
 
 def check_shared_files(key_dir: KeyDirectory, kernel: Kernel) -> Finding | None:
-    """Two manifests in one folder that list one file. The kernel that it describes stays."""
+    """Report a kernel that lists another kernel's file. The one that the file describes stays."""
     for other in key_dir.kernels:
         shared = other.stem != kernel.stem and other.files & kernel.files
         if shared and _rank(key_dir, other) < _rank(key_dir, kernel):

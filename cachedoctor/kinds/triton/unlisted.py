@@ -1,4 +1,4 @@
-"""Files in a key directory that no sound manifest lists. Their content must show whose they are.
+"""Files in a key directory that no valid manifest lists. Their content must show whose they are.
 
 Datasets and projects have `.source`, `.asm`, `.so` and `.json` files too.
 """
@@ -33,11 +33,11 @@ class _Group(NamedTuple):
     stem: str
     by_suffix: dict[str, str]
     metadata: dict[str, Any]
-    """Empty unless its `.json` file reads as Triton's."""
+    """The fields of its `.json` file, or none unless that reads as Triton's."""
 
     @property
     def owner(self) -> str | None:
-        """The stock stem, if the metadata names a kernel that these files are named after."""
+        """Return the stock stem, if the metadata names a kernel that the files are named after."""
         name = self.metadata.get("name", "")
         stems = (name, name[:STEM_LIMIT]) if name and is_plain_name(name) else ()
         return next((stem for stem in stems if self.stem in (stem, short_stem(stem))), None)
@@ -97,7 +97,7 @@ def _metadata_in(listing: Listing, file: str | None) -> dict[str, Any]:
 
 
 def _respelled(listing: Listing, group: _Group) -> _Group:
-    """The group in the kernel's own letter case, on a mount that lists names in lower case."""
+    """Return the group in the kernel's own letter case, on a mount that lists lower case."""
     name = group.metadata.get("name", "")
     for stem in (name, name[:STEM_LIMIT]):
         if stem != group.stem and stem.lower() == group.stem:
@@ -110,7 +110,7 @@ def _respelled(listing: Listing, group: _Group) -> _Group:
 def _find_kernel(
     listing: Listing, key: str, groups: dict[str, _Group], damaged: list[Manifest]
 ) -> str | None:
-    """The stem of the kernel in a folder that has no sound manifest."""
+    """Find the stem of the kernel in a folder that has no valid manifest."""
     named = {manifest.stem for manifest in damaged}
     ranked = sorted(
         groups.values(), key=lambda g: (g.owner is None, g.stem not in named, -len(g.by_suffix))
@@ -127,7 +127,10 @@ def _find_kernel(
 
 
 def _is_tritons(listing: Listing, key: str, group: _Group, *, has_manifest: bool) -> bool:
-    """Somebody's copy of a file has the same content, so the name must agree with that too."""
+    """Tell whether Triton wrote a group of files.
+
+    Somebody's copy of a file has the same content, so the name must agree with that too.
+    """
     has_metadata = _is_named_after(group.stem, group.metadata.get("name", ""))
     if (has_metadata and has_hash_of(group.metadata, key)) or _has_its_ir(listing, group):
         return True
@@ -153,7 +156,7 @@ def has_hash_of(metadata: dict[str, Any], key: str) -> bool:
 
 
 def _has_its_ir(listing: Listing, group: _Group) -> bool:
-    """Whether the first stage is Triton's IR of the kernel that the files are named after."""
+    """Tell whether the first stage is Triton's IR of the kernel that the files are named after."""
     for file in filter(None, map(group.by_suffix.get, _FIRST_STAGES)):
         match = _KERNEL_IN_IR.search(listing.head(file, _IR_HEAD) or b"")
         if match and _is_named_after(group.stem, match[1].decode("utf-8", "replace")):
@@ -169,7 +172,10 @@ def _has_cut_metadata(listing: Listing, group: _Group) -> bool:
 def _own_names(
     listing: Listing, group: _Group, metadata: dict[str, Any], *, has_manifest: bool
 ) -> dict[str, str]:
-    """A disassembly that someone saved as `kernel.asm` is no stage of a CUDA kernel."""
+    """Return, by suffix, the group's files that are stages of its back end.
+
+    A disassembly that someone saved as `kernel.asm` is no stage of a CUDA kernel.
+    """
     target = metadata.get("target")
     backend = target.get("backend") if isinstance(target, dict) else None
     stages = set(stages_of(backend if isinstance(backend, str) else None, group.by_suffix))

@@ -35,11 +35,14 @@ class GraphsCheck(NamedTuple):
 
     @property
     def is_damaged(self) -> bool:
-        return any(fault.fix is _SET_ASIDE for fault in self.findings)
+        return any(found.fix is _SET_ASIDE for found in self.findings)
 
 
 def check_model(root: Root, listing: Listing, *, deep: bool) -> Finding | None:
-    """vLLM compiles again if it cannot load this file, so in doubt it is left to vLLM."""
+    """Check a saved model.
+
+    vLLM compiles again if it cannot load this file, so in doubt it is left to vLLM.
+    """
     head = listing.read_head(MODEL, 16)
     if any(files.is_remains_of(head, start) for start in serialized.FUNCTION_HEADS):
         return graph_checks.check_serialized(root, listing, MODEL, deep=deep)
@@ -56,18 +59,20 @@ def check_graphs(root: Root, listing: Listing, *, deep: bool) -> GraphsCheck:
         named = list(dict.fromkeys(handles.handles_in(read_table(listing))))
     except ValueError as error:
         return GraphsCheck([finding("source-corrupt", path, f"The file {error}.", fix=_SET_ASIDE)])
-    faults = _check_artifact_files(root, listing, deep=deep)
+    by_name = _check_artifact_files(root, listing, deep=deep)
     problems = {}
     for handle in named:
-        fault = faults.get(handle.name)
+        damage = by_name.get(handle.name)
         if handle.name not in listing.files:
             problems[handle.name] = problem_of(root, listing, handle)
-        elif fault and isinstance(fault.fix, Remove):
-            faults[handle.name] = replace(fault, fix=_SET_ASIDE)
-        elif fault and fault.rule == "unreadable":
+        elif damage and isinstance(damage.fix, Remove):
+            by_name[handle.name] = replace(damage, fix=_SET_ASIDE)
+        elif damage and damage.rule == "unreadable":
             problems[handle.name] = HandleProblem("cannot be read", is_certain=False)
-    found = list(faults.values())
-    worst = sorted((not each.is_certain, name, each) for name, each in problems.items() if each)
+    found = list(by_name.values())
+    worst = sorted(
+        (not problem.is_certain, name, problem) for name, problem in problems.items() if problem
+    )
     message = f"It names {worst[0][1]}, which {worst[0][2].words}." if worst else None
     if message and worst[0][2].is_certain:
         return GraphsCheck([*found, finding("handle-dangling", path, message, fix=_SET_ASIDE)])
@@ -75,24 +80,29 @@ def check_graphs(root: Root, listing: Listing, *, deep: bool) -> GraphsCheck:
 
 
 def _check_artifact_files(root: Root, listing: Listing, *, deep: bool) -> dict[str, Finding]:
-    faults = {}
+    by_name = {}
     for name in sorted(filter(ARTIFACT.fullmatch, listing.files)):
         try:
-            fault = graph_checks.check_serialized(root, listing, name, deep=deep)
+            damage = graph_checks.check_serialized(root, listing, name, deep=deep)
         except FileNotFoundError:
             raise
         except OSError as error:
-            fault = unreadable(listing.child(name), error)
-        if fault:
-            faults[name] = fault
-    return faults
+            damage = unreadable(listing.child(name), error)
+        if damage:
+            by_name[name] = damage
+    return by_name
 
 
 def _check_paths(root: Root, listing: Listing, named: list[Handle]) -> list[Finding]:
-    """No vLLM opens the path that it stores beside a graph's key."""
+    """Report a handle file whose stored paths name another folder, if its vLLM opens them.
+
+    No vLLM opens the path that it stores beside a graph's key.
+    """
     job_folder = root.job_view.apply(listing.path)
     stored = {split_path(handle.path)[0] for handle in named if handle.is_artifact}
-    old = min((each for each in stored if not paths.same_folder(each, job_folder)), default=None)
+    old = min(
+        (folder for folder in stored if not paths.same_folder(folder, job_folder)), default=None
+    )
     if old is None or not handles.opens_stored_paths(listing.path):
         return []
     message, old_root = f"Written under {old}.", root.old_path(listing.path, old)
@@ -113,7 +123,7 @@ class _Unusable(Exception):
 
 
 def problem_of(root: Root, listing: Listing, handle: Handle) -> HandleProblem | None:
-    """For a handle that does not lead to a plain file."""
+    """Return what is wrong, if anything, with a handle that does not lead to a plain file."""
     try:
         if not handle.is_artifact:
             nested = _nested_root(root, listing, handles.inductor_root_of(listing.path))
@@ -150,7 +160,10 @@ def _list(root: Root, below: str) -> Listing:
 
 
 def _check_unpacked(root: Root) -> None:
-    """torch takes the one AOTAutograd entry, and insists on every graph that this names."""
+    """Raise `_Unusable` unless torch can load an unpacked artifact.
+
+    torch takes the one AOTAutograd entry, and insists on every graph that this names.
+    """
     listing = _list(root, AOT_GRAPHS)
     keys = [*listing.folders, *listing.files, *listing.links, *listing.special]
     if len(keys) != 1:
@@ -163,15 +176,15 @@ def _check_unpacked(root: Root) -> None:
 
 
 def _usable_graph(root: Root, key_folder: str) -> str:
-    """The path of a sound graph under that key. torch passes over the others.
+    """Return the path of a valid graph under a key. torch passes over the others.
 
     A changed byte crashes vLLM at every start, so even a plain scan hashes these.
     """
     listing = _list(root, key_folder)
     names = sorted(filter(layout.GRAPH_FILE.fullmatch, listing.files))
     for name in names:
-        fault = graph_checks.check_graph(root, listing, name, deep=True)
-        if not (fault and isinstance(fault.fix, Remove)):
+        damage = graph_checks.check_graph(root, listing, name, deep=True)
+        if not (damage and isinstance(damage.fix, Remove)):
             return listing.child(name)
     if listing.links:
         raise _Unusable("has a link for a graph", is_certain=False)
@@ -179,7 +192,7 @@ def _usable_graph(root: Root, key_folder: str) -> str:
 
 
 def graph_keys(folder: str, handle: Handle) -> Iterator[str]:
-    """The ids of the graphs in nested roots that a handle leads to."""
+    """Yield the ids of the graphs in nested roots that a handle leads to."""
     if not handle.is_artifact:
         yield handle.name
         return

@@ -35,12 +35,12 @@ def _add_graphs(plan: DirectoryCopy, directory: ScannedDirectory, graphs: Entry)
         result = checks.check_graphs(root, listing, deep=True)
     except OSError as error:
         result = checks.GraphsCheck([unreadable(graphs.path, error)], "It cannot be read.")
-    plan.findings += [fault for fault in result.findings if fault.rule == "unreadable"]
+    plan.findings += [finding for finding in result.findings if finding.rule == "unreadable"]
     if result.obstacle:
         message = f"{result.obstacle} {checks.COST}"
         plan.left.append(Action("leave", graphs.path, message, costs_a_compile=True))
     # The handle file is written anew whatever it names, and with no action of its own.
-    found = [fault for fault in result.findings if fault.rule != "handle-stale"]
+    found = [finding for finding in result.findings if finding.rule != "handle-stale"]
     copy = None if result.obstacle else copy_entry(graphs, listing, plan, found)
     if copy is None:
         plan.skipped_folders = _unpacked_artifacts(plan.source)
@@ -59,38 +59,47 @@ def merge(plan: DirectoryCopy, other: Root) -> None:
     listing = list_folder(other.path)
     # An earlier source brings nothing that it could not vouch for.
     in_doubt = other.path == plan.destination
-    held = {name for name in (MODEL, HANDLES) if _is_held(other, listing, name, in_doubt=in_doubt)}
-    plan.drop([copy for copy in plan.entries if copy.entry.id in held])
-    if HANDLES in held:
+    kept = {
+        name for name in (MODEL, HANDLES) if _should_keep(other, listing, name, in_doubt=in_doubt)
+    }
+    plan.drop([copy for copy in plan.entries if copy.entry.id in kept])
+    if HANDLES in kept:
         plan.skipped_folders = _unpacked_artifacts(plan.source)
 
 
-def _is_held(root: Root, listing: Listing, name: str, *, in_doubt: bool) -> bool:
+def _should_keep(root: Root, listing: Listing, name: str, *, in_doubt: bool) -> bool:
     if name not in listing.files:
         return in_doubt and os.path.lexists(listing.child(name))
     try:
         if name == MODEL:
-            fault = checks.check_model(root, listing, deep=True)
-            return not (fault and isinstance(fault.fix, Remove))
-        judgement = checks.check_graphs(root, listing, deep=True)
+            finding = checks.check_model(root, listing, deep=True)
+            return not (finding and isinstance(finding.fix, Remove))
+        result = checks.check_graphs(root, listing, deep=True)
     except OSError:
         return in_doubt
-    return not judgement.is_damaged and (in_doubt or not judgement.obstacle)
+    return not result.is_damaged and (in_doubt or not result.obstacle)
 
 
 def confirm(plan: DirectoryCopy) -> None:
-    """A graph may have been kept from its place, or have met another there."""
+    """Drop the handle file from the plan if a graph that it names will be unusable in the copy.
+
+    A graph may have been kept from its destination, or have met another file there.
+    """
     copy = next((copy for copy in plan.entries if copy.entry.id == HANDLES), None)
     if copy is None or not isinstance(content := copy.files[-1].content, bytes):
         return
     root = copy.entry.root
-    there = Root(plan.destination, root.kind, root.evidence, root.job_view.apply(plan.source))
-    listing = list_folder(there.path) if os.path.isdir(there.path) else Listing(there.path)
+    destination = Root(plan.destination, root.kind, root.evidence, root.job_view.apply(plan.source))
+    listing = (
+        list_folder(destination.path)
+        if os.path.isdir(destination.path)
+        else Listing(destination.path)
+    )
     coming = {file.name for file in copy.files}
     in_the_way = {*listing.folders, *listing.links, *listing.special}
     for handle in handles.handles_in(handles.parse(content)):
         if handle.name not in coming:
-            problem = checks.problem_of(there, listing, handle)
+            problem = checks.problem_of(destination, listing, handle)
         else:
             problem = HandleProblem("has its place taken") if handle.name in in_the_way else None
         if problem:

@@ -29,7 +29,7 @@ class Handle(NamedTuple):
 
 
 def parse(data: bytes) -> Table:
-    """A ValueError says what is wrong, as in 'is empty'."""
+    """Parse a handle file, or raise a ValueError that says what is wrong, as in 'is empty'."""
     try:
         table = python_source.parse_literal(data.decode("utf-8", "replace"))
         # A number can be too long to print, and vLLM has printed this.
@@ -48,7 +48,7 @@ def render(table: object) -> bytes:
 
 
 def handles_in(table: Table) -> Iterator[Handle]:
-    """Those of a shape that we know. Another compiler may store anything."""
+    """Yield the handles whose shape we know. Another compiler may store anything."""
     for value in table.values():
         match value.get("graph_handle") if isinstance(value, dict) else value:
             case (str(name), str(path)):
@@ -57,13 +57,16 @@ def handles_in(table: Table) -> Iterator[Handle]:
 
 
 def inductor_root_of(folder: str) -> str:
-    """Where the graphs lie that a handle file names by key. Its prefix may be empty."""
+    """Return the Inductor root of the graphs that the handle file in `folder` names by key.
+
+    The handle file's prefix may be empty.
+    """
     has_it = os.path.isdir(os.path.join(folder, INDUCTOR_FOLDER))
     return os.path.join(folder if has_it else os.path.dirname(folder), INDUCTOR_FOLDER)
 
 
 def opens_stored_paths(folder: str) -> bool:
-    """Whether the vLLM that wrote a folder does, as far as can be told."""
+    """Tell whether the vLLM that wrote a folder opens stored paths, as far as can be told."""
     with contextlib.suppress(OSError):
         factors = files.read(os.path.join(folder, KEY_FACTORS), files.MAX_TEXT)
         return not any(name in factors for name in _SINCE_0_32)
@@ -71,14 +74,14 @@ def opens_stored_paths(folder: str) -> bool:
 
 
 def job_path_beside(path: str, folder: str, job_folder: str) -> str:
-    """Where jobs see something that lies in `folder` or in its parent."""
+    """Return where jobs see a path that lies in `folder` or in its parent."""
     is_inside = os.path.dirname(path) == folder
     parent = job_folder if is_inside else split_path(job_folder)[0]
     return paths.join(parent, os.path.basename(path))
 
 
 def relocate(table: Table, folder: str, job_folder: str) -> object:
-    """The table as a job at `job_folder` would have written it."""
+    """Return the table as a job at `job_folder` would have written it."""
     inductor_root = job_path_beside(inductor_root_of(folder), folder, job_folder)
 
     def move(text: str) -> str:

@@ -34,21 +34,24 @@ def read(listing: Listing) -> Iterator[Key]:
 
 
 def _flattened(name: str, value: object, depth: int = 0) -> Iterator[tuple[str, Part]]:
-    """Up to 0.32 the other factors are bare hashes. Later they are tables."""
+    """Yield the parts of one factor of a key, with dotted names.
+
+    Up to 0.32 the factors other than `env` are bare hashes. Later they are tables.
+    """
     if name.endswith("_hash"):
         yield name, parts.opaque(value)
     elif isinstance(value, dict) and depth < _MAX_DEPTH:
         for key, inner in value.items():
             yield from _flattened(f"{name}.{key}", inner, depth + 1)
     elif name == "code" and isinstance(value, list):
-        for file in (each for each in value if isinstance(each, dict)):
+        for file in (item for item in value if isinstance(item, dict)):
             yield f"code_hash[{file.get('path')}]", parts.opaque(file)
     else:
         yield name, parts.guarded_value(name.rpartition(".")[2], value)
 
 
 def redact(data: bytes) -> bytes:
-    """The factors with no more in them than `why` shows. vLLM never reads them."""
+    """Return the factors with no more in them than `why` shows. vLLM never reads them."""
     try:
         factors = files.parse_json(data)
         variables = factors.pop("env", {}).items()
@@ -68,16 +71,20 @@ def _redacted(name: str, value: object, depth: int = 0) -> object:
 
 
 def architecture(entries: list[Entry]) -> str:
-    """The module of vLLM's that the model was traced from. Nothing names the checkpoint."""
-    traced = (each for each in entries if each.role is Role.GRAPH or each.category == DEBUGGING)
-    sizes = {os.path.join(a.folder, name): size for a in traced for name, size in a.sizes.items()}
-    notes = [path for each in entries if each.category == DEBUGGING for path in each.file_paths]
+    """Name the module of vLLM's that the model was traced from. Nothing names the checkpoint."""
+    traced = (entry for entry in entries if entry.role is Role.GRAPH or entry.category == DEBUGGING)
+    sizes = {
+        os.path.join(entry.folder, name): size
+        for entry in traced
+        for name, size in entry.sizes.items()
+    }
+    notes = [path for entry in entries if entry.category == DEBUGGING for path in entry.file_paths]
     others = sorted(sizes.keys() - set(notes), key=lambda path: (sizes[path], path))
     for group in (notes, *([path] for path in others)):
         if modules := Counter(module for path in group for module in _modules_in(path)):
             # Qwen3 is built from parts of Qwen2, and not the other way round.
             commonest = modules.most_common(1)[0][0]
-            return max(each for each in modules if _family(each) == _family(commonest))
+            return max(module for module in modules if _family(module) == _family(commonest))
     return ""
 
 

@@ -105,7 +105,7 @@ class Vllm(
         return layout.find_entries(directory)
 
     def entry_name(self, entry: Entry) -> str:
-        """Name it by its rank, and the part of the model."""
+        """Name an entry by its rank, and the part of the model."""
         return "/".join(entry.root.parts_of(entry.folder)) or super().entry_name(entry)
 
     def group_name(self, entries: list[Entry]) -> str:
@@ -128,7 +128,10 @@ class Vllm(
         return ()
 
     def inductor_root(self, root: Root, named: str) -> str:
-        """Artifacts name the Inductor root of their compile, which need not be in vLLM's cache."""
+        """Return the Inductor root that an artifact should name in place of `named`.
+
+        Artifacts name the Inductor root of their compile, which need not be in vLLM's cache.
+        """
         if os.path.basename(root.path) == INDUCTOR_FOLDER:
             return root.job_path
         match, model = _AOT_ROOT.fullmatch(named), root.outer
@@ -158,8 +161,8 @@ class Vllm(
     def compile_cost(self, entry: Entry) -> CompileCost:
         with contextlib.suppress(OSError):
             if entry.role is Role.GRAPH:
-                own = cost.of_graphs(entry)
-                return own._replace(seconds=own.seconds + _TRACING_SECONDS)
+                graph_cost = cost.of_graphs(entry)
+                return graph_cost._replace(seconds=graph_cost.seconds + _TRACING_SECONDS)
         return CompileCost(0)
 
     def external_user(self, entry: Entry, *, or_soon: bool) -> str | None:
@@ -226,13 +229,16 @@ class Vllm(
 
 
 def _is_walked(path: str, root: Root) -> bool:
-    """Whether a file lies in a root, with no link on the way."""
+    """Tell whether a file lies in a root, with no link on the way."""
     expected = os.path.join(os.path.realpath(root.path), *root.parts_of(path))
     return paths.is_within(path, root.path) and os.path.realpath(path) == expected
 
 
 def _handle_files_for(root: str) -> list[str] | None:
-    """Those that may name an Inductor root's graphs. None if vLLM gives such a root no handles."""
+    """List the handle files that may name an Inductor root's graphs.
+
+    Return None if vLLM gives such a root no handles.
+    """
     parent, name = os.path.split(root)
     if ARTIFACT.fullmatch(name):
         prefixes = [""]

@@ -34,7 +34,7 @@ _RANK_NAME = re.compile(_RANK)
 _AOT_FOLDER = re.compile(rf".*[/\\]{AOT_FOLDERS}[/\\][0-9a-f]{{64}}", re.S)
 _IN_RANK = re.compile(r".*[/\\]rank_[0-9]+_[0-9]+([/\\][^/\\]+)?", re.S)
 _IN_HASHED_RANK = re.compile(rf".*[/\\][0-9a-f]{{10}}[/\\]{_RANK}([/\\][^/\\]+)?", re.S)
-# The categories of artifacts. `GRAPHS` is a handle file with the artifact files beside it.
+# The categories of entries. `GRAPHS` is a handle file with the artifact files beside it.
 SAVED_MODEL, GRAPHS, DEBUGGING = "model", "artifact", "other"
 
 _EXACT = "it has the name and the place that vLLM gives"
@@ -53,7 +53,10 @@ def is_aot_folder(path: str) -> bool:
 
 
 def cache_of(model: str) -> str:
-    """The folder that holds a model and its siblings. A folder of the user's choice has none."""
+    """Return the folder that holds a model and its siblings.
+
+    A model's folder of the user's choice has none, and is returned itself.
+    """
     parent = os.path.dirname(model)
     cache = os.path.dirname(parent) if is_aot_folder(model) else parent
     return cache if os.path.basename(cache) == MODELS else model
@@ -74,7 +77,7 @@ def _head(path: str, length: int) -> bytes:
 
 
 def holds_model(folder: Names) -> bool:
-    """Whether a `model` here is vLLM's. Training jobs save weights under such names too."""
+    """Tell whether a `model` here is vLLM's. Training jobs save weights under such names too."""
     if not is_rank(folder.path):
         return False
     if is_aot_folder(os.path.dirname(folder.path)):
@@ -86,7 +89,7 @@ def holds_model(folder: Names) -> bool:
 
 
 def holds_graphs(folder: Names) -> bool:
-    """Whether vLLM has saved a model's graphs here, or has begun to."""
+    """Tell whether vLLM has saved a model's graphs here, or has begun to."""
     artifacts = sorted(filter(ARTIFACT.fullmatch, folder.others + folder.folders))
     in_hashed_rank = _IN_HASHED_RANK.fullmatch(folder.path)
     in_rank = in_hashed_rank or _IN_RANK.fullmatch(folder.path)
@@ -144,13 +147,16 @@ def _is_vllms_rank(path: str) -> bool:
 
 
 def descend(root: Root, parts: tuple[str, ...]) -> Descend:
-    """A nested root is reached too, for the times that it is empty."""
+    """Descend into the model's own folders, and into a nested root in case it is empty."""
     is_nested = parts and is_nested_root(parts[-1]) and holds_root_at(root, parts)
     return Descend.YES if is_nested or _is_own(root, parts) else Descend.NO
 
 
 def _is_own(root: Root, parts: tuple[str, ...]) -> bool:
-    """A root is a model's folder. It can also be one rank's, or one prefix's."""
+    """Tell whether a folder is the root itself, or a rank's or a prefix's folder in it.
+
+    A root is a model's folder. It can also be one rank's, or one prefix's.
+    """
     if parts and not is_rank(root.path):
         if not is_rank(parts[0]):
             return False
@@ -159,7 +165,7 @@ def _is_own(root: Root, parts: tuple[str, ...]) -> bool:
 
 
 def holds_root_at(root: Root, parts: tuple[str, ...]) -> bool:
-    """Whether a cache at that place is the model's, and not its neighbour in a user's folder."""
+    """Tell whether a cache at `parts` is the model's, and not its neighbour in a user's folder."""
     depth = next((depth for depth, name in enumerate(parts) if is_nested_root(name)), None)
     if depth is None or not _is_own(root, parts[:depth]):
         return False
@@ -206,7 +212,7 @@ def _graphs(directory: ScannedDirectory) -> Iterator[Entry]:
 
 
 class _VllmLocation(CacheLocation):
-    """A root is one model's folder, inside the cache that the variable leads to."""
+    """The location of vLLM's cache, which the variable leads to. A root is one model's folder."""
 
     caching_off = ("VLLM_DISABLE_COMPILE_CACHE",)
     is_pruned_unnamed = True
@@ -221,7 +227,10 @@ class _VllmLocation(CacheLocation):
         return chosen or ConfiguredPath(default, "vLLM's default")
 
     def settings_for(self, path: str | None = None) -> JobSettings | None:
-        """Only the job's own configuration leads to a model's folder outside vLLM's cache."""
+        """Return the settings that make a job use the cache that holds a model.
+
+        Only the job's own configuration leads to a model's folder outside vLLM's cache.
+        """
         return super().settings_for(path and cache_of(path))
 
     def folder_for_jobs(self, path: str) -> str:
@@ -229,7 +238,10 @@ class _VllmLocation(CacheLocation):
         return parent if name == MODELS else path
 
     def running_job(self, path: str, libraries: Sequence[str] = ()) -> RunningJob | None:
-        """A server opens artifacts only while it starts, and nothing tells which model it wants."""
+        """Find a job that may be using a model's folder.
+
+        A server opens artifacts only while it starts, and nothing tells which model it wants.
+        """
 
         def root_used_by(process: Process) -> str:
             is_vllm = any("/vllm/" in file for file in process.mapped_files)
