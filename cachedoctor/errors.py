@@ -13,12 +13,15 @@ class CacheDoctorError(Exception):
 
 
 def reason(error: OSError) -> str:
-    """The system's words for an error, without the number and the path."""
+    """Return the system's words for an error, without the number and the path."""
     return error.strerror or str(error)
 
 
 def required(option: str, value: str | os.PathLike[str]) -> str:
-    """An option's value. An empty one comes from an unset variable, and must not mean '.'."""
+    """Return an option's value, and refuse an empty one.
+
+    An empty one comes from an unset variable, and must not mean '.'.
+    """
     text = os.fspath(value)
     if not text.strip() or "\0" in text:
         raise CacheDoctorError(f"{option} is empty. Is a variable in the command unset?")

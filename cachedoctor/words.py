@@ -40,7 +40,7 @@ def columns(text: str) -> int:
 
 
 def labels(paths: Iterable[str]) -> dict[str, str]:
-    """A short name for each path, by which it can be told from the others."""
+    """Return a short name for each path, by which it can be told from the others."""
     whole = {path: os.path.basename(path) for path in paths}
     for cut in (_cut, _cut_start):
         names = {path: cut(name, _LABEL) for path, name in whole.items()}
@@ -63,7 +63,10 @@ def _cut_start(text: str, width: int) -> str:
 
 
 def _from_difference(paths: list[str]) -> dict[str, str]:
-    """Each from the word in which they begin to differ. Those still alike get a second piece."""
+    """Label each path from the word in which the paths begin to differ.
+
+    Labels that are still alike get a second piece.
+    """
     shared = os.path.commonprefix(paths)  # noqa: RUF071
     start = max(len(re.sub(r"[^/\\_-]*\Z", "", shared)), len(shared) - _CONTEXT)
     lead = "" if shared[start - 1 : start] in "/\\" else "..."
@@ -77,7 +80,7 @@ def _from_difference(paths: list[str]) -> dict[str, str]:
 
 
 def quote(word: str) -> str:
-    """One argument for the user's shell, on one line whatever it holds."""
+    """Quote one argument for the user's shell, on one line whatever it holds."""
     if os.name == "nt":
         plain = re.fullmatch(r"[\w\\/:.~=-]+", word)
         return word if plain else powershell_string(word)
@@ -112,26 +115,26 @@ def _as_bytes(word: str) -> bytes:
 
 
 def command(*words: str) -> str:
-    """A cachedoctor command line that can be pasted."""
+    """Return a cachedoctor command line that can be pasted."""
     return " ".join(["cachedoctor", *map(quote, words)])
 
 
 def flags(**values: object) -> list[str]:
-    """Options as the user would type them again."""
-    typed = []
+    """Return options as the user would type them again."""
+    arguments = []
     for name, value in values.items():
         flag = "--" + name.replace("_", "-")
         repeats = value if isinstance(value, list) else [value]
-        for each in repeats:
-            if each is True:
-                typed.append(flag)
-            elif each is not None and each is not False:
-                typed += [flag, str(each)]
-    return typed
+        for item in repeats:
+            if item is True:
+                arguments.append(flag)
+            elif item is not None and item is not False:
+                arguments += [flag, str(item)]
+    return arguments
 
 
 def export(variables: Mapping[str, str]) -> str:
-    """A line that sets variables in the user's shell."""
+    """Return a line that sets variables in the user's shell."""
     if os.name == "nt":
         lines = (f"$env:{name} = {powershell_string(value)}" for name, value in variables.items())
         return "; ".join(lines)

@@ -51,7 +51,7 @@ _DAMAGED = (OSError, ValueError, LookupError, TypeError, AttributeError, Recursi
 
 
 def short_stem(stem: str) -> str:
-    """The stem of a kernel's files in the short layout, version 1."""
+    """Return the stem of a kernel's files in the short layout, version 1."""
     import hashlib
 
     digest = hashlib.sha256(stem.encode("utf-8", "surrogatepass")).hexdigest()
@@ -59,14 +59,14 @@ def short_stem(stem: str) -> str:
 
 
 def short_name(name: str) -> str:
-    """The short layout's name for one of Triton's files."""
+    """Return the short layout's name for one of Triton's files."""
     prefix = GROUP if name.startswith(GROUP) else ""
     suffix = AUTOTUNE if name.endswith(AUTOTUNE) else os.path.splitext(name)[1]
     return prefix + short_stem(name[len(prefix) : len(name) - len(suffix)]) + suffix
 
 
 def split_path(value: str) -> tuple[str, str]:
-    """Folder and file name of a path that either Linux or Windows wrote."""
+    """Split a path that either Linux or Windows wrote into its folder and file name."""
     folder, separator, name = value.rpartition("/")
     if "\\" in name:
         folder, separator, name = value.rpartition("\\")
@@ -74,7 +74,7 @@ def split_path(value: str) -> tuple[str, str]:
 
 
 def key_for(digest: str, like: str) -> str:
-    """A hexadecimal hash as a key directory's name, in the encoding that `like` has."""
+    """Return a hexadecimal hash as a key directory's name, in the encoding that `like` has."""
     if len(like) == 52:
         return base64.b32encode(bytes.fromhex(digest)).decode().rstrip("=")
     if len(like) == 43:
@@ -83,7 +83,7 @@ def key_for(digest: str, like: str) -> str:
 
 
 def key_matches(digest: str, key: str) -> bool:
-    """Whether a key directory is named after a hash, letter case aside."""
+    """Tell whether a key directory is named after a hash, letter case aside."""
     if len(key) == 52 and len(digest) == 64:
         # Faster than encoding, and a scan asks for every entry.
         return int(key.encode().translate(_BASE32_DIGITS), 32) >> 4 == int(digest, 16)
@@ -91,7 +91,7 @@ def key_matches(digest: str, key: str) -> bool:
 
 
 def elf_problem(head: bytes, size: int) -> str | None:
-    """What an ELF file's first 64 bytes and its size show to be wrong with it."""
+    """Return what an ELF file's first 64 bytes and its size show to be wrong with it."""
     if size == 0:
         return "is empty"
     if head[:4] != b"\x7fELF"[: len(head)]:
@@ -106,7 +106,10 @@ def elf_problem(head: bytes, size: int) -> str | None:
 
 
 def spirv_problem(data: bytes) -> str | None:
-    """SPIR-V states no length, but is a row of instructions, with each function ended."""
+    """Return what is wrong with a SPIR-V file, if anything.
+
+    SPIR-V states no length, but is a row of instructions, with each function ended.
+    """
     if not data.startswith(b"\x03\x02\x23\x07"[: len(data)]):
         return "is not a SPIR-V file"
     at, function_start, function_end, is_ended = 20, 54, 56, False
@@ -123,7 +126,7 @@ def spirv_problem(data: bytes) -> str | None:
 
 
 def binary_suffix(backend: str, names: Collection[str]) -> str:
-    """That of the binary among an entry's files. Empty for a back end that is not known.
+    """Return the suffix of the binary among an entry's files, or "" for an unknown back end.
 
     Back ends share names: triton-shared calls itself `cpu`, and has other stages than triton-cpu.
     """
@@ -139,13 +142,13 @@ def binary_suffix(backend: str, names: Collection[str]) -> str:
 
 
 def vital_stages(names: Iterable[str]) -> list[str]:
-    """What an unknown back end may need of the files that a manifest lists. Its binary is last."""
+    """Return the files of a manifest that an unknown back end may need. Its binary is last."""
     stages = [name for name in names if not name.endswith(".json")]
     return [name for name in stages if name == stages[-1] or not name.endswith(COMMON_IR)]
 
 
 def metadata_problem(fields: object) -> str | None:
-    """Why Triton could not build a kernel from this parsed metadata."""
+    """Return why Triton could not build a kernel from this parsed metadata, or None if it could."""
     if not isinstance(fields, dict) or not isinstance(fields.get("name"), str):
         return "does not name a kernel"
     # Triton makes a namedtuple of the fields.
@@ -158,12 +161,12 @@ def metadata_problem(fields: object) -> str | None:
 
 
 def missing_field(fields: dict[str, Any]) -> str | None:
-    """A field that every launch on a GPU reads."""
+    """Return a field that every launch on a GPU reads and the metadata lacks, if there is one."""
     return next((name for name in ("num_warps", "shared") if name not in fields), None)
 
 
 def _is_readable(path: str) -> bool:
-    """Whether Triton could read a member, which it decodes on a hit unless it is the binary."""
+    """Tell whether Triton could read a member. On a hit it decodes all but the binary."""
     with contextlib.suppress(*_DAMAGED):
         if not os.path.isfile(path):
             return False
@@ -181,7 +184,7 @@ def _read(path: str) -> bytes:
         return file.read()
 
 
-def _is_sound(folder: str, wanted: str, group: dict[str, str], listed: list[str]) -> bool:
+def _is_valid(folder: str, wanted: str, group: dict[str, str], listed: list[str]) -> bool:
     fields = json.loads(_read(group[wanted]))
     if metadata_problem(fields):
         return False
@@ -209,7 +212,7 @@ def _holds_kernel(binary: bytes, suffix: str, name: str) -> bool:
 
 
 def find_group(folder: str, wanted: str) -> dict[str, str] | None:
-    """The files of a sound entry, found beside its manifest in either layout."""
+    """Return the files of a valid entry, found beside its manifest in either layout."""
     for manifest in (GROUP + wanted, short_name(GROUP + wanted)):
         with contextlib.suppress(*_DAMAGED):
             children = json.loads(_read(os.path.join(folder, manifest)))["child_paths"]
@@ -217,7 +220,7 @@ def find_group(folder: str, wanted: str) -> dict[str, str] | None:
             beside = {key: os.path.join(folder, split_path(value)[1]) for key, value in pairs}
             # Triton can do without IR that is left out.
             group = {key: path for key, path in beside.items() if _is_readable(path)}
-            if _is_sound(folder, wanted, group, list(beside.values())):
+            if _is_valid(folder, wanted, group, list(beside.values())):
                 return group
     return None
 
@@ -229,7 +232,7 @@ def _is_damaged_library(data: bytes) -> bool:
 
 
 def find_file(folder: str, name: str) -> str | None:
-    """A file that Triton looks up by name, unless it is damaged."""
+    """Return the path of a file that Triton looks up by name, unless it is missing or damaged."""
     for path in (os.path.join(folder, name), os.path.join(folder, short_name(name))):
         with contextlib.suppress(*_DAMAGED):
             data = _read(path)
@@ -291,7 +294,10 @@ def _build_class() -> type:
     from triton.runtime.cache import FileCacheManager
 
     class LikeTheStockOne(type(FileCacheManager)):  # type: ignore[misc]
-        """torch exports and imports a cache only if its manager equals Triton's own."""
+        """A metaclass that makes its class compare equal to Triton's `FileCacheManager`.
+
+        torch exports and imports a cache only if its manager equals Triton's own.
+        """
 
         def __eq__(cls, other: object) -> bool:
             return other is cls or other is FileCacheManager
@@ -323,7 +329,10 @@ def _build_class() -> type:
 
 
 def _start_recorder() -> None:
-    """Another sitecustomize may have come before the one that does this."""
+    """Start the recorder if it is wanted.
+
+    Another sitecustomize may have come before the one that does this.
+    """
     is_wanted = os.environ.get("CACHEDOCTOR_WATCH") or os.environ.get("CACHEDOCTOR_RECORD")
     if is_wanted:
         import runpy

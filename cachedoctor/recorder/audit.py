@@ -11,8 +11,8 @@ from typing import Any
 
 from . import cpp, graphs, imports, kernels, log, models, trial
 
-# Below an Inductor root. The group that matches is the name that all of an artifact's files share.
-_ARTIFACT = re.compile(
+# Below an Inductor root. The group that matches is the name that all of an entry's files share.
+_ENTRY = re.compile(
     r"(?:fxgraph.\w\w|aotautograd)[/\\]([af][a-z2-7]{51})[/\\][^.]"
     r"|(?:\w\w|locks|cache|dynamo)[/\\](c[a-z2-7]{51}|[0-9a-f]{64}|code_state_[^.]+)"
 )
@@ -23,17 +23,20 @@ def _text(path: Any) -> str:
     return "" if path is None or isinstance(path, int) else os.fsdecode(path)
 
 
-def _artifact_at(path: str) -> re.Match[str] | None:
-    """Only what torch itself touches is a use, and not a backup that the job makes."""
+def _match_entry(path: str) -> re.Match[str] | None:
+    """Match a path against Inductor's entries, if torch is the caller.
+
+    Only what torch itself touches is a use, and not a backup that the job makes.
+    """
     for root in (os.environ.get("TORCHINDUCTOR_CACHE_DIR", "").rstrip(os.sep), graphs.root()):
         if root and path.startswith(root + os.sep):
-            match = _ARTIFACT.match(path[len(root) :].lstrip(os.sep))
+            match = _ENTRY.match(path[len(root) :].lstrip(os.sep))
             return match if match and log.caller("torch.") else None
     return None
 
 
 def _on_read(path: Any, *_: Any) -> None:
-    match = _artifact_at(_text(path))
+    match = _match_entry(_text(path))
     if match:
         log.use(graphs.root(), match[1] or match[2])
         if match[1]:
@@ -53,7 +56,10 @@ def _on_import(module: str, path: Any, *_: Any) -> None:
 
 
 def _on_listdir(path: Any) -> None:
-    """Static kernels are loaded from C++. Before that, torch looks whether they are there."""
+    """Record the use of a static kernel.
+
+    Static kernels are loaded from C++. Before that, torch looks whether they are there.
+    """
     if _text(path) and log.caller("torch._inductor.triton_bundler", "read_and_emit"):
         root, key = os.path.split(os.path.abspath(_text(path)))
         if len(key) >= 32:
@@ -72,7 +78,7 @@ def _on_rename(old: Any, new: Any, *_: Any) -> None:
     kernels.on_rename(path)
     models.on_write(path)
     cpp.on_rename(path)
-    match = _artifact_at(path)
+    match = _match_entry(path)
     if not match:
         return
     log.use(graphs.root(), match[1] or match[2])
@@ -129,7 +135,10 @@ def watch_triton(module: Any) -> None:
 
 
 def hide_from_dynamo(module: Any) -> None:
-    """After a graph break, Dynamo would try to compile whatever of ours the job sets off."""
+    """Make Dynamo skip the recorder's functions.
+
+    After a graph break, Dynamo would try to compile whatever of ours the job sets off.
+    """
     entries: list[Any] = [_on_event, imports.Finder.find_spec]
     if hasattr(module, "set_code_exec_strategy"):
         skip = module.FrameAction.SKIP

@@ -15,7 +15,10 @@ _written: set[str] = set()
 
 
 def wrap_write(module: Any) -> None:
-    """A kernel's key hashes its source and the compiler's command, and both pass through here."""
+    """Wrap Inductor's `write` to record the key of each C++ kernel.
+
+    A kernel's key hashes its source and the compiler's command, and both pass through there.
+    """
     original = module.write
 
     @functools.wraps(original)

@@ -19,14 +19,17 @@ _MAX_LINES = 2000
 
 
 def function_of(frame: FrameType) -> dict[str, Any]:
-    """From the frame that announces a compile, or the one that called it."""
+    """Return the name, file and line of the function that Dynamo is compiling.
+
+    They come from the frame that announces a compile, or the one that called it.
+    """
     code = frame.f_locals["code"]
-    scopes = (each.f_locals.get("locals") for each in (frame, frame.f_back) if each)
+    scopes = (caller.f_locals.get("locals") for caller in (frame, frame.f_back) if caller)
     arguments = next((scope for scope in scopes if isinstance(scope, dict)), {})
     name = getattr(code, "co_qualname", code.co_name)
     owner = arguments.get("self")
     # Behind a decorator, the user's function is a variable of the wrapper.
-    wrapped = [arguments[each] for each in ("fn", "func") if each in code.co_freevars]
+    wrapped = [arguments[variable] for variable in ("fn", "func") if variable in code.co_freevars]
     with contextlib.suppress(AttributeError, ValueError, IndexError):
         inner = wrapped[0]
         if not inspect.isroutine(inner):
@@ -39,14 +42,14 @@ def function_of(frame: FrameType) -> dict[str, Any]:
     return {"name": name, "file": code.co_filename, "line": code.co_firstlineno}
 
 
-def _name_of(argument: Any) -> str:
+def _input_name(argument: Any) -> str:
     name = getattr(argument.source, "name", "")
     return parts.input_name(name() if callable(name) else name)
 
 
 @functools.lru_cache(maxsize=4096)
 def _line_in(stack: str) -> tuple[str, int, str, str] | None:
-    """The innermost line of a node's stack that is not torch's own."""
+    """Return the innermost line of a node's stack that is not torch's own."""
     entries = _STACK_ENTRY.findall(stack)
     if not entries:
         return None
@@ -57,7 +60,7 @@ def _line_in(stack: str) -> tuple[str, int, str, str] | None:
 
 
 def graph_of(frame: FrameType) -> dict[str, Any]:
-    """From the frame that hands a traced graph to the compiler."""
+    """Return a traced graph's lines and inputs, from the frame that hands it to the compiler."""
     nodes: dict[tuple[str, int, str, str], list[str]] = {}
     module = frame.f_locals["gm"]
     for node in module.graph.nodes:
@@ -69,5 +72,5 @@ def graph_of(frame: FrameType) -> dict[str, Any]:
     return {
         "source": [[*line, names] for line, names in nodes.items()][:_MAX_LINES],
         "inputs": [""] * weights
-        + [_name_of(argument) for argument in frame.f_locals["self"].graphargs],
+        + [_input_name(argument) for argument in frame.f_locals["self"].graphargs],
     }

@@ -34,7 +34,10 @@ opened_keys: set[str] = set()
 
 
 def root() -> str:
-    """torch sets the variable when it first uses the cache, and vLLM changes it for each model."""
+    """Return Inductor's current cache root, or "" if none is set yet.
+
+    torch sets the variable when it first uses the cache, and vLLM changes it for each model.
+    """
     folder = os.environ.get("TORCHINDUCTOR_CACHE_DIR")
     return os.path.abspath(folder) if folder else ""
 
@@ -48,7 +51,10 @@ def version() -> str:
 
 
 def wrap_trace_structured(module: Any) -> None:
-    """A handler on torch's logger would do too, but then torch works out every payload."""
+    """Wrap torch's `trace_structured` to see its events.
+
+    A handler on torch's logger would do too, but then torch works out every payload.
+    """
     original = module.trace_structured
 
     @functools.wraps(original)
@@ -62,7 +68,10 @@ def wrap_trace_structured(module: Any) -> None:
 
 
 def wrap_debug_lines(module: Any) -> None:
-    """From 2.13 torch lists the parts of an AOT key only for its debug log."""
+    """Wrap the function that lists the parts of an AOT key, to keep them.
+
+    From 2.13 torch lists the parts of an AOT key only for its debug log.
+    """
     original = getattr(module, "_get_debug_lines_for_cache_key", None)
     if original is None:
         return
@@ -115,7 +124,7 @@ def _on_end(metrics: _Thunk, frame: FrameType) -> None:
 
 
 def _error_in(metrics: _Thunk) -> str:
-    """Why the compile failed, if it did. The job may go on without it."""
+    """Return why the compile failed, if it did. The job may go on without it."""
     with log.optional():
         found = metrics()
         if found.get("fail_type"):
@@ -138,7 +147,10 @@ def _context() -> dict[str, Any]:
 
 
 def setting_that_disables() -> str:
-    """With its cache off, torch reports no lookup at all."""
+    """Return the name of the setting that turns the FX graph cache off, or "" if none does.
+
+    With its cache off, torch reports no lookup at all.
+    """
     config = sys.modules["torch._inductor.config"]
     if config.force_disable_caches:
         return "force_disable_caches"
@@ -159,13 +171,13 @@ def _tell_compiled(outcome: str, is_backward: object, **fields: Any) -> None:
 
 
 def _on_optimised(payload: _Thunk, frame: FrameType) -> None:
-    """This comes for each graph that Inductor compiles, also where it looks nothing up."""
+    """Report a graph that Inductor compiles. The event comes also where it looks nothing up."""
     if log.is_watched and log.module_of(frame) == "torch._inductor.compile_fx":
         _tell_compiled("optimised", frame.f_locals.get("is_backward"))
 
 
 def _on_code(payload: _Thunk, frame: FrameType) -> None:
-    """Inductor announces the code of each graph, whether it has generated or loaded it."""
+    """Report a graph's code, which Inductor announces whether it has generated or loaded it."""
     if not log.is_watched:
         return
     kernels = _KERNEL.findall(payload())
@@ -213,7 +225,7 @@ def _on_lookup(event: str, payload: _Thunk, frame: FrameType) -> None:
 
 
 def _failed_guards(info: dict[str, Any]) -> str | None:
-    """None before torch 2.8, which does not tell."""
+    """Return the guards that caused a miss, or None before torch 2.8, which does not tell."""
     if "cache_status_detailed" not in info:
         return None
     is_guard_miss = info["cache_status_detailed"] == "guard_miss"
@@ -221,13 +233,16 @@ def _failed_guards(info: dict[str, Any]) -> str | None:
 
 
 def _is_aot_cache_off() -> bool:
-    """It is on by default from torch 2.7. vLLM turns it off on purpose."""
+    """Tell whether the AOT cache is off where it would normally be on.
+
+    It is on by default from torch 2.7. vLLM turns it off on purpose.
+    """
     is_on = getattr(sys.modules["torch._functorch.config"], "enable_autograd_cache", True)
     return not (is_on or re.match(r"2\.[0-6]\.", version()) or log.caller("vllm."))
 
 
 def _functorch_settings() -> dict[str, tuple[str, str]]:
-    """The key holds them as one pickle."""
+    """Return a part for each functorch setting. The key holds them as one pickle."""
     config = sys.modules["torch._functorch.config"]
     values = {name: _ADDRESS.sub("", repr(getattr(config, name, None))) for name in config._config}
     return {f"autograd_config[{name}]": parts.part(value) for name, value in values.items()}

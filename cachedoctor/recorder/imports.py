@@ -36,7 +36,7 @@ def _attach(module: ModuleType) -> None:
 
 
 class Finder:
-    """Finds nothing itself. It adds a step to the loader that the other finders choose."""
+    """An import finder that only adds a step to the loader that the other finders choose."""
 
     def __init__(self) -> None:
         self._asking: set[str] = set()
@@ -47,7 +47,7 @@ class Finder:
             return None
         self._asking.add(name)
         try:
-            finders = (each for each in sys.meta_path if hasattr(each, "find_spec"))
+            finders = (finder for finder in sys.meta_path if hasattr(finder, "find_spec"))
             spec = next(filter(None, (f.find_spec(name, path, target) for f in finders)), None)
         finally:
             self._asking.discard(name)

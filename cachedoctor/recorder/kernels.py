@@ -34,7 +34,10 @@ def use(root: str, key: str) -> None:
 
 
 def on_mkdir(path: str) -> None:
-    """Triton makes the key directory at every lookup, whatever its cache manager."""
+    """Record a Triton lookup when its key directory is made.
+
+    Triton makes the key directory at every lookup, whatever its cache manager.
+    """
     manager = log.caller("triton.runtime.cache", "__init__")
     if manager is None or manager.f_locals.get("dump") or manager.f_locals.get("override"):
         return
@@ -49,7 +52,7 @@ def on_mkdir(path: str) -> None:
     was_there = os.path.isdir(path)
     _looked_up[path] = (time.monotonic(), was_there)
     names = os.listdir(path) if was_there else []
-    asking = _asker(manager)
+    asking = _requesting_frame(manager)
     scope = asking.f_locals
     if (log.module_of(asking), asking.f_code.co_name) == (_COMPILER, "compile"):
         if any(name.startswith("__grp__") for name in names):
@@ -63,7 +66,10 @@ def on_mkdir(path: str) -> None:
 
 
 def on_read(path: str) -> None:
-    """A manifest that was copied with its cache still leads to the files of the original."""
+    """Record the use of an entry that Triton reads outside the directory that it looked up.
+
+    A manifest that was copied with its cache still leads to the files of the original.
+    """
     folder = os.path.dirname(path)
     if (
         os.path.basename(folder) in _keys
@@ -73,14 +79,17 @@ def on_read(path: str) -> None:
         use(*os.path.split(os.path.abspath(folder)))
 
 
-def _asker(manager: FrameType) -> FrameType:
-    """The frame that asked for a cache manager."""
+def _requesting_frame(manager: FrameType) -> FrameType:
+    """Return the frame that asked for a cache manager."""
     frame = log.caller("triton.runtime.cache", "get_cache_manager") or manager
     return frame.f_back or frame
 
 
 def on_rename(path: str) -> None:
-    """The manifest is written last. A remote cache writes one too, but runs no stages."""
+    """Record a kernel's compile when its manifest is published.
+
+    The manifest is written last. A remote cache writes one too, but runs no stages.
+    """
     folder, name = os.path.split(path)
     frame = name.startswith("__grp__") and log.caller(_COMPILER, "compile")
     if not frame or "stages" not in frame.f_locals:
@@ -102,7 +111,7 @@ def on_rename(path: str) -> None:
 
 
 def on_best_config(root: str, key: str, *, was_there: bool) -> None:
-    """Inductor is about to save the result of tuning one of its kernels."""
+    """Record the tuning of one of Inductor's kernels, whose result it is about to save."""
     tuner = log.caller(_INDUCTORS_TUNER)
     kernel = getattr(tuner and tuner.f_locals.get("self"), "fn", None)
     about = {"name": getattr(kernel, "__name__", key), "is_generated": True}
@@ -115,7 +124,10 @@ def on_best_config(root: str, key: str, *, was_there: bool) -> None:
 
 
 def wrap_benchmark(module: Any) -> None:
-    """An autotuner that saves no results touches no file, so its benchmarks are the only sign."""
+    """Wrap the autotuner's benchmark to report tunings that are not saved.
+
+    An autotuner that saves no results touches no file, so its benchmarks are the only sign.
+    """
     original = module.Autotuner._bench
 
     @functools.wraps(original)
@@ -156,7 +168,10 @@ def _about_kernel(scope: dict[str, Any]) -> dict[str, Any]:
 
 
 def _with_callees(kernel: Any) -> Iterator[Any]:
-    """The kernel and the user's functions that its source names. Triton's are in its build."""
+    """Yield the kernel and the user's functions that its source names.
+
+    Triton's are in its build.
+    """
     found = [kernel]
     for function in found:
         yield function
@@ -185,7 +200,7 @@ def _code_parts(kernel: Any) -> dict[str, tuple[str, str]]:
 
 
 def _aligned(attrs: Any) -> set[Any]:
-    """The positions of the arguments that are known to be divisible by 16."""
+    """Return the positions of the arguments that are known to be divisible by 16."""
     if isinstance(attrs, dict):
         return {path[0] for path, marks in attrs.items() if "divisibility" in str(marks)}
     return set(getattr(attrs, "divisible_by_16", None) or getattr(attrs, "divisibility_16", ()))
@@ -195,7 +210,10 @@ def _argument_parts(source: Any) -> dict[str, tuple[str, str]]:
     names = source.fn.arg_names
 
     def name_of(key: Any) -> str:
-        """Triton has named arguments by position, by name and by a path of positions."""
+        """Return an argument's name.
+
+        Triton has named arguments by position, by name and by a path of positions.
+        """
         first, *rest = key if isinstance(key, tuple) else (key,)
         return ".".join(map(str, [names[first] if isinstance(first, int) else first, *rest]))
 

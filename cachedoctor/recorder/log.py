@@ -48,7 +48,7 @@ def guarded(work: Callable[..., object], *arguments: Any) -> None:
 
 @contextlib.contextmanager
 def optional() -> Iterator[None]:
-    """For work that only describes a lookup. If it fails, the lookup is still seen."""
+    """Guard work that only describes a lookup. If it fails, the lookup is still seen."""
     try:
         yield
     except Exception as error:
@@ -56,7 +56,10 @@ def optional() -> Iterator[None]:
 
 
 def _tell_failure(error: Exception, outcome: str) -> None:
-    """The job's signal handlers run in our frames too, and what they raise is the job's."""
+    """Report a failure of the recorder, but raise an error that is the job's own.
+
+    The job's signal handlers run in our frames too, and what they raise is the job's.
+    """
     codes = [frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__)]
     handlers = map(signal.getsignal, signal.valid_signals())
     if any(getattr(handler, "__code__", None) in codes for handler in handlers):
@@ -77,7 +80,7 @@ def module_of(frame: FrameType) -> str:
 
 
 def caller(module: str, function: str = "") -> FrameType | None:
-    """The innermost frame whose module's name begins with `module`."""
+    """Return the innermost frame whose module's name begins with `module`."""
     for frame in callers():
         if module_of(frame).startswith(module) and function in ("", frame.f_code.co_name):
             return frame
@@ -157,7 +160,7 @@ def _write(root: str, add: Callable[[records.Writer], None]) -> None:
 
 
 def tell(layer: str, outcome: str, **fields: Any) -> None:
-    """An event for the command that watches this job."""
+    """Send an event to the command that watches this job."""
     event = {"layer": layer, "id": "", "outcome": outcome, "time": time.time(), **fields}
     _write("", lambda writer: writer.add(event))
 
@@ -168,7 +171,7 @@ def _record(root: str, layer: str, name: str, outcome: str) -> None:
 
 
 def use(root: str, name: str) -> None:
-    """The job has read or written the files that a hash names."""
+    """Record that the job has read or written the files that a hash names."""
     now = time.time()
     if not _used and _FALLBACK and not _EXTRA:
         threading.Thread(target=_keep_recording, name="cachedoctor", daemon=True).start()
@@ -178,7 +181,10 @@ def use(root: str, name: str) -> None:
 
 
 def _keep_recording() -> None:
-    """A server uses what it has loaded for as long as it runs, and other hosts cannot see that."""
+    """Record every use again at intervals, until the process ends.
+
+    A server uses what it has loaded for as long as it runs, and other hosts cannot see that.
+    """
     while True:
         time.sleep(_HEARTBEAT)
         for root, name in list(_used):
@@ -191,21 +197,21 @@ def lookup(root: str, layer: str, key: str, outcome: str, **fields: Any) -> None
     tell(layer, outcome, id=key, root=root, **fields)
 
 
-def _lacking(root: str, name: str) -> list[str]:
-    writers = ((each, _writer(each)) for each in {root, ""})
-    return [each for each, writer in writers if writer and not writer.has_key(name)]
+def _roots_lacking_key(root: str, name: str) -> list[str]:
+    writers = ((target, _writer(target)) for target in {root, ""})
+    return [target for target, writer in writers if writer and not writer.has_key(name)]
 
 
 def lacks_key(root: str, name: str) -> bool:
-    return bool(_lacking(root, name))
+    return bool(_roots_lacking_key(root, name))
 
 
 def save_key(root: str, layer: str, name: str, describe: Callable[[], dict[str, Any]]) -> None:
-    """The parts of a key are worked out and stored once, and not at every start."""
-    places = _lacking(root, name)
-    if not places or not names.KEY_NAME.fullmatch(name + names.KEY):
+    """Store the parts of a key. They are worked out once, and not at every start."""
+    targets = _roots_lacking_key(root, name)
+    if not targets or not names.KEY_NAME.fullmatch(name + names.KEY):
         return
     with optional():
         fields = {"layer": layer, "id": name, "time": time.time(), **describe()}
-        for place in places:
-            _write(place, lambda writer: writer.add_key(fields))
+        for target in targets:
+            _write(target, lambda writer: writer.add_key(fields))

@@ -14,7 +14,7 @@ from . import graphs, log, parts, records, trial
 _HANDLES, _MODEL = "vllm_compile_cache.py", "model"
 _SAVED_ROOT = re.compile(r"(.*[/\\]torch_aot_compile[/\\]\w+)[/\\]inductor_cache")
 _IN_RANK = re.compile(r"(.*)[/\\]rank_[0-9]+_[0-9]+[/\\](.*)")
-# Fields of vLLM's configuration whose text is a setting, and not a place or a credential.
+# Fields of vLLM's configuration whose text is a setting, and not a path or a credential.
 _SETTING = re.compile(r".*(dtype|backend|mode|quantization|_ops|_sizes|policy|impl|version)")
 
 # By the file whose writing shows that the model was compiled: the fields of its lookup.
@@ -22,7 +22,7 @@ _awaited: dict[str, dict[str, Any]] = {}
 
 
 def on_mkdir(path: str) -> None:
-    """vLLM makes a model's folders before it looks in them."""
+    """Record the lookup of a model. vLLM makes a model's folders before it looks in them."""
     saved, in_rank = _SAVED_ROOT.fullmatch(path), _IN_RANK.fullmatch(path)
     frame = (saved or in_rank) and log.caller("vllm.compilation.", "__call__")
     if not frame:
@@ -53,7 +53,10 @@ def _on_lookup(folder: str, prefix: str, file: str, scope: dict[str, Any]) -> No
 
 
 def on_write(path: str) -> None:
-    """vLLM saves a model that it has compiled, also after it failed to load the one before."""
+    """Record a miss and a store when a model that was looked up is written.
+
+    vLLM saves a model that it has compiled, also after it failed to load the one before.
+    """
     found = _awaited.pop(path, None)
     if found:
         log.lookup(found["root"], "vllm", found["key"], "miss", **found["fields"])
@@ -61,7 +64,7 @@ def on_write(path: str) -> None:
 
 
 def _hash_with_factors(section: Any) -> tuple[str, dict[str, Any]]:
-    """A section's hash, and the fields that went into it, which only its own frame knows."""
+    """Return a section's hash and the fields that went into it, which only its own frame knows."""
     seen: list[Any] = []
 
     def on_return(frame: FrameType, event: str, _: object) -> None:

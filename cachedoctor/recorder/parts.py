@@ -52,7 +52,7 @@ def part(value: object) -> tuple[str, str]:
 
 
 def opaque(value: object) -> tuple[str, str]:
-    """A part that says nothing to a reader."""
+    """Return a part without text, for a value that says nothing to a reader."""
     return digest(str(value)), ""
 
 
@@ -61,7 +61,10 @@ def code(text: str) -> tuple[str, str]:
 
 
 def guarded_value(name: str, value: object) -> tuple[str, str]:
-    """A variable or a field that may be a secret. A switch or a number that was parsed is none."""
+    """Return the part for a variable or a field that may be a secret.
+
+    A switch or a number that was parsed is no secret.
+    """
     if isinstance(value, str) and value.startswith(HIDDEN):
         return value[-_SHORT_DIGEST:], HIDDEN
     is_switch = value in ("true", "false", "0", "1", "")
@@ -72,7 +75,10 @@ def guarded_value(name: str, value: object) -> tuple[str, str]:
 
 
 def redacted_value(name: str, value: object) -> object:
-    """What a copy holds in place of such a value. `guarded_value` makes the same part of both."""
+    """Return what a copy holds in place of a value that may be a secret.
+
+    `guarded_value` makes the same part of both.
+    """
     short, text = guarded_value(name, value)
     return f"{HIDDEN} {short}" if text == HIDDEN else value
 
@@ -86,7 +92,7 @@ def variables(values: Mapping[str, object]) -> dict[str, tuple[str, str]]:
 
 
 def without_literals(text: str) -> str:
-    """Code without its long strings, and without those that a guard compares with."""
+    """Return code without its long strings, and without those that a guard compares with."""
 
     def mask(match: Any) -> str:
         before, literal = match[1] or "", match[2]
@@ -98,7 +104,10 @@ def without_literals(text: str) -> str:
 
 
 def _masked_in_setting(match: Any) -> str:
-    """Some settings are tables or lists of the user's own, which may hold anything."""
+    """Mask a string in a setting, unless it is a key or looks harmless.
+
+    Some settings are tables or lists of the user's own, which may hold anything.
+    """
     is_value, text, is_key = match[1], match[2], match[3]
     is_plain = len(text) < _LONG_LITERAL or re.fullmatch(r"/.*|[a-z_.]+", text)
     return str(match[0]) if is_key or (is_plain and not is_value) else f"{is_value or ''}'...'"
@@ -106,7 +115,10 @@ def _masked_in_setting(match: Any) -> str:
 
 @functools.lru_cache(maxsize=4096)
 def shared(name: str, digest: str, text: str) -> tuple[str, tuple[str, str]]:
-    """Hundreds of parts are the same in every graph, and need to be in memory only once."""
+    """Return one shared instance of a named part.
+
+    Hundreds of parts are the same in every graph, and need to be in memory only once.
+    """
     return name, (digest, text[:_MAX_TEXT])
 
 
@@ -128,12 +140,15 @@ def _from_line(line: str, version: str) -> tuple[str, tuple[str, str]] | None:
 
 
 def from_torch(lines: Iterable[str], version: str) -> dict[str, tuple[str, str]]:
-    """From torch's `[hash] name: text` lines. Texts hold addresses, so only hashes are compared."""
+    """Parse torch's `[hash] name: text` lines into parts.
+
+    Texts hold addresses, so only hashes are compared.
+    """
     return dict(filter(None, (_from_line(line, version) for line in lines)))
 
 
 def _secrets() -> list[tuple[str, str]]:
-    """The values in this process's environment that might be secrets, the longest first."""
+    """Return the values in this process's environment that might be secrets, the longest first."""
     found = [
         (spelling, name)
         for name, value in os.environ.items()
@@ -143,11 +158,11 @@ def _secrets() -> list[tuple[str, str]]:
         and not re.fullmatch(r"torch\.\w+", value)
         for spelling in {value, repr(value)[1:-1]}
     ]
-    return sorted(found, key=lambda each: -len(each[0]))
+    return sorted(found, key=lambda secret: -len(secret[0]))
 
 
 def scrubbed(texts: list[str]) -> list[str]:
-    """With `$NAME` in place of each variable's value that found its way into a text."""
+    """Return the texts with `$NAME` in place of each variable's value that found its way in."""
     whole = "\0".join(text.replace("\0", " ") for text in texts)
     for value, name in _secrets():
         if value in whole:
@@ -160,7 +175,10 @@ def scrubbed(texts: list[str]) -> list[str]:
 
 
 def without_secrets(parts: dict[str, tuple[str, str]]) -> dict[str, tuple[str, str]]:
-    """The parts as they are stored. Cutting comes last, or it could leave half of a secret."""
+    """Return the parts as they are stored.
+
+    Cutting comes last, or it could leave half of a secret.
+    """
     texts = scrubbed([text for _, text in parts.values()])
     found = {}
     for index, (name, (whole, text)) in enumerate(parts.items()):
@@ -170,7 +188,7 @@ def without_secrets(parts: dict[str, tuple[str, str]]) -> dict[str, tuple[str, s
 
 
 def input_name(source: str) -> str:
-    """Dynamo's `L['self']._modules['a']._parameters['b']` as the user writes it: `self.a.b`."""
+    """Spell an input as the user does: `L['self']._modules['a']._parameters['b']` is `self.a.b`."""
     name = re.sub(r"\b[LG]\['(\w+)'\]", r"\1", source)
     name = re.sub(r"\._(?:modules|parameters|buffers)\['(\w+)'\]", r".\1", name)
     return re.sub(r"\.size\(\)\[(\d+)\]", r".size(\1)", name)

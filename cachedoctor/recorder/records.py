@@ -35,12 +35,15 @@ class UnknownVersion(ValueError):
 
 
 def fallback_folder(home: str, root: str) -> str:
-    """Where the records of a read-only root go."""
+    """Return the folder for the records of a read-only root."""
     return os.path.join(home, hashlib.sha256(os.fsencode(os.path.realpath(root))).hexdigest()[:16])
 
 
 def model_id(folder: str, prefix: str) -> str:
-    """The user may give a vLLM model's folder any name, and each of its parts has its own key."""
+    """Return the id under which one part of a vLLM model is recorded.
+
+    The user may give a vLLM model's folder any name, and each of its parts has its own key.
+    """
     name = os.fsencode(f"{os.path.basename(folder)}/{prefix}")
     return "vllm-" + hashlib.sha256(name).hexdigest()[:16]
 
@@ -68,7 +71,7 @@ def _is_event(fields: dict[str, Any]) -> bool:
 
 
 def parse_use(data: bytes) -> tuple[dict[str, Any], list[dict[str, Any]]]:
-    """The header and the events. A line that is cut short or damaged is passed over."""
+    """Return the header and the events. A line that is cut short or damaged is passed over."""
     header, *lines = map(_object, data.split(b"\n"))
     if header.get("version", VERSION) != VERSION:
         raise UnknownVersion
@@ -81,7 +84,7 @@ def render_key(fields: dict[str, Any]) -> bytes:
 
 
 def parse_key(data: bytes) -> dict[str, Any]:
-    """Empty if it is damaged, or of another version."""
+    """Return the fields of a key record, or {} if it is damaged or of another version."""
     try:
         fields = _object(zlib.decompressobj(31).decompress(data, MAX_KEY_BYTES))
     except zlib.error:
@@ -125,7 +128,7 @@ class Writer:
         _append(self._path, self._header, os.O_CREAT | os.O_EXCL)
 
     def add(self, event: dict[str, Any]) -> None:
-        """Written at once, since compile workers are killed and not asked to exit."""
+        """Append an event at once, since compile workers are killed and not asked to exit."""
         line = _line(event)
         if self._is_bounded and self._size > _FULL:
             self._begin()
@@ -182,7 +185,10 @@ def _regular_files(folder: str, names: Iterable[str]) -> dict[str, os.stat_resul
 
 
 def _merge(folder: str, names: list[str]) -> list[dict[str, Any]]:
-    """Each file is a whole record at every step, so a kill or a rival merger loses nothing."""
+    """Merge records of use into one file, and return the events that were kept.
+
+    Each file is a whole record at every step, so a kill or a rival merger loses nothing.
+    """
     events, taken = [], []
     for name in names:
         path = os.path.join(folder, name)

@@ -26,7 +26,7 @@ STARTUP = 120.0
 
 @contextlib.contextmanager
 def private_folder(parent: str | None = None) -> Iterator[str]:
-    """For the files of another process. A Ctrl-C does not stop its removal."""
+    """Yield a temporary folder for another process's files. A Ctrl-C does not stop its removal."""
     import tempfile
 
     folder = tempfile.TemporaryDirectory("", "cachedoctor-", parent, ignore_cleanup_errors=True)
@@ -39,7 +39,7 @@ def private_folder(parent: str | None = None) -> Iterator[str]:
 
 @contextlib.contextmanager
 def run_script(command: list[str], stdin: str = "") -> Iterator[Iterator[Any]]:
-    """The answers that a script prints, each as soon as it is there.
+    """Run a script, and yield an iterator that gives each of its answers as soon as it is printed.
 
     Once the script has crashed or timed out, each further one is {'error': its last words}.
     """
@@ -51,13 +51,13 @@ def run_script(command: list[str], stdin: str = "") -> Iterator[Iterator[Any]]:
             return stack.enter_context(open(os.path.join(scratch, name), mode))
 
         # Unlike a pipe, a file does not hold the script up while we are at other work.
-        given, output, errors = (opened(name, "w+b") for name in ("stdin", "stdout", "stderr"))
-        given.write(stdin.encode())
-        given.seek(0)
+        stdin_file, output, errors = (opened(name, "w+b") for name in ("stdin", "stdout", "stderr"))
+        stdin_file.write(stdin.encode())
+        stdin_file.seek(0)
         try:
             child = subprocess.Popen(
                 command,
-                stdin=given,
+                stdin=stdin_file,
                 stdout=output,
                 stderr=errors,
                 env=_environment(scratch),
@@ -73,7 +73,10 @@ def run_script(command: list[str], stdin: str = "") -> Iterator[Iterator[Any]]:
 
 
 def _environment(scratch: str) -> dict[str, str]:
-    """Importing Inductor creates its root, and a compile must not touch the real one."""
+    """Return a script's environment, with every cache pointed at `scratch`.
+
+    Importing Inductor creates its root, and a compile must not touch the real one.
+    """
     return {
         **own_environment(),
         **dict.fromkeys(("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "TMPDIR"), scratch),
@@ -83,7 +86,7 @@ def _environment(scratch: str) -> dict[str, str]:
 
 
 def _stop(child: "subprocess.Popen[bytes]") -> None:
-    """With the compilers that it has started."""
+    """Kill a child and the compilers that it has started."""
     with signals.ignored():
         if hasattr(os, "killpg"):
             with contextlib.suppress(OSError):
@@ -96,7 +99,7 @@ def _stop(child: "subprocess.Popen[bytes]") -> None:
 
 
 def _wait(child: "subprocess.Popen[bytes]", seconds: float) -> bool:
-    """Whether it has ended."""
+    """Wait up to `seconds` for a child, and tell whether it has ended."""
     with contextlib.suppress(subprocess.TimeoutExpired):
         child.wait(seconds)
     return child.returncode is not None
@@ -125,7 +128,7 @@ class WorkerDiedError(Exception):
 
 
 class Guest(NamedTuple):
-    """How root runs code that others can write."""
+    """The account and the folder with which root runs code that others can write."""
 
     account: Account
     folder: str
@@ -136,7 +139,7 @@ class JsonChild:
     def __init__(
         self, command: list[str], env: Mapping[str, str], guest: Guest | None = None
     ) -> None:
-        """The command of a `guest` gets its account as one more argument."""
+        """Start the process. With a `guest`, the command gets its account as one more argument."""
         if guest:
             command, env = [*command, json.dumps(guest.account)], guest.account.environment(env)
         self._child = subprocess.Popen(

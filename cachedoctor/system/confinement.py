@@ -41,19 +41,23 @@ class ForeignLink(PermissionError):
 
 
 def check_links(path: str) -> None:
-    """Raises ForeignLink. The path need not exist."""
-    _identity_of(path)
+    """Raise ForeignLink if the path leads through such a link. The path need not exist."""
+    _checked_identity(path)
 
 
 @contextlib.contextmanager
 def confined(folders: Iterable[str]) -> Iterator[None]:
-    """Raises ForeignLink. A folder inside one that is confined already stays under that one."""
+    """Keep operations on paths below these folders inside them.
+
+    Raises ForeignLink. A folder inside one that is confined already stays under that one.
+    """
     with contextlib.ExitStack() as stack:
-        for folder in sorted(set(folders), key=len) if sys.platform != "win32" else ():
-            with _changing:
-                anchor = _anchor_of(folder) or _Anchor(folder, _identity_of(folder))
-                _anchors[anchor.path] = anchor._replace(holders=anchor.holders + 1)
-            stack.callback(_release, anchor.path)
+        if sys.platform != "win32":
+            for folder in sorted(set(folders), key=len):
+                with _changing:
+                    anchor = _find_anchor(folder) or _Anchor(folder, _checked_identity(folder))
+                    _anchors[anchor.path] = anchor._replace(holders=anchor.holders + 1)
+                stack.callback(_release, anchor.path)
         yield
 
 
@@ -66,7 +70,7 @@ def _release(path: str) -> None:
             del _anchors[path]
 
 
-def _identity_of(path: str) -> tuple[int, int] | None:
+def _checked_identity(path: str) -> tuple[int, int] | None:
     if sys.platform == "win32":
         return None
     try:
@@ -81,7 +85,7 @@ def _identity_of(path: str) -> tuple[int, int] | None:
 
 
 def _open_through_links(path: str, start: int | None, links_left: int) -> int:
-    """As the system would open a folder, but for the links of other users."""
+    """Open a folder as the system would, but refuse a user's link to what is not theirs."""
     current = os.open("/" if path.startswith("/") else ".", _FOLDER, dir_fd=start)
     for name in filter(None, path.split("/")):
         try:
@@ -110,7 +114,7 @@ def _open_step(name: str, folder: int, links_left: int) -> int:
     return target
 
 
-def _anchor_of(path: str) -> _Anchor | None:
+def _find_anchor(path: str) -> _Anchor | None:
     while not (anchor := _anchors.get(path)):
         path, _, name = path.rpartition("/")
         if not path:
@@ -131,7 +135,7 @@ class Located:
         self.folder: int | None = None
 
     def __enter__(self) -> "Located":
-        if _anchors and (anchor := _anchor_of(self._path)):
+        if _anchors and (anchor := _find_anchor(self._path)):
             *way, self.name = (self._path[len(anchor.path) :].strip("/") or ".").split("/")
             try:
                 self.folder = _descend(anchor, way)
@@ -148,7 +152,7 @@ class Located:
 
     @property
     def flags(self) -> int:
-        """Those to add when it is opened."""
+        """Return the flags to add when the path is opened."""
         return 0 if self.folder is None else _NO_LINK
 
 
@@ -171,7 +175,7 @@ def _descend(anchor: _Anchor, way: list[str]) -> int:
 
 
 def open_at(path: str, flags: int, mode: int = 0o777) -> int:
-    """`os.open`, within the confinement."""
+    """Open a file as `os.open` does, within the confinement."""
     if not _anchors:
         return os.open(path, flags, mode)
     with Located(path) as at:

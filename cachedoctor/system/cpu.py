@@ -16,7 +16,10 @@ _FIRST_TO_OBEY = (2, 6)
 
 
 def vector_bits(interpreter: Interpreter) -> int | None:
-    """That of the hosts which will use a cache: this one, unless the variable says otherwise."""
+    """Return the vector width of the hosts that will use a cache.
+
+    That is this host's, unless the variable says otherwise.
+    """
     chosen = os.environ.get(VARIABLE, "").strip().lower()
     if chosen not in ("", "any", "128", "256", "512"):
         raise CacheDoctorError(f"{VARIABLE} is {chosen!r}. Give it 128, 256, 512 or any.")
@@ -26,7 +29,10 @@ def vector_bits(interpreter: Interpreter) -> int | None:
 
 
 def own_vector_bits(interpreter: Interpreter) -> int | None:
-    """On x86 Linux this needs no torch, which takes seconds to import."""
+    """Return this host's vector width.
+
+    On x86 Linux this needs no torch, which takes seconds to import.
+    """
     flags = _flags()
     if not flags:
         return interpreter.torch.vector_bits if interpreter.torch else None

@@ -23,14 +23,14 @@ _unclonable: set[int] = set()
 
 
 def creating(path: str, mode: int = 0o600) -> BinaryIO:
-    """A new file. It fails if the name exists, even as a link."""
+    """Open a new file for writing. This fails if the name exists, even as a link."""
     return open(open_at(path, _CREATE, mode), "wb")
 
 
 def create(
     path: str, chunks: Iterable[bytes], like: Attributes | None = None, mode: int = 0o600
 ) -> None:
-    """The same with its content, in as few system calls as may be."""
+    """Write a new file in as few system calls as possible. This fails if the name exists."""
     descriptor = open_at(path, _CREATE, mode)
     try:
         for chunk in chunks:
@@ -53,7 +53,7 @@ def publishing(
     *,
     last_check: Callable[[], None] = lambda: None,
 ) -> Iterator[BinaryIO]:
-    """A file that appears at `path` only once it is whole and on the disk.
+    """Yield a file that appears at `path` only once it is whole and on the disk.
 
     It takes the owner and the mode of `like`, or else of one that it replaces.
     """
@@ -61,7 +61,7 @@ def publishing(
         with creating(temporary, 0o666) as file:
             with contextlib.suppress(OSError):
                 _set_owner_and_mode(
-                    _handle_of(file, temporary), like or attributes_of(os.stat(path))
+                    _descriptor_or_path(file, temporary), like or attributes_of(os.stat(path))
                 )
             yield file
         sync([temporary])
@@ -71,7 +71,7 @@ def publishing(
         unlink(temporary)
 
 
-def _handle_of(file: BinaryIO, path: str) -> int | str:
+def _descriptor_or_path(file: BinaryIO, path: str) -> int | str:
     return path if os.name == "nt" else file.fileno()
 
 
@@ -90,7 +90,7 @@ def overwrite(path: str, content: bytes, like: Attributes) -> None:
 
 
 def copy(source: str, path: str, adjust: Callable[[Attributes], Attributes] = lambda a: a) -> None:
-    """A new file with the same content, owner, mode and times, cloned where that is possible."""
+    """Copy a file to a new one with the same owner, mode and times. Clone it where possible."""
     if sys.platform != "linux":
         create(path, files.chunks(source), adjust(attributes_of(os.lstat(source))))
         return
@@ -147,8 +147,8 @@ def _set_owner_and_mode(file: int | str, like: Attributes) -> None:
 
 
 @contextlib.contextmanager
-def _held(file: int | str) -> Iterator[int | str]:
-    """A descriptor for a path that is no link of either kind, so that no other file changes."""
+def _open_unshared(file: int | str) -> Iterator[int | str]:
+    """Yield a descriptor for a path. Refuse links of either kind, so that no other file changes."""
     if isinstance(file, int) or os.name == "nt":
         yield file
         return
@@ -163,25 +163,25 @@ def _held(file: int | str) -> Iterator[int | str]:
 
 
 def set_attributes(file: int | str, like: Attributes) -> None:
-    with contextlib.suppress(OSError), _held(file) as held:
-        _set_owner_and_mode(held, like)
-        os.utime(held, ns=(like.atime_ns, like.mtime_ns))
+    with contextlib.suppress(OSError), _open_unshared(file) as handle:
+        _set_owner_and_mode(handle, like)
+        os.utime(handle, ns=(like.atime_ns, like.mtime_ns))
 
 
 def set_written_time(path: str, seconds: float) -> None:
-    """It counts as not read since."""
-    with contextlib.suppress(OSError), _held(path) as held:
-        os.utime(held, (seconds, seconds))
+    """Set the time at which a file was written. It counts as not read since."""
+    with contextlib.suppress(OSError), _open_unshared(path) as handle:
+        os.utime(handle, (seconds, seconds))
 
 
 def allow(path: str, bits: int) -> None:
     """Add to the mode of a file or a folder."""
-    with contextlib.suppress(OSError), _held(path) as held:
-        os.chmod(held, stat.S_IMODE(os.stat(held).st_mode) | bits)
+    with contextlib.suppress(OSError), _open_unshared(path) as handle:
+        os.chmod(handle, stat.S_IMODE(os.stat(handle).st_mode) | bits)
 
 
 def restore_access_time(path: str, before: os.stat_result) -> None:
-    """For a file that was read by code which cannot be told to leave that time alone."""
+    """Restore a file's access time after a read by code that cannot be told to leave it alone."""
     with contextlib.suppress(OSError), files.opened(path) as file:
         now = os.fstat(file.fileno())
         if files.stamp_of(now) == files.stamp_of(before) and now.st_atime_ns != before.st_atime_ns:
@@ -190,7 +190,7 @@ def restore_access_time(path: str, before: os.stat_result) -> None:
 
 
 def link(source: str, path: str) -> None:
-    """A second name for a file, or a copy where there are no hard links."""
+    """Give a file a second name, or copy it where there are no hard links."""
     try:
         with Located(source) as old, Located(path) as new:
             follows = os.link not in os.supports_follow_symlinks
@@ -208,7 +208,10 @@ def link(source: str, path: str) -> None:
 
 
 def _with_retries(operation: Callable[[], None]) -> None:
-    """Windows refuses to replace or delete a file while another process has it open."""
+    """Run an operation, and on Windows retry it if it is refused.
+
+    Windows refuses to replace or delete a file while another process has it open.
+    """
     for delay in _RETRIES:
         try:
             return operation()
@@ -238,7 +241,7 @@ def unlink(path: str) -> None:
 
 
 def make_folder(path: str, like: Attributes | None = None, mode: int = 0o777) -> None:
-    """With `like`, the folder stays writable for its owner whatever that says."""
+    """Create a folder. With `like`, it stays writable for its owner whatever that mode says."""
     try:
         with Located(path) as at:
             os.mkdir(at.name, mode if like is None else 0o700, dir_fd=at.folder)
@@ -268,7 +271,7 @@ def remove_folder(path: str) -> None:
 
 
 def remove_tree(path: str) -> None:
-    """Only for folders that cachedoctor made."""
+    """Remove a folder and all that it holds. Use it only on folders that cachedoctor made."""
     if os.path.islink(path) or not os.path.isdir(path):
         unlink(path)
         return

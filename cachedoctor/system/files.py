@@ -67,7 +67,7 @@ def current_stamp(path: str) -> Stamp | None:
 
 
 def identity(path: str) -> tuple[int, int] | str:
-    """A value that is the same for every path to one folder or file, across links and mounts."""
+    """Return a value that every path to one folder or file shares, across links and mounts."""
     with contextlib.suppress(OSError):
         status = os.stat(path)
         if status.st_ino:
@@ -89,7 +89,7 @@ def can_change_mode(path: str) -> bool:
 
 
 def open_quietly(path: str, flags: int, folder: int | None = None) -> int:
-    """`os.open`, without changing the access time where the system allows that."""
+    """Open a file as `os.open` does, keeping its access time where the system allows that."""
     opener = confinement.open_at if folder is None else partial(os.open, dir_fd=folder)
     try:
         return opener(path, flags | _NO_ATIME)
@@ -132,7 +132,7 @@ def read_text(path: str) -> str:
 
 
 def is_remains_of(head: bytes | None, start: bytes) -> bool:
-    """Whether a file begins with `start`, or is what a cut or a power loss leaves of one."""
+    """Tell whether a file begins with `start`, or is what a cut or a power loss leaves of one."""
     if head is None:
         return False
     return head.startswith(start) or start.startswith(head.rstrip(b"\0"))

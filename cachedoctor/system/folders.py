@@ -38,7 +38,7 @@ def list_names(path: str) -> Names:
 
 
 def names_in(path: str) -> list[str]:
-    """Everything in a folder, or nothing if it cannot be listed."""
+    """Return every name in a folder, or nothing if it cannot be listed."""
     try:
         names = list_names(path)
     except OSError:
@@ -72,7 +72,7 @@ class Listing:
         return self.path + os.sep + name
 
     def status(self) -> os.stat_result:
-        """That of the folder itself."""
+        """Return the status of the folder itself."""
         return os.stat(self.path if self._descriptor is None else self._descriptor)
 
     @property
@@ -89,14 +89,14 @@ class Listing:
             raise
 
     def head(self, name: str, length: int) -> bytes | None:
-        """The first bytes of a file, or None if it cannot be read."""
+        """Return the first bytes of a file, or None if it cannot be read."""
         try:
             return self.read_head(name, length)
         except OSError:
             return None
 
     def read(self, name: str, limit: int) -> bytes:
-        """A whole file. While its listed size is still right, that saves system calls."""
+        """Read a whole file. While its listed size is still right, that saves system calls."""
         size = self.files[name].st_size
         if size <= limit and len(data := self.read_head(name, size + 1)) == size:
             return data
@@ -104,7 +104,10 @@ class Listing:
 
 
 def open_folder(path: str) -> Listing:
-    """What a folder holds, without following links. Files that vanish meanwhile are left out."""
+    """List a folder and hold it open.
+
+    Links are not followed, and files that vanish meanwhile are left out.
+    """
     descriptor = None if os.name == "nt" else open_quietly(path, os.O_RDONLY | os.O_DIRECTORY)
     listing = Listing(path, descriptor)
     try:
@@ -116,17 +119,17 @@ def open_folder(path: str) -> Listing:
 
 
 def list_folder(path: str) -> Listing:
-    """The same, with nothing to close."""
+    """List a folder as `open_folder` does, and leave nothing to close."""
     listing = open_folder(path)
     listing.close()
     return listing
 
 
 def list_file(path: str) -> Listing:
-    """A listing of a file's folder that holds that file alone."""
+    """Return a listing of a file's folder that holds that file alone."""
     folder, name = os.path.split(path)
     listing = Listing(folder)
-    _sort_in(listing, name, os.lstat(path))
+    _add_by_type(listing, name, os.lstat(path))
     return listing
 
 
@@ -137,18 +140,18 @@ def _fill(listing: Listing, folder: int | None) -> None:
             try:
                 if folder is None:
                     # A Windows listing has no inode numbers, and calls a junction a folder.
-                    _sort_in(listing, item.name, os.lstat(item.path))
+                    _add_by_type(listing, item.name, os.lstat(item.path))
                 elif item.is_file(follow_symlinks=False):
                     regular[item.name] = item.stat(follow_symlinks=False)
                 elif item.is_dir(follow_symlinks=False):
                     listing.folders.append(item.name)
                 else:
-                    _sort_in(listing, item.name, item.stat(follow_symlinks=False))
+                    _add_by_type(listing, item.name, item.stat(follow_symlinks=False))
             except FileNotFoundError:
                 continue
 
 
-def _sort_in(listing: Listing, name: str, status: os.stat_result) -> None:
+def _add_by_type(listing: Listing, name: str, status: os.stat_result) -> None:
     mode = status.st_mode
     if stat.S_ISREG(mode):
         listing.files[name] = status
@@ -159,7 +162,10 @@ def _sort_in(listing: Listing, name: str, status: os.stat_result) -> None:
 
 
 def respell(listing: Listing, name: str) -> bool:
-    """Some case-blind mounts list every name in lower case. Use Triton's spelling there."""
+    """List a file under Triton's spelling of its name, and tell whether that changed anything.
+
+    Some case-insensitive mounts list every name in lower case.
+    """
     listed = name.lower()
     if (
         listed in listing.files

@@ -26,13 +26,13 @@ def remote_manager_is_on() -> bool:
 
 
 def with_python_path(folder: str, current: str) -> str:
-    """A PYTHONPATH that starts with `folder` and holds it once."""
+    """Return a PYTHONPATH that starts with `folder` and holds it once."""
     rest = [part for part in current.split(os.pathsep) if part != folder] if current else []
     return os.pathsep.join([folder, *rest])
 
 
 def hook_variables(target: Target | None = None) -> dict[str, str]:
-    """The variables to set, given those that are set now."""
+    """Return the variables that turn the hook on, given those that are set now."""
     current = os.environ.get(VARIABLE, "")
     if current not in ("", _STOCK) and not hook_is_on():
         raise CacheDoctorError(
@@ -53,7 +53,7 @@ def hook_variables(target: Target | None = None) -> dict[str, str]:
 
 
 def with_recorder(variables: dict[str, str], name: str, folder: str) -> dict[str, str]:
-    """`variables`, and those that start the recorder with one of its folders."""
+    """Return `variables`, plus those that start the recorder with one of its folders."""
     known = variables.get("PYTHONPATH", os.environ.get("PYTHONPATH", ""))
     return {**variables, "PYTHONPATH": with_python_path(_STARTUP, known), name: folder}
 
@@ -63,7 +63,7 @@ def with_records(variables: dict[str, str]) -> dict[str, str]:
 
 
 def own_environment() -> dict[str, str]:
-    """For the processes that cachedoctor starts for itself, whose lookups are no use."""
+    """Return the environment for cachedoctor's own processes, whose lookups need no record."""
     return {**os.environ, recorder.RECORD_VARIABLE: "", recorder.WATCH_VARIABLE: ""}
 
 

@@ -75,7 +75,7 @@ def _named_python(python: str | os.PathLike[str]) -> str:
 
 
 def _implied_python() -> str:
-    """That of the active environment, else ours or one on PATH, whichever can compile."""
+    """Return the active environment's Python, else ours or one on PATH, whichever can compile."""
     names = ("Scripts/python.exe", "python.exe") if os.name == "nt" else ("bin/python",)
     for home in filter(None, map(os.environ.get, ("VIRTUAL_ENV", "CONDA_PREFIX"))):
         for name in names:
@@ -85,7 +85,7 @@ def _implied_python() -> str:
     for package in ("torch", "triton"):
         if importlib.util.find_spec(package):
             return sys.executable
-        if found := next((each for each in on_path if _has_package(each, package)), None):
+        if found := next((python for python in on_path if _has_package(python, package)), None):
             return paths.abspath(found)
     # Under pipx or `uv tool` our own environment is not the job's.
     isolated = ("pipx_metadata.json", "uv-receipt.toml")
@@ -101,7 +101,7 @@ def _has_package(python: str, package: str) -> bool:
 
 
 class Interpreter:
-    """Each answer costs a process, so it is fetched on first use."""
+    """The job's Python. Each answer costs a process, so it is fetched on first use."""
 
     def __init__(self, python: str | os.PathLike[str] | None = None) -> None:
         self._named = None if python is None else _named_python(python)
@@ -114,7 +114,7 @@ class Interpreter:
         return self._named or _implied_python()
 
     def ask(self, script: str, *arguments: str, stdin: str = "") -> Any:
-        """The JSON that a script prints. A crash reads as {'error': its last words}."""
+        """Run a script and return its JSON answer. A crash reads as {'error': its last words}."""
         with self._started(script, *arguments, stdin=stdin) as answers:
             return next(answers)
 
@@ -134,7 +134,7 @@ class Interpreter:
 
     @property
     def compile_error(self) -> str | None:
-        """How the kernel of `compiling` failed. This waits for it."""
+        """Wait for the kernel of `compiling`, and return its error if it failed."""
         if self.torch is None or self._trial is None:
             return None
         error: str | None = next(self._trial).get("error")
@@ -162,12 +162,15 @@ class Interpreter:
 
     @property
     def precompiles_headers(self) -> bool:
-        """From 2.8 torch does so by default, in TMPDIR, whenever it loads a C++ kernel."""
+        """Tell whether torch precompiles C++ headers.
+
+        From 2.8 it does so by default, in TMPDIR, whenever it loads a C++ kernel.
+        """
         return bool(self.torch and self.torch.switches.get("cpp_cache_precompile_headers"))
 
     @cached_property
     def gpus(self) -> list[Gpu]:
-        """As torch sees them, or with Triton alone as NVIDIA's driver does."""
+        """Return the GPUs as torch sees them, or with Triton alone as NVIDIA's driver does."""
         if self.torch:
             return self.torch.gpus
         answer = self.ask("describe.py", "gpus")
@@ -175,7 +178,7 @@ class Interpreter:
 
     @cached_property
     def changed_settings(self) -> dict[str, tuple[str, str]]:
-        """Inductor's settings that this environment changes, each with its default and value."""
+        """Return the default and value of each Inductor setting that this environment changes."""
         names = (name for name in os.environ if name.startswith("TORCHINDUCTOR_"))
         if not (self.torch and set(names) - {"TORCHINDUCTOR_CACHE_DIR"}):
             return {}
@@ -187,16 +190,20 @@ class Interpreter:
         }
 
     def cannot_link(self, needs: list[LinkNeeds]) -> list[LinkNeeds]:
-        """Of each library's needs, those that a job here would not find."""
-        new = [each for each in needs if not self._is_found.keys() >= set(_questions(each))]
+        """Return, for each library, the needs that a job here would not find."""
+        new = [
+            library for library in needs if not self._is_found.keys() >= set(_questions(library))
+        ]
         answer = self.ask("link.py", stdin=json.dumps(new)) if new else []
         # Without an answer nothing is held against a library.
         missing = answer if isinstance(answer, list) else [[[], []]] * len(new)
-        for each, (libraries, symbols) in zip(new, missing, strict=True):
-            self._is_found |= {key: key[1] not in libraries + symbols for key in _questions(each)}
-        return [self._missing_of(each) for each in needs]
+        for library, (libraries, symbols) in zip(new, missing, strict=True):
+            self._is_found |= {
+                key: key[1] not in libraries + symbols for key in _questions(library)
+            }
+        return [self._unmet_needs(library) for library in needs]
 
-    def _missing_of(self, needs: LinkNeeds) -> LinkNeeds:
+    def _unmet_needs(self, needs: LinkNeeds) -> LinkNeeds:
         missing = {key[1] for key in _questions(needs) if not self._is_found[key]}
         return LinkNeeds(*([name for name in names if name in missing] for names in needs))
 
@@ -208,7 +215,7 @@ def _questions(needs: LinkNeeds) -> list[_Question]:
 
 @lru_cache(maxsize=256)
 def release(version: str | None) -> tuple[int, ...]:
-    """The leading numbers of a version, without `.post26` or `+git...`. Empty if it has none."""
+    """Return a version's leading numbers, without `.post26` or `+git...`, or () if it has none."""
     from packaging.version import Version
 
     try:

@@ -18,7 +18,7 @@ _POLL, _LOOK = 0.05, 0.2
 
 
 def words_of(command: Command) -> list[str]:
-    """One string is split as a shell would split it."""
+    """Return a command's words. One string is split as a shell would split it."""
     if not isinstance(command, str):
         return list(map(os.fsdecode, command))
     try:
@@ -60,7 +60,7 @@ def wait_for(
 
 
 def become(command: list[str], variables: dict[str, str]) -> int:
-    """Where the system allows, the job takes this process's place and gets its signals."""
+    """Replace this process with the job, which then gets its signals. On Windows, wait for it."""
     if sys.platform == "win32":
         return wait_for(command, variables)
     program = resolve(command)
@@ -72,7 +72,10 @@ def become(command: list[str], variables: dict[str, str]) -> int:
 
 @contextlib.contextmanager
 def _passing_signals_to(child: subprocess.Popen[bytes]) -> Iterator[None]:
-    """A terminal sends Ctrl-C to the job itself. A scheduler signals only us."""
+    """Forward a scheduler's signals to the job, and ignore Ctrl-C.
+
+    A terminal sends Ctrl-C to the job itself. A scheduler signals only us.
+    """
     with (
         signals.handled(["SIGINT"], lambda _: None),
         signals.handled(_PASSED_ON, child.send_signal),
@@ -83,7 +86,9 @@ def _passing_signals_to(child: subprocess.Popen[bytes]) -> Iterator[None]:
 def supervise(
     command: list[str], environment: dict[str, str], log: str, must_stop: Callable[[int], bool]
 ) -> int | None:
-    """Run a job with its output in a file. None if it was stopped. No process of it is left.
+    """Run a job with its output in a file, and return its exit code, or None if it was stopped.
+
+    No process of the job is left afterwards.
 
     `must_stop` is asked often, with the id of the process from which all the job's descend.
     """

@@ -42,7 +42,7 @@ class Limits:
         return len(text.encode("utf-16-le", "replace")) // 2
 
     def room(self, folder: str) -> int:
-        """The longest name whose path fits in `folder`."""
+        """Return the length of the longest name whose path fits in `folder`."""
         return self.max_path - self.length(folder) - 1
 
     def fits(self, folder: str, name: str) -> bool:
@@ -50,13 +50,13 @@ class Limits:
         return length <= self.max_name and self.length(folder) + length < self.max_path
 
     def fold(self, name: str) -> str:
-        """The same string for all names that the file system treats as one."""
+        """Return the same string for all names that the file system treats as one."""
         if self.folds_unicode:
             name = unicodedata.normalize("NFD", name)
         return name.lower() if self.folds_case else name
 
     def extended(self) -> "Limits":
-        """The limits for a Triton that writes its paths with the extended prefix."""
+        """Return the limits for a Triton that writes its paths with the extended prefix."""
         lifted = self.windows and self.max_path == WINDOWS_MAX_PATH
         return replace(self, max_path=_EXTENDED_MAX_PATH) if lifted else self
 
@@ -90,7 +90,7 @@ class Target:
 
 
 def nearest_folder(path: str) -> str:
-    """`path`, or its closest ancestor that exists."""
+    """Return `path` if it is a folder, or else its closest ancestor that exists."""
     while not os.path.isdir(path) and os.path.dirname(path) != path:
         path = os.path.dirname(path)
     return path
@@ -153,7 +153,7 @@ def _long_paths_enabled() -> bool:
 
 
 def why_unwritable(path: str) -> str | None:
-    """None if a job can write in this folder, or can create it."""
+    """Return why a job can neither write in this folder nor create it, or None if it can."""
     folder = nearest_folder(path)
     below = os.path.join(folder, os.path.relpath(path, folder).split(os.sep)[0])
     if folder != path and os.path.lexists(below):

@@ -14,7 +14,7 @@ from cachedoctor.system.confinement import confined
 from cachedoctor.system.pool import Pool
 
 _PATIENCE = 600
-# An artifact lies up to three folders below its root, and each of the four can be given as a root.
+# An entry lies up to three folders below its root, and each of the four can be given as a root.
 # Windows has no shared locks.
 _LEVELS = 0 if os.name == "nt" else 3
 # Each lock is an open file. Beyond this, as for `fix cache/*`, the parents are locked instead.
@@ -23,7 +23,10 @@ _MAX_LOCKS = 32
 
 @contextlib.contextmanager
 def locked(folders: Iterable[str], pool: Pool) -> Iterator[None]:
-    """Hold each folder alone, share its parents, and confine all work to it. It makes no file."""
+    """Lock each folder exclusively and its parents shared, and confine all work to it.
+
+    It makes no file.
+    """
     folders = list(folders)
     own = {os.path.realpath(paths.display_path(folder)) for folder in folders}
     while len(own) > _MAX_LOCKS:

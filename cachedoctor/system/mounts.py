@@ -48,7 +48,7 @@ def find_in_table(path: str, table: Iterable[Sequence[str]]) -> tuple[str, str]:
 
 
 class _Line(NamedTuple):
-    """One of /proc/PID/mountinfo."""
+    """One line of /proc/PID/mountinfo."""
 
     device: str
     source: str
@@ -61,10 +61,10 @@ class _Line(NamedTuple):
 
 def _layers(options: str) -> list[str]:
     lists = re.findall(r"(?:^|,)lowerdir\+?=([^,]*)", options)
-    return [_unescaped(folder) for each in lists for folder in each.split(":") if folder]
+    return [_unescaped(folder) for value in lists for folder in value.split(":") if folder]
 
 
-def _mounts_of(process: int | str) -> list[_Line]:
+def _read_mounts(process: int | str) -> list[_Line]:
     with contextlib.suppress(OSError), open(f"/proc/{process}/mountinfo", "rb") as table:
         rows = (os.fsdecode(line).split() for line in table)
         return [
@@ -75,7 +75,7 @@ def _mounts_of(process: int | str) -> list[_Line]:
 
 
 def _on_disk(folder: str, lines: list[_Line]) -> tuple[str, str]:
-    """Its device, and its path within that file system."""
+    """Return a folder's device, and its path within that file system."""
     real = os.path.realpath(folder)
     around = [line for line in reversed(lines) if paths.is_within(real, line.point)]
     if not around:
@@ -86,15 +86,18 @@ def _on_disk(folder: str, lines: list[_Line]) -> tuple[str, str]:
 
 
 def path_on_disk(folder: str) -> str:
-    """The same through every mount of a folder."""
-    return _on_disk(folder, _mounts_of("self"))[1]
+    """Return a folder's path within its file system, which is the same through every mount."""
+    return _on_disk(folder, _read_mounts("self"))[1]
 
 
 def unmarking_mount(folder: str, processes: Iterable[int]) -> str | None:
-    """Another mount of a folder, ours or those processes', through which a read leaves no mark."""
-    real, own = os.path.realpath(folder), _mounts_of("self")
+    """Find another mount of a folder through which a read leaves the access time unchanged.
+
+    Our own mounts are searched, and those of `processes`.
+    """
+    real, own = os.path.realpath(folder), _read_mounts("self")
     device, inside = _on_disk(folder, own)
-    for line in (*own, *(each for pid in processes for each in _mounts_of(pid))):
+    for line in (*own, *(theirs for pid in processes for theirs in _read_mounts(pid))):
         shows_it = line.device == device and paths.overlap(line.source, inside)
         # A container or a service may have all of a disk read-only, and its cache on top of that.
         if shows_it and line.source != "/" and {"ro", "noatime"}.intersection(line.options):
@@ -122,7 +125,7 @@ def mount_of(folder: str) -> Mount:
 
 
 def keeps_access_times(folder: str) -> bool:
-    """Whether reading a file there is sure to be marked."""
+    """Tell whether reading a file in a folder is sure to update its access time."""
     if sys.platform != "linux":
         return False
     try:
@@ -133,7 +136,7 @@ def keeps_access_times(folder: str) -> bool:
 
 
 def scratch_home(*, for_torch: bool = False) -> str:
-    """A folder where a test compile can be written and loaded."""
+    """Return a folder where a test compile can be written and loaded."""
     for folder in (settings.temporary_home(), os.path.expanduser("~"), "/var/tmp", "/dev/shm"):
         if for_torch and paths.breaks_compiler(folder):
             continue

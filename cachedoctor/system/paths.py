@@ -20,7 +20,7 @@ def is_absolute(path: str) -> bool:
 
 
 def join(folder: str, relative: str) -> str:
-    """`relative` below `folder`, with the separator of `folder`'s system."""
+    """Join `relative` to `folder`, with the separator of `folder`'s system."""
     if not relative:
         return folder
     if is_windows(folder):
@@ -29,7 +29,7 @@ def join(folder: str, relative: str) -> str:
 
 
 def display_path(path: str) -> str:
-    """A Windows path without its extended prefix."""
+    """Return a Windows path without its extended prefix."""
     if not path.startswith(EXTENDED_PREFIX):
         return path
     rest = path[len(EXTENDED_PREFIX) :]
@@ -37,7 +37,7 @@ def display_path(path: str) -> str:
 
 
 def extended(path: str) -> str:
-    """A Windows path with the prefix that lifts the 260-character limit."""
+    """Return a Windows path with the prefix that lifts the 260-character limit."""
     if not is_windows(path):
         return path
     path = display_path(path)
@@ -45,12 +45,12 @@ def extended(path: str) -> str:
 
 
 def long_path(path: str) -> str:
-    """The spelling of an absolute path that reaches files of any path length."""
+    """Return the spelling of an absolute path that reaches files of any path length."""
     return extended(path) if os.name == "nt" else path
 
 
 def absolute(path: str) -> str:
-    """A path as the user spelled it, made absolute with links left alone."""
+    """Make a path absolute as the user spelled it, leaving links alone."""
     if is_windows(path):
         import ntpath
 
@@ -61,7 +61,7 @@ def absolute(path: str) -> str:
 
 
 def abspath(path: str) -> str:
-    """An absolute path to what the system opens for `path`.
+    """Return an absolute path to what the system opens for `path`.
 
     `os.path.abspath` shortens `link/..` as text, which leads to another folder.
     """
@@ -82,13 +82,13 @@ def real(path: str) -> str:
 
 
 def ancestors(path: str) -> list[str]:
-    """The folders above an absolute path, the nearest first."""
+    """Return the folders above an absolute path, the nearest first."""
     parent = os.path.dirname(path)
     return [] if parent == path else [parent, *ancestors(parent)]
 
 
 def portable(path: str) -> str:
-    """Text for one of our paths that leads to the same bytes in the job's locale too."""
+    """Return text for one of our paths that leads to the same bytes in the job's locale too."""
     if path.isascii() or sys.getfilesystemencoding() == "utf-8":
         return path
     # Python turns these escapes back into their bytes under every encoding.
@@ -111,7 +111,7 @@ def _may_be_another_encoding(stored: str, ours: str) -> bool:
 
 
 def same_folder(stored: str, ours: str) -> bool:
-    """Whether a path that a cache or a setting holds leads to one of our paths."""
+    """Tell whether a path that a cache or a setting holds leads to one of our paths."""
     if stored == ours:
         return True
     both_windows = is_windows(stored) and is_windows(ours)
@@ -130,7 +130,7 @@ def _is_same(one: str, other: str) -> bool:
 
 
 def is_within(path: str, folder: str) -> bool:
-    """Whether `path` is `folder` or below it, by their spelling alone."""
+    """Tell whether `path` is `folder` or below it, by their spelling alone."""
     path, folder = os.path.normcase(path), os.path.normcase(folder)
     return path == folder or path.startswith(folder.rstrip(os.sep) + os.sep)
 
@@ -140,12 +140,15 @@ def overlap(one: str, other: str) -> bool:
 
 
 def breaks_compiler(path: str) -> bool:
-    """torch writes a path into a command line as it is, and splits that as a shell would."""
+    """Tell whether a path has a character that breaks torch's compiler command.
+
+    torch writes a path into a command line as it is, and splits that as a shell would.
+    """
     return not is_windows(path) and any(character in path for character in " \t\r\n'\"\\")
 
 
 class PathMapping(NamedTuple):
-    """From the paths below one folder to those below another, which may be on another system."""
+    """A mapping from the paths below one folder to those below another, maybe on another system."""
 
     source: str
     target: str

@@ -33,7 +33,10 @@ def _statx() -> Any:
 
 
 def birth_time(path: str) -> float | None:
-    """None where the system or the file system keeps none. Raises OSError."""
+    """Return a file's birth time, or None where the system or the file system keeps none.
+
+    Raises OSError.
+    """
     if _statx() is None:
         status = os.lstat(path)
         return getattr(status, "st_birthtime", status.st_ctime if os.name == "nt" else None)
@@ -47,7 +50,7 @@ def birth_time(path: str) -> float | None:
 
 
 def arrival(path: str, status: os.stat_result) -> float:
-    """When a file was written here or copied here. Without a birth time, its last change."""
+    """Return when a file was written or copied here, or without a birth time, its last change."""
     if status.st_ctime <= status.st_mtime:
         return status.st_mtime
     return max(status.st_mtime, birth_time(path) or status.st_ctime)
@@ -58,7 +61,10 @@ def files_in(root: str) -> Iterator[str]:
 
 
 def made_at(path: str) -> float:
-    """When a file came to be. Where no birth time is kept, only a rename may have followed."""
+    """Return when a file was created.
+
+    Where no birth time is kept, the time of writing counts only if no more than a rename followed.
+    """
     status, born = os.lstat(path), birth_time(path)
     if born is not None:
         return born
@@ -66,12 +72,15 @@ def made_at(path: str) -> float:
 
 
 def _is_as_made(path: str) -> bool:
-    """Whether its time is that of its making, and not one that a copy or `touch` has set."""
+    """Tell whether a file's time is that of its creation, and not set by a copy or `touch`."""
     return 0 <= os.path.getmtime(path) - made_at(path) < _COMPILING
 
 
 def _is_like_a_compile(stages: list[float], results: list[float]) -> bool:
-    """Triton writes each stage when it is done, and then the binary and its notes at once."""
+    """Tell whether the times of an entry's files are spaced as a compile spaces them.
+
+    Triton writes each stage when it is done, and then the binary and its notes at once.
+    """
     pause = min(results) - max(stages)
     return max(stages) - min(stages) >= _STAGE and pause >= max(_STAGE, max(results) - min(results))
 
@@ -85,12 +94,16 @@ class Origins:
         times = []
         for path in files_in(self._root):
             with contextlib.suppress(OSError):
-                times += [made_at(path)] if _is_as_made(path) else []
+                if _is_as_made(path):
+                    times.append(made_at(path))
         pairs = pairwise(sorted(times))
         return next((later for earlier, later in pairs if later - earlier >= _COMPILING), math.inf)
 
     def _shows_a_compile(self, path: str) -> bool | None:
-        """For a file of a Triton entry. None for any other."""
+        """Tell whether the times in a file's Triton entry show a compile.
+
+        Return None for a file of no Triton entry.
+        """
         folder = os.path.dirname(path)
         names = names_in(folder)
         manifests = [os.path.join(folder, name) for name in names if name.startswith(GROUP)]
@@ -108,26 +121,32 @@ class Origins:
         return was_slimmed and min(results) - began >= max(4 * _STAGE, max(results) - min(results))
 
     def was_compiled_here(self, path: str) -> bool:
-        """A file of a Triton entry stands for all of that. Raises OSError."""
+        """Tell whether a compile wrote a file in place.
+
+        A file of a Triton entry stands for the whole entry. Raises OSError.
+        """
         if (answer := self._shows_a_compile(path)) is not None:
             return answer
         return _is_as_made(path) and made_at(path) >= self._end_of_first_pause
 
     def has_the_time_of_a_copy(self, path: str) -> bool:
-        """Whether a file looks young only because `cp -r` or the like has made it."""
+        """Tell whether a file looks young only because `cp -r` or the like has made it."""
         is_coarse = os.path.getmtime(path).is_integer()
         return not is_coarse and _is_as_made(path) and not self.was_compiled_here(path)
 
 
 class Sign(NamedTuple):
-    """That jobs see a cache at the path which its files name."""
+    """Evidence that jobs see a cache at the path which its files name."""
 
     why: str
     shows_a_job: bool = True
 
 
 def _mark(root: str, job_path: str) -> bytes:
-    """The same in every container, and another once the folder is copied or renamed."""
+    """Return the attribute's value that ties a cache to a job path.
+
+    It is the same in every container, and changes once the folder is copied or renamed.
+    """
     return os.fsencode(f"{os.stat(root).st_ino}\0{mounts.path_on_disk(root)}\0{job_path}")
 
 
@@ -147,7 +166,10 @@ def _was_made_for(root: str, job_path: str) -> bool:
 
 
 def sign_of_volume(old: str, root: str, naming_it: list[str]) -> Sign | None:
-    """`naming_it` are the files that name `old`. Raises OSError."""
+    """Return the evidence that jobs see `root` at the path `old`, if there is any.
+
+    `naming_it` are the files that name `old`. Raises OSError.
+    """
     if processes.is_seen_at(old, root):
         return Sign("a running process sees it there")
     if _was_made_for(root, old):
@@ -160,15 +182,15 @@ def sign_of_volume(old: str, root: str, naming_it: list[str]) -> Sign | None:
 
 
 def _was_moved(root: str, old: str, last_file: str) -> bool:
-    """Whether that file may have been below the old path on this host."""
+    """Tell whether `last_file` may have been below the old path on this host."""
     if os.name == "nt" or not os.path.isabs(old):
         # Windows keeps no time of change, but a container's paths have no drive.
         return bool(os.path.splitdrive(old)[0])
     # Its neighbours tell when it was compiled, if a repair has written it since.
     folder = os.path.dirname(last_file)
     written = min(made_at(os.path.join(folder, name)) for name in os.listdir(folder))
-    around = [each for each in paths.ancestors(last_file) if paths.is_within(each, root)]
-    if any((birth_time(each) or 0) > written for each in around):
+    around = [parent for parent in paths.ancestors(last_file) if paths.is_within(parent, root)]
+    if any((birth_time(parent) or 0) > written for parent in around):
         return True
     here = os.path.realpath(root)
     renames = zip([here, *paths.ancestors(here)], [old, *paths.ancestors(old)], strict=False)
@@ -183,7 +205,10 @@ def _was_moved(root: str, old: str, last_file: str) -> bool:
 
 
 def _was_renamed(former: str, new: str, root: str, last_file: str, written: float) -> bool:
-    """A rename changes the folder itself, the parent that it leaves, and the one it comes to."""
+    """Tell whether the folders' times show that `former` was renamed to `new`.
+
+    A rename changes the folder itself, the parent that it leaves, and the one it comes to.
+    """
     if os.path.lexists(former) and (birth_time(former) or os.path.getmtime(former)) < written:
         return False
     folder, reached = os.stat(new), os.stat(os.path.dirname(new))
@@ -202,7 +227,7 @@ def _was_renamed(former: str, new: str, root: str, last_file: str, written: floa
 
 
 def _names_itself(root: str, since: float) -> bool:
-    """Whether a job that sees the cache here has compiled in it."""
+    """Tell whether a job that sees the cache at this path has compiled in it."""
     for path in files_in(root):
         with contextlib.suppress(OSError):
             is_later = made_at(path) > since

@@ -42,7 +42,10 @@ class Pool:
             self.progress(label, done, total)
 
     def map(self, label: str, work: Callable[[T], R], items: Sequence[T]) -> Iterator[R]:
-        """`work` of each item, in order. It may run in a child process: return what matters."""
+        """Yield `work` of each item, in order.
+
+        `work` may run in a child process, so it must return whatever matters.
+        """
         for done, result in enumerate(self._spread(work, items), 1):
             if self.progress:
                 self.progress(label, done, len(items))

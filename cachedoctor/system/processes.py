@@ -33,7 +33,7 @@ class Process(NamedTuple):
         return any(os.path.basename(path).startswith(library) for path in self.mapped_files)
 
     def sees(self, theirs: str, ours: str) -> bool:
-        """Whether a path of its own, which may be in a container, leads to one of ours."""
+        """Tell whether a path of this process, which may be in a container, leads to ours."""
         return sees(self.pid, theirs, ours)
 
 
@@ -48,7 +48,7 @@ class RunningJob(NamedTuple):
 def job_using(
     root: str, library: str, root_of: Callable[[Process], str], libraries_in_root: Sequence[str]
 ) -> RunningJob | None:
-    """The oldest running job that uses a cache.
+    """Return the oldest running job that uses a cache.
 
     Such a job has loaded `library`, and `root_of` leads from its settings to this root. Or it has
     loaded one of the cache's own libraries, which shows even from another container.
@@ -77,7 +77,7 @@ def _may_be_set_to(theirs: str, root: str, process: Process) -> bool:
 
 
 def unseen_job(root: str, last_written: float) -> RunningJob | None:
-    """Where processes cannot be seen, a cache that was written today is taken to have a job."""
+    """Assume a job for a cache that was written today, where processes cannot be seen."""
     is_hidden = sys.platform != "linux" or mounts.mount_of(root).is_network
     if is_hidden and time.time() - last_written < _DAY:
         return RunningJob("perhaps, as something has written there today")
@@ -89,7 +89,7 @@ def compiling_processes() -> list[Process]:
 
 
 class _RecentProcesses:
-    """A plan asks once for each file, so an answer is used again for a moment."""
+    """The compiling processes, cached for a moment because a plan asks once for each file."""
 
     # Importing torch or Triton takes far longer.
     _SECONDS = 0.25
@@ -169,7 +169,7 @@ def open_files(pid: int) -> Iterator[str]:
 
 
 def is_being_written(path: str) -> bool:
-    """Whether a process has a file open for writing."""
+    """Tell whether a process has a file open for writing."""
     if sys.platform != "linux":
         return False
     import fcntl
@@ -182,7 +182,7 @@ def is_being_written(path: str) -> bool:
 
 
 def is_open(path: str) -> bool | None:
-    """Whether any process, in any container, has a file open. None where that cannot be told."""
+    """Tell whether any process, in any container, has a file open. Return None if unknown."""
     mount = mounts.mount_of(os.path.dirname(path))
     if mount.is_network:
         return None
@@ -207,7 +207,7 @@ def sees(pid: int, theirs: str, ours: str) -> bool:
 
 
 def is_seen_at(theirs: str, ours: str) -> bool:
-    """Whether any process, as in a container, has one of our folders at that path."""
+    """Tell whether any process, as in a container, has one of our folders at that path."""
     return any(sees(pid, theirs, ours) for pid in process_ids())
 
 
@@ -232,7 +232,10 @@ def is_running_in(program: str, folder: str) -> bool:
 
 
 def _refuses_lease(path: str, lease: int) -> bool:
-    """Linux grants a lease only on a file that nobody else has open in a way that conflicts."""
+    """Tell whether Linux refuses a lease on a file.
+
+    Linux grants a lease only on a file that nobody else has open in a way that conflicts.
+    """
     if sys.platform != "linux":
         return False
     import fcntl
@@ -259,7 +262,7 @@ def _is_open_for_writing(pid: int, real_path: str) -> bool:
 
 @contextlib.contextmanager
 def holding(lock: str | None) -> Iterator[bool]:
-    """Keep builds out of a `filelock` lock for a moment. Gives False if a build has it now."""
+    """Keep builds out of a `filelock` lock for a moment. Yield False if a build has it now."""
     with contextlib.ExitStack() as stack:
         is_free = True
         if lock is not None and sys.platform != "win32":
@@ -280,7 +283,7 @@ def is_locked(lock: str | None) -> bool:
 
 class ProcessTree:
     def __init__(self, inherited_file: str | None = None) -> None:
-        """Make it before the first process starts.
+        """Note the processes that run already, so call this before the first process starts.
 
         An orphan is known by the `inherited_file`, which is a file that the first one has open.
         """
@@ -289,7 +292,10 @@ class ProcessTree:
         self._members: set[int] = set()
 
     def members(self, first: int) -> list[int]:
-        """Without an inherited file, `first` must adopt the orphans among them."""
+        """Return the ids of the live processes that descend from `first`.
+
+        Without an inherited file, `first` must adopt the orphans among them.
+        """
         alive = set(process_ids())
         self._unrelated &= alive
         self._members = self._members & alive | {first}
@@ -307,7 +313,10 @@ class ProcessTree:
         return pid in self._members
 
     def environments(self, first: int) -> Iterator[tuple[int, dict[str, str]]]:
-        """What each was started with. A process that sets its title wipes that, and is left out."""
+        """Yield each member's id and the environment that it was started with.
+
+        A process that sets its title wipes that, and is left out.
+        """
         for pid in self.members(first):
             with contextlib.suppress(OSError):
                 if environment := environment_of(pid):

@@ -27,7 +27,7 @@ _DEVICE_VARIABLES = (
 
 
 class Writers(NamedTuple):
-    """Root is always one, and is not listed."""
+    """The users and groups that can write a path. Root always can, and is not listed."""
 
     users: frozenset[int] = frozenset()
     groups: frozenset[int] = frozenset()
@@ -45,7 +45,7 @@ class Writers(NamedTuple):
 
     @property
     def description(self) -> str:
-        """Empty if there are none."""
+        """Name the writers for a message. The text is empty if there are none."""
         if self.has_everyone:
             return "every user"
         named = [f"user {uid}" for uid in sorted(self.users)]
@@ -58,7 +58,10 @@ def own_id() -> int:
 
 @cache
 def _is_private_group(gid: int, uid: int) -> bool:
-    """Many systems give each user a group of their own, and let that group write."""
+    """Tell whether a group is a user's own.
+
+    Many systems give each user a group of their own, and let that group write.
+    """
     if sys.platform == "win32":
         return True
     import grp
@@ -81,7 +84,7 @@ def _has_access_list(path: str) -> bool:
 
 
 def writers_by_mode(path: str, status: os.stat_result) -> Writers:
-    """Those of one file or folder, whatever lies above it."""
+    """Return the writers of one file or folder, whatever lies above it."""
     if sys.platform == "win32":
         return Writers()
     owner = Writers(frozenset([status.st_uid]) - {0})
@@ -95,7 +98,7 @@ def writers_by_mode(path: str, status: os.stat_result) -> Writers:
 
 
 def lets_others_in(path: str, status: os.stat_result) -> bool:
-    """Whether anyone but its owner can reach what lies in a folder."""
+    """Tell whether anyone but its owner can reach what lies in a folder."""
     if status.st_mode & stat.S_IXOTH:
         return True
     is_shared = not _is_private_group(status.st_gid, status.st_uid) or _has_access_list(path)
@@ -103,35 +106,37 @@ def lets_others_in(path: str, status: os.stat_result) -> bool:
 
 
 def can_enter(uid: int, folder: str) -> bool:
-    """Whether a user may be able to reach what lies in a folder."""
+    """Tell whether a user may be able to reach what lies in a folder."""
     with contextlib.suppress(OSError):
         real = os.path.realpath(folder)
-        way = {place: os.stat(place) for place in (real, *paths.ancestors(real))}
-        return all(uid in (0, each.st_uid) or lets_others_in(p, each) for p, each in way.items())
+        way = {path: os.stat(path) for path in (real, *paths.ancestors(real))}
+        return all(
+            uid in (0, status.st_uid) or lets_others_in(p, status) for p, status in way.items()
+        )
     return True
 
 
 def writers_of(path: str, top: str) -> Writers:
-    """Those who can change a path, or replace it or a folder between it and `top`."""
-    way = [each for each in reversed([path, *paths.ancestors(path)]) if paths.is_within(each, top)]
+    """Return who can change a path, or replace it or a folder between it and `top`."""
+    way = [step for step in reversed([path, *paths.ancestors(path)]) if paths.is_within(step, top)]
     found, is_reached = Writers(), True
-    for place in way:
-        status = os.stat(place) if place == top else os.lstat(place)
-        own = writers_by_mode(place, status)
+    for step in way:
+        status = os.stat(step) if step == top else os.lstat(step)
+        own = writers_by_mode(step, status)
         # In a sticky folder, only its owner can replace what is another's.
-        is_guarded = place != path and status.st_mode & stat.S_ISVTX
+        is_guarded = step != path and status.st_mode & stat.S_ISVTX
         found = found.joined(own if is_reached and not is_guarded else Writers(own.users))
-        is_reached &= lets_others_in(place, status)
+        is_reached &= lets_others_in(step, status)
     return found
 
 
 def writers_above(path: str) -> Writers:
-    """Those who can put something else in a path's place, by either of its spellings."""
+    """Return who can replace a path with something else, by either of its spellings."""
     found = Writers()
     for spelling in {path, os.path.realpath(path)}:
-        for place in paths.ancestors(spelling):
-            status = os.lstat(place)
-            own = writers_by_mode(place, status)
+        for parent in paths.ancestors(spelling):
+            status = os.lstat(parent)
+            own = writers_by_mode(parent, status)
             found = found.joined(Writers(own.users) if status.st_mode & stat.S_ISVTX else own)
     return found.joined(Writers(writers_by_mode(path, os.lstat(path)).users))
 
@@ -142,13 +147,16 @@ class Account(NamedTuple):
     groups: tuple[int, ...] = ()
 
     def environment(self, ours: Mapping[str, str]) -> dict[str, str]:
-        """Ours may hold root's secrets."""
+        """Return the few variables of ours that the account gets. Others may be root's secrets."""
         kept = (*_HARMLESS_VARIABLES, *_DEVICE_VARIABLES)
         return {name: ours[name] for name in kept if name in ours}
 
 
 def account_for(writers: Writers) -> Account:
-    """The one user's, or else that of nobody, in the group if that is all who can write."""
+    """Return the account that has no more rights than these writers.
+
+    That is the one user's, or else nobody's, in the group if that is all who can write.
+    """
     if sys.platform == "win32" or writers.has_everyone or len(writers.groups) > 1:
         return Account(_NOBODY, _NOBODY)
     if writers.groups:
@@ -166,7 +174,7 @@ def account_for(writers: Writers) -> Account:
 
 
 def become(account: Account) -> None:
-    """For good."""
+    """Switch this process to an account, permanently."""
     if sys.platform != "win32":
         os.setgroups(account.groups)
         os.setgid(account.gid)

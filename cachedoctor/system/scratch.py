@@ -18,7 +18,7 @@ _DAY = 86400
 
 @contextlib.contextmanager
 def scratch_folder() -> Iterator[str]:
-    """A private folder that goes afterwards, even if a scheduler ends the program."""
+    """Yield a private folder that is removed afterwards, even if a scheduler ends the program."""
     import tempfile
 
     with signals.as_interrupts(), contextlib.ExitStack() as stack:
@@ -39,7 +39,7 @@ def scratch_folder() -> Iterator[str]:
 
 @contextlib.contextmanager
 def in_use(path: str) -> Iterator[bool]:
-    """Hold the lock of a file or a folder. Gives False if another has it, or there are no locks."""
+    """Hold the lock of a file or a folder. Yield False if another has it, or there are no locks."""
     with contextlib.ExitStack() as stack:
         is_held = False
         if sys.platform != "win32":

@@ -17,7 +17,7 @@ class ConfiguredPath(NamedTuple):
 def from_variable(
     name: str, *below: str, environment: Mapping[str, str] = os.environ, cwd: str = ""
 ) -> ConfiguredPath | None:
-    """The path that a variable sets, for this process or for one with that `environment`."""
+    """Return the path that a variable sets, for this process or one with that `environment`."""
     value = environment.get(name, "").strip()
     if not value:
         return None
@@ -40,7 +40,10 @@ def candidate_folders() -> list[str]:
 
 
 def temporary_home() -> str:
-    """Python leaves `TMPDIR=.` as it is, which hides what the path holds."""
+    """Return the temporary folder as an absolute path.
+
+    Python leaves `TMPDIR=.` as it is, which hides what the path holds.
+    """
     import tempfile
 
     return os.path.abspath(tempfile.gettempdir())
@@ -56,7 +59,10 @@ def state_folder() -> str:
 
 
 def _own_home() -> str:
-    """`sudo` may keep the caller's HOME, and that user could then forge root's journals."""
+    """Return the home folder of the user that this process runs as.
+
+    `sudo` may keep the caller's HOME, and that user could then forge root's journals.
+    """
     home = os.path.expanduser("~")
     if sys.platform != "win32" and os.geteuid() == 0:
         import pwd
@@ -67,7 +73,7 @@ def _own_home() -> str:
 
 
 def records_folder() -> str:
-    """Where jobs record their use of caches that they cannot write in."""
+    """Return where jobs record their use of caches that they cannot write in."""
     return os.path.join(state_folder(), "records")
 
 

@@ -10,7 +10,7 @@ ENDING = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT")
 
 @contextlib.contextmanager
 def handled(names: Iterable[str], handler: Callable[[int], object]) -> Iterator[None]:
-    """A signal that is ignored, as under `nohup`, stays so."""
+    """Handle the named signals with `handler`. One that is ignored, as under `nohup`, stays so."""
     with contextlib.ExitStack() as stack:
         if threading.current_thread() is threading.main_thread():
             for number in (getattr(signal, name) for name in names if hasattr(signal, name)):
@@ -25,10 +25,10 @@ def _interrupt(number: int) -> None:
 
 
 def as_interrupts() -> contextlib.AbstractContextManager[None]:
-    """A scheduler's signal, or a closed terminal, then cleans up as Ctrl-C does."""
+    """Make a scheduler's signal, or a closed terminal, clean up as Ctrl-C does."""
     return handled(ENDING, _interrupt)
 
 
 def ignored() -> contextlib.AbstractContextManager[None]:
-    """For cleaning up, which a second Ctrl-C must not cut short."""
+    """Ignore the signals that end a program, so that a second Ctrl-C cannot cut a cleanup short."""
     return handled(ENDING, lambda number: None)

@@ -19,8 +19,10 @@ _GRACE, _PATIENCE, _STEP = 3, 60, 0.01
 
 
 def _children() -> list[int]:
+    if sys.platform != "linux":
+        return []
     found = []
-    for name in filter(str.isdecimal, os.listdir("/proc") if sys.platform == "linux" else []):
+    for name in filter(str.isdecimal, os.listdir("/proc")):
         with contextlib.suppress(OSError, IndexError), open(f"/proc/{name}/stat", "rb") as file:
             if int(file.read().rpartition(b")")[2].split()[1]) == os.getpid():
                 found.append(int(name))
@@ -28,7 +30,7 @@ def _children() -> list[int]:
 
 
 def _reap(job: "subprocess.Popen[bytes]") -> bool:
-    """Collect the children that have ended. Whether any is left."""
+    """Collect the children that have ended, and tell whether any is left."""
     if sys.platform == "win32":
         return job.poll() is None
     with contextlib.suppress(ChildProcessError):

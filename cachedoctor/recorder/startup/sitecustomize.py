@@ -18,7 +18,10 @@ def _load(spec: "importlib.machinery.ModuleSpec | None") -> None:
 
 
 def start_recorder() -> None:
-    """cachedoctor need not be installed here, so the package around this folder gets a name."""
+    """Import the recorder and start it, once.
+
+    cachedoctor need not be installed here, so the package around this folder gets a name.
+    """
     if _PACKAGE not in sys.modules:
         with contextlib.suppress(Exception):
             path = os.path.join(os.path.dirname(_HERE), "__init__.py")
@@ -27,7 +30,7 @@ def start_recorder() -> None:
 
 
 def _run_shadowed() -> None:
-    """The job's environment may have a sitecustomize of its own."""
+    """Run the job's own sitecustomize, if its environment has one."""
     folders = [os.path.abspath(folder) for folder in sys.path]
     rest = folders[folders.index(_HERE) :]
     others = [folder for folder in rest if folder != _HERE]

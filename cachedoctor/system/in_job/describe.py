@@ -22,7 +22,7 @@ def _folder(package: str) -> str | None:
 
 
 def _version(folder: str | None, file: str) -> str | None:
-    """A package's version, from its source, since forks have other distribution names."""
+    """Read a package's version from its source, since forks have other distribution names."""
     if folder is None:
         return None
     with contextlib.suppress(OSError), open(os.path.join(folder, file), encoding="utf-8") as source:
@@ -184,7 +184,7 @@ def gpus() -> list[tuple[str, str]]:
 
 
 def rocm_sdk() -> str | None:
-    """The folder of the HIP runtime, where ROCm is installed with pip."""
+    """Return the folder of the HIP runtime, where ROCm is installed with pip."""
     with contextlib.suppress(Exception):
         runtimes = importlib.import_module("rocm_sdk").find_libraries("amdhip64")
         return os.path.dirname(str(runtimes[0]))

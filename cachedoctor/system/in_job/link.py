@@ -50,7 +50,10 @@ def _missing(needs: Needs, loaded: list[ctypes.CDLL], folders: list[str]) -> Nee
 
 
 def _load_as_a_job_does() -> tuple[list[ctypes.CDLL], list[str]]:
-    """The libraries that are there before any of a cache's, and the folders of torch's."""
+    """Import torch and Triton, and return the loaded libraries and the packages' `lib` folders.
+
+    These libraries are there before any of a cache's.
+    """
     folders = []
     for package in ("torch", "triton"):
         with contextlib.suppress(Exception):

@@ -28,7 +28,7 @@ def settings() -> dict[str, str]:
 
 
 def _calls(path: str) -> Iterator[tuple[str, list[Any], dict[str, Any]]]:
-    """The name and the arguments of each call that a module makes with literals alone."""
+    """Yield the name and the arguments of each call that a module makes with literals alone."""
     with open(path, "rb") as file:
         statements = ast.parse(file.read()).body
     known: dict[str, ast.expr] = {}
@@ -36,11 +36,13 @@ def _calls(path: str) -> Iterator[tuple[str, list[Any], dict[str, Any]]]:
     def value_of(node: ast.expr) -> Any:
         return ast.literal_eval(known.get(getattr(node, "id", ""), node))
 
-    for statement in (each for each in statements if isinstance(each, ast.Assign)):
+    for statement in statements:
+        if not isinstance(statement, ast.Assign):
+            continue
         call = known[getattr(statement.targets[0], "id", "-")] = statement.value
         if isinstance(call, ast.Call) and isinstance(call.func, ast.Attribute):
             with contextlib.suppress(ValueError):
-                options = {str(each.arg): value_of(each.value) for each in call.keywords}
+                options = {str(keyword.arg): value_of(keyword.value) for keyword in call.keywords}
                 yield call.func.attr, list(map(value_of, call.args)), options
 
 
@@ -68,7 +70,7 @@ class _Lookups:
             raise _Wanted(os.path.join(self._root, key[1:3], os.path.basename(path)))
         return key, path
 
-    def _library_of(self, load: Callable[[], object]) -> str:
+    def _wanted_library(self, load: Callable[[], object]) -> str:
         try:
             load()
         except _Wanted as wanted:
@@ -79,8 +81,11 @@ class _Lookups:
         return self._root
 
     def _has_probe(self, check: Callable[[], object]) -> bool:
-        """A probe that was never built means an instruction set that the compiler lacks."""
-        return os.path.exists(self._library_of(check))
+        """Tell whether the cache has the built probe for an instruction set.
+
+        A probe that was never built means an instruction set that the compiler lacks.
+        """
+        return os.path.exists(self._wanted_library(check))
 
     def follow(self, module: str) -> None:
         from torch._inductor.async_compile import AsyncCompile
@@ -88,8 +93,10 @@ class _Lookups:
 
         owners = {"cpp": AsyncCompile(), "load_pybinding": CppWrapperCodeCache}
         for name, arguments, options in _calls(module):
-            for owner in (each for start, each in owners.items() if name.startswith(start)):
-                library = self._library_of(partial(getattr(owner, name), *arguments, **options))
+            for prefix, owner in owners.items():
+                if not name.startswith(prefix):
+                    continue
+                library = self._wanted_library(partial(getattr(owner, name), *arguments, **options))
                 if not os.path.exists(library):
                     self.missing.add(library)
 

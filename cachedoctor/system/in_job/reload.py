@@ -14,7 +14,10 @@ def _say(reply: dict[str, Any]) -> None:
 
 
 def _give_up_root(uid: int, gid: int, groups: list[int]) -> None:
-    """The account may not be able to read this Python's files, so they are imported first."""
+    """Switch this process to an account.
+
+    The account may not be able to read this Python's files, so they are imported first.
+    """
     importlib.import_module("hashlib")
     if manager := os.environ.get("TRITON_CACHE_MANAGER"):
         importlib.import_module(manager.partition(":")[0])

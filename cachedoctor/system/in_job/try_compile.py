@@ -53,7 +53,7 @@ def with_triton_alone() -> None:
 
 
 def _summary(error: Exception) -> str:
-    """An exception's first line, and the first later line that speaks of an error."""
+    """Return an exception's first line, and the first later line that speaks of an error."""
     first, *rest = str(error).strip().splitlines() or [""]
     errors = [line for line in rest if "error" in line.lower()]
     return " ".join([f"{type(error).__name__}: {first}", *errors[:1]])[:600]
