@@ -22,7 +22,7 @@ from cachedoctor.report.page import escape_ci_commands, printable
 
 
 @subcommand(paths=PATHS, fail_on=FAIL_ON, format=CI_FORMAT, verbose=VERBOSE)
-def scan(typed: Invocation) -> int:
+def scan(invocation: Invocation) -> int:
     """Find what is wrong with a cache. Changes nothing.
 
     \b
@@ -32,11 +32,11 @@ def scan(typed: Invocation) -> int:
     """
     from cachedoctor.cli.output import show_check
 
-    return show_check(typed, typed.call(typed["paths"]), typed.paths)
+    return show_check(invocation, invocation.call(invocation["paths"]), invocation.paths)
 
 
 @subcommand(paths=PATHS, fail_on=FAIL_ON, format=FORMAT, verbose=VERBOSE)
-def fix(typed: Invocation) -> int:
+def fix(invocation: Invocation) -> int:
     """Repair what scan finds, under running jobs too.
 
     \b
@@ -46,7 +46,7 @@ def fix(typed: Invocation) -> int:
     """
     from cachedoctor.cli.output import show_check
 
-    return show_check(typed, typed.call(typed["paths"]), typed.paths)
+    return show_check(invocation, invocation.call(invocation["paths"]), invocation.paths)
 
 
 @subcommand(
@@ -55,7 +55,7 @@ def fix(typed: Invocation) -> int:
     format=FORMAT,
     verbose=VERBOSE,
 )
-def undo(typed: Invocation) -> int:
+def undo(invocation: Invocation) -> int:
     """Reverse the last fix.
 
     With a PATH, it reverses the last fix of each cache under that.
@@ -69,12 +69,16 @@ def undo(typed: Invocation) -> int:
     from cachedoctor.cli.output import show_report
     from cachedoctor.repair.undo import history, write_history
 
-    if typed["list"]:
-        show(typed, history(typed["paths"], missing_ok=typed["missing_ok"]), write_history)
+    if invocation["list"]:
+        show(
+            invocation,
+            history(invocation["paths"], missing_ok=invocation["missing_ok"]),
+            write_history,
+        )
         return 0
-    report = typed.call(typed["paths"])
+    report = invocation.call(invocation["paths"])
     can_help = not report.actions and history().runs
-    return show_report(typed, report, "cachedoctor undo --list" if can_help else None)
+    return show_report(invocation, report, "cachedoctor undo --list" if can_help else None)
 
 
 @subcommand(
@@ -84,7 +88,7 @@ def undo(typed: Invocation) -> int:
     format=FORMAT,
     verbose=VERBOSE,
 )
-def explain(typed: Invocation) -> int:
+def explain(invocation: Invocation) -> int:
     """Find the cause and the cure of an error in a log.
 
     \b
@@ -95,7 +99,7 @@ def explain(typed: Invocation) -> int:
     """
     from cachedoctor.logs.report import write_explanation
 
-    show(typed, typed.call(typed["subject"]), write_explanation)
+    show(invocation, invocation.call(invocation["subject"]), write_explanation)
     return 0
 
 
@@ -109,7 +113,7 @@ def explain(typed: Invocation) -> int:
     format=FORMAT,
     verbose=VERBOSE,
 )
-def bisect(typed: Invocation) -> int:
+def bisect(invocation: Invocation) -> int:
     """Find the cache entries that make a job fail.
 
     \b
@@ -119,13 +123,13 @@ def bisect(typed: Invocation) -> int:
     """
     from cachedoctor.bisection.report import write_bisection
 
-    paths, job = typed.paths_and_job()
-    job, timeout = job or [], typed["timeout"]
-    with report_stream(typed["output"], sys.stdout) as stream:
-        result = typed.call(paths, command=job, tell=_tell)
+    paths, job = invocation.paths_and_job()
+    job, timeout = job or [], invocation["timeout"]
+    with report_stream(invocation["output"], sys.stdout) as stream:
+        result = invocation.call(paths, command=job, tell=_tell)
         options = words.flags(fix=True, timeout=timeout and f"{timeout:g}")
         with_fix = words.command("bisect", *as_arguments(paths), *options, "--", *job)
-        show(typed, result, partial(write_bisection, with_fix=with_fix), stream)
+        show(invocation, result, partial(write_bisection, with_fix=with_fix), stream)
     return int(result.exit_code())
 
 
@@ -142,7 +146,7 @@ def _tell(line: str) -> None:
     format=CI_FORMAT,
     verbose=VERBOSE,
 )
-def verify(typed: Invocation) -> int:
+def verify(invocation: Invocation) -> int:
     """Reload and launch each kernel. Runs code from the cache.
 
     \b
@@ -152,7 +156,7 @@ def verify(typed: Invocation) -> int:
     """
     from cachedoctor.cli.output import show_verification
 
-    return show_verification(typed, typed.call(typed["paths"]))
+    return show_verification(invocation, invocation.call(invocation["paths"]))
 
 
 @subcommand(
@@ -162,7 +166,7 @@ def verify(typed: Invocation) -> int:
     format=CI_FORMAT,
     verbose=VERBOSE,
 )
-def preflight(typed: Invocation) -> int:
+def preflight(invocation: Invocation) -> int:
     """Check that this host can compile and use the cache.
 
     \b
@@ -173,4 +177,4 @@ def preflight(typed: Invocation) -> int:
     """
     from cachedoctor.cli.output import show_check
 
-    return show_check(typed, typed.call(typed["paths"]), typed.paths)
+    return show_check(invocation, invocation.call(invocation["paths"]), invocation.paths)

@@ -57,14 +57,14 @@ class Invocation:
 
     def paths_and_job(self) -> tuple[list[str], list[str] | None]:
         """Split `[PATH]... -- CMD`. typer drops the two dashes, so they are read from argv."""
-        typed = self.paths
+        arguments = self.paths
         if "--" in sys.argv:
             job = sys.argv[sys.argv.index("--") + 1 :]
-            return typed[: len(typed) - len(job)], job
-        if len(typed) > 1 and not os.path.isdir(typed[0]) and shutil.which(typed[0]):
-            line = words.command(self.name, "--", *typed)
+            return arguments[: len(arguments) - len(job)], job
+        if len(arguments) > 1 and not os.path.isdir(arguments[0]) and shutil.which(arguments[0]):
+            line = words.command(self.name, "--", *arguments)
             raise CacheDoctorError(f"Give a job after two dashes: `{line}`.")
-        return typed, None
+        return arguments, None
 
 
 def as_arguments(paths: Iterable[str]) -> list[str]:
@@ -84,7 +84,7 @@ class Subcommand:
 
     @property
     def function(self) -> Any:
-        """This is the one lazy import that keeps each command's start quick."""
+        """The command's function. This is the one lazy import that keeps each start quick."""
         return getattr(cachedoctor, self.handler.__name__)
 
     def signature(self) -> inspect.Signature:

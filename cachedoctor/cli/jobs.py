@@ -19,7 +19,7 @@ from cachedoctor.report.shells import assignments
     format=FORMAT,
     verbose=VERBOSE,
 )
-def why(typed: Invocation) -> int:
+def why(invocation: Invocation) -> int:
     """Name the reason for every recompile.
 
     \b
@@ -30,15 +30,15 @@ def why(typed: Invocation) -> int:
     """
     from cachedoctor.misses.report import write_reasons
 
-    paths, job = typed.paths_and_job()
-    with report_stream(typed["output"], sys.stdout if job is None else sys.stderr) as stream:
-        reasons = typed.call(paths, command=job)
-        show(typed, reasons, write_reasons, stream)
+    paths, job = invocation.paths_and_job()
+    with report_stream(invocation["output"], sys.stdout if job is None else sys.stderr) as stream:
+        reasons = invocation.call(paths, command=job)
+        show(invocation, reasons, write_reasons, stream)
     return int(reasons.exit_code())
 
 
 @subcommand(job=argument(list[str], "-- CMD...", "The job."), verbose=VERBOSE)
-def run(typed: Invocation) -> int:
+def run(invocation: Invocation) -> int:
     """Run a job with the hook, so that any name fits.
 
     \b
@@ -47,20 +47,20 @@ def run(typed: Invocation) -> int:
       cachedoctor run --record -- python serve.py
       cachedoctor run --expect-hits -- python warm_up.py
     """
-    if typed["expect_hits"]:
-        return _run_expecting_hits(typed)
+    if invocation["expect_hits"]:
+        return _run_expecting_hits(invocation)
     from cachedoctor.system.job import become
 
-    settings = {name: value for name, value in typed.keywords.items() if name != "expect_hits"}
-    return become(typed["job"] or [], cachedoctor.env(**settings))
+    settings = {name: value for name, value in invocation.keywords.items() if name != "expect_hits"}
+    return become(invocation["job"] or [], cachedoctor.env(**settings))
 
 
-def _run_expecting_hits(typed: Invocation) -> int:
+def _run_expecting_hits(invocation: Invocation) -> int:
     from cachedoctor.misses.report import write_reasons
 
-    result = typed.call(typed["job"] or [])
+    result = invocation.call(invocation["job"] or [])
     if result.reasons and (result.compiled or result.status == 0):
-        page = TextReport(sys.stderr, verbose=typed["verbose"])
+        page = TextReport(sys.stderr, verbose=invocation["verbose"])
         lead = "cachedoctor expected hits. " if result.compiled else "cachedoctor: "
         write_reasons(page, result.reasons, lead)
         page.show()
@@ -72,7 +72,7 @@ def _run_expecting_hits(typed: Invocation) -> int:
         "--shell", "sh bash zsh fish powershell github", "By default sh, or powershell on Windows."
     )
 )
-def env(typed: Invocation) -> int:
+def env(invocation: Invocation) -> int:
     """Print the settings that turn the hook on.
 
     \b
@@ -83,7 +83,7 @@ def env(typed: Invocation) -> int:
       cachedoctor env --shell powershell | Invoke-Expression
       cachedoctor env --shell github >> "$GITHUB_ENV"
     """
-    shell = typed["shell"] or ("powershell" if os.name == "nt" else "sh")
+    shell = invocation["shell"] or ("powershell" if os.name == "nt" else "sh")
     syntax = "sh" if shell in ("bash", "zsh") else shell
-    sys.stdout.buffer.write(os.fsencode(assignments(syntax, typed.call())))
+    sys.stdout.buffer.write(os.fsencode(assignments(syntax, invocation.call())))
     return 0

@@ -67,7 +67,7 @@ def _show_version(asked: bool) -> None:  # noqa: FBT001
 
 
 @app.callback()
-def _top(
+def _global_options(
     *,
     version: Annotated[
         bool,
@@ -81,7 +81,10 @@ def _top(
 
 
 def _guarded(work: Callable[[], None]) -> None:
-    """Exit code 1 means findings, so no exception may leave the program by itself."""
+    """Call `work`, and turn any exception into a message and an exit code.
+
+    Exit code 1 means findings, so no exception may leave the program by itself.
+    """
     try:
         with as_error("Put that right and run the command again."):
             try:

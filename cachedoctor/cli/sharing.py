@@ -17,7 +17,7 @@ _NO_STORE_IS_OK = switch("--missing-ok", "No store at the URL is not an error.")
     format=FORMAT,
     verbose=VERBOSE,
 )
-def migrate(typed: Invocation) -> int:
+def migrate(invocation: Invocation) -> int:
     """Copy, merge, pack or unpack caches into DEST.
 
     \b
@@ -29,16 +29,16 @@ def migrate(typed: Invocation) -> int:
     """
     from cachedoctor.cli.output import show_check, show_report
 
-    *sources, destination = typed.paths
-    report = typed.call(sources, destination)
+    *sources, destination = invocation.paths
+    report = invocation.call(sources, destination)
     is_piped = destination == "-"
     with contextlib.redirect_stdout(sys.stderr if is_piped else sys.stdout):
         if report.dry_run or report.exit_code("never"):
-            again = typed.for_real(*typed.paths) if report.actions else None
-            return show_report(typed, report, again)
+            again = invocation.for_real(*invocation.paths) if report.actions else None
+            return show_report(invocation, report, again)
         if is_piped or not os.path.isdir(os.path.expanduser(destination)):
-            return show_report(typed, report)
-        return show_check(typed, report, [destination])
+            return show_report(invocation, report)
+        return show_check(invocation, report, [destination])
 
 
 @subcommand(
@@ -52,7 +52,7 @@ def migrate(typed: Invocation) -> int:
     format=FORMAT,
     verbose=VERBOSE,
 )
-def push(typed: Invocation) -> int:
+def push(invocation: Invocation) -> int:
     """Send a store the entries that it lacks.
 
     \b
@@ -62,10 +62,12 @@ def push(typed: Invocation) -> int:
     """
     from cachedoctor.cli.output import show_report
 
-    *sources, url = typed.paths
-    report = typed.call(sources, url)
+    *sources, url = invocation.paths
+    report = invocation.call(sources, url)
     can_help = report.dry_run and report.transfer.entries
-    return show_report(typed, report, typed.for_real(*typed.paths) if can_help else None)
+    return show_report(
+        invocation, report, invocation.for_real(*invocation.paths) if can_help else None
+    )
 
 
 @subcommand(
@@ -78,7 +80,7 @@ def push(typed: Invocation) -> int:
     format=FORMAT,
     verbose=VERBOSE,
 )
-def pull(typed: Invocation) -> int:
+def pull(invocation: Invocation) -> int:
     """Fetch what fits this host from a store.
 
     \b
@@ -88,11 +90,11 @@ def pull(typed: Invocation) -> int:
     """
     from cachedoctor.cli.output import show_report, with_pastable_advice
 
-    report = typed.call(typed["url"], typed["destination"])
-    paths = [typed["destination"]] if typed["destination"] else []
+    report = invocation.call(invocation["url"], invocation["destination"])
+    paths = [invocation["destination"]] if invocation["destination"] else []
     can_help = report.dry_run and report.transfer.entries
-    again = typed.for_real(typed["url"], *paths) if can_help else None
-    return show_report(typed, with_pastable_advice(typed, report, paths), again)
+    again = invocation.for_real(invocation["url"], *paths) if can_help else None
+    return show_report(invocation, with_pastable_advice(invocation, report, paths), again)
 
 
 @subcommand(
@@ -104,7 +106,7 @@ def pull(typed: Invocation) -> int:
     format=FORMAT,
     verbose=VERBOSE,
 )
-def compact(typed: Invocation) -> int:
+def compact(invocation: Invocation) -> int:
     """Merge a store's packs, so that pulls stay quick.
 
     \b
@@ -114,12 +116,14 @@ def compact(typed: Invocation) -> int:
     """
     from cachedoctor.cli.output import show_report
 
-    report = typed.call(typed["url"])
-    return show_report(typed, report, typed.for_real(typed["url"]) if report.dry_run else None)
+    report = invocation.call(invocation["url"])
+    return show_report(
+        invocation, report, invocation.for_real(invocation["url"]) if report.dry_run else None
+    )
 
 
 @subcommand()
-def fingerprint(typed: Invocation) -> int:
+def fingerprint(invocation: Invocation) -> int:
     """Print what `pull` goes by on this host, as JSON.
 
     \b
@@ -127,5 +131,5 @@ def fingerprint(typed: Invocation) -> int:
       cachedoctor fingerprint > h100.json
       cachedoctor pull s3://bucket/kernels --fingerprint h100.json     where there is no GPU
     """
-    print(json.dumps(typed.call().to_json(), indent=2))
+    print(json.dumps(invocation.call().to_json(), indent=2))
     return 0

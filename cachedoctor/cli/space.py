@@ -10,7 +10,7 @@ from cachedoctor.report.progress import progress_bar
 
 
 @subcommand("list", paths=PATHS, format=FORMAT, verbose=VERBOSE)
-def list_kernels(typed: Invocation) -> int:
+def list_kernels(invocation: Invocation) -> int:
     """Show what fills a cache and what can go, or what a store has.
 
     \b
@@ -23,22 +23,24 @@ def list_kernels(typed: Invocation) -> int:
     from cachedoctor.core.arguments import is_url
     from cachedoctor.space.report import write_kernel_list
 
-    if typed.paths and (is_url(typed.paths[0]) or is_store(typed.paths[0])):
-        return _list_store(typed)
-    result = typed.call(typed["paths"])
-    folders = [path for path in typed.paths if not packed_form(path)]
-    show(typed, result, partial(write_kernel_list, prune=as_arguments(folders)))
+    if invocation.paths and (is_url(invocation.paths[0]) or is_store(invocation.paths[0])):
+        return _list_store(invocation)
+    result = invocation.call(invocation["paths"])
+    folders = [path for path in invocation.paths if not packed_form(path)]
+    show(invocation, result, partial(write_kernel_list, prune=as_arguments(folders)))
     return 0
 
 
-def _list_store(typed: Invocation) -> int:
+def _list_store(invocation: Invocation) -> int:
     from cachedoctor.store.listing import list_store, write_store_list
 
-    if len(typed.paths) > 1 or typed["kernel"]:
+    if len(invocation.paths) > 1 or invocation["kernel"]:
         raise CacheDoctorError("A store is listed alone. Leave out other PATHs and --kernel.")
     with progress_bar() as progress:
-        result = list_store(typed.paths[0], missing_ok=typed["missing_ok"], progress=progress)
-    show(typed, result, write_store_list)
+        result = list_store(
+            invocation.paths[0], missing_ok=invocation["missing_ok"], progress=progress
+        )
+    show(invocation, result, write_store_list)
     return 0
 
 
@@ -48,7 +50,7 @@ def _list_store(typed: Invocation) -> int:
     format=FORMAT,
     verbose=VERBOSE,
 )
-def prune(typed: Invocation) -> int:
+def prune(invocation: Invocation) -> int:
     """Free space for good. There is no undo.
 
     Each selector removes what it names, and only what is proven to be cache.
@@ -61,6 +63,8 @@ def prune(typed: Invocation) -> int:
     """
     from cachedoctor.cli.output import show_report
 
-    report = typed.call(typed.paths or None)
+    report = invocation.call(invocation.paths or None)
     can_help = report.dry_run and report.actions
-    return show_report(typed, report, typed.for_real(*typed.paths) if can_help else None)
+    return show_report(
+        invocation, report, invocation.for_real(*invocation.paths) if can_help else None
+    )

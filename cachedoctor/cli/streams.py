@@ -61,18 +61,18 @@ def leave(status: int, message: str = "") -> NoReturn:
 
 
 def show(
-    typed: Invocation,
+    invocation: Invocation,
     result: Any,
     write: Callable[[TextReport, Any], None],
     stream: TextIO | None = None,
 ) -> None:
     """Print a result as JSON, or as the text that `write` makes of it."""
     stream = stream or sys.stdout
-    if typed["format"] == "json":
+    if invocation["format"] == "json":
         # Indenting takes json off its fast path, so it is only for people.
         stream.write(json.dumps(result.to_json(), indent=2 if stream.isatty() else None) + "\n")
     else:
-        page = TextReport(stream, verbose=typed["verbose"])
+        page = TextReport(stream, verbose=invocation["verbose"])
         write(page, result)
         page.show()
 

@@ -21,7 +21,7 @@ class JobResult:
     compiled: list[str] = field(default_factory=list)
     """What the job compiled, if it was expected to hit."""
     reasons: Reasons | None = None
-    """Why, as `why` tells it."""
+    """The reasons for those compiles, as `why` gives them."""
 
     def exit_code(self) -> int:
         return self.status or int(bool(self.compiled))
@@ -55,6 +55,6 @@ def env(
     max_name: int | None = None,
     max_path: int | None = None,
 ) -> dict[str, str]:
-    """The variables to add to a job's environment."""
+    """Return the variables to add to a job's environment."""
     variables = hook_variables(Target(target, max_name, max_path))
     return with_records(variables) if record else variables

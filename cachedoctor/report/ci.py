@@ -27,48 +27,51 @@ def _property(text: str) -> str:
     return _data(text).replace(":", "%3A").replace(",", "%2C")
 
 
-def annotations(headline: str, problems: list[FindingGroup]) -> str:
+def annotations(headline: str, groups: list[FindingGroup]) -> str:
     lines = [_data(headline)]
-    for severity, own in grouped(problems, lambda problem: problem.severity).items():
+    for severity, own in grouped(groups, lambda group: group.severity).items():
         lines += _annotations_of_level("notice" if severity == "info" else severity, own)
     return "\n".join(lines) + "\n"
 
 
-def _annotations_of_level(level: str, problems: list[FindingGroup]) -> Iterator[str]:
-    """The rules take turns. If there are too many problems, the last line names the rest."""
-    turns = zip_longest(*grouped(problems, lambda problem: problem.first.rule).values())
-    ordered = [problem for turn in turns for problem in turn if problem]
+def _annotations_of_level(level: str, groups: list[FindingGroup]) -> Iterator[str]:
+    """Yield the annotations of one level, in which the rules take turns.
+
+    If there are too many groups, the last line names the rest.
+    """
+    turns = zip_longest(*grouped(groups, lambda group: group.first.rule).values())
+    ordered = [group for turn in turns for group in turn if group]
     room = _PER_LEVEL - (len(ordered) > _PER_LEVEL)
-    yield from (_annotation(level, problem) for problem in ordered[:room])
+    yield from (_annotation(level, group) for group in ordered[:room])
     if rest := ordered[room:]:
-        rules = ", ".join(dict.fromkeys(rule for problem in rest for rule in problem.rules))
+        rules = ", ".join(dict.fromkeys(rule for group in rest for rule in group.rules))
         message = f"{len(rest):,} more, of {rules}. The job summary has each rule."
         yield f"::{level} title={_property(rules)}::{_data(message)}"
 
 
-def _annotation(level: str, problem: FindingGroup) -> str:
-    workspace, first = os.environ.get("GITHUB_WORKSPACE") or os.getcwd(), problem.first
+def _annotation(level: str, group: FindingGroup) -> str:
+    workspace, first = os.environ.get("GITHUB_WORKSPACE") or os.getcwd(), group.first
     inside = is_within(first.path, workspace)
     file = os.path.relpath(first.path, workspace) if inside else first.path
-    place = f"file={_property(file)}," + (f"line={first.line}," if first.line else "")
-    title = _property(", ".join(problem.rules))
-    return f"::{level} {place}title={title}::{_data(f'{_facts(problem)} {problem.advice}'.strip())}"
+    location = f"file={_property(file)}," + (f"line={first.line}," if first.line else "")
+    title = _property(", ".join(group.rules))
+    return f"::{level} {location}title={title}::{_data(f'{_facts(group)} {group.advice}'.strip())}"
 
 
-def _facts(problem: FindingGroup) -> str:
-    return f"{short_path(problem.cache)}: {problem.facts}" if problem.cache else problem.facts
+def _facts(group: FindingGroup) -> str:
+    return f"{short_path(group.cache)}: {group.facts}" if group.cache else group.facts
 
 
 def _markdown(text: str) -> str:
     return re.sub(r"[^\w ,;-]|_", lambda match: f"&#{ord(match[0])};", printable(text))
 
 
-def job_summary(command: str, headline: str, problems: list[FindingGroup]) -> str:
+def job_summary(command: str, headline: str, groups: list[FindingGroup]) -> str:
     lines = [f"### cachedoctor {command}", "", printable(headline), ""]
-    if problems:
+    if groups:
         lines += ["| Severity | Rule | Count | Example | Cure |", "|---|---|---|---|---|"]
-    for (severity, _), same in grouped(problems, lambda p: (p.severity, p.first.rule)).items():
-        names = dict.fromkeys(rule for problem in same for rule in problem.rules)
+    for (severity, _), same in grouped(groups, lambda g: (g.severity, g.first.rule)).items():
+        names = dict.fromkeys(rule for group in same for rule in group.rules)
         rules = ", ".join(f"`{rule}`" for rule in names)
         example, advice = _markdown(_facts(same[0])), _markdown(same[0].advice.replace("`", ""))
         lines.append(f"| {severity} | {rules} | {len(same):,} | {example} | {advice} |")
@@ -100,7 +103,10 @@ def junit(
     fail_on: FailOn,
     foreign: str,
 ) -> str:
-    """One test case a finding or a kernel, and a passing one for each root without findings."""
+    """Return the results as JUnit XML.
+
+    It has a test case for each finding or kernel, and a passing one for each root without findings.
+    """
     failing = failing_severities(fail_on)
     suite = ElementTree.Element("testsuite", name=f"cachedoctor {command}")
 

@@ -75,9 +75,9 @@ class FindingGroup(NamedTuple):
 
     @property
     def facts(self) -> str:
-        """What happened, to how many entries, and what that costs."""
+        """A text that says what happened, to how many entries, and what that costs."""
         first = self.first
-        # Where a sound entry is lost, the message says so itself.
+        # Where a valid entry is lost, the message says so itself.
         cost = RULES[first.rule].cost if first.shows_advice and not first.costs_a_compile else ""
         subjects = [finding.subject for finding in self.findings if finding.subject]
         if first.is_plain_move and subjects:
@@ -87,17 +87,17 @@ class FindingGroup(NamedTuple):
             is_mixed = any(finding.message != first.message for finding in self.findings)
             who = phrases.named(subjects, only_first=is_mixed)
         else:
-            who = self._places()
+            who = self._locations()
         return " ".join(filter(None, [who and f"{who}:", phrases.sentence(first.message), cost]))
 
-    def _places(self) -> str:
+    def _locations(self) -> str:
         first, others = self.first, len(self.findings) - 1
         if first.path == self.cache and not others:
             return ""
-        place = phrases.short_path(first.path, self.cache) + (
+        location = phrases.short_path(first.path, self.cache) + (
             f":{first.line}" if first.line else ""
         )
-        return f"{place} and {others:,} more" if others else place
+        return f"{location} and {others:,} more" if others else location
 
     @property
     def advice(self) -> str:
@@ -117,8 +117,8 @@ class FindingGroup(NamedTuple):
 
 def group_findings(findings: Sequence[Finding], roots: Iterable[RootSummary]) -> list[FindingGroup]:
     caches = CacheLookup(roots)
-    problems = []
-    for place, own in grouped(findings, lambda finding: caches.of(finding.path)).items():
+    groups = []
+    for cache_path, own in grouped(findings, lambda finding: caches.of(finding.path)).items():
         moves = {finding.old_root or "" for finding in own if finding.is_plain_move}
         # A model's graphs name the Inductor root inside its old folder.
         outer = {old: min((o for o in moves if paths.is_within(old, o)), key=len) for old in moves}
@@ -126,21 +126,24 @@ def group_findings(findings: Sequence[Finding], roots: Iterable[RootSummary]) ->
         for finding in sorted(own, key=lambda finding: SEVERITIES.index(finding.severity)):
             cause = outer[finding.old_root or ""] if finding.is_plain_move else _cause(finding)
             causes.setdefault(cause, []).append(finding)
-        problems += [FindingGroup(place, same) for same in causes.values()]
-    return sorted(problems, key=lambda problem: SEVERITIES.index(problem.severity))
+        groups += [FindingGroup(cache_path, same) for same in causes.values()]
+    return sorted(groups, key=lambda group: SEVERITIES.index(group.severity))
 
 
 def _cause(finding: Finding) -> Hashable:
-    """A finding about the host or the source stands alone, unless another says the same."""
+    """Return the key by which findings are grouped.
+
+    A finding about the host or the source stands alone, unless another says the same.
+    """
     own = (
         None if finding.subject else (finding.message, finding.line and finding.path, finding.line)
     )
     return finding.severity, finding.rule, finding.fixable, finding.remedy, own
 
 
-def tally(problems: Sequence[FindingGroup]) -> str:
-    """Such as '2 errors and 1 warning'. Empty if there are only notes."""
-    counts = grouped(problems, lambda problem: problem.severity)
+def tally(groups: Sequence[FindingGroup]) -> str:
+    """Count the groups, as in '2 errors and 1 warning'. Return '' if there are only notes."""
+    counts = grouped(groups, lambda group: group.severity)
     return " and ".join(words.count(len(counts[s]), s) for s in SEVERITIES[:2] if s in counts)
 
 
@@ -160,7 +163,7 @@ class ActionGroup(NamedTuple):
 
     @property
     def text(self) -> str:
-        first, name = self.first, _name_of(self.first)
+        first, name = self.first, _action_name(self.first)
         planned, done = _VERBS.get(name, (name, name))
         leads = {"planned": "Would", "failed": "Failed to", "skipped": "Did not"}
         verb = done if first.status == "done" else f"{leads[first.status]} {planned}"
@@ -179,16 +182,16 @@ class ActionGroup(NamedTuple):
             return phrases.counted(subjects)
         if not are_named:
             return words.count(len(self.actions), "entry")
-        place, others = phrases.short_path(self.first.path, self.cache), len(self.actions) - 1
-        return f"{place} and {others:,} more" if others else place
+        path, others = phrases.short_path(self.first.path, self.cache), len(self.actions) - 1
+        return f"{path} and {others:,} more" if others else path
 
 
-def _name_of(action: Action) -> str:
+def _action_name(action: Action) -> str:
     return _MOVE if action.is_plain_move and action.action != "leave" else action.action
 
 
 def _reason(action: Action) -> Hashable:
-    name, is_unfinished = _name_of(action), action.status in ("failed", "skipped")
+    name, is_unfinished = _action_name(action), action.status in ("failed", "skipped")
     rule = None if name == _MOVE else action.rule
     # A rule stands for its messages, which differ only in their details.
     message = action.message if is_unfinished or not action.rule else None
@@ -197,11 +200,16 @@ def _reason(action: Action) -> Hashable:
 
 
 def group_actions(actions: Sequence[Action], roots: Iterable[RootSummary]) -> list[ActionGroup]:
-    """Those that did not work come first, and then those that cost a compile."""
+    """Group the actions by cache and reason.
+
+    The groups that did not work come first, and then those that cost a compile.
+    """
     caches = CacheLookup(roots)
-    groups = grouped(actions, lambda action: (caches.of(action.path), _reason(action)))
-    deeds = [ActionGroup(place, same) for (place, _), same in groups.items()]
-    return sorted(deeds, key=lambda deed: (not deed.is_unfinished, not deed.first.costs_a_compile))
+    by_reason = grouped(actions, lambda action: (caches.of(action.path), _reason(action)))
+    groups = [ActionGroup(cache_path, same) for (cache_path, _), same in by_reason.items()]
+    return sorted(
+        groups, key=lambda group: (not group.is_unfinished, not group.first.costs_a_compile)
+    )
 
 
 def count_entries(actions: Iterable[Action]) -> int:

@@ -16,7 +16,7 @@ STYLES = {
 
 
 def _width(stream: TextIO) -> int | None:
-    """None in a pipe, where whole lines matter more than their length."""
+    """Return the page width, or None in a pipe, where whole lines matter more than length."""
     if os.environ.get("COLUMNS", "").isdigit():
         return max(40, int(os.environ["COLUMNS"]))
     try:
@@ -42,25 +42,28 @@ class TextReport:
         self._lines: list[tuple[str, str, int | None]] = []
 
     def add(self, text: str = "", indent: int = 0, style: str = "", *, hang: int = 0) -> None:
-        """Where the text is wrapped, the later lines are indented by `hang` more."""
+        """Add a text. Where it is wrapped, the later lines are indented by `hang` more."""
         for line in self._fitted(text, indent, hang):
             self.add_whole(line, style)
 
     def add_tagged(self, tag: str, text: str, indent: int, style: str) -> None:
-        """A line of which only the first word has the style."""
+        """Add a line of which only the first word, `tag`, has the style."""
         first, *rest = self._fitted(f"{tag} {text}", indent, 2)
         self.add_whole(first, style, styled=indent + len(tag))
         for line in rest:
             self.add_whole(line)
 
     def up_to(self, limit: int, items: Sequence[T], indent: int = 0) -> Iterator[T]:
-        """The items to show. When the loop over them ends, a line counts the others."""
+        """Yield the items to show. When the loop over them ends, a line counts the others."""
         shown = self.first(limit, items)
         yield from shown
         self.add_rest(len(items) - len(shown), indent)
 
     def first(self, limit: int, items: Sequence[T]) -> Sequence[T]:
-        """One more takes no more room than the line that would stand for it."""
+        """Return the first `limit` items, or all of them if verbose or if there is only one more.
+
+        One more takes no more room than the line that would stand for it.
+        """
         return items if self.verbose or len(items) == limit + 1 else items[:limit]
 
     def add_rest(self, rest: int, indent: int = 0) -> None:
@@ -79,7 +82,7 @@ class TextReport:
         return [" " * indent + line for line in lines]
 
     def _wrap(self, text: str, width: int, hang: int) -> list[str]:
-        """What is in backticks is for pasting, so it is neither cut nor broken."""
+        """Wrap a text. What is in backticks is for pasting, so it is neither cut nor broken."""
         import textwrap
 
         text = re.sub(r"`[^`]*`", lambda match: match[0].replace(" ", "\0"), text)
@@ -101,7 +104,10 @@ class TextReport:
         return [line.replace("\0", " ") for line in lines]
 
     def add_whole(self, text: str, style: str = "", *, styled: int | None = None) -> None:
-        """A line that is never wrapped. The style covers its first `styled` characters, or all."""
+        """Add a line that is never wrapped.
+
+        The style covers its first `styled` characters, or all.
+        """
         self._lines.append(
             (escape_ci_commands(printable(text)).rstrip(), STYLES.get(style, style), styled)
         )
@@ -121,7 +127,7 @@ class TextReport:
 
 
 def printable(text: str) -> str:
-    """Control characters, invisible ones and undecodable bytes, spelled out."""
+    """Spell out control characters, invisible ones and undecodable bytes."""
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else _spelled(ord(c)) for c in text)
@@ -134,7 +140,7 @@ def _spelled(code: int) -> str:
 
 
 def escape_ci_commands(line: str) -> str:
-    """A line that a CI runner does not take for one of its commands."""
+    """Escape a line so that a CI runner does not take it for one of its commands."""
     if line.lstrip().startswith("::"):
         line = line.replace("::", "\\x3a:", 1)
     return line.replace("##[", "#\\x23[")

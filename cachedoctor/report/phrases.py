@@ -23,7 +23,7 @@ def sentence(text: str) -> str:
 
 
 def short_name(name: str, width: int = _NAME) -> str:
-    """A long name by its start and its end. Inductor's kernels differ in their last number."""
+    """Cut a long name to its start and end. Inductor's kernels differ in their last number."""
     if len(name) <= width:
         return name
     tail = re.search(r"(_[0-9]{1,5}|\.\w{1,11}| \(.{1,24}\))$", name)
@@ -32,7 +32,7 @@ def short_name(name: str, width: int = _NAME) -> str:
 
 
 def short_path(path: str, inside: str | None = None) -> str:
-    """A path from the folder `inside`, or else from the working directory, if it lies there."""
+    """Return a path relative to `inside`, or else to the working directory, if it lies there."""
     path = paths.display_path(path)
     try:
         folder = inside or os.getcwd()
@@ -43,18 +43,18 @@ def short_path(path: str, inside: str | None = None) -> str:
 
 
 def counted(subjects: Iterable[EntryLabel]) -> str:
-    """Such as '44 kernels and 3 graphs'."""
-    nouns = Counter(each.noun for each in set(subjects)).most_common()
-    nouns.sort(key=lambda each: (-each[1], each[0]))
+    """Count the entries by noun, as in '44 kernels and 3 graphs'."""
+    nouns = Counter(label.noun for label in set(subjects)).most_common()
+    nouns.sort(key=lambda pair: (-pair[1], pair[0]))
     if len(nouns) > _NOUNS:
         nouns[_NOUNS - 1 :] = [("other entry", sum(number for _, number in nouns[_NOUNS - 1 :]))]
     return listed([words.count(n, noun) for noun, n in nouns])
 
 
 def named(subjects: Sequence[EntryLabel], *, only_first: bool = False) -> str:
-    """Such as 'kernel add' or '7 kernels, such as add'."""
+    """Name the entries, as in 'kernel add' or '7 kernels, such as add'."""
     distinct = list(dict.fromkeys(subjects))
-    names = list(dict.fromkeys(short_name(each.name) for each in distinct if each.name))
+    names = list(dict.fromkeys(short_name(label.name) for label in distinct if label.name))
     if not names:
         return counted(distinct) + (", for example" if only_first else "")
     if len(distinct) == 1:

@@ -48,8 +48,8 @@ def _is_empty(report: Report) -> bool:
     return not any(root.files for root in report.roots)
 
 
-def headline(report: Report, problems: Sequence[FindingGroup]) -> str:
-    found = tally(problems)
+def headline(report: Report, groups: Sequence[FindingGroup]) -> str:
+    found = tally(groups)
     if report.command == "preflight":
         return _readiness(report, found or "no problems", is_ready=not report.exit_code())
     if report.actions is None:
@@ -93,14 +93,14 @@ def _transferred(report: Report, transfer: Transfer) -> str:
     return f"{report.command.capitalize()}ed {entries}, in {words.size(size)}."
 
 
-def _readiness(report: Report, problems: str, *, is_ready: bool) -> str:
+def _readiness(report: Report, found: str, *, is_ready: bool) -> str:
     unchecked = report.unchecked or []
     checked = sorted(RULES.keys() - set(unchecked))
     if len(checked) < len(unchecked):
         state = "Found " if is_ready else "Not ready: "
         left_out = f"Not checked: every rule except {', '.join(checked)}"
-        return f"{state}{problems}. {left_out if checked else 'No rule was checked'}."
-    line = f"{'Ready' if is_ready else 'Not ready'}: {problems}."
+        return f"{state}{found}. {left_out if checked else 'No rule was checked'}."
+    line = f"{'Ready' if is_ready else 'Not ready'}: {found}."
     return f"{line} Not checked: {', '.join(unchecked)}." if unchecked else line
 
 
@@ -113,39 +113,41 @@ def _all_clear(report: Report) -> str:
     return f"Healthy: no problems in {caches}."
 
 
-def _style(report: Report, problems: Sequence[FindingGroup]) -> str:
-    gravest = problems[0].severity if problems else "info"
+def _style(report: Report, groups: Sequence[FindingGroup]) -> str:
+    gravest = groups[0].severity if groups else "info"
     return "error" if report.exit_code() else "good" if gravest == "info" else gravest
 
 
 def write_report(page: TextReport, report: Report, next_command: str | None) -> None:
-    problems = group_findings(report.findings, report.roots)
-    page.add(headline(report, problems), style=_style(report, problems))
+    groups = group_findings(report.findings, report.roots)
+    page.add(headline(report, groups), style=_style(report, groups))
     notes = _notes(report)
-    if page.verbose and _is_healthy_scan(report, problems):
+    if page.verbose and _is_healthy_scan(report, groups):
         notes.append(_BEYOND_SCAN)
-    for note in notes if report.command in _NOTES_FIRST else ():
-        page.add(note)
+    if report.command in _NOTES_FIRST:
+        for note in notes:
+            page.add(note)
     if report.dry_run and report.actions:
-        # In a plan, what will be mended is shown by its action.
-        problems = [problem for problem in problems if not problem.first.fixable]
-    actions = [action for action in report.actions or () if page.verbose or _is_news(action)]
-    add_caches(page, report.roots, problems, group_actions(actions, report.roots))
+        # In a plan, what will be repaired is shown by its action.
+        groups = [group for group in groups if not group.first.fixable]
+    actions = [action for action in report.actions or () if page.verbose or _needs_a_line(action)]
+    add_caches(page, report.roots, groups, group_actions(actions, report.roots))
     add_foreign(page, report.foreign)
-    for note in () if report.command in _NOTES_FIRST else notes:
-        page.add(note)
+    if report.command not in _NOTES_FIRST:
+        for note in notes:
+            page.add(note)
     page.add_next(next_command)
 
 
-def _is_news(action: Action) -> bool:
-    """The first line counts what was copied or restored."""
+def _needs_a_line(action: Action) -> bool:
+    """Tell whether an action needs a line. The first line counts what was copied or restored."""
     if action.action == "restore":
         return action.status != "done"
     return action.action != "copy" or action.status == "failed"
 
 
-def _is_healthy_scan(report: Report, problems: Sequence[FindingGroup]) -> bool:
-    is_clean = not (problems or report.foreign.files or _is_empty(report))
+def _is_healthy_scan(report: Report, groups: Sequence[FindingGroup]) -> bool:
+    is_clean = not (groups or report.foreign.files or _is_empty(report))
     return report.command == "scan" and report.all_rules and is_clean
 
 
@@ -162,50 +164,67 @@ def _notes(report: Report) -> list[str]:
 def add_caches(
     page: TextReport,
     roots: Sequence[RootSummary],
-    problems: Sequence[FindingGroup] = (),
-    deeds: Sequence[ActionGroup] = (),
+    finding_groups: Sequence[FindingGroup] = (),
+    action_groups: Sequence[ActionGroup] = (),
 ) -> None:
-    """What lies in no cache, such as a fault of the host, comes first."""
-    wrong = grouped(problems, lambda problem: problem.cache)
-    done = grouped(deeds, lambda deed: deed.cache)
+    """Add each cache with its actions and its findings.
+
+    What lies in no cache, such as a finding about the host, comes first.
+    """
+    findings_by_cache = grouped(finding_groups, lambda group: group.cache)
+    actions_by_cache = grouped(action_groups, lambda group: group.cache)
     advised: set[Advice] = set()
 
     def add_lines(cache: str | None, indent: int) -> None:
-        _add_deeds(page, done.get(cache, []), indent)
-        _add_problems(page, wrong.get(cache, []), indent, advised)
+        _add_action_groups(page, actions_by_cache.get(cache, []), indent)
+        _add_finding_groups(page, findings_by_cache.get(cache, []), indent, advised)
 
     add_lines(None, 0)
     if not page.verbose:
-        roots = [r for r in roots if r.found_by not in INCIDENTAL or r.path in {*wrong, *done}]
-    shown = roots if page.verbose else _most_telling(roots, wrong, done)
+        roots = [
+            r
+            for r in roots
+            if r.found_by not in INCIDENTAL or r.path in {*findings_by_cache, *actions_by_cache}
+        ]
+    shown = roots if page.verbose else _caches_to_show(roots, findings_by_cache, actions_by_cache)
     for root in shown:
         page.add(_describe(root, whole=page.verbose), style="bold", hang=2)
         add_lines(root.path, 2)
     if hidden := {root.path for root in roots} - {root.path for root in shown}:
-        among = tally([problem for problem in problems if problem.cache in hidden])
+        among = tally([group for group in finding_groups if group.cache in hidden])
         more = words.count(len(hidden), "more cache") + (f", with {among}" if among else "")
         page.add(f"... and {more} (--verbose shows all)", style="dim")
 
 
-def _most_telling(
+def _caches_to_show(
     roots: Sequence[RootSummary],
-    wrong: dict[str | None, list[FindingGroup]],
-    done: dict[str | None, list[ActionGroup]],
+    findings_by_cache: dict[str | None, list[FindingGroup]],
+    actions_by_cache: dict[str | None, list[ActionGroup]],
 ) -> list[RootSummary]:
-    """Every rule and every kind of action shows in some cache. Healthy caches give way first."""
+    """Choose the caches to show.
+
+    Every rule and every kind of action shows in some cache. Healthy caches give way first.
+    """
     seen: set[object] = set()
     chosen: list[str] = []
     eventful: list[str] = []
     quiet: list[str] = []
     for root in roots:
-        told: set[object] = {(each.severity, each.first.rule) for each in wrong.get(root.path, ())}
-        told |= {(each.first.status, each.first.action) for each in done.get(root.path, ())}
-        if told - seen:
+        topics: set[object] = {
+            (group.severity, group.first.rule) for group in findings_by_cache.get(root.path, ())
+        }
+        topics |= {
+            (group.first.status, group.first.action)
+            for group in actions_by_cache.get(root.path, ())
+        }
+        if topics - seen:
             chosen.append(root.path)
         else:
-            (eventful if told else quiet).append(root.path)
-        seen |= told
-    eventful.sort(key=lambda path: all(each.severity != "error" for each in wrong.get(path, ())))
+            (eventful if topics else quiet).append(root.path)
+        seen |= topics
+    eventful.sort(
+        key=lambda path: all(group.severity != "error" for group in findings_by_cache.get(path, ()))
+    )
     kept = {*chosen, *[*eventful, *quiet][: max(0, _CACHES - len(chosen))]}
     return [root for root in roots if root.path in kept]
 
@@ -218,30 +237,37 @@ def _describe(root: RootSummary, *, whole: bool) -> str:
     return f"{root.path if whole else phrases.short_path(root.path)} ({', '.join(facts)})"
 
 
-def _add_problems(
-    page: TextReport, problems: list[FindingGroup], indent: int, advised: set[Advice]
+def _add_finding_groups(
+    page: TextReport, groups: list[FindingGroup], indent: int, advised: set[Advice]
 ) -> None:
-    """Advice that is in `advised` has been given whole, and gets only its first sentence."""
-    for (severity, rule), same in grouped(problems, lambda p: (p.severity, p.first.rule)).items():
-        for problem in page.up_to(_LINES_OF_A_KIND, same, indent):
-            short = problem.short_advice
+    """Add a line for each group of findings.
+
+    Advice that is in `advised` has been given whole, and gets only its first sentence.
+    """
+    for (severity, rule), same in grouped(groups, lambda g: (g.severity, g.first.rule)).items():
+        for group in page.up_to(_LINES_OF_A_KIND, same, indent):
+            short = group.short_advice
             brief = short.first_sentence() if short in advised else short
-            advice = problem.advice if page.verbose else brief
+            advice = group.advice if page.verbose else brief
             advised.add(short)
-            page.add_tagged(f"{severity}[{rule}]", f"{problem.facts} {advice}", indent, severity)
-            for finding in problem.findings if page.verbose else ():
-                place = finding.path + (f":{finding.line}" if finding.line else "")
-                page.add(f"{place}: {finding.rule}: {finding.message}", indent + 4, "dim")
+            page.add_tagged(f"{severity}[{rule}]", f"{group.facts} {advice}", indent, severity)
+            if not page.verbose:
+                continue
+            for finding in group.findings:
+                location = finding.path + (f":{finding.line}" if finding.line else "")
+                page.add(f"{location}: {finding.rule}: {finding.message}", indent + 4, "dim")
 
 
-def _add_deeds(page: TextReport, deeds: list[ActionGroup], indent: int) -> None:
-    for (status, _), same in grouped(deeds, lambda d: (d.first.status, d.first.action)).items():
-        for deed in page.up_to(_LINES_OF_A_KIND, same, indent):
-            page.add(deed.text, indent, status if deed.is_unfinished else "", hang=2)
-            for action in deed.actions if page.verbose else ():
+def _add_action_groups(page: TextReport, groups: list[ActionGroup], indent: int) -> None:
+    for (status, _), same in grouped(groups, lambda g: (g.first.status, g.first.action)).items():
+        for group in page.up_to(_LINES_OF_A_KIND, same, indent):
+            page.add(group.text, indent, status if group.is_unfinished else "", hang=2)
+            if not page.verbose:
+                continue
+            for action in group.actions:
                 # Every file that goes is named.
                 for path in action.files or [action.path]:
-                    detail = "" if action.message in deed.text else f": {action.message}"
+                    detail = "" if action.message in group.text else f": {action.message}"
                     page.add(display_path(path) + detail, indent + 4, "dim")
 
 

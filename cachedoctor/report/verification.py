@@ -22,13 +22,13 @@ def headline(result: Verification) -> str:
     if counts.get("failed") == total:
         return f"{total:,} of {words.count(total, 'kernel')} failed."
     launched = counts.get("launched", 0)
-    sound = counts.get("checked", 0) + counts.get("loaded", 0)
-    number = launched or sound
+    valid = counts.get("checked", 0) + counts.get("loaded", 0)
+    number = launched or valid
     share = ("" if number == total else f"{number:,} of ") + words.count(total, "kernel")
     if launched:
         device = f" on {words.listed(result.devices)}" if result.devices else ""
         line = f"Launched {share}{device}."
-    elif sound:
+    elif valid:
         line = f"The files of {share} are sound. Nothing was launched."
     else:
         line = f"Launched none of {words.count(total, 'kernel')}."
@@ -46,7 +46,7 @@ def write_verification(page: TextReport, result: Verification, next_command: str
         groups = list(grouped(others, lambda kernel: kernel.detail).values())
         for kernels in page.up_to(_LINES_OF_A_STATUS, groups):
             _add_kernels(page, status, kernels)
-    # The usual cure is for a folder, and the next command tells it better.
+    # The usual advice is for a folder, and the next command tells it better.
     for advice in dict.fromkeys(f.own_advice for f in result.findings if f.rule == "kernel-failed"):
         if advice:
             page.add(f"{advice} Then verify the copy.")
@@ -61,6 +61,8 @@ def _add_kernels(page: TextReport, status: str, kernels: list[Verdict]) -> None:
     who = phrases.named([EntryLabel("kernel", kernel.name, kernel.path) for kernel in kernels])
     detail = kernels[0].detail or "It ran to its end."
     page.add_tagged(f"{status}:", f"{who}: {detail}", 0, status)
-    for kernel in kernels if page.verbose else ():
+    if not page.verbose:
+        return
+    for kernel in kernels:
         reloaded = " (reloaded)" if kernel.reloaded else ""
         page.add(f"{kernel.name} in {display_path(kernel.path)}{reloaded}", 4, "dim")

@@ -1,7 +1,7 @@
 """Meeting a limit on size at the least cost in compile time.
 
-What goes is an item: a function with all that its hits use, a model, or an artifact that none of
-those uses. An artifact that several items share goes with the last of them.
+What goes is an item: a function with all that its hits use, a model, or an entry that none of
+those uses. An entry that several items share goes with the last of them.
 """
 
 import math
@@ -39,7 +39,7 @@ class Item(NamedTuple):
 
 
 class _Uses:
-    """Which entries a hit on each entry uses."""
+    """The entries that a hit on each entry uses."""
 
     def __init__(self, entries: list[Entry], caches: CacheSet) -> None:
         answers = caches.pool.map("Weighing", _compile_cost, entries)
@@ -182,7 +182,7 @@ class _Plan:
         return is_enough
 
     def spare_what_fits(self) -> None:
-        """The last item may have freed so much that earlier ones can stay."""
+        """Put back the items that need not go, as the last one may have freed enough."""
         taken, self.items = self.items, []
         for item in reversed(taken):
             self._count(item, 1)
@@ -193,7 +193,7 @@ class _Plan:
 def choose(
     items: list[Item], usages: dict[Entry, DiskUsage], pinned: Set[Entry], excess: DiskUsage
 ) -> set[Entry]:
-    """The artifacts that go, so that at least `excess` is freed if that can be."""
+    """Choose the entries to remove, so that at least `excess` is freed if that is possible."""
     holders = Counter(entry for item in items for entry in item.members)
     usages = {entry: usage for entry, usage in usages.items() if entry not in pinned}
 

@@ -47,11 +47,11 @@ class KernelList:
     roots: list[RootSummary]
     kernels: list[Entry]
     totals: dict[str, dict[str, dict[str, int]]]
-    """By version, target and kind of file."""
+    """The sums by version, target and kind of file."""
     findings: list[Finding]
     foreign: Foreign
     last_used: dict[Entry, float] = field(default_factory=dict)
-    """Where that is known."""
+    """When each kernel was last used, where that is known."""
     variants: dict[Entry, str] = field(default_factory=dict)
     """What tells a kernel from the others of its name."""
     functions: list[UsageRow] = field(default_factory=list)
@@ -65,7 +65,7 @@ class KernelList:
 
     @property
     def compile_seconds(self) -> float:
-        return sum(each.seconds for each in self.functions + self.models)
+        return sum(row.seconds for row in self.functions + self.models)
 
     def last_used_date(self, kernel: Entry) -> datetime | None:
         return date_at(self.last_used[kernel]) if kernel in self.last_used else None
@@ -91,8 +91,8 @@ class KernelList:
             "command": "list",
             "roots": [asdict(root) for root in self.roots],
             "kernels": kernels,
-            "functions": list(map(_holding_to_json, self.functions)),
-            "models": list(map(_holding_to_json, self.models)),
+            "functions": list(map(_row_to_json, self.functions)),
+            "models": list(map(_row_to_json, self.models)),
             "compile_seconds": round(self.compile_seconds, 1),
             "spare_bytes": self.spare_bytes,
             "unused_bytes": self.unused_bytes,
@@ -102,15 +102,15 @@ class KernelList:
         }
 
 
-def _holding_to_json(holding: UsageRow) -> dict[str, object]:
-    used = holding.last_used
+def _row_to_json(row: UsageRow) -> dict[str, object]:
+    used = row.last_used
     return {
-        "name": holding.name,
-        "root": holding.root,
-        "graphs": holding.graphs,
-        "bytes": holding.size,
-        "compile_seconds": round(holding.seconds, 1),
-        "compiled": date_at(holding.time).isoformat("T", "seconds"),
+        "name": row.name,
+        "root": row.root,
+        "graphs": row.graphs,
+        "bytes": row.size,
+        "compile_seconds": round(row.seconds, 1),
+        "compiled": date_at(row.time).isoformat("T", "seconds"),
         "last_used": date_at(used).isoformat("T", "seconds") if used else None,
     }
 
@@ -128,7 +128,7 @@ def list_kernels(
     jobs: int | None = None,
     progress: Progress | None = None,
 ) -> KernelList:
-    """The kernels, graphs and models under `paths`, and what takes the space."""
+    """List the kernels, graphs and models under `paths`, and what takes the space."""
     if sort not in (*_ORDERS, "used"):
         raise CacheDoctorError(f"Cannot sort by {sort!r}. Use {', '.join(_ORDERS)} or used.")
     patterns, pool = values_of("--kernel", kernel), Pool(jobs, progress)
@@ -221,28 +221,33 @@ def _totals(kernels: list[Entry], key: Callable[[Entry], str]) -> dict[str, dict
 def tell_apart(
     kernels: list[Entry], keys: Mapping[str, Key], reported: Callable[[str], str]
 ) -> dict[Entry, str]:
-    """By a kernel's place. One that is alone with its name needs nothing."""
-    caches = {path: reported(path) for path in {each.root.outer.path for each in kernels}}
+    """Return for each kernel the text that tells it from the others of its name.
+
+    A kernel that is alone with its name needs none, and is left out.
+    """
+    caches = {path: reported(path) for path in {kernel.root.outer.path for kernel in kernels}}
     labels = words.labels(caches.values())
     by_name: dict[tuple[str, str, str], list[Entry]] = {}
-    for each in kernels:
-        kernel = each
-        by_name.setdefault((kernel.name, kernel.target, kernel.version), []).append(each)
+    for kernel in kernels:
+        by_name.setdefault((kernel.name, kernel.target, kernel.version), []).append(kernel)
     variants = {}
     for namesakes in by_name.values():
         if len(namesakes) > 1:
             facts = [
-                _facts(each, keys.get(each.id), labels[caches[each.root.outer.path]])
-                for each in namesakes
+                _facts(kernel, keys.get(kernel.id), labels[caches[kernel.root.outer.path]])
+                for kernel in namesakes
             ]
-            for each, text in zip(namesakes, _differences(facts), strict=True):
-                variants[each] = text
+            for kernel, text in zip(namesakes, _differences(facts), strict=True):
+                variants[kernel] = text
     return variants
 
 
 def _facts(kernel: Entry, key: Key | None, cache: str) -> dict[str, str]:
-    """The most telling first. The last three are for kernels that nothing else tells apart."""
-    root, entry = kernel.root, kernel
+    """Return the facts about a kernel, the most telling first.
+
+    The last three are for kernels that nothing else tells apart.
+    """
+    root = kernel.root
     facts = {}
     if key and key.blocks:
         facts["block"] = "block " + "x".join(map(str, key.blocks[:3]))
@@ -250,8 +255,8 @@ def _facts(kernel: Entry, key: Key | None, cache: str) -> dict[str, str]:
         if match := _PART.fullmatch(name):
             facts[name] = _describe(match[1], match[2], text)
     facts["cache"] = f"in {cache}"
-    facts["key"] = f"key {entry.id[:_KEY_LENGTH]}"
-    facts["folder"] = f"in {os.path.relpath(os.path.dirname(entry.folder), root.outer.path)}"
+    facts["key"] = f"key {kernel.id[:_KEY_LENGTH]}"
+    facts["folder"] = f"in {os.path.relpath(os.path.dirname(kernel.folder), root.outer.path)}"
     return facts
 
 
@@ -262,7 +267,10 @@ def _describe(kind: str, name: str, text: str) -> str:
 
 
 def _differences(kernels: list[dict[str, str]]) -> list[str]:
-    """Facts are taken in their order, each only if it tells more kernels apart."""
+    """Return a label for each kernel, made of its facts.
+
+    Facts are taken in their order, each only if it tells more kernels apart.
+    """
     names = list(dict.fromkeys(name for facts in kernels for name in facts))
     fallbacks = ["cache", "key", "folder"]
     labels: list[tuple[str, ...]] = [()] * len(kernels)
@@ -282,7 +290,7 @@ def _differences(kernels: list[dict[str, str]]) -> list[str]:
 
 
 def _worth_telling(name: str, kernels: list[dict[str, str]]) -> list[str]:
-    """One fact of each kernel. An option or a type that two in three share goes without saying."""
+    """Return one fact of each kernel, but no option or type that two in three share."""
     values = [facts.get(name, "") for facts in kernels]
     ((usual, number),) = Counter(values).most_common(1)
     if _PART.fullmatch(name) and all(values) and number * 3 >= len(values) * 2:

@@ -70,7 +70,7 @@ def prune(
             usage.require("--unused-for", selectors.unused_for)
         plan = PrunePlan(caches, selectors, interpreter)
         slimmed = {(e.root, e.folder) for e in caches.entries if e.folder in before.ir_files}
-        planned, problems = plan_removals(plan.removals, plan.guard, pool, slimmed)
+        planned, findings = plan_removals(plan.removals, plan.guard, pool, slimmed)
         repairs = [repair for _, repair in planned]
         if dry_run:
             actions = [action for repair in repairs for action in repair.actions]
@@ -78,7 +78,7 @@ def prune(
         else:
             allowed, refused = split_writable(repairs, must_have_one=True)
             actions = actions_of(apply(allowed, pool)) + refused
-            remove_empty_folders(_folders_of(plan.emptied, caches))
+            remove_empty_folders(_removable_folders(plan.emptied, caches))
             after: walk.Visited[None] = caches.visit("Counting", lambda directory: None)
             summaries, foreign = after.summaries, after.foreign
             left = DiskUsage(sum(r.bytes for r in summaries), sum(r.files for r in summaries))
@@ -91,7 +91,7 @@ def prune(
     return Report(
         "prune",
         summaries,
-        before.problems + problems,
+        before.problems + findings,
         actions,
         dry_run=dry_run,
         notes=notes,
@@ -100,7 +100,7 @@ def prune(
     )
 
 
-def _folders_of(groups: set[Root], caches: CacheSet) -> list[str]:
+def _removable_folders(groups: set[Root], caches: CacheSet) -> list[str]:
     """Return the groups' own folders, unless a job has started there, or the user named them."""
     idle = {group for group in groups if not running_job(group)}
     visits = (visit for tree in caches.trees for visit in tree.folders if visit.path != tree.path)
@@ -133,8 +133,8 @@ def _describe_rest(
             yield f"{words.count(unfinished, 'removal')} could not be made, for the reasons below."
         elif not selectors.is_over(*plan.left):
             yield "A job has written to the cache meanwhile."
-    for why, weight in plan.staying(everything=is_over).items():
-        yield f"Kept {words.amount(*weight)}: {why}."
+    for why, usage in plan.staying(everything=is_over).items():
+        yield f"Kept {words.amount(*usage)}: {why}."
 
 
 def _describe_order(selectors: Selectors, usage: Usage) -> Iterator[str]:

@@ -23,7 +23,7 @@ _WORTH_LEAST = "It is worth least for its size, and the cache is over the limit.
 
 @dataclass(frozen=True, kw_only=True)
 class Selectors:
-    """Each one removes what it names, whatever the others say."""
+    """The selectors of `prune`. Each one removes what it names, whatever the others say."""
 
     older_than: float | None
     unused_for: float | None
@@ -60,7 +60,7 @@ class Selectors:
 
     @property
     def limits(self) -> dict[str, float | None]:
-        """As understood, in seconds, bytes and files."""
+        """The limits as they were understood, in seconds, bytes and files."""
         return {
             "older_than": self.older_than,
             "unused_for": self.unused_for,
@@ -137,7 +137,7 @@ class PrunePlan:
         self.emptied |= {entry.group for entry, _ in named if entry.group and entry in self._chosen}
 
     def _keep_groups_whole(self) -> None:
-        """What stays for a reason that will pass holds all of its group."""
+        """Keep all of a group if one of its entries stays for a reason that will pass."""
         for group, members in grouped(self._caches.entries, lambda entry: entry.group).items():
             passing = (self._kept.get(entry) for entry in members if not entry.pinned_reason)
             if group and (kept := next(filter(None, passing), None)):
@@ -158,7 +158,7 @@ class PrunePlan:
             return []
         rest = [entry for entry in self._caches.entries if entry not in self._chosen]
         pinned = set(filter(self._is_pinned, rest))
-        freed = {entry: self._weigh(self._part_to_remove(entry)) for entry in rest}
+        freed = {entry: self._disk_usage(self._part_to_remove(entry)) for entry in rest}
         going = eviction.choose(eviction.find_items(rest, self._caches), freed, pinned, excess)
         return [entry for entry in rest if entry in going]
 
@@ -168,23 +168,23 @@ class PrunePlan:
 
     @property
     def removals(self) -> dict[Entry, str]:
-        """What goes, and why."""
+        """The entries to remove, each with the reason."""
         return {self._part_to_remove(entry): why for entry, why in self._chosen.items()}
 
-    def _weigh(self, entry: Entry) -> DiskUsage:
+    def _disk_usage(self, entry: Entry) -> DiskUsage:
         ir = self._caches.inventory.ir_files.get(entry.folder, ())
         sizes = [size for name, size in entry.sizes.items() if name not in ir]
         return DiskUsage(sum(sizes), len(sizes))
 
     @property
     def left(self) -> DiskUsage:
-        before = _total(map(self._weigh, self._caches.entries))
-        return before.plus(_total(map(self._weigh, self.removals)), -1)
+        before = _total(map(self._disk_usage, self._caches.entries))
+        return before.plus(_total(map(self._disk_usage, self.removals)), -1)
 
     @property
     def _staying(self) -> dict[Entry, DiskUsage]:
         return {
-            entry: self._weigh(entry.only(kept.files or entry.sizes))
+            entry: self._disk_usage(entry.only(kept.files or entry.sizes))
             for entry, kept in self._kept.items()
         }
 

@@ -18,7 +18,7 @@ _LONGEST_NAME = 80
 
 
 def write_kernel_list(page: TextReport, result: KernelList, prune: Sequence[str] = ()) -> None:
-    """`prune` are the PATHs for the commands that free space."""
+    """Write the text of `list`. `prune` are the PATHs for the commands that free space."""
     page.add(_headline(result), style="bold")
     if shares := _shares(result, whole=page.verbose):
         page.add(f"By size: {shares}.", hang=2)
@@ -31,14 +31,14 @@ def write_kernel_list(page: TextReport, result: KernelList, prune: Sequence[str]
         page.add(f"{size} has not been used for {UNUSED_DAYS} days: `{line}`", hang=2)
     # A model has a row of its own.
     models = set() if page.verbose else {model.root for model in result.models}
-    problems = group_findings(result.findings, result.roots)
-    models -= {problem.cache for problem in problems}
+    groups = group_findings(result.findings, result.roots)
+    models -= {group.cache for group in groups}
     largest = sorted(result.roots, key=lambda root: -root.bytes)
-    add_caches(page, [root for root in largest if root.path not in models], problems)
+    add_caches(page, [root for root in largest if root.path not in models], groups)
     add_foreign(page, result.foreign)
-    _add_holdings(page, "vLLM model", result.models, has_folders=True)
-    is_mixed = len({each.root for each in result.functions}) > 1
-    _add_holdings(page, "function", result.functions, has_folders=is_mixed)
+    _add_usage_table(page, "vLLM model", result.models, has_folders=True)
+    is_mixed = len({row.root for row in result.functions}) > 1
+    _add_usage_table(page, "function", result.functions, has_folders=is_mixed)
     _add_kernels(page, result)
 
 
@@ -76,24 +76,24 @@ def _day(seconds: float | None) -> str:
     return f"{date_at(seconds):%Y-%m-%d}" if seconds else "-"
 
 
-def _add_holdings(
-    page: TextReport, title: str, holdings: list[UsageRow], *, has_folders: bool
+def _add_usage_table(
+    page: TextReport, title: str, usages: list[UsageRow], *, has_folders: bool
 ) -> None:
-    roots = {each.root for each in holdings}
+    roots = {row.root for row in usages}
     folders = {r: phrases.short_path(r) for r in roots} if page.verbose else words.labels(roots)
     rows = [
         {
-            title: each.name,
-            "folder": folders[each.root] if has_folders else "",
-            "graphs": f"{each.graphs:,}",
-            "size": words.size(each.size),
-            "saves": _duration(each.seconds) if each.seconds else "-",
-            "compiled": _day(each.time),
-            "last used": _day(each.last_used),
+            title: row.name,
+            "folder": folders[row.root] if has_folders else "",
+            "graphs": f"{row.graphs:,}",
+            "size": words.size(row.size),
+            "saves": _duration(row.seconds) if row.seconds else "-",
+            "compiled": _day(row.time),
+            "last used": _day(row.last_used),
         }
-        for each in _first(page, holdings)
+        for row in _first(page, usages)
     ]
-    _add_table(page, rows, len(holdings))
+    _add_table(page, rows, len(usages))
 
 
 def _add_kernels(page: TextReport, result: KernelList) -> None:
@@ -120,12 +120,12 @@ def _made_for(target: str, version: str) -> str:
 
 
 def _first(page: TextReport, items: list[phrases.T]) -> Sequence[phrases.T]:
-    """A pipe gets every row, for `grep`."""
+    """Return the items to show in a table. A pipe gets every row, for `grep`."""
     return page.first(_ROWS, items) if page.width else items
 
 
 def _add_table(page: TextReport, rows: list[dict[str, str]], total: int) -> None:
-    """A column that is empty is left out. The first one gives way where the page is narrow."""
+    """Add a table without its empty columns. The first one gives way on a narrow page."""
     if not rows:
         return
     titles = [title for title in rows[0] if any(row[title] for row in rows)]

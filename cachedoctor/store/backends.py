@@ -28,7 +28,7 @@ class Object(NamedTuple):
 
 
 class Backend(Protocol):
-    """Any failure but `ObjectNotFoundError` is a `CacheDoctorError`."""
+    """The operations of a store. Any failure but `ObjectNotFoundError` is a `CacheDoctorError`."""
 
     url: str
     folder: str | None
@@ -37,12 +37,12 @@ class Backend(Protocol):
     def exists(self) -> bool: ...
 
     def list(self) -> list[Object]:
-        """At least those whose names have three parts."""
+        """List the objects, or at least those whose names have three parts."""
 
     def read(self, name: str) -> Iterator[bytes]: ...
 
     def write(self, name: str, chunks: Iterator[bytes], size: int) -> None:
-        """The object appears whole or not at all."""
+        """Write an object, which appears whole or not at all."""
 
     def delete(self, name: str) -> None: ...
 
@@ -53,7 +53,7 @@ class FolderBackend:
         self.path = paths.long_path(path)
         self.folder: str | None = self.path
 
-    def _path_of(self, name: str) -> str:
+    def _object_path(self, name: str) -> str:
         return os.path.join(self.path, *name.split("/"))
 
     @contextlib.contextmanager
@@ -71,9 +71,9 @@ class FolderBackend:
 
     def list(self) -> list[Object]:
         with self._reporting("list"):
-            return list(self._below(self.path, "", 2))
+            return list(self._walk(self.path, "", 2))
 
-    def _below(self, folder: str, prefix: str, depth: int) -> Iterator[Object]:
+    def _walk(self, folder: str, prefix: str, depth: int) -> Iterator[Object]:
         try:
             listing = list_folder(folder)
         except FileNotFoundError:
@@ -83,20 +83,20 @@ class FolderBackend:
         for name in listing.folders if depth else ():
             # Beside the store's own folders there may be a `lost+found`.
             if prefix or re.fullmatch("v[0-9]+", name):
-                yield from self._below(listing.child(name), f"{prefix}{name}/", depth - 1)
+                yield from self._walk(listing.child(name), f"{prefix}{name}/", depth - 1)
 
     def read(self, name: str) -> Iterator[bytes]:
         with self._reporting("read"):
             try:
-                yield from files.chunks(self._path_of(name))
+                yield from files.chunks(self._object_path(name))
             except OSError:
                 # NFS calls a file stale if it is deleted while it is read.
-                if not os.path.lexists(self._path_of(name)):
+                if not os.path.lexists(self._object_path(name)):
                     raise ObjectNotFoundError from None
                 raise
 
     def write(self, name: str, chunks: Iterator[bytes], size: int) -> None:
-        path = self._path_of(name)
+        path = self._object_path(name)
         with self._reporting("write to"):
             self._make()
             with confined([self.path]):
@@ -107,14 +107,20 @@ class FolderBackend:
                 disk.sync([os.path.dirname(path)])
 
     def _make(self) -> None:
-        """In a group's folder a new store is that group's. Elsewhere the umask decides."""
+        """Create the store's folder.
+
+        In a group's folder a new store is that group's. Elsewhere the umask decides.
+        """
         above = nearest_folder(self.path)
-        is_a_groups = bool(rights.writers_by_mode(above, os.stat(above)).groups)
+        is_shared = bool(rights.writers_by_mode(above, os.stat(above)).groups)
         with confined([above]):
-            (self._shared_folder if is_a_groups else disk.make_folders)(self.path)
+            (self._shared_folder if is_shared else disk.make_folders)(self.path)
 
     def _shared_folder(self, path: str) -> Attributes:
-        """Make it like the folder above, whatever the umask, for all who can use that one."""
+        """Create a folder if it is missing, and return its attributes.
+
+        It is made like the folder above, whatever the umask, for all who can use that one.
+        """
         if not os.path.isdir(path):
             like = self._shared_folder(os.path.dirname(path))
             # No other node may find it before it has that mode.
@@ -130,4 +136,4 @@ class FolderBackend:
 
     def delete(self, name: str) -> None:
         with self._reporting("delete from"):
-            disk.unlink(self._path_of(name))
+            disk.unlink(self._object_path(name))

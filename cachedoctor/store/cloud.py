@@ -99,19 +99,19 @@ class Cloud:
             text = str(error)
             if may_be_gone and isinstance(error, FileNotFoundError) and not _NO_BUCKET.search(text):
                 raise ObjectNotFoundError from None
-            cause, step = next((each[1:] for each in _CAUSES if each[0].search(text)), _UNKNOWN)
+            cause, step = next((row[1:] for row in _CAUSES if row[0].search(text)), _UNKNOWN)
             code = re.search("<Code>([A-Za-z]{1,40})</Code>", text)
             cause += f" ({code[1]})" if code else ""
             step = step.format(credentials=_CREDENTIALS[self._scheme])
             raise CacheDoctorError(f"Cannot {verb} {self.url}: {cause}. {step}.") from None
 
     def exists(self) -> bool:
-        """A prefix needs no making, and a missing bucket is an error of the first request."""
+        """Return True: a prefix needs no making, and a missing bucket fails the first request."""
         return True
 
     def list(self) -> list[Object]:
         with self._reporting("list"):
-            found = (each for page in self._store.list(chunk_size=1000) for each in page)
+            found = (item for page in self._store.list(chunk_size=1000) for item in page)
             return [Object(o["path"], o["size"], o["last_modified"].timestamp()) for o in found]
 
     def read(self, name: str) -> Iterator[bytes]:
@@ -133,7 +133,10 @@ class Cloud:
 
 
 def _refuse_line_breaks() -> None:
-    """A secret that was read from a file often ends with one, and obstore panics at it."""
+    """Raise if a credential has a line break or another unprintable character.
+
+    A secret that was read from a file often ends with one, and obstore panics at it.
+    """
     for name, value in os.environ.items():
         if (
             re.fullmatch("(AWS|AZURE)_\\w*(KEY|KEY_ID|TOKEN|REGION)", name)
@@ -152,7 +155,10 @@ def _s3_endpoint() -> str | None:
 
 
 def _require_s3_keys(url: str) -> None:
-    """Without keys obstore asks the instance's metadata service, even if that is turned off."""
+    """Raise if there are no keys and the instance's metadata service is turned off.
+
+    Without keys obstore asks that service, even if it is turned off.
+    """
     is_off = os.environ.get("AWS_EC2_METADATA_DISABLED", "").lower() == "true"
     if is_off and not any(map(os.environ.get, _S3_KEYS)):
         raise CacheDoctorError(

@@ -111,32 +111,41 @@ class _Compaction:
                 self._note("remove", stray.name, "A killed command left it.", "temp-leftover")
 
     def _merge_renewals(self, listing: StoreListing) -> dict[str, Uses]:
-        """By fingerprint. One that cannot be read may have renewed any entry."""
+        """Merge the renewals of each fingerprint into one, and return the uses by fingerprint.
+
+        A renewal that cannot be read may have renewed any entry.
+        """
         listed: dict[str, list[Object]] = {}
-        for each in listing.renewals:
-            listed.setdefault(each.name.split("/")[1], []).append(each)
+        for renewal in listing.renewals:
+            listed.setdefault(renewal.name.split("/")[1], []).append(renewal)
         stored = newest_entries(listing.packs) if listed else {}
         merged: dict[str, Uses] = {}
         for fingerprint, objects in listed.items():
-            own = {(cache, name) for place, cache, name in stored if place == fingerprint}
+            own = {
+                (cache, name) for stored_under, cache, name in stored if stored_under == fingerprint
+            }
             uses = merged[fingerprint] = {}
-            for each in objects:
-                read = self.store.read_renewal(each)
-                for key, then in (dict.fromkeys(own, each.time) if read is None else read).items():
+            for renewal in objects:
+                read = self.store.read_renewal(renewal)
+                renewed = dict.fromkeys(own, renewal.time) if read is None else read
+                for key, then in renewed.items():
                     if key in own:
                         uses[key] = max(then, uses.get(key, 0))
             if not self.dry_run and (len(objects) > 1 or not uses):
                 if uses:
                     self.store.renew(fingerprint, uses)
-                self.store.delete([each.name for each in objects])
+                self.store.delete([renewal.name for renewal in objects])
         return merged
 
     def _merge(self, packs: list[Pack], uses: Uses, scratch: str) -> None:
-        """The new pack is written first, and only the packs that were read are deleted."""
+        """Merge the packs of one fingerprint and cache, without their expired entries.
+
+        The new pack is written first, and only the packs that were read are deleted.
+        """
         last_use = _last_uses(packs, uses)
         unpacker = Unpacker(os.path.join(scratch, "files"))
         kept: dict[str, IndexEntry] = {}
-        sound = []
+        valid = []
         for pack in packs:
             new = (entry for entry in pack.contents.entries if entry.id not in kept)
             wanted = [entry for entry in new if last_use[entry.unit or entry.id] >= self.oldest]
@@ -147,10 +156,10 @@ class _Compaction:
                 self._remove_damaged(pack.as_damaged(error))
                 continue
             kept |= {e.id: e._replace(pushed=last_use[e.unit or e.id]) for e in wanted}
-            sound.append(pack)
-        ids = {entry.id for pack in sound for entry in pack.contents.entries}
-        if len(sound) > 1 or len(kept) < len(ids) or any(map(_needs_rewriting, sound)):
-            self._replace(sound, list(kept.values()), unpacker, scratch)
+            valid.append(pack)
+        ids = {entry.id for pack in valid for entry in pack.contents.entries}
+        if len(valid) > 1 or len(kept) < len(ids) or any(map(_needs_rewriting, valid)):
+            self._replace(valid, list(kept.values()), unpacker, scratch)
         self.kept += kept.values()
         self.expired += len(ids) - len(kept)
 
@@ -160,7 +169,7 @@ class _Compaction:
         first = packs[0]
         if entries and not self.dry_run:
             kinds = _kinds_to_redact(packs)
-            clean = [(e, files) for e in entries if (files := _files_of(e, kinds, unpacker))]
+            clean = [(e, files) for e in entries if (files := _redacted_files(e, kinds, unpacker))]
             entries = [e._replace(files=[file.name for file in files]) for e, files in clean]
             groups = [files for _, files in clean]
             # Its files may name several roots, and a pull rewrites each by itself.
@@ -174,7 +183,7 @@ class _Compaction:
 
 
 def _needs_rewriting(pack: Pack) -> bool:
-    """Graphs of revision 1 hold the values of variables."""
+    """Tell whether a pack is empty, or has graphs of revision 1, which hold variables' values."""
     has_graphs = any(entry.role == GRAPH for entry in pack.contents.entries)
     return not pack.contents.entries or (has_graphs and pack.contents.revision < REVISION)
 
@@ -186,8 +195,8 @@ def _kinds_to_redact(packs: list[Pack]) -> list[Kind]:
     return [kind for kind in KINDS if kind.name in (packs[0].contents.cache.kind, blob.KIND)]
 
 
-def _files_of(entry: IndexEntry, kinds: list[Kind], unpacker: Unpacker) -> list[ArchiveFile]:
-    """None of an entry that cannot be redacted."""
+def _redacted_files(entry: IndexEntry, kinds: list[Kind], unpacker: Unpacker) -> list[ArchiveFile]:
+    """Return an entry's redacted files, or none of them if one cannot be redacted."""
     found = []
     for name in entry.files:
         folder, own = posixpath.split(name)
@@ -202,7 +211,10 @@ def _files_of(entry: IndexEntry, kinds: list[Kind], unpacker: Unpacker) -> list[
 
 
 def _last_uses(packs: list[Pack], uses: Uses) -> dict[str, float]:
-    """By entry. The entries of a model age together, and are listed under its folder."""
+    """Return when each entry was last pushed or used.
+
+    The entries of a model age together, and are listed under its folder.
+    """
     times: dict[str, float] = {}
     for pack in packs:
         for entry in pack.contents.entries:

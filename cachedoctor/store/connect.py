@@ -27,11 +27,11 @@ _MISTYPED_URL = re.compile(r"[\w.@-]{2,}:|(s3|gs|az|file)//|-$")
 
 
 def fingerprint(*, python: StrPath | None = None) -> Fingerprint:
-    """What `push` and `pull` go by on this host."""
-    return _of(Interpreter(python))
+    """Return this host's fingerprint, which `push` and `pull` go by."""
+    return _read_fingerprint(Interpreter(python))
 
 
-def _of(interpreter: Interpreter) -> Fingerprint:
+def _read_fingerprint(interpreter: Interpreter) -> Fingerprint:
     host = Fingerprint.of(interpreter)
     if interpreter.torch_error:
         raise CacheDoctorError(
@@ -48,7 +48,7 @@ def host_of(
         return saved
     if saved is None:
         pool.report("Asking the interpreter", 0, 1)
-        return _of(interpreter)
+        return _read_fingerprint(interpreter)
     path = path_argument("--fingerprint", saved)
     with as_error(_SAVE):
         data = files.read(os.path.realpath(path), files.MAX_JSON)
@@ -73,7 +73,10 @@ def open_store(url: StrPath, pool: Pool, *, missing_ok: bool) -> Store:
 
 
 def _check_plain_path(path: str) -> None:
-    """Someone who forgets the store must not find packs written into their cache."""
+    """Raise if the path given for a store is a file, is named as an archive or holds a cache.
+
+    Someone who forgets the store must not find packs written into their cache.
+    """
     if os.path.isfile(path) or is_named_as_packed(path):
         raise CacheDoctorError(
             f"{path} is no folder, and so no store. `cachedoctor migrate` packs and unpacks files."
@@ -115,7 +118,7 @@ def connect(url: str) -> Backend:
             "The URL has a login or a query in it. Give credentials in environment variables."
         )
     if scheme == "file" and separator:
-        return FolderBackend(url.rstrip("/"), _path_in(rest))
+        return FolderBackend(url.rstrip("/"), _parse_file_url(rest))
     if not separator and not _MISTYPED_URL.match(url):
         path = paths.abspath(os.path.expanduser(url))
         return FolderBackend(path, path)
@@ -127,8 +130,8 @@ def connect(url: str) -> Backend:
     )
 
 
-def _path_in(rest: str) -> str:
-    """That of a URL, given what follows `file://`."""
+def _parse_file_url(rest: str) -> str:
+    """Return the path of a URL, given what follows `file://`."""
     path = re.sub("^localhost(?=/)", "", rest)
     path = path[1:] if os.name == "nt" and paths.is_windows(path[1:]) else path
     if not paths.is_absolute(path) or "\0" in unquote(path):

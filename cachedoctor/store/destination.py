@@ -46,7 +46,7 @@ class StoreUpdates:
     ) -> None:
         newest = newest_entries(listing.packs)
         self.stored = {entry: newest[key] for entry, key in keys.items() if key in newest}
-        """What the store has in the place of each local entry."""
+        """What the store has under the key of each local entry."""
         self.copies = 0
         """How many entries have other code than the store's, and no time of their own."""
         self._caches, self._keys = caches, keys
@@ -61,14 +61,20 @@ class StoreUpdates:
         return [entry for entry in self._keys if entry not in self.stored] + later
 
     def _compiled(self, entry: Entry) -> float:
-        """Return its time in whole milliseconds. Damage to a file does not make it younger."""
+        """Return when an entry was compiled, rounded down to a millisecond.
+
+        Damage to a file does not make it younger.
+        """
         files = entry.file_paths if entry.owns_folder else [entry.path]
         with contextlib.suppress(OSError):
             return math.floor(min(*map(os.path.getmtime, files), self._now) * 1000) / 1000
         return 0
 
     def _replaces(self, entry: Entry) -> bool | None:
-        """Return None if it has other code, and may be a copy of older code that looks young."""
+        """Tell whether an entry should replace the store's.
+
+        Return None if it has other code, and may be a copy of older code that looks young.
+        """
         stored = self.stored[entry]
         if self._compiled(entry) <= stored.compiled:
             return False
@@ -131,7 +137,10 @@ class StoreDestination(Destination):
         return entry in self._new
 
     def prepare(self, plans: list[DirectoryCopy], limits: Limits) -> None:
-        """Two caches are merged only when they are pulled, so only equal names give way here."""
+        """Sort the whole entries into packs, by fingerprint and cache.
+
+        Two caches are merged only when they are pulled, so only equal names give way here.
+        """
         for plan in plans:
             for copy in (copy for copy in plan.entries if copy.is_whole):
                 self._add_row(plan, copy)
@@ -151,14 +160,14 @@ class StoreDestination(Destination):
         ]
         self.rows[entry] = IndexEntry(
             self._naming.keys[entry].id,
-            self._role_of(entry),
+            self._index_role(entry),
             [file.name for file in files],
             sum(file.size for file in files),
             pushed=int(time.time()),
             unit=relative_path(entry.group.path, cache_dir) if entry.group else "",
         )
 
-    def _role_of(self, entry: Entry) -> str:
+    def _index_role(self, entry: Entry) -> str:
         if entry.role is Role.KERNEL:
             return index.KERNEL
         return index.GRAPH if entry in self._graphs else index.OTHER

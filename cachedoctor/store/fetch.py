@@ -37,46 +37,51 @@ _KINDS = {kind.name: kind for kind in KINDS if isinstance(kind, Portable)}
 
 class RemoteIndex:
     def __init__(self, store: Store, host: Fingerprint, folder: str | None) -> None:
-        """Without a `folder`, each kind goes where this environment keeps it."""
+        """List the packs that fit `host`.
+
+        Without a `folder`, each kind goes where this environment keeps it.
+        """
         self._store, self._host, self._folder = store, host, folder
         self.damaged: dict[str, Damaged] = {}
         self.listing = store.retrying(self._list)
 
     def _list(self) -> StoreListing:
-        listing = self._store.listing(lambda each: not differences(each, self._host))
-        self.damaged.update({each.name: each for each in listing.damaged})
+        listing = self._store.listing(lambda fingerprint: not differences(fingerprint, self._host))
+        self.damaged.update({pack.name: pack for pack in listing.damaged})
         roles = {entry.role for pack in listing.packs for entry in pack.contents.entries}
-        has_misfits = any(differences(each, self._host) for each in listing.fingerprints)
+        has_misfits = any(
+            differences(fingerprint, self._host) for fingerprint in listing.fingerprints
+        )
         # Helpers and notes fit many hosts, and are of no use without their kernels and graphs.
         return listing._replace(packs=[]) if has_misfits and roles == {OTHER} else listing
 
     def _cache_dir(self, pack: Pack) -> str | None:
-        """None for a kind that only a later release knows."""
-        name, place = pack.contents.cache
+        """Return the folder that a pack fills, or None if only a later release knows its kind."""
+        name, relative_path = pack.contents.cache
         kind = _KINDS.get(name)
         if kind is None or kind.location is None:
             return None
         if self._folder:
-            return kind.location.pulled_into(paths.join(self._folder, place))
-        return kind.location.pulled_here(place)
+            return kind.location.pulled_into(paths.join(self._folder, relative_path))
+        return kind.location.pulled_here(relative_path)
 
     @property
     def cache_dirs(self) -> list[str]:
-        """The inner ones first, so that no graph appears before its kernels."""
+        """The folders to fill, inner ones first, so that no graph appears before its kernels."""
         return sorted(set(filter(None, map(self._cache_dir, self.listing.packs))), reverse=True)
 
     @property
     def kinds_at_the_top(self) -> list[str]:
-        """Those that were each a PATH of their own, and that one DEST would mix."""
+        """The kinds that were each pushed as a PATH of their own, and that one DEST would mix."""
         caches = {pack.contents.cache for pack in self.listing.packs}
         return sorted(cache.kind for cache in caches if not cache.place)
 
     def _packs(self, cache_dir: str) -> list[Pack]:
-        sound = (pack for pack in self.listing.packs if pack.name not in self.damaged)
-        return [pack for pack in sound if self._cache_dir(pack) == cache_dir]
+        valid = (pack for pack in self.listing.packs if pack.name not in self.damaged)
+        return [pack for pack in valid if self._cache_dir(pack) == cache_dir]
 
     def kinds(self, cache_dir: str) -> list[Kind]:
-        """Those whose root `cache_dir` is. A model has a root of its own below it."""
+        """Return the kinds whose root is `cache_dir`. A model has a root of its own below it."""
         kinds = {_KINDS[pack.contents.cache.kind] for pack in self._packs(cache_dir)}
         return [kind for kind in kinds if not kind.is_group]
 
@@ -86,8 +91,11 @@ class RemoteIndex:
     def choose(
         self, cache_dir: str, present: Container[str], fetched: set[str]
     ) -> Iterator[tuple[Pack, list[IndexEntry]]]:
-        """Each pack that still holds something absent. The caller adds to `fetched` meanwhile."""
-        # A model's files are judged together, so it comes whole if it lacks anything.
+        """Yield each pack that still holds absent entries, with the entries to take from it.
+
+        The caller adds to `fetched` meanwhile.
+        """
+        # A model's files are checked together, so it comes whole if it lacks anything.
         units = {entry.unit for entry in self.entries(cache_dir) if entry.id not in present} - {""}
         for pack in self._packs(cache_dir):
             new = (entry for entry in pack.contents.entries if entry.id not in fetched)
@@ -187,7 +195,7 @@ class Pull:
         self.taken += taken
         self.plans += copy.plans
         self.actions += [action.renamed(shown) for action in copy.actions]
-        self.findings += [fault.renamed(shown) for fault in copy.findings]
+        self.findings += [finding.renamed(shown) for finding in copy.findings]
 
     def open_to_all(self, cache_dirs: list[str], permissions: ImagePermissions) -> list[str]:
         caches = self.caches_in(cache_dirs)

@@ -28,13 +28,13 @@ class IndexEntry(NamedTuple):
     """The folder of the model that it is a part of, if there is one."""
     compiled: float = 0
     digest: str = ""
-    """That of its `Portable.normalized_code`. Empty in revision 1."""
+    """The hash of its `Portable.normalized_code`. Empty in revision 1."""
     replaces: tuple[str, ...] = ()
-    """The digests of the entries whose place it has taken."""
+    """The digests of the entries that it has replaced."""
 
 
 class Cache(NamedTuple):
-    """Which of a node's caches some entries belong in."""
+    """The cache of a node that some entries belong in."""
 
     kind: str
     place: str
@@ -42,7 +42,7 @@ class Cache(NamedTuple):
 
 
 Uses = dict[tuple[Cache, str], float]
-"""By cache and id."""
+"""When each entry was last used, by cache and id."""
 
 
 class Index(NamedTuple):
@@ -100,7 +100,7 @@ class _StoredIndex(msgspec.Struct):
 
 
 def parse(data: bytes) -> Index:
-    """Raises `InvalidArchiveError`."""
+    """Parse a pack's index, or raise `InvalidArchiveError`."""
     text = streams.decompressed(io.BytesIO(data).read)(archive.MAX_INDEX)
     document = archive.parse_document(text, "it")
     try:
@@ -120,14 +120,14 @@ def render_renewal(uses: Uses) -> bytes:
 
 
 def parse_renewal(data: bytes) -> Uses | None:
-    """None if it is damaged, or a later release's."""
+    """Parse a renewal. Return None if it is damaged, or a later release's."""
     try:
         text = streams.decompressed(io.BytesIO(data).read)(archive.MAX_INDEX)
         document = archive.parse_document(text, "it")
         if document["version"] != RENEWAL_VERSION:
             return None
         rows = msgspec.convert(document["used"], list[tuple[str, str, str, _Time]])
-        return {(Cache(kind, place), name): time for kind, place, name, time in rows}
+        return {(Cache(kind, path), name): time for kind, path, name, time in rows}
     except (
         InvalidArchiveError,
         LookupError,

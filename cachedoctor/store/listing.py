@@ -29,13 +29,13 @@ class FingerprintSummary:
     made_for: dict[str, str]
     description: str
     full_description: str
-    """It names the build of torch too."""
+    """The description with the build of torch too."""
     packs: int
     entries: int
     kernels: int
     graphs: int
     bytes: int
-    """As stored."""
+    """The size of the packs as stored."""
     last_push: datetime
 
 
@@ -48,15 +48,15 @@ class StoreList:
     findings: list[Finding]
 
     def to_json(self) -> dict[str, object]:
-        holdings = [
-            {**asdict(each), "last_push": each.last_push.isoformat("T", "seconds")}
-            for each in self.fingerprints
+        summaries = [
+            {**asdict(summary), "last_push": summary.last_push.isoformat("T", "seconds")}
+            for summary in self.fingerprints
         ]
         return {
             "schema": SCHEMA,
             "command": "list",
             "store": self.url,
-            "fingerprints": holdings,
+            "fingerprints": summaries,
             "findings": [finding.to_json() for finding in self.findings],
         }
 
@@ -64,14 +64,14 @@ class StoreList:
 def list_store(
     url: StrPath, *, missing_ok: bool = False, progress: Progress | None = None
 ) -> StoreList:
-    """What the store at `url` holds, by fingerprint. It reads the indexes, and no pack."""
+    """Summarize the store at `url` by fingerprint. It reads the indexes, and no pack."""
     store = open_store(url, Pool(None, progress), missing_ok=missing_ok)
     listing = store.retrying(lambda: store.listing(lambda fingerprint: True))
     groups: dict[str, list[Pack]] = {}
     for pack in listing.packs:
         groups.setdefault(pack.fingerprint, []).append(pack)
-    holdings = [_summarize(fingerprint, groups[fingerprint]) for fingerprint in sorted(groups)]
-    return StoreList(store.url, holdings, [damage(store, pack) for pack in listing.damaged])
+    summaries = [_summarize(fingerprint, groups[fingerprint]) for fingerprint in sorted(groups)]
+    return StoreList(store.url, summaries, [damage(store, pack) for pack in listing.damaged])
 
 
 def _summarize(fingerprint: str, packs: list[Pack]) -> FingerprintSummary:
@@ -92,19 +92,19 @@ def _summarize(fingerprint: str, packs: list[Pack]) -> FingerprintSummary:
 
 
 def write_store_list(page: TextReport, result: StoreList) -> None:
-    holdings = result.fingerprints
-    size = words.size(sum(each.bytes for each in holdings))
-    amount = f"{words.count(len(holdings), 'fingerprint')}, {size}" if holdings else "no packs"
+    summaries = result.fingerprints
+    size = words.size(sum(summary.bytes for summary in summaries))
+    amount = f"{words.count(len(summaries), 'fingerprint')}, {size}" if summaries else "no packs"
     page.add(f"{result.url}: {amount}.", style="bold")
-    for holding in holdings:
-        page.add(holding.full_description if page.verbose else holding.description, hang=4)
-        page.add(_contents(holding), 2, "dim")
+    for summary in summaries:
+        page.add(summary.full_description if page.verbose else summary.description, hang=4)
+        page.add(_contents(summary), 2, "dim")
     add_caches(page, [], group_findings(result.findings, []))
-    if any(holding.packs > _MANY_PACKS for holding in holdings):
+    if any(summary.packs > _MANY_PACKS for summary in summaries):
         page.add_next(words.command("compact", result.url))
 
 
-def _contents(holding: FingerprintSummary) -> str:
-    entries = describe_entries(holding.entries, holding.kernels, holding.graphs)
-    packs = f"{words.count(holding.packs, 'pack')} of {words.size(holding.bytes)}"
-    return f"{entries} in {packs}, last pushed on {holding.last_push:%Y-%m-%d}"
+def _contents(summary: FingerprintSummary) -> str:
+    entries = describe_entries(summary.entries, summary.kernels, summary.graphs)
+    packs = f"{words.count(summary.packs, 'pack')} of {words.size(summary.bytes)}"
+    return f"{entries} in {packs}, last pushed on {summary.last_push:%Y-%m-%d}"

@@ -28,7 +28,7 @@ _NEVER_STORED = (Role.UNFINISHED, Role.LOCK, Role.RECORD)
 
 
 def _spelled(fact: str, value: str) -> str:
-    """In characters that every store and file system keeps as they are."""
+    """Spell a fact's value in characters that every store and file system keeps as they are."""
     return re.sub(r"[^A-Za-z0-9.-]", "_", value)[: _LENGTHS.get(fact, _LENGTH)].rstrip(".")
 
 
@@ -65,7 +65,10 @@ def differences(folder: str, host: Fingerprint) -> list[str]:
         # A login node or an image build pulls for the nodes that have a GPU.
         wanted.pop(TARGET.name, None)
     found = mismatches(wanted, host, _spelled)
-    return [str(each._replace(wanted=_readable(each.fact.name, each.wanted))) for each in found]
+    return [
+        str(mismatch._replace(wanted=_readable(mismatch.fact.name, mismatch.wanted)))
+        for mismatch in found
+    ]
 
 
 class StoreKey(NamedTuple):
@@ -98,7 +101,10 @@ def relative_path(path: str, folder: str) -> str:
 
 
 def _stored_root(root: Root) -> Root:
-    """A model is stored as one cache. Elsewhere each root is, as nodes may keep them apart."""
+    """Return the root under which a store keeps a root's entries.
+
+    A model is stored as one cache. Elsewhere each root is, as nodes may keep them apart.
+    """
     return root.outer if root.outer.kind.is_group or root.kind.is_always_nested else root
 
 

@@ -41,7 +41,7 @@ _OWN_NAME = re.compile(
     _STEM + rf"\.(tar|used|[0-9a-f]{{64}}\.json)\.zst({re.escape(UNFINISHED)})?", re.A
 )
 _PATIENCE, _LONGEST_PAUSE = 120, 2
-# A fault on the way must not pass for damage in the store, which `compact` deletes.
+# An error in transit must not pass for damage in the store, which `compact` deletes.
 _READS = 2
 _AT_ONCE = 16
 
@@ -58,7 +58,7 @@ class Pack(NamedTuple):
     stem: str
     index_name: str
     size: int
-    """That of its two objects."""
+    """The size of the pack and its index together."""
     contents: Index
     """What its index says."""
 
@@ -80,17 +80,17 @@ class Damaged(NamedTuple):
     name: str
     problem: str
     objects: list[str]
-    """What `compact` deletes. Nothing, if the fault may lie with this host or this release."""
+    """What `compact` deletes. Nothing, if the cause may lie with this host or this release."""
     advice: str = ""
-    """What to do in that case."""
+    """What to do if `compact` deletes nothing."""
 
 
 class StoreListing(NamedTuple):
     packs: list[Pack]
-    """Those of the wanted fingerprints, the largest first. None lists a replaced entry."""
+    """The wanted fingerprints' packs, the largest first. None lists a replaced entry."""
     damaged: list[Damaged]
     fingerprints: list[str]
-    """All that have a pack."""
+    """Every fingerprint that has a pack."""
     strays: list[Object]
     """Halves of packs, which a writer has not finished or a killed one has left."""
     has_later_layout: bool
@@ -108,7 +108,7 @@ class Store:
         return self._objects.exists()
 
     def retrying(self, work: Callable[[], T]) -> T:
-        """Work that reads what it has listed starts again when a compaction takes that away."""
+        """Call `work`, and start it again when a compaction takes away what it has listed."""
         waited = pause = 0.0
         while waited < _PATIENCE:
             try:
@@ -124,12 +124,13 @@ class Store:
     def _list_once(self) -> dict[str, Object]:
         found = self._objects.list()
         self.traffic.requests += 1 + len(found) // 1000
-        return {each.name: each for each in found}
+        return {item.name: item for item in found}
 
     def _list(self) -> dict[str, Object]:
-        """One listing during a compaction can miss both the old packs and the new one.
+        """List the objects by name, two or three times so as to miss no pack.
 
-        The new one is written first, so a listing that begins after a deletion has it.
+        One listing during a compaction can miss both the old packs and the new one. The new one is
+        written first, so a listing that begins after a deletion has it.
         """
         first, second = self._list_once(), self._list_once()
         gone = first.keys() - second.keys()
@@ -137,7 +138,10 @@ class Store:
         return self._list_once() if has_shrunk else second
 
     def listing(self, is_wanted: Callable[[str], bool]) -> StoreListing:
-        """Raises `ObjectNotFoundError`. `is_wanted` is asked of each fingerprint."""
+        """List the store, and read the indexes of the fingerprints that `is_wanted` accepts.
+
+        Raises `ObjectNotFoundError`.
+        """
         listed = self._list()
         matches = filter(None, map(_INDEX_NAME.fullmatch, sorted(listed)))
         stems = {match[0]: match[1] for match in matches if match[1] + _PACK in listed}
@@ -151,11 +155,11 @@ class Store:
         is_later = any(re.match(f"(?!{_LAYOUT}/)v[0-9]+/[a-z]+=", name) for name in listed)
         listing = StoreListing([], [], fingerprints, strays, is_later, [listed[n] for n in renewed])
         for name in wanted:
-            self._sort_in(listing, listed[name], listed[stems[name] + _PACK])
+            self._add_to_listing(listing, listed[name], listed[stems[name] + _PACK])
         packs = _without_replaced(listing.packs)
         return listing._replace(packs=sorted(packs, key=lambda p: -len(p.contents.entries)))
 
-    def _sort_in(self, listing: StoreListing, listed: Object, pack: Object) -> None:
+    def _add_to_listing(self, listing: StoreListing, listed: Object, pack: Object) -> None:
         index, both = self._indexes[listed.name], [listed.name, pack.name]
         if isinstance(index, InvalidArchiveError):
             damaged = Damaged(listed.name, str(index), both)
@@ -218,7 +222,7 @@ class Store:
             disk.unlink(path)
 
     def _download(self, pack: Pack, path: str) -> bool:
-        """Whether it has the hash that it should."""
+        """Download a pack to `path`, and tell whether it has the hash that its index gives."""
         disk.unlink(path)
         digest, meter = Digest(), Meter(self._pool, "Downloading", pack.contents.size)
         self.traffic.requests += 1
@@ -247,7 +251,7 @@ class Store:
                 sink = streams.watch_writes(file.write, digest.add)
                 meter = Meter(self._pool, "Packing", spec.size)
                 written = archive.write(spec, sink, "zstd", meter)
-            index = Index(cache, list(_whole(entries, written)), digest.hex, digest.size)
+            index = Index(cache, list(_complete_entries(entries, written)), digest.hex, digest.size)
             return self._publish(fingerprint, index, path) if index.entries else None
         except InvalidArchiveError as error:
             raise CacheDoctorError(f"A pack {error}. Send less, with --used-within.") from None
@@ -271,7 +275,7 @@ class Store:
         self.traffic.sent += len(data)
 
     def read_renewal(self, listed: Object) -> Uses | None:
-        """None if it cannot be read. Raises `ObjectNotFoundError`."""
+        """Read a renewal, or return None if it cannot be read. Raises `ObjectNotFoundError`."""
         if listed.size > archive.MAX_INDEX:
             return None
         self.traffic.requests += 1
@@ -287,7 +291,10 @@ class Store:
         self.traffic.sent += size
 
     def delete(self, names: list[str]) -> None:
-        """The indexes go first, and quickly, since readers wait until they all have."""
+        """Delete some objects.
+
+        The indexes go first, and quickly, since readers wait until they all have.
+        """
         is_index = {name: _INDEX_NAME.fullmatch(name) is not None for name in names}
         with (
             as_error("Give the path that it leads to."),
@@ -300,7 +307,7 @@ class Store:
         self.traffic.requests += len(names)
 
 
-def _whole(entries: list[IndexEntry], written: Container[str]) -> Iterable[IndexEntry]:
+def _complete_entries(entries: list[IndexEntry], written: Container[str]) -> Iterable[IndexEntry]:
     return (entry for entry in entries if all(name in written for name in entry.files))
 
 
@@ -309,7 +316,7 @@ def _new_stem(fingerprint: str) -> str:
 
 
 def newest_entries(packs: list[Pack]) -> dict[tuple[str, Cache, str], IndexEntry]:
-    """By fingerprint, cache and id."""
+    """Return the entry that was compiled last for each fingerprint, cache and id."""
     newest: dict[tuple[str, Cache, str], IndexEntry] = {}
     for pack in packs:
         fingerprint, cache = pack.fingerprint, pack.contents.cache
@@ -323,6 +330,6 @@ def newest_entries(packs: list[Pack]) -> dict[tuple[str, Cache, str], IndexEntry
 def _without_replaced(packs: list[Pack]) -> Iterator[Pack]:
     newest = newest_entries(packs)
     for pack in packs:
-        place, index = (pack.fingerprint, pack.contents.cache), pack.contents
-        entries = [e for e in index.entries if e.digest == newest[(*place, e.id)].digest]
+        key, index = (pack.fingerprint, pack.contents.cache), pack.contents
+        entries = [e for e in index.entries if e.digest == newest[(*key, e.id)].digest]
         yield pack._replace(contents=index._replace(entries=entries))

@@ -85,7 +85,7 @@ def pull(
     found += _other_writers(store, remote.listing)
     found += [damage(store, pack) for pack in remote.damaged.values()]
     if remote.listing.packs or remote.damaged:
-        notes += [f"Not for this host: {each}" for each in _misfits(remote.listing, host)]
+        notes += [f"Not for this host: {line}" for line in _misfits(remote.listing, host)]
     else:
         found += _nothing_fits(store, remote.listing, host, missing_ok=missing_ok)
     return Report(
@@ -104,14 +104,14 @@ def _other_writers(store: Store, listing: StoreListing) -> Iterator[Finding]:
     if not (store.folder and store.exists()):
         return
     objects = (name for pack in listing.packs for name in (pack.name, pack.index_name))
-    places = {store.folder, *(paths.join(store.folder, name) for name in objects)}
+    store_paths = {store.folder, *(paths.join(store.folder, name) for name in objects)}
     found = []
-    for place in places:
+    for path in store_paths:
         # A compaction may have taken it since.
         with contextlib.suppress(OSError):
-            found.append(rights.writers_of(place, store.folder))
-    if fault := ownership.describe(store.url, rights.joined(found), rights.own_id()):
-        yield fault.advising("Pull from it only if they may run code in your jobs.")
+            found.append(rights.writers_of(path, store.folder))
+    if untrusted := ownership.describe(store.url, rights.joined(found), rights.own_id()):
+        yield untrusted.advising("Pull from it only if they may run code in your jobs.")
 
 
 def _folder_to_fill(destination: StrPath, store: Store) -> str:
@@ -128,9 +128,9 @@ def _folder_to_fill(destination: StrPath, store: Store) -> str:
 
 
 def _misfits(listing: StoreListing, host: Fingerprint) -> list[str]:
-    """What differs, the nearest miss first."""
-    differing = filter(None, (naming.differences(each, host) for each in listing.fingerprints))
-    lines = list(dict.fromkeys(", ".join(each) + "." for each in sorted(differing, key=len)))
+    """Describe how the store's fingerprints differ from the host, the nearest miss first."""
+    differing = filter(None, (naming.differences(name, host) for name in listing.fingerprints))
+    lines = list(dict.fromkeys(", ".join(phrases) + "." for phrases in sorted(differing, key=len)))
     if len(lines) > _MISFITS_SHOWN:
         lines[_MISFITS_SHOWN:] = [f"{len(lines) - _MISFITS_SHOWN:,} more, which `list` shows."]
     return lines

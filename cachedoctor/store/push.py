@@ -99,12 +99,15 @@ def _notes(naming: Naming, new: set[Entry], renewals: dict[str, Uses]) -> Iterat
         yield f"Already in the store: {words.count(known, 'entry')}."
     if renewed := sum(map(len, renewals.values())):
         yield f"In use here, and so renewed: {words.count(renewed, 'entry')}."
-    for root in (root for root in naming.unplaced if not _is_missed(root)):
+    for root in (root for root in naming.unplaced if not _is_expected_in_store(root)):
         yield f"Not pushed, as a store takes no such cache: {paths.display_path(root.path)}"
 
 
 def _not_pushed(naming: Naming) -> Iterator[Finding]:
-    """It is an error if that is the job's cache, and not what another job left beside it."""
+    """Yield findings for the entries and the caches that a store cannot take.
+
+    It is an error if that is the job's cache, and not what another job left beside it.
+    """
     served = {entry.root.outer for entry in naming.keys if entry.role is Role.GRAPH}
     has_model = any(root.kind.is_group for root in served)
     for (root, why), count in naming.unnamed.items():
@@ -112,14 +115,17 @@ def _not_pushed(naming: Naming) -> Iterator[Finding]:
         message = f"Not pushed: {words.count(count, 'entry')}."
         severity: Severity = "warning" if is_beside else "error"
         yield finding("cache-fit", root.path, message, severity=severity, advice=why)
-    for root in filter(_is_missed, naming.unplaced):
+    for root in filter(_is_expected_in_store, naming.unplaced):
         message = "Not pushed: a store has no place for such a cache."
         advice = "`cachedoctor migrate` packs it into an archive."
         yield finding("cache-fit", root.path, message, severity="error", advice=advice)
 
 
-def _is_missed(root: Root) -> bool:
-    """Headers and the like lie beside most caches, and nobody expects them in a store."""
+def _is_expected_in_store(root: Root) -> bool:
+    """Tell whether the user would expect a root to be pushed.
+
+    Headers and the like lie beside most caches, and nobody expects them in a store.
+    """
     return root.kind.is_group or root.named_by_user == paths.display_path(root.path)
 
 
@@ -134,7 +140,7 @@ def _all_damaged(naming: Naming, damaged: set[Entry]) -> Iterator[Finding]:
 
 def _behind_links(trees: list[CacheTree]) -> Iterator[Finding]:
     for tree in trees:
-        for folder in (each for each in tree.folders if not each.is_leaf):
+        for folder in (visit for visit in tree.folders if not visit.is_leaf):
             for link in (os.path.join(folder.path, name) for name in names_in(folder.path)):
                 if os.path.islink(link) and _leads_to_cache(link, folder.root, tree):
                     message = "Not pushed: it is a link, which is not followed."

@@ -19,7 +19,7 @@ _NOT_WRITTEN = (".zip", ".gz", ".zst", ".zstd", ".xz", ".txz", ".bz2", ".tbz2", 
 
 class DestinationPath(NamedTuple):
     path: str
-    """Absolute, or a dash for standard output."""
+    """An absolute path, or a dash for standard output."""
     form: str
     seen: tuple[int, ...] = ()
     """The state of what was there when the command began."""
@@ -49,7 +49,7 @@ def parse_destination(destination: StrPath, form: str | None) -> DestinationPath
         return DestinationPath(STANDARD_STREAM, form or TAR)
     path = path_argument("DEST", destination)
     name = os.path.basename(path).lower()
-    by_name = next((each for suffix, each in _BY_SUFFIX.items() if name.endswith(suffix)), None)
+    by_name = next((known for suffix, known in _BY_SUFFIX.items() if name.endswith(suffix)), None)
     if form is None and os.path.isdir(path):
         return DestinationPath(path, FOLDER)
     if form in (None, TAR) and not by_name and name.endswith(_NOT_WRITTEN):
@@ -96,7 +96,10 @@ def check_destination(dest: DestinationPath, trees: list[CacheTree]) -> None:
 
 
 def check_again(dest: DestinationPath) -> None:
-    """Packing takes a while, in which something else may have been written there."""
+    """Check the destination again if it has changed since the command began.
+
+    Packing takes a while, in which something else may have been written there.
+    """
     checked = dest.seen
     while (state := _state(dest.path)) not in (checked, ()):
         _check_existing(dest)
@@ -123,7 +126,10 @@ def _check_existing(dest: DestinationPath) -> None:
 
 
 def check_is_no_source(dest: DestinationPath, sources: list[str]) -> None:
-    """A packed DEST is replaced and not merged, so it would lose its root and its foreign files."""
+    """Raise if the destination is one of the sources.
+
+    A packed DEST is replaced and not merged, so it would lose its root and its foreign files.
+    """
     named = (path for path in sources if path != STANDARD_STREAM)
     if dest.path != STANDARD_STREAM and files.identity(dest.path) in map(files.identity, named):
         raise CacheDoctorError(f"{dest.path} is a SRC too. Write to a new file, and rename that.")

@@ -21,7 +21,7 @@ _OPEN = "Every user can write it, as a job must even on a hit."
 
 class ImageNeeds(NamedTuple):
     folders: list[str]
-    """Empty ones, relative to the top of the cache."""
+    """The empty folders to create, relative to the cache's own folder."""
     builds: list[str]
     settings: list[str]
     useless: frozenset[Entry]
@@ -62,17 +62,17 @@ class ImagePermissions:
     """Opens to every user what a command adds to some folders, and nothing that was there."""
 
     def __init__(self, folders: Iterable[str]) -> None:
-        """Make it before anything is added."""
+        """Record what the folders hold. Create this object before anything is added to them."""
         self._before: set[str] = set()
         for folder in folders:
             self._before.update(filter(os.path.lexists, paths.ancestors(folder)))
-            for place, _, names in os.walk(folder):
-                self._before.update([place, *(os.path.join(place, name) for name in names)])
+            for parent, _, names in os.walk(folder):
+                self._before.update([parent, *(os.path.join(parent, name) for name in names)])
         self._filled = {os.path.dirname(path) for path in self._before}
         self.findings: list[Finding] = []
 
     def open(self, folder: str, plans: list[DirectoryCopy], pool: Pool) -> list[str]:
-        """Returns the notes."""
+        """Open to every user what was added to `folder`, and return the notes for the report."""
         caches = CacheSet.in_folder(folder, pool)
         needs = image_needs(caches)
         is_closed = folder in self._before and not os.stat(folder).st_mode & stat.S_IWOTH
@@ -81,13 +81,14 @@ class ImagePermissions:
         empty = {os.path.join(folder, *name.split("/")) for name in needs.folders}
         files = {path for entry in caches.entries for path in entry.file_paths}
         folders = {folder, *empty, *(plan.destination for plan in plans)}
-        folders |= {above for place in folders | files for above in paths.ancestors(place)}
+        folders |= {above for path in folders | files for above in paths.ancestors(path)}
         with confined([folder]):
-            for place in (each for each in empty if not os.path.lexists(each)):
-                disk.make_folders(place)
-            for place in (folders | files) - self._before:
-                if paths.is_within(place, folder):
-                    disk.allow(place, mask & (0o666 if place in files else 0o777))
+            for path in empty:
+                if not os.path.lexists(path):
+                    disk.make_folders(path)
+            for path in (folders | files) - self._before:
+                if paths.is_within(path, folder):
+                    disk.allow(path, mask & (0o666 if path in files else 0o777))
         notes = needs.notes(plans)
         if is_closed:
             self.findings.append(_still_closed(folder))
@@ -105,5 +106,5 @@ def _still_closed(folder: str) -> Finding:
 
 
 def as_intended(found: list[Finding]) -> list[Finding]:
-    """Those of a copy that was opened on purpose."""
-    return [fault for fault in found if fault.rule != "dir-untrusted"]
+    """Return the findings without `dir-untrusted`, for a copy that was opened on purpose."""
+    return [finding for finding in found if finding.rule != "dir-untrusted"]

@@ -27,7 +27,9 @@ def merge_plans(
     `damaged` are files there that may be replaced.
     """
     earlier: dict[str, list[DirectoryCopy]] = defaultdict(list)
-    for plan in (plan for plan in plans if plan.entries or plan.foreign):
+    for plan in plans:
+        if not (plan.entries or plan.foreign):
+            continue
         others = earlier[limits.fold(plan.destination)]
         try:
             if on_disk and os.path.isdir(plan.destination):
@@ -57,8 +59,8 @@ def _damaged_files(plan: DirectoryCopy) -> Iterator[str]:
         path = [plan.destination, *paths.ancestors(plan.destination)][depth]
         directory = walk.read(Root(path, root.kind, root.evidence, root.job_path), plan.destination)
         found = check_directory(directory, read_options(Target(), None, deep=False))
-        for entry, faults in findings_by_entry(directory, found).items():
-            if fatal_findings(entry, faults):
+        for entry, findings in findings_by_entry(directory, found).items():
+            if fatal_findings(entry, findings):
                 yield from entry.file_paths
 
 
@@ -87,7 +89,9 @@ def _merge(
         return True
 
     plan.foreign = [file for file in plan.foreign if not differs(file) and is_free(file)]
-    for copy in (copy for copy in plan.entries if not copy.overwrites):
+    for copy in plan.entries:
+        if copy.overwrites:
+            continue
         entry, free = copy.entry, list(filter(is_free, copy.files))
         if len(free) < len(copy.files):
             # The files of two builds are never mixed, unless any of them would do.

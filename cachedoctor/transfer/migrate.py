@@ -122,9 +122,9 @@ class _Migration:
             copy, notes = self._transfer_to_folder(path, None)
             notes += image_needs(caches).notes(copy.plans) if self.for_image else []
             return self._unscanned_report(copy, notes)
-        model = caches.trees[0].folder if caches.trees else None
+        template = caches.trees[0].folder if caches.trees else None
         permissions = ImagePermissions([path]) if self.for_image else None
-        with open_folder_writer(path, model, caches.pool) as writer:
+        with open_folder_writer(path, template, caches.pool) as writer:
             caches.unpack(writer.staging_dir)
             copy, notes = self._transfer_to_folder(path, writer)
         notes += permissions.open(path, copy.plans, caches.pool) if permissions else []
@@ -133,7 +133,7 @@ class _Migration:
         left = (
             as_intended(result.findings) + permissions.findings if permissions else result.findings
         )
-        found = in_order([*copy.findings, *_check_owner(model, self.dest.path), *left])
+        found = in_order([*copy.findings, *_check_owner(template, self.dest.path), *left])
         return Report(
             "migrate", result.summaries, found, copy.actions, notes=notes, foreign=result.foreign
         )
@@ -158,7 +158,10 @@ class _Migration:
 
     @property
     def _is_for_this_host(self) -> bool:
-        """A copy for an image, another path or another system may go to any host."""
+        """Tell whether the copy will be used on this host.
+
+        A copy for an image, another path or another system may go to any host.
+        """
         is_here = paths.same_folder(job_path_of(self.for_root, self.dest.path), self.dest.path)
         return is_here and not (self.for_image or self.options.target.name)
 
@@ -231,11 +234,14 @@ def _note_on_foreign(plans: list[DirectoryCopy], verb: str) -> Iterator[str]:
         yield f"Foreign files that {verb} copied as they are: {copied:,}."
 
 
-def _check_owner(model: str | None, destination: str) -> Iterator[Finding]:
-    """A destination that root made beforehand is not ours to give away."""
-    if model is None or not to_folder.is_root():
+def _check_owner(template: str | None, destination: str) -> Iterator[Finding]:
+    """Warn if the destination is root's, so that the cache's owner cannot add to it.
+
+    A destination that root made beforehand is not ours to give away.
+    """
+    if template is None or not to_folder.is_root():
         return
-    owner, status = os.stat(model).st_uid, os.stat(destination)
+    owner, status = os.stat(template).st_uid, os.stat(destination)
     if owner != 0 and status.st_uid == 0 and not status.st_mode & 0o022:
         line = f"chown {owner} {words.quote(destination)}"
         message = f"It is root's, so user {owner}, who owns the cache, cannot add to it: `{line}`."

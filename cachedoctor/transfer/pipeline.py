@@ -79,12 +79,12 @@ def transfer(
     """Copy the valid entries, rewritten for the `job_path` that each root has been given."""
     # The scan of the copy tells how well it fits this host.
     options = options.at(destination.limits_at)._replace(rules=frozenset(), is_for_copy=True)
-    plans, problems, foreign_left = _plan(caches, destination, options, request)
+    plans, findings, foreign_left = _plan(caches, destination, options, request)
     skip_folders(plans)
     destination.prepare(plans, options.limits)
     failures = {} if request.dry_run else destination.add(plans)
     actions = [a for plan in plans for a in _actions(plan, failures.get(plan), request)]
-    found = problems + [fault for plan in plans for fault in plan.findings]
+    found = findings + [f for plan in plans for f in plan.findings]
     # What could not be read is missing from the copy.
     found = [replace(f, severity="error") if f.rule == "unreadable" else f for f in found]
     return Transferred(plans, actions, found, foreign_left)
@@ -94,7 +94,7 @@ def _plan(
     caches: CacheSet, destination: Destination, options: ScanOptions, request: Request
 ) -> tuple[list[DirectoryCopy], list[Finding], Foreign]:
     plans: list[DirectoryCopy] = []
-    problems: list[Finding] = []
+    findings: list[Finding] = []
     left: list[Foreign] = []
     for root in (root for root in caches.roots if root.evidence.shape is Shape.FILE):
         # Jobs load such a file from anywhere, so its new folder says nothing of their roots.
@@ -104,14 +104,14 @@ def _plan(
         on_foreign = planner.foreign_only if planner.with_foreign else None
         visited = caches.only([tree]).visit("Reading", planner.with_entries, on_foreign)
         plans += [plan for _, plan in visited.results]
-        problems += visited.problems
+        findings += visited.problems
         left += [] if planner.with_foreign else [visited.foreign]
         for root in tree.roots:
             if not (destination.is_selective or _is_all_left_out(root, caches, request)):
                 plans += plan_fetching(root, destination.layout(tree, root).apply(root.path))
     # Folders that are one entry come first, so that no graph appears before its kernels.
     plans.sort(key=lambda plan: plan.is_made_empty)
-    return plans, problems, Foreign(sum(f.files for f in left), sum(f.bytes for f in left))
+    return plans, findings, Foreign(sum(f.files for f in left), sum(f.bytes for f in left))
 
 
 def _is_all_left_out(root: Root, caches: CacheSet, request: Request) -> bool:
@@ -164,9 +164,10 @@ class _Planner:
         for copy in plan.entries:
             copy.actions = with_labels(directory, copy.actions)
         for entry in directory.entries:
-            if fault := check_file_sizes(entry):
+            if size_finding := check_file_sizes(entry):
                 plan.drop([copy for copy in plan.entries if copy.entry is entry])
-                plan.findings = [f for f in plan.findings if f.path != fault.path] + [fault]
+                plan.findings = [f for f in plan.findings if f.path != size_finding.path]
+                plan.findings.append(size_finding)
 
     def foreign_only(self, listing: Listing) -> DirectoryCopy | None:
         # What a killed migration left in the source.
@@ -179,7 +180,7 @@ class _Planner:
 
 def _add_foreign(plan: DirectoryCopy, listing: Listing, names: list[str]) -> None:
     odd = {paths.display_path(listing.child(name)) for name in listing.links + listing.special}
-    plan.findings = [fault for fault in plan.findings if fault.path not in odd]
+    plan.findings = [f for f in plan.findings if f.path not in odd]
     message = "Not copied: it is a link or a special file. `cp -a` copies it as it is."
     plan.findings += [finding("unreadable", path, message) for path in odd]
     for name in names:
@@ -203,7 +204,9 @@ def _foreign_copy(listing: Listing, name: str) -> PlannedFile:
 def skip_folders(plans: list[DirectoryCopy]) -> None:
     """Copy nothing from the folders that any plan has marked as skipped."""
     skipped = {folder for plan in plans for folder in plan.skipped_folders}
-    for plan in plans if skipped else ():
+    if not skipped:
+        return
+    for plan in plans:
         is_below = not skipped.isdisjoint(paths.ancestors(plan.source))
         if is_below or plan.source in skipped:
             plan.left_foreign += map(plan.source_of, plan.foreign)

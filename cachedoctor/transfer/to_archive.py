@@ -52,7 +52,7 @@ class PackedDestination(Destination):
         """Whether there is nothing to pack, so that an earlier file stays."""
 
     def _default_root(self) -> str:
-        """A packed cache is for the path at which jobs had its first source."""
+        """Return the path at which jobs had the first source, which a packed cache is for."""
         trees = self._caches.trees
         return trees[0].job_folder if trees else JOB_LOCATIONS[0].configured().path
 
@@ -94,7 +94,10 @@ class PackedDestination(Destination):
         return groups + [[self._member(plan, file) for file in c.files] for c in plan.entries]
 
     def _drop_unwritten(self, plan: DirectoryCopy, written: Container[str]) -> None:
-        """A job or a `prune` may have removed files since they were planned."""
+        """Take out of a plan the files that were not written.
+
+        A job or a `prune` may have removed files since they were planned.
+        """
 
         def is_written(file: PlannedFile) -> bool:
             return self._member(plan, file).name in written
@@ -112,7 +115,7 @@ class PackedDestination(Destination):
     @property
     @abstractmethod
     def how_to_use(self) -> str:
-        """A note for the user."""
+        """A note that tells the user how to use the file."""
 
 
 class _Archive(PackedDestination):
@@ -137,7 +140,7 @@ class _Image(PackedDestination):
 
 
 class _Blob(PackedDestination):
-    """A blob is loaded into one Inductor root, however deep in a PATH its graphs lay."""
+    """A Mega-Cache blob. It is loaded into one Inductor root, however deep its graphs lay."""
 
     is_selective = True
 

@@ -37,13 +37,16 @@ class FolderDestination(Destination):
         damaged: Collection[str] = (),
         if_full: str = "Make room.",
     ) -> None:
-        """A dry run has no `writer`. `damaged` are files in the folder that may be replaced."""
+        """Copy into the folder `path`.
+
+        A dry run has no `writer`. `damaged` are files in the folder that may be replaced.
+        """
         super().__init__(path, path)
         self._writer, self._damaged, self._if_full = writer, damaged, if_full
 
     def prepare(self, plans: list[DirectoryCopy], limits: Limits) -> None:
         merge_plans(plans, limits, on_disk=True, damaged=self._damaged)
-        _spare_marked_folders(plans)
+        _skip_marked_folders(plans)
         to_copy = [p for p in plans if not (self._writer and self._writer.has_landed(p))]
         if lack := _lack_of_room(self.path, to_copy):
             raise CacheDoctorError(f"The copy needs {lack}. Nothing was copied. {self._if_full}")
@@ -59,7 +62,7 @@ class FolderDestination(Destination):
         return failures | self._writer.deliver(by_turn.get(True, []))
 
 
-def _spare_marked_folders(plans: list[DirectoryCopy]) -> None:
+def _skip_marked_folders(plans: list[DirectoryCopy]) -> None:
     # Most destinations are new, and share their parent.
     find_marker = cache(marker_over)
     for plan in plans:
@@ -117,24 +120,28 @@ def open_folder_writer(path: str, model: str | None, pool: Pool) -> Iterator["Fo
                         disk.remove_folder(folder)
 
 
-def _make_destination(path: str, model: str | None) -> list[str]:
+def _make_destination(path: str, template: str | None) -> list[str]:
     made = disk.make_folders(path)
-    if made and not model and is_root():
+    if made and not template and is_root():
         around = os.stat(os.path.dirname(made[0]))
-        for folder in made if around.st_uid else ():
-            own = attributes_of(os.stat(folder))
-            disk.set_attributes(folder, own._replace(uid=around.st_uid, gid=around.st_gid))
-    if made and model:
+        if around.st_uid:
+            for folder in made:
+                own = attributes_of(os.stat(folder))
+                disk.set_attributes(folder, own._replace(uid=around.st_uid, gid=around.st_gid))
+    if made and template:
         for parent in made[:-1]:
             # Others may reach what lies in it, and not list it.
             disk.allow(parent, 0o111)
-        like = attributes_of(os.stat(model))
+        like = attributes_of(os.stat(template))
         disk.set_attributes(path, like._replace(mode=like.mode | 0o700))
     return made
 
 
 def _takes_all(plan: DirectoryCopy) -> bool:
-    """Whether each thing in the source becomes one file, and only a rewritten one is renamed."""
+    """Tell whether a plan takes all of its source folder.
+
+    Each thing in the source must become one file, and only a rewritten one may be renamed.
+    """
     sources = sorted(file.source for file in plan.files)
     renamed = (file for file in plan.files if file.name != file.source)
     if not sources or any(file.content is None or file.name in sources for file in renamed):
@@ -166,7 +173,10 @@ class FolderWriter:
         return plan.source.startswith(self._staging_dir + os.sep)
 
     def _usable(self, like: Attributes) -> Attributes:
-        """A job writes its locks even on a hit, so the copy of a read-only cache is not."""
+        """Return the attributes for a copy, which its owner can read and write.
+
+        A job writes its locks even on a hit, so the copy of a read-only cache is not read-only.
+        """
         return like._replace(mode=like.mode | 0o600, **self._owner)
 
     def _like(self, path: str) -> Attributes:
@@ -205,7 +215,7 @@ class FolderWriter:
         return failures
 
     def _staged(self, plan: DirectoryCopy, spare: str) -> str:
-        """A folder that holds the planned files and no others. It is `spare`, or the source."""
+        """Return a folder that holds the planned files and no others: `spare`, or the source."""
         if self.has_landed(plan) and not self._owner and _takes_all(plan):
             self._rewrite_in_place(plan)
             return plan.source
@@ -242,28 +252,28 @@ class FolderWriter:
         return None
 
     def _publish(self, folder: str, plan: DirectoryCopy) -> None:
-        place = plan.destination
-        if not os.path.lexists(place):
-            self._make_way(os.path.dirname(place), os.path.dirname(plan.source))
+        destination = plan.destination
+        if not os.path.lexists(destination):
+            self._make_folders_like(os.path.dirname(destination), os.path.dirname(plan.source))
             try:
-                disk.replace(folder, place)
+                disk.replace(folder, destination)
                 return
             except OSError:
-                if not os.path.isdir(place):
+                if not os.path.isdir(destination):
                     raise
         # A job may be writing in this folder, so it stays, and the files come in their order.
-        self._make_way(place, plan.source)
+        self._make_folders_like(destination, plan.source)
         for file in plan.files:
-            disk.replace(os.path.join(folder, file.name), os.path.join(place, file.name))
+            disk.replace(os.path.join(folder, file.name), os.path.join(destination, file.name))
         for name in set(plan.replaced).difference(file.name for file in plan.files):
-            disk.unlink(os.path.join(place, name))
+            disk.unlink(os.path.join(destination, name))
         disk.remove_folder(folder)
 
-    def _make_way(self, folder: str, model: str) -> None:
+    def _make_folders_like(self, folder: str, template: str) -> None:
         """Create a folder and its parents like the source's, never through a link."""
         if folder not in self._checked:
-            self._make_way(os.path.dirname(folder), os.path.dirname(model))
+            self._make_folders_like(os.path.dirname(folder), os.path.dirname(template))
             if os.path.islink(folder):
                 raise OSError(f"{folder} is a link, which is not followed")
-            disk.make_folder(folder, self._like(model))
+            disk.make_folder(folder, self._like(template))
             self._checked.add(folder)
