@@ -15,7 +15,7 @@ _EXPORTS = {
     "jobs.run": ["JobResult", "env", "run"],
     "launch.verify": ["verify"],
     "logs.explain": ["Explanation", "explain"],
-    "misses.report": ["Reasons"],
+    "misses.report": ["MissReport"],
     "misses.why": ["why"],
     "readiness.preflight": ["preflight"],
     "repair.fix": ["fix"],
@@ -59,7 +59,7 @@ if TYPE_CHECKING:
     from cachedoctor.launch.verify import verify as verify
     from cachedoctor.logs.explain import Explanation as Explanation
     from cachedoctor.logs.explain import explain as explain
-    from cachedoctor.misses.report import Reasons as Reasons
+    from cachedoctor.misses.report import MissReport as MissReport
     from cachedoctor.misses.why import why as why
     from cachedoctor.readiness.preflight import preflight as preflight
     from cachedoctor.repair.fix import fix as fix

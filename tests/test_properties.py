@@ -49,7 +49,7 @@ def test_the_tunableop_reader_cleans_in_one_pass(data):
     results = tunableop.parse(data)
     again = tunableop.parse(results.clean)
     assert again.clean == results.clean
-    assert (again.malformed, again.duplicates, again.encoding_faults) == ([], [], [])
+    assert (again.malformed, again.duplicates, again.encoding_errors) == ([], [], [])
 
 
 def blank(path):

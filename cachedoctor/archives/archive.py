@@ -16,7 +16,7 @@ from cachedoctor.archives import streams, tar_reader
 from cachedoctor.archives.streams import Compression, Hashes, Meter, Read, Write
 from cachedoctor.archives.tar_reader import InvalidArchiveError
 from cachedoctor.archives.tar_writer import ArchiveSpec, TarWriter
-from cachedoctor.archives.unpacker import Unpacker, contained
+from cachedoctor.archives.unpacker import Unpacker, safe_member_name
 from cachedoctor.core.write_protocol import OWN_PREFIX
 from cachedoctor.system import files, paths
 
@@ -30,7 +30,7 @@ MAX_INDEX = 256 << 20
 _CACHEKIT_MANIFEST = "triton-cachekit.manifest.json"
 
 
-class LaterVersion(InvalidArchiveError):
+class NewerVersionError(InvalidArchiveError):
     def __init__(self) -> None:
         super().__init__("was written by a later cachedoctor")
 
@@ -76,7 +76,7 @@ def unpack_tar(read: Read, unpacker: Unpacker, only: Container[str] | None = Non
     # A compressed stream has its checksum at the very end.
     tail = read(streams.MAX_PADDING)
     if tail.strip(b"\0") or len(tail) == streams.MAX_PADDING:
-        raise InvalidArchiveError(streams.GOES_ON)
+        raise InvalidArchiveError(streams.TRAILING_DATA)
     return reader.comment
 
 
@@ -156,7 +156,7 @@ def check_index(unpacker: Unpacker, hashes: dict[str, str], comment: str) -> str
     fields = index if isinstance(index, dict) else {}
     version, root, listed = (fields.get(name) for name in ("version", "root", "files"))
     if isinstance(version, int) and version > VERSION:
-        raise LaterVersion
+        raise NewerVersionError
     if not (checked_root(root) and isinstance(listed, dict) and version == VERSION):
         raise InvalidArchiveError("is damaged: its index cannot be read")
     if fields.get("sha256") != _index_hash(str(root), listed):
@@ -183,7 +183,7 @@ def check_cachekit_manifest(unpacker: Unpacker, hashes: dict[str, str]) -> None:
     manifest = parse_document(unpacker.read(_CACHEKIT_MANIFEST, MAX_INDEX), "its manifest")
     try:
         members = (file for entry in manifest["entries"] for file in entry["files"])
-        listed = {contained("cache/" + file["path"]): file["sha256"] for file in members}
+        listed = {safe_member_name("cache/" + file["path"]): file["sha256"] for file in members}
     except (LookupError, TypeError):
         raise InvalidArchiveError("is damaged: its manifest cannot be read") from None
     _compare(listed, hashes)

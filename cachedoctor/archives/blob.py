@@ -22,7 +22,7 @@ def check_size(size: int) -> None:
         raise InvalidArchiveError(f"is over the limit of {words.size(files.MAX_BINARY)} for a blob")
 
 
-class Opened(NamedTuple):
+class UnpackedBlob(NamedTuple):
     root: str
     """The root that its graphs name, or else this environment's."""
     opaque: list[Record]
@@ -31,7 +31,7 @@ class Opened(NamedTuple):
     """How many of its records torch would not load."""
 
 
-def unpack(read: Read, unpacker: Unpacker) -> Opened:
+def unpack(read: Read, unpacker: Unpacker) -> UnpackedBlob:
     data = bytearray()
     while chunk := read(16 << 20):
         data += chunk
@@ -43,7 +43,7 @@ def unpack(read: Read, unpacker: Unpacker) -> Opened:
     if key := megacache.escaping_key(blob):
         raise InvalidArchiveError(f"has a key that leads out of the cache: {key}")
     named = {root for payload in blob.pickles for root in graphs.hints_of(payload).roots}
-    opened = Opened(min(named, default=location.LOCATION.configured().path), [], blob.dropped)
+    opened = UnpackedBlob(min(named, default=location.LOCATION.configured().path), [], blob.dropped)
     for record in blob.records:
         if name := megacache.file_name(record, blob):
             for member, content in [

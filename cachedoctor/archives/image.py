@@ -13,7 +13,7 @@ from cachedoctor.archives import archive, streams
 from cachedoctor.archives.streams import Digest, Meter, Write
 from cachedoctor.archives.tar_reader import InvalidArchiveError
 from cachedoctor.archives.tar_writer import ArchiveSpec, TarWriter
-from cachedoctor.archives.unpacker import Unpacker, contained
+from cachedoctor.archives.unpacker import Unpacker, safe_member_name
 from cachedoctor.system import disk, files, paths
 
 LAYOUT = "oci-layout"
@@ -124,7 +124,7 @@ class _Image:
         # Before Docker 25, `docker save` writes a layer that comes again as a link.
         if target := self._links.get(name):
             name = posixpath.normpath(posixpath.join(posixpath.dirname(name), target))
-        return os.path.join(self._folder, *contained(name).split("/"))
+        return os.path.join(self._folder, *safe_member_name(name).split("/"))
 
     def _path(self, name: str) -> str:
         path = self._resolve(name)

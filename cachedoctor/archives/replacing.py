@@ -33,7 +33,7 @@ def why_kept(path: str, form: str) -> str | None:
             if form_of(head) != BLOB:
                 return "is no Mega-Cache blob"
             data = read(min(os.path.getsize(path), files.MAX_BINARY))
-            return "holds more than a blob" if serialized.is_added_to(data) else None
+            return "holds more than a blob" if serialized.has_trailing_data(data) else None
     except (OSError, ValueError):
         return "cannot be read far enough to tell what it holds"
 

@@ -22,7 +22,7 @@ Write = Callable[[bytes], object]
 Compression = Literal["none", "gzip", "zstd"]
 
 CHUNK = 1 << 20
-GOES_ON = "is damaged: it goes on after its end"
+TRAILING_DATA = "is damaged: it goes on after its end"
 _INPUT = 128 << 10
 _GZIP, _XZ, _BZIP2 = b"\x1f\x8b", b"\xfd7zXZ\0", b"BZh"
 # A stream may begin with a frame that readers skip, as pzstd's does.
@@ -138,11 +138,11 @@ class _Frames:
         while not (start := data.lstrip(b"\0")):
             padding += len(data)
             if padding > MAX_PADDING:
-                raise InvalidArchiveError(GOES_ON)
+                raise InvalidArchiveError(TRAILING_DATA)
             if not (data := self._read(_INPUT)):
                 return None
         if self._is_single:
-            raise InvalidArchiveError(GOES_ON)
+            raise InvalidArchiveError(TRAILING_DATA)
         self._frame = self._begin()
         return bytes(start)
 

@@ -57,7 +57,7 @@ def form_at(path: str) -> str | None:
 @contextlib.contextmanager
 def _reading(source: str | BinaryIO) -> Iterator[BinaryIO]:
     if isinstance(source, str):
-        with open(files.open_quietly(source, os.O_RDONLY | files.BINARY), "rb") as file:
+        with open(files.open_noatime(source, os.O_RDONLY | files.BINARY), "rb") as file:
             yield file
     else:
         yield source

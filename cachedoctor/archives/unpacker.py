@@ -30,7 +30,7 @@ def _can_be_a_name(part: str) -> bool:
         return False
 
 
-def contained(name: str) -> str:
+def safe_member_name(name: str) -> str:
     """Return a member's normalized name, which is empty for the top-level folder.
 
     Raises `InvalidArchiveError` if the name leads out of that folder or cannot be written.
@@ -105,13 +105,13 @@ class Unpacker:
         check_limits(self._members, self._size)
 
     def skip(self, name: str, size: int = 0, target: str = "") -> None:
-        name = contained(name)
+        name = safe_member_name(name)
         self.count(size)
         self._clear(name)
         self.skipped[name] = target
 
     def add_folder(self, name: str, size: int = 0) -> None:
-        name = contained(name)
+        name = safe_member_name(name)
         if size or name in self._folders:
             self.count(size)
         self._make_way(name)
@@ -144,7 +144,7 @@ class Unpacker:
 
         A file with no real time gets the present one.
         """
-        name = contained(name)
+        name = safe_member_name(name)
         self.count(size)
         self._room -= size + -size % _BLOCK
         if self._room < 0:
@@ -170,7 +170,7 @@ class Unpacker:
         """Write a hard link as a file of its own if it leads to an earlier member, or skip it."""
         if original not in self.names:
             self.skip(name)
-        elif contained(name) == original:
+        elif safe_member_name(name) == original:
             self.count(0)
         else:
             path = self.path(original)

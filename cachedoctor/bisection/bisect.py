@@ -20,7 +20,7 @@ from cachedoctor.core.discovery import CacheTree
 from cachedoctor.core.location import JobSettings
 from cachedoctor.core.model import Entry, Kind, Root
 from cachedoctor.core.plan import Action
-from cachedoctor.core.write_protocol import KEEP_MARKER, marker_over
+from cachedoctor.core.write_protocol import KEEP_MARKER, find_keep_marker
 from cachedoctor.errors import CacheDoctorError, as_error
 from cachedoctor.kinds.registry import KINDS
 from cachedoctor.repair import recording
@@ -32,7 +32,7 @@ from cachedoctor.system.paths import display_path
 from cachedoctor.system.pool import Pool
 from cachedoctor.system.scratch import scratch_folder
 
-_CHANGED = "It has changed since it was copied, so it may be sound now. Run `bisect` again."
+_CHANGED = "It has changed since it was copied, so it may be valid now. Run `bisect` again."
 
 
 def bisect(
@@ -45,7 +45,7 @@ def bisect(
     tell: Callable[[str], None] = lambda line: None,
 ) -> Bisection:
     """Run `command` on copies of its caches. `tell` gets a line before and after each run."""
-    pool, given, job_words = Pool(jobs), as_list(paths), job.words_of(command)
+    pool, given, job_words = Pool(jobs), as_list(paths), job.split_command(command)
     if timeout is not None and not timeout > 0:
         raise CacheDoctorError("--timeout takes a number of seconds over 0.")
     job.resolve(job_words)
@@ -198,7 +198,7 @@ def _why_it_stays(
     real = paths.real(then.path)
     if named and not any(paths.is_within(real, paths.real(tree.path)) for tree in named):
         return "It lies outside the PATHs. Give its cache too."
-    if marker := marker_over(then.folder):
+    if marker := find_keep_marker(then.folder):
         return f"{marker} keeps it as it is."
     if not files.is_writable(then.folder):
         return "This user cannot write in its folder."

@@ -43,13 +43,13 @@ class Bisection:
         return len(self.trials)
 
     @property
-    def is_mended(self) -> bool:
+    def is_repaired(self) -> bool:
         return bool(self.actions) and all(action.status == "done" for action in self.actions)
 
     def exit_code(self) -> int:
         if self.verdict == "flaky" or any(action.status == "failed" for action in self.actions):
             return 2
-        return 0 if self.verdict == "passes" or self.is_mended else 1
+        return 0 if self.verdict == "passes" or self.is_repaired else 1
 
     def to_json(self) -> dict[str, object]:
         return {
@@ -59,7 +59,7 @@ class Bisection:
             "summary": self.summary,
             "runs": self.runs,
             "culprits": [culprit._asdict() for culprit in self.culprits],
-            "mended": self.is_mended,
+            "mended": self.is_repaired,
             "comes_back": self.comes_back,
             "actions": [action.to_json() for action in self.actions],
             "trials": [trial.to_json() for trial in self.trials],
@@ -153,10 +153,10 @@ def _describe_remedy(answer: Answer, runner: TrialRunner) -> Iterator[str]:
             "never changed, and `cachedoctor scan --debug` lists them."
         )
     if not answer.is_fewest:
-        yield f"There are over {MAX_CULPRITS} culprits, so some of these entries may be sound."
+        yield f"There are over {MAX_CULPRITS} culprits, so some of these entries may be valid."
     if answer.comes_back:
         yield (
-            "The cure lasts for one start: the job failed again on what it had just compiled. So "
+            "The repair lasts for one start: the job failed again on what it had just compiled. So "
             "it stores an entry that it cannot use."
         )
 
@@ -188,7 +188,7 @@ def write_bisection(page: TextReport, result: Bisection, with_fix: str) -> None:
 def _add_actions(page: TextReport, result: Bisection) -> None:
     left = [action for action in result.actions if action.status != "done"]
     if left:
-        page.add("Not mended. This could not be quarantined:", style="error")
+        page.add("Not repaired. This could not be quarantined:", style="error")
         for action in page.up_to(_SHOWN, left, indent=2):
             page.add(f"{action.path}: {action.message}", 2, hang=2)
     if len(left) < len(result.actions):

@@ -31,7 +31,7 @@ class CopiedFile(NamedTuple):
     """None for a file that is not known to be cache, or that lies behind a link."""
 
 
-class Listed(NamedTuple):
+class FileListing(NamedTuple):
     files: list[CopiedFile]
     left_out: list[str]
 
@@ -191,13 +191,13 @@ def _read_foreign(listing: Listing, names: list[str] | None = None) -> _Director
     return _Directory([], foreign, list(map(listing.child, listing.links + listing.special)))
 
 
-def list_files(caches: CacheSet, unknown: list[str]) -> Listed:
+def list_files(caches: CacheSet, unknown: list[str]) -> FileListing:
     """List the files to copy, and the paths that are left out.
 
     `unknown` are paths in which no cache was recognised. A job may read any file there.
     """
     visited = caches.visit("Reading", _read_directory, _read_foreign)
-    listed = Listed([], [finding.path for finding in visited.problems])
+    listed = FileListing([], [finding.path for finding in visited.problems])
     for _, folder in visited.results:
         listed.files.extend(file for entry in folder.entries for file in _entry_files(entry))
     foreign = (file for _, folder in visited.results for file in folder.foreign)
@@ -212,7 +212,7 @@ def _entry_files(entry: Entry) -> Iterator[CopiedFile]:
         yield CopiedFile(os.path.join(entry.folder, name), size, entry)
 
 
-def _add_some(listed: Listed, files: Iterable[CopiedFile]) -> None:
+def _add_some(listed: FileListing, files: Iterable[CopiedFile]) -> None:
     room = _FOREIGN_BYTES
     for number, file in enumerate(files):
         room -= file.size

@@ -91,12 +91,12 @@ class CacheSet:
         """Return the roots whose file times are only those of the unpacking."""
         return set(walk.roots_of(self.packed_trees))
 
-    def use_here(self, interpreter: Interpreter, *, is_new: bool = False) -> None:
+    def check_for_this_cpu(self, interpreter: Interpreter, *, is_new: bool = False) -> None:
         """Have the entries checked for this host's CPU."""
         if any(root.kind.depends_on_the_cpu for root in self.roots):
-            self.use_on(cpu.vector_bits(interpreter), is_new=is_new)
+            self.check_for_vector_bits(cpu.vector_bits(interpreter), is_new=is_new)
 
-    def use_on(self, vector_bits: int | None, *, is_new: bool = False) -> None:
+    def check_for_vector_bits(self, vector_bits: int | None, *, is_new: bool = False) -> None:
         for root in self.roots:
             root.cpu = Cpu(vector_bits, is_new) if vector_bits else None
 
@@ -151,7 +151,7 @@ class CacheSet:
         visited = self.visit("Reading keys", read)
         keys = [key for _, known in visited.results for key in known.keys]
         for root in self.roots:
-            if elsewhere := records.kept_elsewhere(root.path):
+            if elsewhere := records.fallback_records(root.path):
                 keys += records.read_keys(elsewhere)
         unread = len(visited.problems) + sum(known.unread for _, known in visited.results)
         return KnownKeys(keys, unread)
@@ -205,9 +205,9 @@ class CacheSet:
 def _advice_to_unpack(path: str, flags: list[str]) -> str:
     if path == STANDARD_STREAM or not os.path.exists(path):
         line = " ".join(["migrate", *map(words.quote, flags)])
-        return f"Unpack it with cachedoctor's `{line}`, which mends entries or leaves them behind."
+        return f"Unpack it with cachedoctor's `{line}`, which repairs entries or leaves them out."
     line = words.command("migrate", path, path + ".unpacked", *flags)
-    return f"A packed cache is never changed. `{line}` mends entries, or leaves them behind."
+    return f"A packed cache is never changed. `{line}` repairs entries, or leaves them behind."
 
 
 class GivenCaches(CacheSet):
@@ -247,7 +247,7 @@ class GivenCaches(CacheSet):
             archive = open_packed(path, os.path.join(scratch, str(number)), self.pool)
             self.archives.append(archive)
             if self._for_root is not None:
-                archive.tree.place_at(job_path_of(self._for_root, ""))
+                archive.tree.set_job_path(job_path_of(self._for_root, ""))
         given = {tree: paths.display_path(tree.path) for tree in self.trees}
         given |= {archive.tree: archive.path for archive in self.archives}
         rank = {path: number for number, path in enumerate(self._paths)}

@@ -18,7 +18,7 @@ from cachedoctor.core.discovery import CacheTree, Discovery
 from cachedoctor.core.finding import finding, unreadable
 from cachedoctor.core.model import Evidence, Kind, Position, Root
 from cachedoctor.core.protocols import HasFileRoots
-from cachedoctor.core.write_protocol import marker_over
+from cachedoctor.core.write_protocol import find_keep_marker
 from cachedoctor.errors import CacheDoctorError, reason
 from cachedoctor.kinds.registry import DEFAULT_KIND, KINDS, LOCATIONS
 from cachedoctor.system import confinement, files, paths
@@ -181,7 +181,7 @@ def _is_unknown_file(path: str) -> bool:
 
     --missing-ok is for a cache that is not there yet, and such a file never becomes one.
     """
-    return bool(packed_form(path)) or (os.path.isfile(path) and not marker_over(path))
+    return bool(packed_form(path)) or (os.path.isfile(path) and not find_keep_marker(path))
 
 
 def _why_no_cache(path: str) -> str:
@@ -190,7 +190,7 @@ def _why_no_cache(path: str) -> str:
         return f"{path} is packed, and this command needs a folder. Unpack it first: `{line}`."
     if is_store(path):
         return f"{path} is a store. `cachedoctor pull` fetches from it, and `list` shows it."
-    if marker := marker_over(path):
+    if marker := find_keep_marker(path):
         return f"{path} was left alone because of {marker}. Remove that file to work on it."
     return (
         f"{path} holds no cache that cachedoctor knows, and was left alone. Run "

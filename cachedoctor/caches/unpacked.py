@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from typing import BinaryIO, NamedTuple
 
 from cachedoctor.archives import blob, unpack
-from cachedoctor.archives.archive import LaterVersion
+from cachedoctor.archives.archive import NewerVersionError
 from cachedoctor.archives.tar_reader import InvalidArchiveError
 from cachedoctor.archives.unpack import Unpacked
 from cachedoctor.caches.locate import tree_of
@@ -45,7 +45,7 @@ def open_packed(path: str, scratch: str, pool: Pool) -> UnpackedCache:
     try:
         unpacked = _named_like_its_root(unpack.unpack(_source(path), scratch, pool), scratch)
     except InvalidArchiveError as error:
-        is_later = isinstance(error, LaterVersion)
+        is_later = isinstance(error, NewerVersionError)
         step = "Upgrade cachedoctor" if is_later else "Fetch it or write it again"
         raise CacheDoctorError(f"{name} {error}. Nothing was taken from it. {step}.") from None
     except OSError as error:
@@ -93,10 +93,10 @@ def _tree_in(unpacked: Unpacked, name: str, pool: Pool) -> CacheTree:
             f"{name} holds no cache that cachedoctor knows. Check that it is the right file."
         )
     if unpacked.root:
-        tree.place_at(unpacked.root)
+        tree.set_job_path(unpacked.root)
         return tree
     tree = tree_of(_enclosing_folder(tree))
-    tree.place_at(name if paths.is_absolute(name) else paths.abspath(name))
+    tree.set_job_path(name if paths.is_absolute(name) else paths.abspath(name))
     _infer_job_paths(tree, pool)
     return tree
 
@@ -125,4 +125,4 @@ def _infer_job_paths(tree: CacheTree, pool: Pool) -> None:
         if root:
             counts[root.outer].update(named)
     for outer, count in counts.items():
-        tree.place_at(count.most_common(1)[0][0], outer)
+        tree.set_job_path(count.most_common(1)[0][0], outer)

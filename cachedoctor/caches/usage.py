@@ -46,7 +46,7 @@ class _RootUsage:
         self.traces = traces
 
     def read_records(self, root: Root) -> None:
-        for record in records.use_of(root.path):
+        for record in records.read_use_records(root.path):
             self.is_whole &= record.is_readable
             # A record is as young as its events, whatever time a copy gave its file.
             own = record.name.partition(".")[0]
@@ -76,7 +76,7 @@ class _RootUsage:
             return f"{path} is packed, so it has no access times."
         if not self.is_whole:
             return f"A record of {path} is closed to this user, or is a later release's."
-        why = self.traces.why_unsteady(age, now)
+        why = self.traces.why_not_covered(age, now)
         if not why and self.job and self.traces.last < self.job.started - _ACCESS_TIME_STEP:
             return f"A running job ({self.job}) has left no trace in {path}."
         return why
@@ -213,7 +213,7 @@ class Traces:
     @cached_property
     def _unmarking_mount(self) -> str | None:
         processes = (process.pid for process in compiling_processes())
-        return mounts.unmarking_mount(self._folder, processes)
+        return mounts.noatime_mount(self._folder, processes)
 
     @property
     def _marks_reads(self) -> bool:
@@ -251,7 +251,7 @@ class Traces:
     def _first(self) -> float:
         return min([*(when for when, _ in self._reads), *self._recorded], default=math.inf)
 
-    def why_unsteady(self, age: float, now: float) -> str | None:
+    def why_not_covered(self, age: float, now: float) -> str | None:
         """Return why traces do not cover the last `age` seconds, or None if they do."""
         start, span = now - age, f"the last {duration(age)}"
         if self._marks_reads:

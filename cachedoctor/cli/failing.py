@@ -89,7 +89,7 @@ def undo(invocation: Invocation) -> int:
     verbose=VERBOSE,
 )
 def explain(invocation: Invocation) -> int:
-    """Find the cause and the cure of an error in a log.
+    """Find the cause of an error in a log, and what to do.
 
     \b
     Examples:

@@ -50,7 +50,7 @@ class Invocation:
         """Return some of the options as the user would type them again."""
         return words.flags(**{_FLAG_NAMES.get(n, n): self.keywords.get(n) for n in names})
 
-    def for_real(self, *arguments: str) -> str:
+    def without_dry_run(self, *arguments: str) -> str:
         """Return the command line that does what this dry run planned."""
         repeated = (name for name in self.keywords if name not in _NOT_REPEATED)
         return words.command(self.name, *as_arguments(arguments), *self.flags(repeated))

@@ -28,12 +28,12 @@ def why(invocation: Invocation) -> int:
       cachedoctor why /tmp/torchinductor_me   from the files alone
       cachedoctor why ci-cache server-cache   how the second differs from the first
     """
-    from cachedoctor.misses.report import write_reasons
+    from cachedoctor.misses.report import write_miss_report
 
     paths, job = invocation.paths_and_job()
     with report_stream(invocation["output"], sys.stdout if job is None else sys.stderr) as stream:
         reasons = invocation.call(paths, command=job)
-        show(invocation, reasons, write_reasons, stream)
+        show(invocation, reasons, write_miss_report, stream)
     return int(reasons.exit_code())
 
 
@@ -56,13 +56,13 @@ def run(invocation: Invocation) -> int:
 
 
 def _run_expecting_hits(invocation: Invocation) -> int:
-    from cachedoctor.misses.report import write_reasons
+    from cachedoctor.misses.report import write_miss_report
 
     result = invocation.call(invocation["job"] or [])
     if result.reasons and (result.compiled or result.status == 0):
         page = TextReport(sys.stderr, verbose=invocation["verbose"])
         lead = "cachedoctor expected hits. " if result.compiled else "cachedoctor: "
-        write_reasons(page, result.reasons, lead)
+        write_miss_report(page, result.reasons, lead)
         page.show()
     return int(result.exit_code())
 

@@ -34,7 +34,7 @@ def migrate(invocation: Invocation) -> int:
     is_piped = destination == "-"
     with contextlib.redirect_stdout(sys.stderr if is_piped else sys.stdout):
         if report.dry_run or report.exit_code("never"):
-            again = invocation.for_real(*invocation.paths) if report.actions else None
+            again = invocation.without_dry_run(*invocation.paths) if report.actions else None
             return show_report(invocation, report, again)
         if is_piped or not os.path.isdir(os.path.expanduser(destination)):
             return show_report(invocation, report)
@@ -66,7 +66,7 @@ def push(invocation: Invocation) -> int:
     report = invocation.call(sources, url)
     can_help = report.dry_run and report.transfer.entries
     return show_report(
-        invocation, report, invocation.for_real(*invocation.paths) if can_help else None
+        invocation, report, invocation.without_dry_run(*invocation.paths) if can_help else None
     )
 
 
@@ -93,7 +93,7 @@ def pull(invocation: Invocation) -> int:
     report = invocation.call(invocation["url"], invocation["destination"])
     paths = [invocation["destination"]] if invocation["destination"] else []
     can_help = report.dry_run and report.transfer.entries
-    again = invocation.for_real(invocation["url"], *paths) if can_help else None
+    again = invocation.without_dry_run(invocation["url"], *paths) if can_help else None
     return show_report(invocation, with_pastable_advice(invocation, report, paths), again)
 
 
@@ -118,7 +118,9 @@ def compact(invocation: Invocation) -> int:
 
     report = invocation.call(invocation["url"])
     return show_report(
-        invocation, report, invocation.for_real(invocation["url"]) if report.dry_run else None
+        invocation,
+        report,
+        invocation.without_dry_run(invocation["url"]) if report.dry_run else None,
     )
 
 

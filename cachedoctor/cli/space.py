@@ -66,5 +66,5 @@ def prune(invocation: Invocation) -> int:
     report = invocation.call(invocation.paths or None)
     can_help = report.dry_run and report.actions
     return show_report(
-        invocation, report, invocation.for_real(*invocation.paths) if can_help else None
+        invocation, report, invocation.without_dry_run(*invocation.paths) if can_help else None
     )

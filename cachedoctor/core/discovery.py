@@ -8,7 +8,7 @@ from typing import NamedTuple
 from cachedoctor.core.finding import Finding, finding
 from cachedoctor.core.model import Descend, Evidence, Kind, Position, Root, Shape
 from cachedoctor.core.protocols import HasFileRoots, NestsCaches
-from cachedoctor.core.write_protocol import KEEP_MARKER, STAGE, is_own_temporary, marker_over
+from cachedoctor.core.write_protocol import KEEP_MARKER, STAGE, find_keep_marker, is_own_temporary
 from cachedoctor.errors import reason
 from cachedoctor.hook.cachedoctor_hook import split_path
 from cachedoctor.system import files, paths
@@ -63,7 +63,7 @@ class CacheTree:
             return path or root.job_path
         return paths.display_path(self.folder)
 
-    def place_at(self, job_path: str, outer: Root | None = None) -> None:
+    def set_job_path(self, job_path: str, outer: Root | None = None) -> None:
         """Set where jobs will see the tree's folder, or one outer root with its nested roots."""
         view = PathMapping(outer.path if outer else self.folder, paths.display_path(job_path))
         for root in self.roots:
@@ -101,7 +101,7 @@ class Discovery:
         self._found_by = found_by
         if not self._is_new(path):
             return None
-        if self._to_change and (marker := marker_over(path)):
+        if self._to_change and (marker := find_keep_marker(path)):
             _log.debug("%s: left alone, because of %s", path, marker)
             self._tree.is_empty = False
         elif is_file:

@@ -55,12 +55,12 @@ class Verdict:
     removed_by: Remover | None = None
     """The command that rids the cache of this failure, if the files show that."""
 
-    is_as_asked: bool = False
+    detail_repeats_option: bool = False
     """Whether its detail only repeats an option."""
 
     @property
-    def is_news(self) -> bool:
-        return bool(self.detail) and not self.is_as_asked
+    def has_new_detail(self) -> bool:
+        return bool(self.detail) and not self.detail_repeats_option
 
     def ended(self, status: Status, detail: str, removed_by: Remover | None = None) -> "Verdict":
         return replace(self, status=status, detail=detail, removed_by=removed_by)

@@ -363,5 +363,5 @@ def counted_graphs(entries: Iterable[Entry]) -> list[Entry]:
 def running_job(root: Root, entries: Iterable[Entry] = ()) -> RunningJob | None:
     """Find a job that is using a root. A library among its entries shows one in any container."""
     location = root.kind.location
-    libraries = [entry.path for entry in entries if entry.path.endswith(".so")]
+    libraries = [path for entry in entries for path in entry.file_paths if path.endswith(".so")]
     return location.running_job(root.path, libraries) if location else None

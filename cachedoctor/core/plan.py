@@ -80,7 +80,7 @@ def action_for(action: str, fault: Finding) -> Action:
 
 def rewrite_action(root: Root, path: str, fault: Finding) -> Action:
     """Return the action of a finding whose fix is a `Rewrite`."""
-    message = f"Point it at {root.job_path}" if fault.old_root else "Keep what is sound."
+    message = f"Point it at {root.job_path}" if fault.old_root else "Keep what is valid."
     if fault.costs_a_compile:
         message = fault.message
     return replace(action_for("rewrite", fault), path=path, message=message)

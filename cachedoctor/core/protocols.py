@@ -270,7 +270,7 @@ class Portable(ABC):
         for name in sorted(entry.sizes):
             data = files.read(os.path.join(entry.folder, name), files.MAX_BINARY)
             redact = self.redactor(name) if isinstance(self, HoldsSecrets) else None
-            parts.append(binaries.of(redact(data) if redact else data))
+            parts.append(binaries.normalized_code(redact(data) if redact else data))
         return parts
 
 

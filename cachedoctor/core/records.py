@@ -17,7 +17,7 @@ from cachedoctor.system.folders import Listing, list_folder
 _MAX_LISTINGS = 10
 
 
-def kept_elsewhere(root: str) -> Listing | None:
+def fallback_records(root: str) -> Listing | None:
     """List the records that jobs put in the state folder, as they could not write in the root."""
     with contextlib.suppress(OSError):
         return list_folder(records.fallback_folder(settings.records_folder(), root))
@@ -36,7 +36,7 @@ class UseRecord(NamedTuple):
 _UNREADABLE = UseRecord({}, [], is_readable=False)
 
 
-def use_of(root: str) -> Iterator[UseRecord]:
+def read_use_records(root: str) -> Iterator[UseRecord]:
     for folder in (os.path.join(root, name) for name in FOLDERS):
         if not os.path.islink(folder):
             yield from read_use(folder)

@@ -118,14 +118,8 @@ _CACHE = [
     Rule(
         "member-missing",
         "error",
-        "A file that a manifest or a C++ wrapper names is missing, or is IR that cannot be read.",
-        Advice(
-            (
-                FIX,
-                " drops missing IR from the manifest, and quarantines a kernel or a graph that "
-                "lacks any other file.",
-            )
-        ),
+        "A file that an entry needs is missing, or is IR that cannot be read.",
+        Advice((FIX, " quarantines the entry, or drops missing IR from its manifest.")),
         _CRASH,
     ),
     Rule(
@@ -297,7 +291,7 @@ _CACHE = [
     Rule(
         "unknown-format",
         "warning",
-        "A path is in a format that this release does not know, and was not fully judged.",
+        "A path is in a format that this release does not know, and was not fully checked.",
         Advice("If Triton or torch wrote it, try a newer cachedoctor."),
     ),
 ]

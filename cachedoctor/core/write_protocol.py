@@ -15,7 +15,7 @@ KEEP_MARKER = record_names.KEEP_MARKER
 _OWN_TEMPORARY = re.compile(r"\.cachedoctor\.[0-9a-f]+n[0-9]+")
 
 
-def marker_over(path: str) -> str | None:
+def find_keep_marker(path: str) -> str | None:
     """Return the marker that keeps a path, in it or in any folder above it."""
     real = os.path.realpath(path)
     markers = (os.path.join(folder, KEEP_MARKER) for folder in (real, *paths.ancestors(real)))

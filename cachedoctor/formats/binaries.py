@@ -90,14 +90,14 @@ def cubin_arch(head: bytes) -> str | None:
     return f"sm_{head[49] if head[8] >= 8 else head[48]}"
 
 
-def of(data: bytes) -> bytes:
+def normalized_code(data: bytes) -> bytes:
     """Return the part of a binary or a source file that two valid compiles share."""
     if data.startswith(ELF_MAGIC):
-        return of_elf(data) or data
+        return normalized_elf(data) or data
     return _FOLDERS_AND_COMMENTS.sub(b"", data)
 
 
-def of_elf(data: bytes) -> bytes:
+def normalized_elf(data: bytes) -> bytes:
     """Return an ELF file's sections, without those about its build.
 
     Other bytes may follow the file. The result is empty if `data` is no ELF file.

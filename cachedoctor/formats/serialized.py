@@ -29,11 +29,11 @@ _PICKLED = (b"inductor", b"aot_autograd", b"pgo", b"precompile")
 _TYPES = (*_NUMBERED, b"precompile", b"triton_runtime", b"inductor_triton", b"inductor_cpp")
 
 
-class SealError(ValueError):
+class SerializedFileError(ValueError):
     """A serialized file is damaged. The message says how, in words such as 'is cut short'."""
 
 
-class UnknownLayout(SealError):
+class UnknownLayoutError(SerializedFileError):
     """A file's checksum is right, and its fields are not ones that we know."""
 
 
@@ -87,7 +87,7 @@ class _Reader:
     def _take(self, count: int) -> bytes:
         start, self.at = self.at, self.at + count
         if self.at > len(self._data):
-            raise SealError("is cut short")
+            raise SerializedFileError("is cut short")
         return self._data[start : self.at]
 
     def number(self) -> int:
@@ -142,7 +142,7 @@ def parse(data: bytes) -> Serialized:
 
 def _parse_container(data: bytes) -> Serialized:
     if not data:
-        raise SealError("is empty")
+        raise SerializedFileError("is empty")
     if data.startswith(_FUNCTION_MAGIC):
         record = Record(b"precompile", b"", data.removeprefix(_FUNCTION_MAGIC))
         return Serialized(FUNCTION, [[record]], (_FUNCTION_MAGIC,))
@@ -151,17 +151,17 @@ def _parse_container(data: bytes) -> Serialized:
     if _is_numbered(data):
         return Serialized(MEGA_CACHE, list(_numbered_records(_Reader(data, 8))), is_numbered=True)
     if data[:4] != _checksum(memoryview(data)[4:]):
-        raise SealError("is cut short or altered: it fails its checksum")
+        raise SerializedFileError("is cut short or altered: it fails its checksum")
     try:
         return _parse_blob(data) if data.startswith(_ONE, 4) else _parse_standalone(data)
     except ValueError:
-        raise UnknownLayout("has a layout that is not known") from None
+        raise UnknownLayoutError("has a layout that is not known") from None
 
 
 def _numbered_records(reader: _Reader) -> Iterator[list[Record]]:
     while reader.has_more:
         if (number := reader.number()) >= len(_NUMBERED):
-            raise SealError("has a record of no known type")
+            raise SerializedFileError("has a record of no known type")
         yield [Record(_NUMBERED[number], reader.field(), reader.field())]
 
 
@@ -175,7 +175,7 @@ def _parse_blob(data: bytes) -> Serialized:
     return Serialized(MEGA_CACHE, list(_groups(_Reader(data, 4 + len(_ONE)))))
 
 
-def is_added_to(data: bytes) -> bool:
+def has_trailing_data(data: bytes) -> bool:
     """Tell whether a blob, whole or not, goes on with something that begins no group of records."""
     if _is_numbered(data):
         reader = _Reader(data, 8)
@@ -191,7 +191,7 @@ def is_added_to(data: bytes) -> bool:
             if not any(start.startswith(rest[: len(start)]) for start in starts):
                 return True
     except ValueError as error:
-        return not isinstance(error, SealError)
+        return not isinstance(error, SerializedFileError)
     return False
 
 
@@ -199,15 +199,15 @@ def _parse_standalone(data: bytes) -> Serialized:
     reader = _Reader(data, 4)
     first = reader.field()
     if first not in (_CACHE_HEADER, _AOT_HEADER) and len(first) != _KEY_SIZE:
-        raise SealError("has no known header")
+        raise SerializedFileError("has no known header")
     fields = (first, *(reader.field() for _ in range(2 if first == _CACHE_HEADER else 1)))
     payload = reader.field()
     if reader.has_more:
-        raise SealError("has more fields")
+        raise SerializedFileError("has more fields")
     if first == _AOT_HEADER:
         return Serialized(STANDALONE, [[Record(b"aot_autograd", b"", payload)]], fields)
     if not payload.startswith(_ONE, 4):
-        raise SealError("holds no blob")
+        raise SerializedFileError("holds no blob")
     return Serialized(STANDALONE, _parse_blob(payload).groups, fields)
 
 

@@ -10,7 +10,7 @@ from cachedoctor.system.hook_settings import hook_variables, with_records
 from cachedoctor.system.limits import Target
 
 if TYPE_CHECKING:
-    from cachedoctor.misses.report import Reasons
+    from cachedoctor.misses.report import MissReport
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class JobResult:
     status: int
     compiled: list[str] = field(default_factory=list)
     """What the job compiled, if it was expected to hit."""
-    reasons: Reasons | None = None
+    reasons: MissReport | None = None
     """The reasons for those compiles, as `why` gives them."""
 
     def exit_code(self) -> int:
@@ -37,7 +37,7 @@ def run(
     max_path: int | None = None,
 ) -> JobResult:
     """Run a job under the hook and wait for it. One string is split as a shell would split it."""
-    words = job.words_of(command)
+    words = job.split_command(command)
     variables = env(record=record, target=target, max_name=max_name, max_path=max_path)
     if not expect_hits:
         return JobResult(job.wait_for(words, variables))

@@ -129,7 +129,7 @@ def _machine_name(machine: str) -> str:
     return _SAME_MACHINE.get(machine.lower(), machine)
 
 
-def facts_beyond(path: str, host: Fingerprint) -> Facts:
+def requirements_beyond_host(path: str, host: Fingerprint) -> Facts:
     """Return the facts in which a library needs another host than the one that pushes it."""
     facts = {}
     with contextlib.suppress(OSError, ValueError):

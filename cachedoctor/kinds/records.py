@@ -71,9 +71,9 @@ class Records(Kind, HasDependencies, HoldsSecrets, HasKeys):
 KIND = Records()
 
 
-def plan_fetching(root: Root, destination: str) -> Iterator[DirectoryCopy]:
+def plan_state_records_copy(root: Root, destination: str) -> Iterator[DirectoryCopy]:
     """Plan the copy of the records that jobs kept in the state folder, into the root's copy."""
-    if listing := records.kept_elsewhere(root.path):
+    if listing := records.fallback_records(root.path):
         records_root = Root(
             listing.path, KIND, Evidence("it holds records of use"), listing.path, parent=root
         )

@@ -36,7 +36,7 @@ def _check_records(root: Root, listing: Listing, name: str) -> Iterator[Finding]
             total = sum(map(len, file.groups))
             message = f"torch loads only {total - file.dropped:,} of its {total:,} records."
             path = listing.child(name)
-            moves = graph_checks.moves_for(root, graphs.roots_in_file(path))
+            moves = graph_checks.moved_roots(root, graphs.roots_in_file(path))
             fix = Rewrite(name, partial(graph_checks.relocated, root, path, moves))
             yield finding("blob-saved-twice", path, message, fix=fix)
 

@@ -36,14 +36,14 @@ def check_binary(rule: str, listing: Listing, name: str, options: ScanOptions) -
     return damaged(rule, listing, name, problem) if problem else None
 
 
-class Excess(NamedTuple):
+class LimitViolation(NamedTuple):
     rule: str
     words: str
 
 
-def excess(
+def limit_violation(
     limits: Limits, folder: str, name: str, *, temporary_name: int = 0, temporary_path: int = 0
-) -> Excess | None:
+) -> LimitViolation | None:
     """Tell how a name breaks the limits: at rest, or with what its writer adds on the way."""
     name_length = limits.length(name)
     path_length = limits.length(folder) + 1 + name_length
@@ -53,10 +53,10 @@ def excess(
     ):
         ending = f"{limits.unit}; the limit is {limit}"
         if length > limit:
-            return Excess(f"{what}-too-long", f"{what} has {length} {ending}")
+            return LimitViolation(f"{what}-too-long", f"{what} has {length} {ending}")
         if length + added > limit:
             words = f"temporary {what} has up to {length + added} {ending}"
-            return Excess(f"{what}-too-long", words)
+            return LimitViolation(f"{what}-too-long", words)
     return None
 
 
@@ -74,7 +74,7 @@ def check_names(
     room = min(limits.max_name, limits.room(job_folder))
     first: dict[str, str] = {}
     for name in names:
-        if limits.length(name) > room and (over := excess(limits, job_folder, name)):
+        if limits.length(name) > room and (over := limit_violation(limits, job_folder, name)):
             message = f"The {over.words}."
             yield finding(over.rule, listing.child(name), message, fix=shortening(name))
         elif limits.folds and (other := first.setdefault(limits.fold(name), name)) != name:
@@ -86,7 +86,8 @@ def require_files(entry: Entry, names: Iterable[str]) -> Iterator[Finding]:
     """Report an entry that lacks any of those files."""
     if missing := [name for name in names if name not in entry.sizes]:
         path = os.path.join(entry.folder, missing[0])
-        yield finding("member-missing", path, f"{missing[0]} is missing.", fix=RemoveEntry())
+        message = f"It lacks {words.listed(missing)}."
+        yield finding("member-missing", path, message, fix=RemoveEntry())
 
 
 def is_blank(variable: str) -> bool:

@@ -51,7 +51,7 @@ class Results:
     bad_times: list[int] = field(default_factory=list)
     """torch uses these rows all the same."""
     duplicates: list[int] = field(default_factory=list)
-    encoding_faults: list[str] = field(default_factory=list)
+    encoding_errors: list[str] = field(default_factory=list)
     """How the file was saved, where torch on Linux then refuses it."""
     starts_as_torch_does: bool = False
     """Whether the first row is a validator or an operation."""
@@ -73,15 +73,15 @@ def parse(data: bytes) -> Results:
         reader.read(number, raw)
     results = reader.results
     results.starts_as_torch_does = _CONTENT.match(text) is not None
-    results.encoding_faults = sorted(reader.encoding_faults)
+    results.encoding_errors = sorted(reader.encoding_errors)
     results.clean = "".join(line + "\n" for line in reader.kept).encode("utf-8", "surrogateescape")
     return results
 
 
 class _RowReader:
-    def __init__(self, encoding_faults: set[str]) -> None:
+    def __init__(self, encoding_errors: set[str]) -> None:
         self.results = Results()
-        self.encoding_faults = encoding_faults
+        self.encoding_errors = encoding_errors
         self.kept: list[str] = []
         self._seen: set[tuple[str, str]] = set()
 
@@ -103,10 +103,10 @@ class _RowReader:
 
     def _note_format(self, raw: str, fields: list[str], *, is_exact: bool) -> None:
         if not is_exact:
-            self.encoding_faults.add("a spreadsheet's separators, quotes or padding")
+            self.encoding_errors.add("a spreadsheet's separators, quotes or padding")
         # After a time, a carriage return does no harm.
         if "\r" in raw and (len(fields) == 3 or raw.endswith("\r")):
-            self.encoding_faults.add(CRLF)
+            self.encoding_errors.add(CRLF)
 
     def _read_result(self, number: int, line: str, fields: list[str]) -> None:
         # With PYTORCH_TUNABLEOP_BLAS_LOG a last field follows the time, and holds commas.
@@ -204,7 +204,7 @@ def check_rows(path: str, results: Results, *, is_torchs: bool) -> Iterator[Find
 
 def _check_format(path: str, results: Results) -> Iterator[Finding]:
     fix = Rewrite(os.path.basename(path), results.clean)
-    for encoding in results.encoding_faults:
+    for encoding in results.encoding_errors:
         if os.name != "nt" or encoding != CRLF:
             message = f"It was saved with {encoding}, so torch ignores its results."
             yield finding("tunableop-corrupt", path, message, fix=fix)
@@ -218,7 +218,7 @@ def _check_format(path: str, results: Results) -> Iterator[Finding]:
             yield finding("tunableop-corrupt", path, message, fix=fix, line=line, severity=severity)
 
 
-def check_fit(path: str, results: Results, torch: Torch | None) -> Iterator[Finding]:
+def check_compatibility(path: str, results: Results, torch: Torch | None) -> Iterator[Finding]:
     if "PT_VERSION" not in results.validators:
         return
     if torch is None:
@@ -319,7 +319,7 @@ class TunableOp(Kind, HasFileRoots, PreparesChecks):
         table = parse(files.read(entry.path, MAX_SIZE))
         yield from check_rows(entry.path, table, is_torchs=entry.root.evidence.is_proof)
         if table.validators and "tunableop-mismatch" in options.rules:
-            yield from check_fit(entry.path, table, options.interpreter.torch)
+            yield from check_compatibility(entry.path, table, options.interpreter.torch)
 
 
 KIND = TunableOp()

@@ -16,7 +16,7 @@ from cachedoctor.system.rights import Writers
 _ADVICE = "Run `verify` as root, which gives up its rights for that, or on a cache of your own."
 
 
-class Guests:
+class GuestAssigner:
     def __init__(self, origins: Mapping[CacheTree, str]) -> None:
         """Find who can write each packed cache.
 

@@ -20,8 +20,8 @@ from cachedoctor.core.results import Verification
 from cachedoctor.core.walk import Foreign
 from cachedoctor.errors import CacheDoctorError
 from cachedoctor.launch.devices import Devices
-from cachedoctor.launch.guests import Guests
-from cachedoctor.scanning.scan import with_packed_elsewhere
+from cachedoctor.launch.guests import GuestAssigner
+from cachedoctor.scanning.scan import allow_other_cpus
 from cachedoctor.scanning.scanner import scan_caches
 from cachedoctor.system import disk
 from cachedoctor.system.child import Guest
@@ -34,7 +34,7 @@ from cachedoctor.words import grouped
 TIMEOUT = 5.0
 
 
-class Collected(NamedTuple):
+class CollectedKernels(NamedTuple):
     by_root: dict[Root, list[Candidate]]
     statuses: dict[str, os.stat_result]
     """Those of the files that the job's compiler or the dynamic loader may read."""
@@ -63,9 +63,7 @@ def verify(
     patterns = values_of("--kernel", kernel)
     with open_caches(paths, pool, for_root=for_root, missing_ok=missing_ok) as caches:
         result = verify_caches(caches, options, patterns, device, timeout, no_launch=no_launch)
-        found = result.findings + with_packed_elsewhere(
-            _wrong_for_this_cpu(caches, options), caches
-        )
+        found = result.findings + allow_other_cpus(_wrong_for_this_cpu(caches, options), caches)
     return replace(
         result,
         kernels=[verdict.renamed(caches.shown) for verdict in result.kernels],
@@ -78,7 +76,7 @@ def _wrong_for_this_cpu(caches: CacheSet, options: ScanOptions) -> list[Finding]
 
     Each library launches, and yet a job would build the graph's C++ anew and wrongly.
     """
-    caches.use_here(options.interpreter)
+    caches.check_for_this_cpu(options.interpreter)
     with_graphs = caches.only([tree for tree in caches.trees if any(r.cpu for r in tree.roots)])
     chosen = options._replace(deep=False, rules=frozenset(["cpu-mismatch"]))
     return scan_caches(with_graphs, chosen).findings
@@ -93,7 +91,10 @@ def verify_caches(
     *,
     no_launch: bool = False,
 ) -> Verification:
-    pool, guests = caches.pool, Guests({archive.tree: archive.path for archive in caches.archives})
+    pool, guests = (
+        caches.pool,
+        GuestAssigner({archive.tree: archive.path for archive in caches.archives}),
+    )
     verdicts: list[Verdict] = []
     found: list[Finding] = []
     names: list[str] = []
@@ -136,7 +137,7 @@ def _devices(
 
 
 def _by_guest(
-    by_root: dict[Root, list[Candidate]], guests: Guests
+    by_root: dict[Root, list[Candidate]], guests: GuestAssigner
 ) -> dict[Guest | None, dict[Kind, list[Candidate]]]:
     groups: dict[Guest | None, dict[Kind, list[Candidate]]] = {}
     for root, candidates in by_root.items():
@@ -145,7 +146,7 @@ def _by_guest(
     return groups
 
 
-def collect(caches: CacheSet, options: ScanOptions) -> Collected:
+def collect(caches: CacheSet, options: ScanOptions) -> CollectedKernels:
     """Check the files of each kernel, and work out how to launch it."""
 
     def read(
@@ -161,7 +162,7 @@ def collect(caches: CacheSet, options: ScanOptions) -> Collected:
         return directory.entries, candidates, statuses
 
     visited = caches.visit("Checking", read)
-    collected = Collected({}, {}, visited.problems, visited.foreign)
+    collected = CollectedKernels({}, {}, visited.problems, visited.foreign)
     for root, results in grouped(visited.results, lambda result: result[0]).items():
         assert root is not None
         entries = [entry for _, (own, _, _) in results for entry in own]
@@ -221,7 +222,9 @@ def _reload(
 def _not_launched(candidate: Candidate) -> Verdict:
     if candidate.spec is None:
         return candidate.verdict
-    return replace(candidate.verdict, detail="Not launched: --no-launch.", is_as_asked=True)
+    return replace(
+        candidate.verdict, detail="Not launched: --no-launch.", detail_repeats_option=True
+    )
 
 
 def _restore_access_times(statuses: dict[str, os.stat_result]) -> None:

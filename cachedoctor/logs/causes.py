@@ -66,7 +66,7 @@ _SUSPECTS = [
         "The driver refused a kernel: it is for another GPU or a newer CUDA, or it is damaged.",
         Advice(
             (VERIFY, " names the kernels that this driver refuses."),
-            "If their files are sound, upgrade the driver or set TRITON_PTXAS_PATH to a ptxas"
+            "If their files are valid, upgrade the driver or set TRITON_PTXAS_PATH to a ptxas"
             " of its CUDA version.",
         ),
     ),
@@ -75,7 +75,7 @@ _SUSPECTS = [
         "error",
         "The job failed as it does on a damaged cache file, but the log does not say which.",
         Advice(
-            (FIX_DEEP, " finds and mends such a file."),
+            (FIX_DEEP, " finds and repairs such a file."),
             "If it finds none, `cachedoctor bisect -- CMD` runs the job with and without the "
             "cache to find out.",
         ),
@@ -110,7 +110,7 @@ _OTHER_CAUSES = [
         "bundle-incomplete",
         "warning",
         "A graph's bundle lacks the binary of one of its kernels, as torch bundles only those "
-        "that won their autotuning. The files are sound.",
+        "that won their autotuning. The files are valid.",
         Advice("The job goes on, and loads or compiles that kernel in the usual way.", _NO_WIPE),
     ),
     Rule(

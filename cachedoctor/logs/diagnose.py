@@ -60,10 +60,10 @@ class LoggedError:
 
     def _before(self, most: int) -> list[str]:
         """Return what the same rank wrote since its traceback began, innermost first."""
-        lines, who = [], reader.speaker(self.line)
+        lines, who = [], reader.line_writer(self.line)
         for index in range(self._index - 1, max(0, self._index - REMEMBERED) - 1, -1):
             raw = self._lines[index]
-            if who and reader.speaker(raw) not in (who, ""):
+            if who and reader.line_writer(raw) not in (who, ""):
                 continue
             lines.append(reader.clean(raw))
             if "Traceback (most recent" in raw or len(lines) >= most:

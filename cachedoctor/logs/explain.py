@@ -29,7 +29,7 @@ from cachedoctor.system.pool import Progress
 
 _HOOK = "Start the job with `cachedoctor run -- CMD`, so that a name of any length fits."
 _STILL_FAILS = (
-    "There is nothing there that can be mended. If the job still fails, "
+    "There is nothing there that can be repaired. If the job still fails, "
     "`cachedoctor bisect -- CMD` tells whether the cache is to blame."
 )
 _WITH_NOTHING_TO_REPAIR: dict[str, str | Sentence] = {
@@ -78,16 +78,16 @@ class LogCause:
         return self.match.path if is_named else next(found, self.match.path)
 
     @property
-    def can_be_mended(self) -> bool:
+    def is_repairable(self) -> bool:
         return any(finding.fixable for finding in self.findings)
 
     @property
     def advice(self) -> str:
         own = (found.own_advice for found in self.findings if found.rule == self.rule)
         advice = next(filter(None, own), rule_of(self.rule, self.case).advice)
-        if self.is_scanned and not self.can_be_mended and advice.suggests("fix"):
+        if self.is_scanned and not self.is_repairable and advice.suggests("fix"):
             advice = Advice(_WITH_NOTHING_TO_REPAIR.get(self.rule, _STILL_FAILS))
-        export = directory.for_another_host(self.path or "")
+        export = directory.advice_for_another_host(self.path or "")
         advice = advice.map(lambda part: export if part is ELSEWHERE else part)
         root = self.root or root_of(self.path or "")
         if not root:

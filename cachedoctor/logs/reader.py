@@ -79,7 +79,7 @@ def clean(line: str) -> str:
     return html.unescape(_ESCAPE.sub("", line)).translate(_QUOTES)
 
 
-def speaker(line: str) -> str:
+def line_writer(line: str) -> str:
     """Return the rank or process that wrote a line, where the launcher marks it."""
     match = _SPEAKER.search(line[:200])
     return match[0] if match else ""

@@ -28,7 +28,7 @@ def write_explanation(page: TextReport, explanation: Explanation) -> None:
     is_unknown = explanation.unknown or not explanation.causes
     if is_unknown:
         _add_unknown(page, explanation)
-    repairable = [cause for cause in explanation.causes if cause.can_be_mended]
+    repairable = [cause for cause in explanation.causes if cause.is_repairable]
     if repairable:
         roots = dict.fromkeys(cause.root for cause in repairable if cause.root)
         deep = ["--deep"] if any(cause.needs_deep for cause in repairable) else []
@@ -66,7 +66,7 @@ def _add_cause(page: TextReport, cause: LogCause) -> None:
             if page.verbose or not any(f.subject and f.path == cause.path for f in cause.findings):
                 page.add(f"{'While running' if is_frame else 'Path'}: {cause.path}", 2)
             _add_state(page, cause)
-    page.add(f"Cure: {cause.advice}", 2)
+    page.add(f"Advice: {cause.advice}", 2)
 
 
 def _add_state(page: TextReport, cause: LogCause) -> None:

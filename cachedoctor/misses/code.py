@@ -45,7 +45,7 @@ def describe(key: Key) -> str:
     return f"the graph of {', '.join(list(own)[:_NAMED_OPERATORS])}{more}" if own else ""
 
 
-def likeness(old: Key, new: Key) -> float:
+def similarity(old: Key, new: Key) -> float:
     """Return the share of their operators that two graphs have in common, from 0 to 1."""
     before, after = (Counter(operators(graph_text(key))) for key in (old, new))
     total = before.total() + after.total()
@@ -73,7 +73,7 @@ def text_diff(old: list[str], new: list[str]) -> Diff:
     return Diff([old[i].strip() for i in removed], [new[i].strip() for i in added])
 
 
-def place_of(file: str, line: int) -> str:
+def source_location(file: str, line: int) -> str:
     name = os.path.basename(file)
     return f"{name}:{line}" if name and line else name
 
@@ -88,7 +88,7 @@ def source_diff(old: Key, new: Key) -> Diff:
     if not (old.source and new.source):
         return Diff([], [])
     removed, added = _only_in(old, new), _only_in(new, old)
-    location = next((place_of(line.file, line.line) for line in added + removed), "")
+    location = next((source_location(line.file, line.line) for line in added + removed), "")
     return Diff([line.text for line in removed], [line.text for line in added], location)
 
 
@@ -104,6 +104,6 @@ def graph_diff(old: Key, new: Key) -> Diff:
         return text_diff(graph_text(old).splitlines(), graph_text(new).splitlines())
     node = after[added[0]][0] if added else ""
     location = next(
-        (place_of(line.file, line.line) for line in new.source if node in line.nodes), ""
+        (source_location(line.file, line.line) for line in new.source if node in line.nodes), ""
     )
     return Diff([before[i][1] for i in removed], [after[i][1] for i in added], location)

@@ -86,7 +86,7 @@ class Miss:
         """Return what missed, without its direction."""
         if self.layer == VLLM:
             return f"vLLM model {self.file}"
-        location = code.place_of(self.file, self.line) if self.line else ""
+        location = code.source_location(self.file, self.line) if self.line else ""
         name = self.function or f"graph {self.key}".strip()
         kind = {
             CPP: "C++ kernel ",

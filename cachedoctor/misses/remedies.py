@@ -52,7 +52,7 @@ _ADVICE = {
         "torch._inductor.config.unsafe_marked_cacheable_functions."
     ),
     ("bypass", "descent"): (
-        "The cache is sound. torch 2.11 repeats the search if its winner was a configuration that "
+        "The cache is valid. torch 2.11 repeats the search if its winner was a configuration that "
         "it began with. Upgrade to torch 2.13, or turn coordinate_descent_tuning off."
     ),
     ("bypass", "silent"): (

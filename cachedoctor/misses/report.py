@@ -22,7 +22,7 @@ _SUBJECTS, _CHANGES, _CAUSES, _VALUE = 5, 6, 10, 100
 
 
 @dataclass(frozen=True)
-class Reasons:
+class MissReport:
     misses: list[Miss]
     lookups: Counter[str]
     """By layer: what the job looked up, or the entries that were checked."""
@@ -90,7 +90,7 @@ def _repeated(misses: list[Miss]) -> str:
     return listed(phrases)
 
 
-def _headline(reasons: Reasons) -> str:
+def _headline(reasons: MissReport) -> str:
     misses = reasons.misses
     missed = _counts(Counter(miss.layer for miss in misses), reasons.lookups)
     hit, repeated = _counts(reasons.hits_by_layer), _repeated(misses)
@@ -110,7 +110,7 @@ def _headline(reasons: Reasons) -> str:
     return f"No recompile shows among {held}." if held else "Nothing to compare."
 
 
-def write_reasons(page: TextReport, reasons: Reasons, lead: str = "") -> None:
+def write_miss_report(page: TextReport, reasons: MissReport, lead: str = "") -> None:
     by_cause = grouped(reasons.misses, lambda miss: miss.cause)
     causes = sorted(
         by_cause, key=lambda cause: -sum(m.seconds for m in by_cause[cause] if m.compiled)

@@ -86,7 +86,7 @@ def _are_siblings(old: Key, new: Key) -> bool:
         return True
     if old.name == new.name and old.parts.get("gm") == new.parts.get("gm"):
         return True
-    return _share_code(old, new) and code.likeness(old, new) >= _ALIKE
+    return _share_code(old, new) and code.similarity(old, new) >= _ALIKE
 
 
 def _indexed(key: Key) -> _Indexed:

@@ -25,7 +25,7 @@ from cachedoctor.misses import verdicts
 from cachedoctor.misses.known_keys import KeyHistory, KeyIndex
 from cachedoctor.misses.lookups import WatchedJob
 from cachedoctor.misses.miss import Miss
-from cachedoctor.misses.report import Reasons
+from cachedoctor.misses.report import MissReport
 from cachedoctor.misses.verdicts import MissClassifier
 from cachedoctor.recorder import STARTED, WATCH_VARIABLE, WHOLE
 from cachedoctor.recorder.names import is_record
@@ -57,7 +57,7 @@ def watch(
     also: Sequence[str] = (),
     pool: Pool | None = None,
     must_see: bool = False,
-) -> Reasons:
+) -> MissReport:
     """Run a job under the recorder, and explain its misses.
 
     `also` are further caches in which to look for the siblings of what misses.
@@ -65,7 +65,7 @@ def watch(
     advice = "Set TMPDIR to a folder with room."
     with as_error(advice), private_folder() as folder:
         whole = os.path.join(folder, WHOLE)
-        started, census = time.time(), Census(whole)
+        started, census = time.time(), ProcessMonitor(whole)
         watching = hook_settings.with_recorder(variables, WATCH_VARIABLE, folder)
         with open(whole, "x") as inherited_file:
             os.set_inheritable(inherited_file.fileno(), sys.platform == "linux")
@@ -95,7 +95,7 @@ def watch(
         notes.append(_NO_LOOKUP)
     hits = Counter(lookup.layer for lookup in job.hits)
     lookups = hits + Counter(lookup.layer for lookup in job.misses)
-    return Reasons(misses, lookups, hits, "job", notes, status, compiled)
+    return MissReport(misses, lookups, hits, "job", notes, status, compiled)
 
 
 def _failure_note(job: WatchedJob, status: int) -> str:
@@ -139,7 +139,7 @@ def _explain(
     trees = _trees([*also, *sorted(roots)])
     roots.update(root.path for root in walk.roots_of(trees))
     history = KeyHistory(
-        (record.events for root in roots for record in records.use_of(root)), started
+        (record.events for root in roots for record in records.read_use_records(root)), started
     )
     keys = [
         *records.read_keys(scratch),
@@ -162,7 +162,7 @@ def _reasons(job: WatchedJob, outcome: str) -> str:
     return ", ".join(sorted({event.reason for event in job.of(outcome)}))
 
 
-def _gaps(job: WatchedJob, scratch: Listing, census: Census) -> Iterator[str]:
+def _gaps(job: WatchedJob, scratch: Listing, census: ProcessMonitor) -> Iterator[str]:
     """Yield each reason why a compile may have gone unseen."""
     if STARTED not in scratch.files:
         yield f"No Python process of the job could be watched. It {_TO_BE_SEEN}"
@@ -202,7 +202,7 @@ def _hook_notes(job: WatchedJob, environment: dict[str, str]) -> Iterator[str]:
         )
 
 
-class Census:
+class ProcessMonitor:
     """The processes of a job that load torch or Triton without the recorder. Linux shows them."""
 
     def __init__(self, inherited_file: str) -> None:

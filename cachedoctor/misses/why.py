@@ -11,7 +11,7 @@ from cachedoctor.core.arguments import Paths, as_list
 from cachedoctor.core.key import FX
 from cachedoctor.misses.miss import Miss
 from cachedoctor.misses.offline import CacheComparison
-from cachedoctor.misses.report import Reasons
+from cachedoctor.misses.report import MissReport
 from cachedoctor.misses.watch import watch
 from cachedoctor.recorder import ONCE_VARIABLE, RECORD_VARIABLE
 from cachedoctor.system import job
@@ -32,11 +32,11 @@ def why(
     missing_ok: bool = False,
     jobs: int | None = None,
     progress: Progress | None = None,
-) -> Reasons:
+) -> MissReport:
     """Run `command` and explain each of its misses, or without one, compare what `paths` hold."""
     pool, given = Pool(jobs, progress), as_list(paths)
     if command is not None and not given:
-        return watch(job.words_of(command), with_records(_once()), pool=pool)
+        return watch(job.split_command(command), with_records(_once()), pool=pool)
     # A wrong PATH is refused before the job runs.
     with open_caches(given, pool, missing_ok=missing_ok, opens_blobs=False) as caches:
         if command is None:
@@ -44,7 +44,7 @@ def why(
         # The job may be the one to make a PATH.
         named = (path for path in given if not packed_form(path))
         also = [*named, *(tree.path for tree in caches.packed_trees)]
-        reasons = watch(job.words_of(command), with_records(_once()), also=also, pool=pool)
+        reasons = watch(job.split_command(command), with_records(_once()), also=also, pool=pool)
         return replace(reasons, misses=_shown(reasons.misses, caches))
 
 
@@ -60,13 +60,13 @@ def _once() -> dict[str, str]:
     return {} if os.environ.get(RECORD_VARIABLE) else {ONCE_VARIABLE: "1"}
 
 
-def _compare(caches: CacheSet, *, is_named: bool) -> Reasons:
+def _compare(caches: CacheSet, *, is_named: bool) -> MissReport:
     parts = [caches.only([tree]) for tree in caches.trees] if is_named else []
     known = [part.read_keys(whole_groups=True) for part in parts or [caches]]
     comparison = CacheComparison([cache.keys for cache in known])
     notes = list(_notes(known, comparison))
     misses, source = _shown(comparison.misses, caches), "caches" if len(known) > 1 else "cache"
-    return Reasons(misses, comparison.totals, comparison.shared, source, notes)
+    return MissReport(misses, comparison.totals, comparison.shared, source, notes)
 
 
 def _notes(caches: list[KnownKeys], comparison: CacheComparison) -> Iterator[str]:

@@ -99,7 +99,7 @@ def _summary(cache: str, noun: str, counts: Counter[str], least: float | None) -
     sentences = [share] if checked else []
     sentences += [f"{n:,} for {why}." for why, n in counts.most_common(_REASONS_SHOWN)]
     if unknown:
-        sentences.append(f"{words.count(unknown, noun)} cannot be judged.")
+        sentences.append(f"{words.count(unknown, noun)} cannot be checked.")
     has_none = checked and not matching
     if least is not None and (has_none or 100 * matching < least * checked):
         if least:

@@ -108,7 +108,7 @@ def _to_move(path: str, is_usable: Callable[[str], bool]) -> list[CacheLocation]
     return [location for location in roots if location in (there or _named_in(path)) + failing]
 
 
-def for_another_host(path: str) -> str:
+def advice_for_another_host(path: str) -> str:
     """Return a phrase that tells how to move the cache at a path in a log.
 
     No folder can be checked there.

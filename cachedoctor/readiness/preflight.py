@@ -32,7 +32,7 @@ from cachedoctor.readiness import cache_fit, toolchain
 from cachedoctor.readiness import source as sources
 from cachedoctor.readiness.directory import check_executable, check_job_directory, with_advice
 from cachedoctor.readiness.source import ALLOW, allowance_finding
-from cachedoctor.scanning.scan import Volumes
+from cachedoctor.scanning.scan import VolumeScanner
 from cachedoctor.system.interpreter import Interpreter, release
 from cachedoctor.system.limits import Target
 from cachedoctor.system.paths import display_path, is_within
@@ -76,9 +76,9 @@ def preflight(
         interpreter.compiling() if trial else contextlib.nullcontext(),
     ):
         in_place = caches.only(caches.in_place)
-        in_place.use_here(interpreter)
+        in_place.check_for_this_cpu(interpreter)
         # The job that follows sees the cache here.
-        result = Volumes(caches, for_root, severity="error").scan(options)
+        result = VolumeScanner(caches, for_root, severity="error").scan(options)
         found = [_with_hook_as_error(finding, options) for finding in result.findings]
         pool.report("Asking the interpreter", 0, 1)
         tools = toolchain.check(interpreter, require_gpu=require_gpu)

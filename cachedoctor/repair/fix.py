@@ -13,7 +13,7 @@ from cachedoctor.repair import journal, recording, replay
 from cachedoctor.repair.apply import actions_of, apply, pause_seconds
 from cachedoctor.repair.journal import UnusableRun
 from cachedoctor.repair.plan import by_outer_root, plan_fix, with_first_steps
-from cachedoctor.scanning.scan import Volumes, remember_paths
+from cachedoctor.scanning.scan import VolumeScanner, remember_paths
 from cachedoctor.scanning.scanner import ScanResult
 from cachedoctor.system.limits import Target
 from cachedoctor.system.locks import locked
@@ -45,8 +45,8 @@ def fix(
     options = read_options(limits, python, deep=deep, select=select, ignore=ignore)
     trees = find_trees(paths, for_root=for_root, missing_ok=missing_ok, to_change=True)
     caches = CacheSet(trees, pool)
-    caches.use_here(options.interpreter)
-    volumes = Volumes(caches, for_root)
+    caches.check_for_this_cpu(options.interpreter)
+    volumes = VolumeScanner(caches, for_root)
     resumed: list[Action] = []
     notes: list[str] = []
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from cachedoctor.core.model import Root
 from cachedoctor.core.plan import Action, Repair
 from cachedoctor.errors import CacheDoctorError, reason
-from cachedoctor.repair import journal, recording
+from cachedoctor.repair import journal
 from cachedoctor.repair.apply import actions_of, apply, split_writable
 from cachedoctor.repair.journal import CHANGES, HEADER, SAVED, Run
 from cachedoctor.system import disk, files, paths, settings
@@ -55,12 +55,12 @@ def _record(
 ) -> dict[Root, Run]:
     """Journal every root. A repair that could not be undone moves from `allowed` to `actions`."""
     runs: dict[Root, Run] = {}
-    number = recording.next_number() if allowed else 0
+    number = next_number() if allowed else 0
     try:
         for root, repairs in allowed.items():
             if repairs:
                 _check_state_is_outside(root)
-                recorded = recording.record(root.path, root.folder, repairs, number)
+                recorded = record(root.path, root.folder, repairs, number)
                 runs[root], allowed[root] = recorded.run, recorded.repairs
                 actions[root] += recorded.refused
     except CacheDoctorError:

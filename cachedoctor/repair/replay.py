@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any, Literal, NamedTuple
 
 from cachedoctor.core.plan import Action, Repair, Write, repair_of_entry, repair_of_files
-from cachedoctor.core.write_protocol import WriteProtocol, marker_over
+from cachedoctor.core.write_protocol import WriteProtocol, find_keep_marker
 from cachedoctor.errors import reason
 from cachedoctor.repair import journal
 from cachedoctor.repair.journal import Change, Run, UnusableRun
@@ -19,7 +19,7 @@ from cachedoctor.system.files import Attributes, digest_of
 from cachedoctor.system.folders import Listing, list_folder, respell
 
 Side = Literal["before", "after"]
-ConventionsByName = Callable[[str | None], WriteProtocol]
+WriteProtocolByName = Callable[[str | None], WriteProtocol]
 _ACTIONS: dict[Side, tuple[str, str]] = {
     "before": ("restore", "As it was before `fix`."),
     "after": ("resume", "Finish an interrupted repair."),
@@ -40,15 +40,15 @@ class Replay(NamedTuple):
         return any(repair.actions for repair in self.repairs)
 
 
-def plan_undo(run: Run, write_protocol: ConventionsByName) -> Replay | UnusableRun:
+def plan_undo(run: Run, write_protocol: WriteProtocolByName) -> Replay | UnusableRun:
     return _plan(run, "before", write_protocol)
 
 
-def plan_resume(run: Run, write_protocol: ConventionsByName) -> Replay | UnusableRun:
+def plan_resume(run: Run, write_protocol: WriteProtocolByName) -> Replay | UnusableRun:
     return _plan(run, "after", write_protocol)
 
 
-def _plan(run: Run, side: Side, write_protocol: ConventionsByName) -> Replay | UnusableRun:
+def _plan(run: Run, side: Side, write_protocol: WriteProtocolByName) -> Replay | UnusableRun:
     replay = Replay([], [])
     if who := _untrusted_writers(run):
         message = (
@@ -111,7 +111,7 @@ def _ensure_folder(change: Change, folder: str, side: Side) -> bool:
     """Make again, for an undo, a folder that the run removed. Return whether it had to be."""
     if os.path.normcase(paths.real(folder)) != os.path.normcase(paths.display_path(folder)):
         raise _ChangedSince
-    if marker := marker_over(folder):
+    if marker := find_keep_marker(folder):
         raise _ChangedSince(f"It is kept as it is by {marker}.")
     if os.path.isdir(folder):
         return False

@@ -69,7 +69,7 @@ def _markdown(text: str) -> str:
 def job_summary(command: str, headline: str, groups: list[FindingGroup]) -> str:
     lines = [f"### cachedoctor {command}", "", printable(headline), ""]
     if groups:
-        lines += ["| Severity | Rule | Count | Example | Cure |", "|---|---|---|---|---|"]
+        lines += ["| Severity | Rule | Count | Example | Advice |", "|---|---|---|---|---|"]
     for (severity, _), same in grouped(groups, lambda g: (g.severity, g.first.rule)).items():
         names = dict.fromkeys(rule for group in same for rule in group.rules)
         rules = ", ".join(f"`{rule}`" for rule in names)

@@ -29,7 +29,7 @@ def headline(result: Verification) -> str:
         device = f" on {words.listed(result.devices)}" if result.devices else ""
         line = f"Launched {share}{device}."
     elif valid:
-        line = f"The files of {share} are sound. Nothing was launched."
+        line = f"The files of {share} are valid. Nothing was launched."
     else:
         line = f"Launched none of {words.count(total, 'kernel')}."
     return line + (f" {counts['failed']:,} failed." if "failed" in counts else "")
@@ -42,7 +42,7 @@ def write_verification(page: TextReport, result: Verification, next_command: str
     by_status = grouped(result.kernels, lambda kernel: str(kernel.status))
     for status in _ORDER:
         # The first line has told of those with nothing to add.
-        others = (k for k in by_status.get(status, ()) if page.verbose or k.is_news)
+        others = (k for k in by_status.get(status, ()) if page.verbose or k.has_new_detail)
         groups = list(grouped(others, lambda kernel: kernel.detail).values())
         for kernels in page.up_to(_LINES_OF_A_STATUS, groups):
             _add_kernels(page, status, kernels)

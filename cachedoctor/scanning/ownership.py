@@ -24,7 +24,7 @@ def describe(path: str, writers: Writers, user: int) -> Finding | None:
     return None
 
 
-class Watch:
+class OwnershipCheck:
     """Looks for other writers in each folder of a cache, as a scan passes through it."""
 
     def __init__(self, root: Root) -> None:

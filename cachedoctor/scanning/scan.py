@@ -43,11 +43,11 @@ def scan(
     with open_caches(
         paths, pool, for_root=for_root, missing_ok=missing_ok, opens_blobs=False
     ) as caches:
-        caches.use_here(options.interpreter)
+        caches.check_for_this_cpu(options.interpreter)
         # In a packed cache, the one rule is reported as the other.
         also = {"cpu-mismatch"} if caches.archives and "graph-foreign" in options.rules else set()
-        result = Volumes(caches, for_root).scan(options._replace(rules=options.rules | also))
-    found = options.chosen(with_packed_elsewhere(result.findings, caches))
+        result = VolumeScanner(caches, for_root).scan(options._replace(rules=options.rules | also))
+    found = options.chosen(allow_other_cpus(result.findings, caches))
     report = Report(
         "scan", result.summaries, found, all_rules=options.has_all_rules, foreign=result.foreign
     )
@@ -56,20 +56,20 @@ def scan(
     )
 
 
-def for_elsewhere(fault: Finding) -> Finding:
+def as_foreign_graph(fault: Finding) -> Finding:
     if fault.rule != "cpu-mismatch":
         return fault
     return replace(fault, rule="graph-foreign", severity="warning", fix=None).advising(_ADVICE)
 
 
-def with_packed_elsewhere(found: list[Finding], caches: CacheSet) -> list[Finding]:
+def allow_other_cpus(found: list[Finding], caches: CacheSet) -> list[Finding]:
     """Allow that a packed cache may be meant for a host with another CPU."""
     if not caches.archives:
         return found
-    return in_order(for_elsewhere(f) if caches.archive_holding(f.path) else f for f in found)
+    return in_order(as_foreign_graph(f) if caches.archive_holding(f.path) else f for f in found)
 
 
-class Volumes:
+class VolumeScanner:
     """Scans caches, and checks one that looks like a volume at the path which its files name."""
 
     def __init__(
@@ -102,8 +102,8 @@ class Volumes:
         for old, stale in by_old_root.items():
             with contextlib.suppress(OSError):
                 naming_it = [moved.path for moved in stale]
-                if sign := placement.sign_of_volume(paths.local(old), root.path, naming_it):
-                    tree.place_at(old, root)
+                if sign := placement.volume_evidence(paths.local(old), root.path, naming_it):
+                    tree.set_job_path(old, root)
                     root.keeps_its_paths = True
                     severity = self._severity if sign.shows_a_job else "error"
                     return _volume_finding(root, old, sign.why, stale, severity)

@@ -13,7 +13,7 @@ from cachedoctor.core.options import ScanOptions
 from cachedoctor.core.plan import Repair
 from cachedoctor.core.protocols import ChecksDirectories, ComparesRoots, PreparesChecks
 from cachedoctor.core.walk import Foreign, RootSummary
-from cachedoctor.scanning.ownership import Watch
+from cachedoctor.scanning.ownership import OwnershipCheck
 from cachedoctor.system.rights import Writers
 
 Planner = Callable[[ScannedDirectory, list[Finding], ScanOptions], list[Repair]]
@@ -84,16 +84,19 @@ def scan_caches(caches: CacheSet, options: ScanOptions, plan: Planner | None = N
     return result._replace(findings=in_order(options.chosen(found)))
 
 
-def _watches(caches: CacheSet) -> dict[Root, Watch]:
+def _watches(caches: CacheSet) -> dict[Root, OwnershipCheck]:
     watches = {}
     for root in caches.outer_roots:
         with contextlib.suppress(OSError):
-            watches[root] = Watch(root)
+            watches[root] = OwnershipCheck(root)
     return watches
 
 
 def _check(
-    directory: ScannedDirectory, options: ScanOptions, watch: Watch | None, plan: Planner | None
+    directory: ScannedDirectory,
+    options: ScanOptions,
+    watch: OwnershipCheck | None,
+    plan: Planner | None,
 ) -> _Checked | None:
     kind, found = directory.root.kind, check_directory(directory, options)
     for entry in directory.entries:

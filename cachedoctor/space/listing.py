@@ -143,7 +143,7 @@ def _list(caches: CacheSet, patterns: list[str], sort: str) -> KernelList:
     kernels = [kernel for kernel in kernels if matches(kernel.name, patterns or ["*"])]
     last_used = {entry: last for entry in entries if (last := caches.usage.last(entry))}
     order = _ORDERS.get(sort) or (lambda kernel: -last_used.get(kernel, 0))
-    variants = tell_apart(kernels, keys, caches.shown)
+    variants = variant_labels(kernels, keys, caches.shown)
     kernels.sort(key=lambda kernel: (order(kernel), kernel.path))
     by_type, nouns = _totals_by_file_type(kernels if patterns else entries)
     totals = {
@@ -218,7 +218,7 @@ def _totals(kernels: list[Entry], key: Callable[[Entry], str]) -> dict[str, dict
     return totals
 
 
-def tell_apart(
+def variant_labels(
     kernels: list[Entry], keys: Mapping[str, Key], reported: Callable[[str], str]
 ) -> dict[Entry, str]:
     """Return for each kernel the text that tells it from the others of its name.

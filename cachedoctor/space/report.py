@@ -111,8 +111,8 @@ def _add_kernels(page: TextReport, result: KernelList) -> None:
         for kernel in _first(page, result.kernels)
     ]
     _add_table(page, rows, len(result.kernels))
-    if len(made_for) == 1:
-        page.add(f"All kernels are for {_made_for(*made_for.pop())}.", style="dim")
+    if len(made_for) == 1 and (common := _made_for(*made_for.pop())):
+        page.add(f"All kernels are for {common}.", style="dim")
 
 
 def _made_for(target: str, version: str) -> str:

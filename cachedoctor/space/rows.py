@@ -7,7 +7,7 @@ from cachedoctor.core.checks import entry_label
 from cachedoctor.core.key import AOT, FX, Key
 from cachedoctor.core.model import Entry, Role, Root
 from cachedoctor.core.protocols import NamesEntries
-from cachedoctor.misses.code import describe, place_of
+from cachedoctor.misses.code import describe, source_location
 from cachedoctor.system.paths import display_path
 from cachedoctor.words import grouped
 
@@ -40,7 +40,7 @@ def recorded_names(keys: list[Key]) -> dict[str, str]:
 
 
 def _function_label(key: Key) -> str:
-    return f"{key.name} ({place_of(key.file, key.line)})" if key.file else key.name
+    return f"{key.name} ({source_location(key.file, key.line)})" if key.file else key.name
 
 
 def functions(

@@ -64,7 +64,7 @@ _CAUSES = [
 _UNKNOWN = ("the request failed", "Check the URL, its endpoint and {credentials}")
 
 
-class Cloud:
+class CloudBackend:
     folder: str | None = None
 
     def __init__(self, url: str) -> None:

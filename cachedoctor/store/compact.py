@@ -23,9 +23,9 @@ from cachedoctor.errors import as_error
 from cachedoctor.kinds.registry import KINDS
 from cachedoctor.store import naming
 from cachedoctor.store.backends import Object
-from cachedoctor.store.connect import damage, open_store, transfer_of
+from cachedoctor.store.connect import damaged_pack_finding, open_store, summarize_transfer
 from cachedoctor.store.index import GRAPH, REVISION, Cache, IndexEntry, Uses
-from cachedoctor.store.packs import Damaged, Pack, Store, StoreListing, newest_entries
+from cachedoctor.store.packs import DamagedPack, Pack, Store, StoreListing, newest_entries
 from cachedoctor.system.pool import Pool, Progress
 from cachedoctor.system.scratch import NO_ROOM, scratch_folder
 
@@ -58,7 +58,7 @@ def compact(
         compaction.actions,
         dry_run=dry_run,
         notes=notes,
-        transfer=transfer_of(store, compaction.kept),
+        transfer=summarize_transfer(store, compaction.kept),
     )
 
 
@@ -95,12 +95,12 @@ class _Compaction:
         if not self.dry_run:
             self.store.delete(names)
 
-    def _remove_damaged(self, pack: Damaged) -> None:
+    def _remove_damaged(self, pack: DamagedPack) -> None:
         if pack.objects:
             self._delete(pack.objects)
             self._note("remove", pack.name, f"It {pack.problem}.", "pack-corrupt")
         else:
-            self.findings[pack.name] = damage(self.store, pack)
+            self.findings[pack.name] = damaged_pack_finding(self.store, pack)
 
     def _sweep(self, listing: StoreListing) -> None:
         for pack in listing.damaged:

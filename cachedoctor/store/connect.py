@@ -13,9 +13,9 @@ from cachedoctor.core.requirements import Fingerprint
 from cachedoctor.core.results import Transfer
 from cachedoctor.errors import CacheDoctorError, as_error, required
 from cachedoctor.store.backends import Backend, FolderBackend
-from cachedoctor.store.cloud import Cloud
+from cachedoctor.store.cloud import CloudBackend
 from cachedoctor.store.index import GRAPH, KERNEL, IndexEntry
-from cachedoctor.store.packs import Damaged, Store
+from cachedoctor.store.packs import DamagedPack, Store
 from cachedoctor.system import files, paths
 from cachedoctor.system.interpreter import Interpreter
 from cachedoctor.system.pool import Pool
@@ -41,7 +41,7 @@ def _read_fingerprint(interpreter: Interpreter) -> Fingerprint:
     return host
 
 
-def host_of(
+def resolve_fingerprint(
     saved: Fingerprint | StrPath | None, interpreter: Interpreter, pool: Pool
 ) -> Fingerprint:
     if isinstance(saved, Fingerprint):
@@ -87,7 +87,7 @@ def _check_plain_path(path: str) -> None:
         )
 
 
-def damage(store: Store, pack: Damaged, *, is_harmless: bool = False) -> Finding:
+def damaged_pack_finding(store: Store, pack: DamagedPack, *, is_harmless: bool = False) -> Finding:
     return finding(
         "pack-corrupt",
         f"{store.url}/{pack.name}",
@@ -97,7 +97,7 @@ def damage(store: Store, pack: Damaged, *, is_harmless: bool = False) -> Finding
     )
 
 
-def transfer_of(store: Store, entries: list[IndexEntry]) -> Transfer:
+def summarize_transfer(store: Store, entries: list[IndexEntry]) -> Transfer:
     roles, traffic = [entry.role for entry in entries], store.traffic
     return Transfer(
         store.url,
@@ -123,7 +123,7 @@ def connect(url: str) -> Backend:
         path = paths.abspath(os.path.expanduser(url))
         return FolderBackend(path, path)
     if scheme in _CLOUDS and {"", ".", ".."}.isdisjoint(rest.rstrip("/").split("/")):
-        return Cloud(url.rstrip("/"))
+        return CloudBackend(url.rstrip("/"))
     raise CacheDoctorError(
         "A store is a folder, file:///FOLDER, s3://BUCKET/PREFIX, gs://BUCKET/PREFIX or "
         "az://CONTAINER/PREFIX."

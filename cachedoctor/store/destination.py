@@ -19,11 +19,11 @@ from cachedoctor.core.plan import Action, Status
 from cachedoctor.core.protocols import Portable
 from cachedoctor.store import index
 from cachedoctor.store.index import Cache, IndexEntry, Uses
-from cachedoctor.store.naming import Naming, StoreKey, describe, relative_path
+from cachedoctor.store.naming import NamedEntries, StoreKey, describe, relative_path
 from cachedoctor.store.packs import Store, StoreListing, newest_entries
 from cachedoctor.system import paths
 from cachedoctor.system.limits import Limits
-from cachedoctor.system.placement import Origins
+from cachedoctor.system.placement import FileOrigins
 from cachedoctor.transfer.pipeline import Destination
 from cachedoctor.words import grouped
 
@@ -50,7 +50,7 @@ class StoreUpdates:
         self.copies = 0
         """How many entries have other code than the store's, and no time of their own."""
         self._caches, self._keys = caches, keys
-        self._origins = functools.cache(Origins)
+        self._origins = functools.cache(FileOrigins)
         self._now = time.time()
 
     def to_send(self) -> list[Entry]:
@@ -122,7 +122,12 @@ class StoreDestination(Destination):
     is_selective = True
 
     def __init__(
-        self, store: Store, naming: Naming, new: Set[Entry], updates: StoreUpdates, scratch: str
+        self,
+        store: Store,
+        naming: NamedEntries,
+        new: Set[Entry],
+        updates: StoreUpdates,
+        scratch: str,
     ) -> None:
         super().__init__(store.url, scratch)
         self._store, self._naming, self._new, self._updates = store, naming, new, updates

@@ -23,7 +23,7 @@ from cachedoctor.core.requirements import Fingerprint
 from cachedoctor.kinds.registry import KINDS
 from cachedoctor.store.index import OTHER, IndexEntry
 from cachedoctor.store.naming import describe, differences, name_entries
-from cachedoctor.store.packs import Damaged, Pack, Store, StoreListing
+from cachedoctor.store.packs import DamagedPack, Pack, Store, StoreListing
 from cachedoctor.system import disk, paths
 from cachedoctor.system.paths import PathMapping
 from cachedoctor.system.pool import Pool
@@ -42,7 +42,7 @@ class RemoteIndex:
         Without a `folder`, each kind goes where this environment keeps it.
         """
         self._store, self._host, self._folder = store, host, folder
-        self.damaged: dict[str, Damaged] = {}
+        self.damaged: dict[str, DamagedPack] = {}
         self.listing = store.retrying(self._list)
 
     def _list(self) -> StoreListing:
@@ -71,7 +71,7 @@ class RemoteIndex:
         return sorted(set(filter(None, map(self._cache_dir, self.listing.packs))), reverse=True)
 
     @property
-    def kinds_at_the_top(self) -> list[str]:
+    def top_level_kinds(self) -> list[str]:
         """The kinds that were each pushed as a PATH of their own, and that one DEST would mix."""
         caches = {pack.contents.cache for pack in self.listing.packs}
         return sorted(cache.kind for cache in caches if not cache.place)
@@ -214,9 +214,9 @@ class Pull:
         """Open some folders, each of which jobs will see as the cache folder that it maps to."""
         trees = [tree_of(paths.long_path(folder), known) for folder in folders]
         for tree, cache_dir in zip(trees, folders.values(), strict=True):
-            tree.place_at(self.view.apply(cache_dir))
+            tree.set_job_path(self.view.apply(cache_dir))
         caches = CacheSet(trees, self.pool)
-        caches.use_on(self.host.vector_bits, is_new=is_new)
+        caches.check_for_vector_bits(self.host.vector_bits, is_new=is_new)
         return caches
 
     def caches_in(self, folders: list[str]) -> CacheSet:

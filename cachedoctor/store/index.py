@@ -8,7 +8,7 @@ import msgspec
 
 from cachedoctor.archives import archive, streams
 from cachedoctor.archives.tar_reader import InvalidArchiveError
-from cachedoctor.archives.unpacker import MAX_BYTES, MAX_MEMBERS, contained
+from cachedoctor.archives.unpacker import MAX_BYTES, MAX_MEMBERS, safe_member_name
 
 INDEX_VERSION = 1
 # A revision adds fields that earlier readers pass over. Since 2, no pack holds a job's variables.
@@ -83,9 +83,9 @@ class _StoredEntry(msgspec.Struct):
     def checked(self) -> IndexEntry:
         """Return the entry, once each of its paths is known to stay inside the cache."""
         return IndexEntry(**msgspec.structs.asdict(self))._replace(
-            id=contained(self.id),
-            files=list(map(contained, self.files)),
-            unit=contained(self.unit),
+            id=safe_member_name(self.id),
+            files=list(map(safe_member_name, self.files)),
+            unit=safe_member_name(self.unit),
             compiled=self.pushed if self.compiled is None else self.compiled,
         )
 
@@ -105,10 +105,10 @@ def parse(data: bytes) -> Index:
     document = archive.parse_document(text, "it")
     try:
         if document["version"] != INDEX_VERSION:
-            raise archive.LaterVersion
+            raise archive.NewerVersionError
         stored = msgspec.convert(document, _StoredIndex)
         entries = [entry.checked() for entry in stored.entries[:MAX_MEMBERS]]
-        cache = Cache(stored.kind, contained(stored.place))
+        cache = Cache(stored.kind, safe_member_name(stored.place))
         return Index(cache, entries, stored.sha256, stored.size, stored.revision)
     except (LookupError, TypeError, OverflowError, msgspec.ValidationError):
         raise InvalidArchiveError("is damaged: it cannot be read") from None

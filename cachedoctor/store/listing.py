@@ -11,9 +11,9 @@ from cachedoctor.report.groups import group_findings
 from cachedoctor.report.page import TextReport
 from cachedoctor.report.phrases import describe_entries
 from cachedoctor.report.text import add_caches
-from cachedoctor.store.connect import damage, open_store
+from cachedoctor.store.connect import damaged_pack_finding, open_store
 from cachedoctor.store.index import GRAPH, KERNEL
-from cachedoctor.store.naming import describe, facts_of
+from cachedoctor.store.naming import describe, folder_name, parse_folder_name
 from cachedoctor.store.packs import Pack
 from cachedoctor.system.pool import Pool, Progress
 from cachedoctor.words import date_at
@@ -28,8 +28,6 @@ class FingerprintSummary:
 
     made_for: dict[str, str]
     description: str
-    full_description: str
-    """The description with the build of torch too."""
     packs: int
     entries: int
     kernels: int
@@ -71,7 +69,9 @@ def list_store(
     for pack in listing.packs:
         groups.setdefault(pack.fingerprint, []).append(pack)
     summaries = [_summarize(fingerprint, groups[fingerprint]) for fingerprint in sorted(groups)]
-    return StoreList(store.url, summaries, [damage(store, pack) for pack in listing.damaged])
+    return StoreList(
+        store.url, summaries, [damaged_pack_finding(store, pack) for pack in listing.damaged]
+    )
 
 
 def _summarize(fingerprint: str, packs: list[Pack]) -> FingerprintSummary:
@@ -79,9 +79,8 @@ def _summarize(fingerprint: str, packs: list[Pack]) -> FingerprintSummary:
     roles = [entry.role for entry in distinct.values()]
     times = (entry.pushed for pack in packs for entry in pack.contents.entries)
     return FingerprintSummary(
-        made_for=facts_of(fingerprint),
-        description=describe(fingerprint),
-        full_description=describe(fingerprint, with_hashes=True),
+        made_for=parse_folder_name(fingerprint),
+        description=describe(fingerprint, with_hashes=True),
         packs=len(packs),
         entries=len(roles),
         kernels=roles.count(KERNEL),
@@ -97,7 +96,8 @@ def write_store_list(page: TextReport, result: StoreList) -> None:
     amount = f"{words.count(len(summaries), 'fingerprint')}, {size}" if summaries else "no packs"
     page.add(f"{result.url}: {amount}.", style="bold")
     for summary in summaries:
-        page.add(summary.full_description if page.verbose else summary.description, hang=4)
+        brief = describe(folder_name(summary.made_for))
+        page.add(summary.description if page.verbose else brief, hang=4)
         page.add(_contents(summary), 2, "dim")
     add_caches(page, [], group_findings(result.findings, []))
     if any(summary.packs > _MANY_PACKS for summary in summaries):

@@ -47,12 +47,12 @@ def _readable(fact: str, value: str) -> str:
     return value.replace("_", _SPELLED_AWAY.get(fact, "_"))
 
 
-def facts_of(folder: str) -> Facts:
+def parse_folder_name(folder: str) -> Facts:
     return {fact: _readable(fact, value) for fact, value in _pairs(folder).items()}
 
 
 def describe(folder: str, *, with_hashes: bool = False) -> str:
-    named = ((fact_named(name), value) for name, value in facts_of(folder).items())
+    named = ((fact_named(name), value) for name, value in parse_folder_name(folder).items())
     return ", ".join(
         fact.words.format(value) for fact, value in named if with_hashes or not fact.is_hash
     )
@@ -77,13 +77,13 @@ class StoreKey(NamedTuple):
     id: str
 
 
-class Naming(NamedTuple):
+class NamedEntries(NamedTuple):
     keys: dict[Entry, StoreKey]
     cache_dirs: dict[Entry, str]
     """The folder of the cache that each of those entries is in."""
     unnamed: Counter[tuple[Root, str]]
     """How many entries do not tell which hosts they serve, by root and reason."""
-    unplaced: list[Root]
+    unsupported_roots: list[Root]
     """The roots that no store takes."""
 
 
@@ -114,7 +114,7 @@ def _cache_dir(root: Root) -> str | None:
     return paths.long_path(settings.paths[0]) if settings else None
 
 
-def name_entries(caches: CacheSet, entries: Iterable[Entry], host: Fingerprint) -> Naming:
+def name_entries(caches: CacheSet, entries: Iterable[Entry], host: Fingerprint) -> NamedEntries:
     """Name some of the caches' entries. `host` is trusted to have made them."""
     tree_of = {root: tree for tree in caches.trees for root in tree.roots}
     folders = {root: _cache_dir(root) for root in map(_stored_root, tree_of)}
@@ -123,7 +123,9 @@ def name_entries(caches: CacheSet, entries: Iterable[Entry], host: Fingerprint) 
     labels = dict(
         zip(chosen, caches.pool.map("Naming", partial(_label, host), chosen), strict=True)
     )
-    naming = Naming({}, {}, Counter(), [root for root, folder in folders.items() if not folder])
+    naming = NamedEntries(
+        {}, {}, Counter(), [root for root, folder in folders.items() if not folder]
+    )
     made_elsewhere = _made_by_another(labels)
     for entry, label in labels.items():
         root = _stored_root(entry.root)
@@ -151,7 +153,7 @@ def _label(host: Fingerprint, entry: Entry) -> _Label | str | None:
         return f"Another build of {producer} made it. Push it with that one as --python."
     assumed = (fact for fact in map(fact_named, needs.assumed) if fact.is_guessable(host))
     facts = {fact.name: value for fact in assumed for value in fact.values(host)[:1]}
-    facts |= libraries.facts_beyond(needs.library, host) if needs.library else {}
+    facts |= libraries.requirements_beyond_host(needs.library, host) if needs.library else {}
     # The name of a fingerprint's folder cannot be empty.
     facts = facts | needs.facts or {PLATFORM.name: host.platform}
     return _Label(kind.store_name(entry), facts, bool(needs.maker))

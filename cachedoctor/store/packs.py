@@ -70,13 +70,13 @@ class Pack(NamedTuple):
     def fingerprint(self) -> str:
         return self.stem.split("/")[1]
 
-    def as_damaged(self, error: InvalidArchiveError) -> "Damaged":
+    def as_damaged(self, error: InvalidArchiveError) -> "DamagedPack":
         if isinstance(error, NameConflictError):
-            return Damaged(self.name, str(error), [], "Delete it by hand, or use another host.")
-        return Damaged(self.name, str(error), [self.index_name, self.name])
+            return DamagedPack(self.name, str(error), [], "Delete it by hand, or use another host.")
+        return DamagedPack(self.name, str(error), [self.index_name, self.name])
 
 
-class Damaged(NamedTuple):
+class DamagedPack(NamedTuple):
     name: str
     problem: str
     objects: list[str]
@@ -88,7 +88,7 @@ class Damaged(NamedTuple):
 class StoreListing(NamedTuple):
     packs: list[Pack]
     """The wanted fingerprints' packs, the largest first. None lists a replaced entry."""
-    damaged: list[Damaged]
+    damaged: list[DamagedPack]
     fingerprints: list[str]
     """Every fingerprint that has a pack."""
     strays: list[Object]
@@ -162,12 +162,12 @@ class Store:
     def _add_to_listing(self, listing: StoreListing, listed: Object, pack: Object) -> None:
         index, both = self._indexes[listed.name], [listed.name, pack.name]
         if isinstance(index, InvalidArchiveError):
-            damaged = Damaged(listed.name, str(index), both)
-            if isinstance(index, archive.LaterVersion):
+            damaged = DamagedPack(listed.name, str(index), both)
+            if isinstance(index, archive.NewerVersionError):
                 damaged = damaged._replace(objects=[], advice="Upgrade cachedoctor.")
             listing.damaged.append(damaged)
         elif index.size != pack.size:
-            listing.damaged.append(Damaged(pack.name, "is cut short or altered", both))
+            listing.damaged.append(DamagedPack(pack.name, "is cut short or altered", both))
         else:
             stem = pack.name.removesuffix(_PACK)
             listing.packs.append(Pack(stem, listed.name, listed.size + pack.size, index))

@@ -20,7 +20,12 @@ from cachedoctor.scanning import ownership
 from cachedoctor.scanning.scan import remember_paths
 from cachedoctor.scanning.scanner import scan_caches
 from cachedoctor.store import naming
-from cachedoctor.store.connect import damage, host_of, open_store, transfer_of
+from cachedoctor.store.connect import (
+    damaged_pack_finding,
+    open_store,
+    resolve_fingerprint,
+    summarize_transfer,
+)
 from cachedoctor.store.fetch import Pull, RemoteIndex
 from cachedoctor.store.packs import Store, StoreListing
 from cachedoctor.system import paths, rights
@@ -34,7 +39,7 @@ from cachedoctor.transfer.dest_path import (
     check_destination,
     is_named_as_packed,
 )
-from cachedoctor.transfer.for_image import ImagePermissions, as_intended
+from cachedoctor.transfer.for_image import ImagePermissions, without_untrusted_dirs
 
 _ADVICE = "Run the same command again when that is put right."
 _MISFITS_SHOWN = 5
@@ -59,7 +64,7 @@ def pull(
         raise CacheDoctorError("--for-root says where one folder will be. Give that as DEST.")
     store = open_store(url, pool, missing_ok=missing_ok)
     folder = None if destination is None else _folder_to_fill(destination, store)
-    host = host_of(fingerprint, options.interpreter, pool)
+    host = resolve_fingerprint(fingerprint, options.interpreter, pool)
     remote = RemoteIndex(store, host, folder)
     view = PathMapping(folder, job_path_of(for_root, folder)) if folder else PathMapping("", "")
     with scratch_folder() as scratch, as_error(_ADVICE):
@@ -74,16 +79,16 @@ def pull(
         if pulling.taken:
             remember_paths(caches)
         result = scan_caches(caches, options)
-    if folder and len(kinds := remote.kinds_at_the_top) > 1:
+    if folder and len(kinds := remote.top_level_kinds) > 1:
         notes.append(
             f"DEST takes the caches of {' and '.join(kinds)}. Name it in the variable of each, or "
             "pull with no DEST."
         )
     found = [*pulling.findings, *result.findings]
     if permissions:
-        found = as_intended(found) + permissions.findings
+        found = without_untrusted_dirs(found) + permissions.findings
     found += _other_writers(store, remote.listing)
-    found += [damage(store, pack) for pack in remote.damaged.values()]
+    found += [damaged_pack_finding(store, pack) for pack in remote.damaged.values()]
     if remote.listing.packs or remote.damaged:
         notes += [f"Not for this host: {line}" for line in _misfits(remote.listing, host)]
     else:
@@ -96,7 +101,7 @@ def pull(
         dry_run=dry_run,
         notes=notes,
         foreign=result.foreign,
-        transfer=transfer_of(store, pulling.taken),
+        transfer=summarize_transfer(store, pulling.taken),
     )
 
 

@@ -18,10 +18,15 @@ from cachedoctor.core.requirements import Fingerprint
 from cachedoctor.core.results import SLIM_NOTE, Report
 from cachedoctor.core.rules import Severity
 from cachedoctor.errors import CacheDoctorError, as_error
-from cachedoctor.store.connect import damage, host_of, open_store, transfer_of
+from cachedoctor.store.connect import (
+    damaged_pack_finding,
+    open_store,
+    resolve_fingerprint,
+    summarize_transfer,
+)
 from cachedoctor.store.destination import StoreDestination, StoreUpdates
 from cachedoctor.store.index import Uses
-from cachedoctor.store.naming import Naming, name_entries
+from cachedoctor.store.naming import NamedEntries, name_entries
 from cachedoctor.system import paths
 from cachedoctor.system.folders import names_in
 from cachedoctor.system.limits import Target
@@ -50,7 +55,7 @@ def push(
     store = open_store(url, pool, missing_ok=True)
     with open_caches(paths, pool, missing_ok=missing_ok) as caches, as_error(_ADVICE):
         caches.confine()
-        host = host_of(fingerprint, options.interpreter, pool)
+        host = resolve_fingerprint(fingerprint, options.interpreter, pool)
         unused = not_used_within(caches, used_within)
         naming = name_entries(caches, (e for e in caches.entries if e not in unused.entries), host)
         own = {key.fingerprint for key in naming.keys.values()}
@@ -68,7 +73,7 @@ def push(
         found += _not_pushed(naming)
         found += _all_damaged(naming, new - destination.rows.keys())
         found += _behind_links(caches.trees)
-        found += [damage(store, pack, is_harmless=True) for pack in listing.damaged]
+        found += [damaged_pack_finding(store, pack, is_harmless=True) for pack in listing.damaged]
         notes = [*unused.notes, *([SLIM_NOTE] if slim else []), *_notes(naming, new, renewals)]
         report = Report(
             "push",
@@ -78,7 +83,7 @@ def push(
             dry_run=dry_run,
             notes=[*notes, *_notes_on_other_code(updates, destination.rows)],
             foreign=caches.inventory.foreign,
-            transfer=transfer_of(store, destination.sent),
+            transfer=summarize_transfer(store, destination.sent),
         )
         return caches.shown_report(report)
 
@@ -94,16 +99,16 @@ def _notes_on_other_code(updates: StoreUpdates, sent: Iterable[Entry]) -> Iterat
         )
 
 
-def _notes(naming: Naming, new: set[Entry], renewals: dict[str, Uses]) -> Iterator[str]:
+def _notes(naming: NamedEntries, new: set[Entry], renewals: dict[str, Uses]) -> Iterator[str]:
     if known := len(naming.keys) - len(new):
         yield f"Already in the store: {words.count(known, 'entry')}."
     if renewed := sum(map(len, renewals.values())):
         yield f"In use here, and so renewed: {words.count(renewed, 'entry')}."
-    for root in (root for root in naming.unplaced if not _is_expected_in_store(root)):
+    for root in (root for root in naming.unsupported_roots if not _is_expected_in_store(root)):
         yield f"Not pushed, as a store takes no such cache: {paths.display_path(root.path)}"
 
 
-def _not_pushed(naming: Naming) -> Iterator[Finding]:
+def _not_pushed(naming: NamedEntries) -> Iterator[Finding]:
     """Yield findings for the entries and the caches that a store cannot take.
 
     It is an error if that is the job's cache, and not what another job left beside it.
@@ -115,7 +120,7 @@ def _not_pushed(naming: Naming) -> Iterator[Finding]:
         message = f"Not pushed: {words.count(count, 'entry')}."
         severity: Severity = "warning" if is_beside else "error"
         yield finding("cache-fit", root.path, message, severity=severity, advice=why)
-    for root in filter(_is_expected_in_store, naming.unplaced):
+    for root in filter(_is_expected_in_store, naming.unsupported_roots):
         message = "Not pushed: a store has no place for such a cache."
         advice = "`cachedoctor migrate` packs it into an archive."
         yield finding("cache-fit", root.path, message, severity="error", advice=advice)
@@ -129,12 +134,12 @@ def _is_expected_in_store(root: Root) -> bool:
     return root.kind.is_group or root.named_by_user == paths.display_path(root.path)
 
 
-def _all_damaged(naming: Naming, damaged: set[Entry]) -> Iterator[Finding]:
+def _all_damaged(naming: NamedEntries, damaged: set[Entry]) -> Iterator[Finding]:
     work = (entry for entry in naming.keys if entry.role in WORK)
     for root, entries in grouped(work, lambda entry: entry.root.outer).items():
         if damaged.issuperset(entries):
-            message = "Not pushed: none of its kernels or graphs is sound."
-            advice = "`cachedoctor scan --deep` names the faults."
+            message = "Not pushed: none of its kernels or graphs is valid."
+            advice = "`cachedoctor scan --deep` names the damage."
             yield finding("cache-fit", root.path, message, severity="error", advice=advice)
 
 

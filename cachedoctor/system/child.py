@@ -45,7 +45,7 @@ def run_script(command: list[str], stdin: str = "") -> Iterator[Iterator[Any]]:
     """
     with contextlib.ExitStack() as stack:
         stack.enter_context(signals.as_interrupts())
-        scratch = stack.enter_context(private_folder(mounts.scratch_home(for_torch=True)))
+        scratch = stack.enter_context(private_folder(mounts.scratch_parent(for_torch=True)))
 
         def opened(name: str, mode: str) -> IO[bytes]:
             return stack.enter_context(open(os.path.join(scratch, name), mode))

@@ -88,7 +88,7 @@ def can_change_mode(path: str) -> bool:
         return False
 
 
-def open_quietly(path: str, flags: int, folder: int | None = None) -> int:
+def open_noatime(path: str, flags: int, folder: int | None = None) -> int:
     """Open a file as `os.open` does, keeping its access time where the system allows that."""
     opener = confinement.open_at if folder is None else partial(os.open, dir_fd=folder)
     try:
@@ -101,7 +101,7 @@ def open_quietly(path: str, flags: int, folder: int | None = None) -> int:
 
 
 def open_regular(path: str) -> tuple[int, os.stat_result]:
-    descriptor = open_quietly(path, _FLAGS)
+    descriptor = open_noatime(path, _FLAGS)
     status = os.fstat(descriptor)
     if not stat.S_ISREG(status.st_mode):
         os.close(descriptor)
@@ -120,7 +120,7 @@ def chunks(path: str) -> Iterator[bytes]:
 
 
 def read_head(path: str, length: int, folder: int | None = None) -> bytes:
-    descriptor = open_quietly(path, _FLAGS, folder)
+    descriptor = open_noatime(path, _FLAGS, folder)
     try:
         return os.read(descriptor, length)
     finally:

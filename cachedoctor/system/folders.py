@@ -5,7 +5,7 @@ import stat
 from typing import NamedTuple
 
 from cachedoctor.system import files
-from cachedoctor.system.files import open_quietly
+from cachedoctor.system.files import open_noatime
 
 _JUNCTION = 0xA0000003
 
@@ -26,7 +26,7 @@ def list_names(path: str) -> Names:
         listing = list_folder(path)
         return Names(path, listing.folders, [*listing.files, *listing.links, *listing.special])
     names = Names(path, [], [])
-    folder = open_quietly(path, os.O_RDONLY | os.O_DIRECTORY)
+    folder = open_noatime(path, os.O_RDONLY | os.O_DIRECTORY)
     try:
         with os.scandir(folder) as items:
             for item in items:
@@ -108,7 +108,7 @@ def open_folder(path: str) -> Listing:
 
     Links are not followed, and files that vanish meanwhile are left out.
     """
-    descriptor = None if os.name == "nt" else open_quietly(path, os.O_RDONLY | os.O_DIRECTORY)
+    descriptor = None if os.name == "nt" else open_noatime(path, os.O_RDONLY | os.O_DIRECTORY)
     listing = Listing(path, descriptor)
     try:
         _fill(listing, descriptor)

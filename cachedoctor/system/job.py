@@ -17,7 +17,7 @@ _PASSED_ON = ("SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
 _POLL, _LOOK = 0.05, 0.2
 
 
-def words_of(command: Command) -> list[str]:
+def split_command(command: Command) -> list[str]:
     """Return a command's words. One string is split as a shell would split it."""
     if not isinstance(command, str):
         return list(map(os.fsdecode, command))

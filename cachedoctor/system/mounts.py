@@ -90,7 +90,7 @@ def path_on_disk(folder: str) -> str:
     return _on_disk(folder, _read_mounts("self"))[1]
 
 
-def unmarking_mount(folder: str, processes: Iterable[int]) -> str | None:
+def noatime_mount(folder: str, processes: Iterable[int]) -> str | None:
     """Find another mount of a folder through which a read leaves the access time unchanged.
 
     Our own mounts are searched, and those of `processes`.
@@ -135,11 +135,11 @@ def keeps_access_times(folder: str) -> bool:
     return mount.type in _MARK_READS and not flags & (os.ST_NOATIME | os.ST_RDONLY)
 
 
-def scratch_home(*, for_torch: bool = False) -> str:
+def scratch_parent(*, for_torch: bool = False) -> str:
     """Return a folder where a test compile can be written and loaded."""
-    for folder in (settings.temporary_home(), os.path.expanduser("~"), "/var/tmp", "/dev/shm"):
+    for folder in (settings.temp_dir(), os.path.expanduser("~"), "/var/tmp", "/dev/shm"):
         if for_torch and paths.breaks_compiler(folder):
             continue
         if os.access(folder, os.W_OK) and not mount_of(folder).noexec:
             return folder
-    return settings.temporary_home()
+    return settings.temp_dir()

@@ -60,7 +60,7 @@ def files_in(root: str) -> Iterator[str]:
     return (os.path.join(folder, name) for folder, _, names in os.walk(root) for name in names)
 
 
-def made_at(path: str) -> float:
+def creation_time(path: str) -> float:
     """Return when a file was created.
 
     Where no birth time is kept, the time of writing counts only if no more than a rename followed.
@@ -73,7 +73,7 @@ def made_at(path: str) -> float:
 
 def _is_as_made(path: str) -> bool:
     """Tell whether a file's time is that of its creation, and not set by a copy or `touch`."""
-    return 0 <= os.path.getmtime(path) - made_at(path) < _COMPILING
+    return 0 <= os.path.getmtime(path) - creation_time(path) < _COMPILING
 
 
 def _is_like_a_compile(stages: list[float], results: list[float]) -> bool:
@@ -85,7 +85,7 @@ def _is_like_a_compile(stages: list[float], results: list[float]) -> bool:
     return max(stages) - min(stages) >= _STAGE and pause >= max(_STAGE, max(results) - min(results))
 
 
-class Origins:
+class FileOrigins:
     def __init__(self, root: str) -> None:
         self._root = root
 
@@ -95,7 +95,7 @@ class Origins:
         for path in files_in(self._root):
             with contextlib.suppress(OSError):
                 if _is_as_made(path):
-                    times.append(made_at(path))
+                    times.append(creation_time(path))
         pairs = pairwise(sorted(times))
         return next((later for earlier, later in pairs if later - earlier >= _COMPILING), math.inf)
 
@@ -108,7 +108,9 @@ class Origins:
         names = names_in(folder)
         manifests = [os.path.join(folder, name) for name in names if name.startswith(GROUP)]
         # A repair may have written the manifest again.
-        times = {n: made_at(os.path.join(folder, n)) for n in names if not n.startswith(GROUP)}
+        times = {
+            n: creation_time(os.path.join(folder, n)) for n in names if not n.startswith(GROUP)
+        }
         stages = [time for name, time in times.items() if name.endswith(IR)]
         results = [time for name, time in times.items() if not name.endswith(IR)]
         if not (manifests and results):
@@ -116,7 +118,7 @@ class Origins:
         if stages:
             return _is_like_a_compile(stages, results)
         # Of a kernel that was slimmed here, only the folder tells when the compile began.
-        was_slimmed = made_at(manifests[0]) - max(results) >= _STAGE
+        was_slimmed = creation_time(manifests[0]) - max(results) >= _STAGE
         began = birth_time(folder) or math.inf
         return was_slimmed and min(results) - began >= max(4 * _STAGE, max(results) - min(results))
 
@@ -127,7 +129,7 @@ class Origins:
         """
         if (answer := self._shows_a_compile(path)) is not None:
             return answer
-        return _is_as_made(path) and made_at(path) >= self._end_of_first_pause
+        return _is_as_made(path) and creation_time(path) >= self._end_of_first_pause
 
     def has_the_time_of_a_copy(self, path: str) -> bool:
         """Tell whether a file looks young only because `cp -r` or the like has made it."""
@@ -135,7 +137,7 @@ class Origins:
         return not is_coarse and _is_as_made(path) and not self.was_compiled_here(path)
 
 
-class Sign(NamedTuple):
+class VolumeEvidence(NamedTuple):
     """Evidence that jobs see a cache at the path which its files name."""
 
     why: str
@@ -165,19 +167,23 @@ def _was_made_for(root: str, job_path: str) -> bool:
     return False
 
 
-def sign_of_volume(old: str, root: str, naming_it: list[str]) -> Sign | None:
+def volume_evidence(old: str, root: str, naming_it: list[str]) -> VolumeEvidence | None:
     """Return the evidence that jobs see `root` at the path `old`, if there is any.
 
     `naming_it` are the files that name `old`. Raises OSError.
     """
     if processes.is_seen_at(old, root):
-        return Sign("a running process sees it there")
+        return VolumeEvidence("a running process sees it there")
     if _was_made_for(root, old):
-        return Sign("cachedoctor pointed it there, and it has not moved since", shows_a_job=False)
+        return VolumeEvidence(
+            "cachedoctor pointed it there, and it has not moved since", shows_a_job=False
+        )
     newest = sorted(naming_it, key=os.path.getmtime)[-_NEWEST_FILES:]
-    compiled = list(filter(Origins(root).was_compiled_here, newest))
+    compiled = list(filter(FileOrigins(root).was_compiled_here, newest))
     if compiled and not _was_moved(root, old, compiled[-1]):
-        return Sign("it was written in place and shows no move, like a container's volume")
+        return VolumeEvidence(
+            "it was written in place and shows no move, like a container's volume"
+        )
     return None
 
 
@@ -188,7 +194,7 @@ def _was_moved(root: str, old: str, last_file: str) -> bool:
         return bool(os.path.splitdrive(old)[0])
     # Its neighbours tell when it was compiled, if a repair has written it since.
     folder = os.path.dirname(last_file)
-    written = min(made_at(os.path.join(folder, name)) for name in os.listdir(folder))
+    written = min(creation_time(os.path.join(folder, name)) for name in os.listdir(folder))
     around = [parent for parent in paths.ancestors(last_file) if paths.is_within(parent, root)]
     if any((birth_time(parent) or 0) > written for parent in around):
         return True
@@ -221,16 +227,16 @@ def _was_renamed(former: str, new: str, root: str, last_file: str, written: floa
     if folder.st_ctime > folder.st_mtime and earliest > folder.st_ctime - _TICK:
         # `chown -R` changes the folder too, but along with its files and without its parents.
         changed = os.stat(last_file).st_ctime
-        is_alone = changed - made_at(last_file) < MOMENT or folder.st_ctime - changed > 1
+        is_alone = changed - creation_time(last_file) < MOMENT or folder.st_ctime - changed > 1
         return is_alone or earliest < folder.st_ctime + _AT_ONCE
-    return _names_itself(root, since=made_at(last_file))
+    return _names_itself(root, since=creation_time(last_file))
 
 
 def _names_itself(root: str, since: float) -> bool:
     """Tell whether a job that sees the cache at this path has compiled in it."""
     for path in files_in(root):
         with contextlib.suppress(OSError):
-            is_later = made_at(path) > since
+            is_later = creation_time(path) > since
             if is_later and os.fsencode(root + os.sep) in files.read(path, files.MAX_JSON):
                 return True
     return False

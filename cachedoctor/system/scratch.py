@@ -23,7 +23,7 @@ def scratch_folder() -> Iterator[str]:
 
     with signals.as_interrupts(), contextlib.ExitStack() as stack:
         with as_error(NO_ROOM):
-            home = paths.real(mounts.scratch_home())
+            home = paths.real(mounts.scratch_parent())
             sweep(home, _NAME)
             unnamed = tempfile.mkdtemp(prefix="cachedoctor-", dir=home)
             stack.enter_context(in_use(unnamed))

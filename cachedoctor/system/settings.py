@@ -33,13 +33,13 @@ def candidate_folders() -> list[str]:
     """Return the folders that could take a new cache, the best first."""
     found = [user_cache_folder(), os.path.expanduser("~")]
     try:
-        found += [temporary_home(), "/var/tmp", "/tmp", os.getcwd(), "/dev/shm"]
+        found += [temp_dir(), "/var/tmp", "/tmp", os.getcwd(), "/dev/shm"]
     except FileNotFoundError:
         found += ["/var/tmp", "/dev/shm"]
     return [path for path in found if os.path.isdir(path) and not paths.breaks_compiler(path)]
 
 
-def temporary_home() -> str:
+def temp_dir() -> str:
     """Return the temporary folder as an absolute path.
 
     Python leaves `TMPDIR=.` as it is, which hides what the path holds.

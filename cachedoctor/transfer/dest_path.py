@@ -8,7 +8,7 @@ from cachedoctor.archives import replacing, unpack
 from cachedoctor.caches.locate import identities_above
 from cachedoctor.core.arguments import STANDARD_STREAM, StrPath, is_url, path_argument
 from cachedoctor.core.discovery import CacheTree
-from cachedoctor.core.write_protocol import marker_over
+from cachedoctor.core.write_protocol import find_keep_marker
 from cachedoctor.errors import CacheDoctorError
 from cachedoctor.system import files, paths
 
@@ -77,7 +77,7 @@ def check_destination(dest: DestinationPath, trees: list[CacheTree]) -> None:
         _check_existing(dest)
     if os.pardir in path.split(os.sep):
         raise CacheDoctorError(f"{path} leads through a folder that does not exist.")
-    if marker := marker_over(path):
+    if marker := find_keep_marker(path):
         raise CacheDoctorError(f"{marker} keeps {path} as it is. Choose another DEST.")
     own = files.identity(path)
     around = {own, *identities_above(path)}
@@ -125,7 +125,7 @@ def _check_existing(dest: DestinationPath) -> None:
         )
 
 
-def check_is_no_source(dest: DestinationPath, sources: list[str]) -> None:
+def check_not_a_source(dest: DestinationPath, sources: list[str]) -> None:
     """Raise if the destination is one of the sources.
 
     A packed DEST is replaced and not merged, so it would lose its root and its foreign files.

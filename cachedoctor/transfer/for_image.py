@@ -105,6 +105,6 @@ def _still_closed(folder: str) -> Finding:
     return finding("dir-unwritable", folder, message, severity="warning", advice=advice)
 
 
-def as_intended(found: list[Finding]) -> list[Finding]:
+def without_untrusted_dirs(found: list[Finding]) -> list[Finding]:
     """Return the findings without `dir-untrusted`, for a copy that was opened on purpose."""
     return [finding for finding in found if finding.rule != "dir-untrusted"]

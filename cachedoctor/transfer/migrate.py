@@ -16,7 +16,7 @@ from cachedoctor.core.options import ScanOptions
 from cachedoctor.core.results import SLIM_NOTE, Report
 from cachedoctor.core.walk import Foreign
 from cachedoctor.errors import CacheDoctorError, as_error
-from cachedoctor.scanning.scan import for_elsewhere, remember_paths
+from cachedoctor.scanning.scan import as_foreign_graph, remember_paths
 from cachedoctor.scanning.scanner import ScanResult, scan_caches
 from cachedoctor.system import paths
 from cachedoctor.system.limits import Target
@@ -27,10 +27,10 @@ from cachedoctor.transfer.dest_path import (
     MEGA,
     DestinationPath,
     check_destination,
-    check_is_no_source,
+    check_not_a_source,
     parse_destination,
 )
-from cachedoctor.transfer.for_image import ImagePermissions, as_intended, image_needs
+from cachedoctor.transfer.for_image import ImagePermissions, image_needs, without_untrusted_dirs
 from cachedoctor.transfer.pipeline import (
     Destination,
     Request,
@@ -85,7 +85,7 @@ def migrate(
         open_caches(sources, pool, missing_ok=missing_ok, unpacks=False) as caches,
         as_error(_ADVICE),
     ):
-        check_is_no_source(dest, caches.packed_paths)
+        check_not_a_source(dest, caches.packed_paths)
         check_destination(dest, caches.trees)
         caches.confine()
         migration = _Migration(
@@ -131,7 +131,9 @@ class _Migration:
         notes += _note_on_foreign(copy.plans, "were")
         result = self._scan_the_copy()
         left = (
-            as_intended(result.findings) + permissions.findings if permissions else result.findings
+            without_untrusted_dirs(result.findings) + permissions.findings
+            if permissions
+            else result.findings
         )
         found = in_order([*copy.findings, *_check_owner(template, self.dest.path), *left])
         return Report(
@@ -141,7 +143,7 @@ class _Migration:
     def into_file(self) -> Report:
         self.caches.unpack()
         destination = packed_destination(self.dest, self.caches, job_path_of(self.for_root, ""))
-        destination.place_sources()
+        destination.set_job_paths()
         needs = image_needs(self.caches) if self.for_image else None
         if needs:
             destination.empty_folders, destination.is_open_to_all = needs.folders, True
@@ -169,9 +171,9 @@ class _Migration:
         self, path: str, writer: FolderWriter | None
     ) -> tuple[Transferred, list[str]]:
         for tree in self.caches.trees:
-            tree.place_at(job_path_of(self.for_root, self.dest.path))
+            tree.set_job_path(job_path_of(self.for_root, self.dest.path))
         if self._is_for_this_host:
-            self.caches.use_here(self.options.interpreter, is_new=True)
+            self.caches.check_for_this_cpu(self.options.interpreter, is_new=True)
         return self._transfer(FolderDestination(path, writer, if_full="Make room, or pass --slim."))
 
     def _transfer(self, destination: Destination) -> tuple[Transferred, list[str]]:
@@ -209,11 +211,11 @@ class _Migration:
         trees = find_trees(self.dest.path, for_root=self.for_root, missing_ok=True)
         copied = CacheSet(trees, self.caches.pool)
         remember_paths(copied)
-        copied.use_here(self.options.interpreter)
+        copied.check_for_this_cpu(self.options.interpreter)
         result = scan_caches(copied, self.options)
         if self._is_for_this_host:
             return result
-        return result._replace(findings=list(map(for_elsewhere, result.findings)))
+        return result._replace(findings=list(map(as_foreign_graph, result.findings)))
 
     def _unscanned_report(self, copy: Transferred, notes: list[str]) -> Report:
         summary = planned_summary(self.dest.name, self.caches, copy.plans)

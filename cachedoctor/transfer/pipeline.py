@@ -19,7 +19,7 @@ from cachedoctor.core.plan import Action
 from cachedoctor.core.protocols import HoldsSecrets, PlansCopies
 from cachedoctor.core.walk import Foreign, RootSummary
 from cachedoctor.core.write_protocol import STAGE
-from cachedoctor.kinds.records import plan_fetching
+from cachedoctor.kinds.records import plan_state_records_copy
 from cachedoctor.kinds.registry import DEFAULT_KIND, KINDS
 from cachedoctor.system import paths
 from cachedoctor.system.folders import Listing
@@ -108,7 +108,9 @@ def _plan(
         left += [] if planner.with_foreign else [visited.foreign]
         for root in tree.roots:
             if not (destination.is_selective or _is_all_left_out(root, caches, request)):
-                plans += plan_fetching(root, destination.layout(tree, root).apply(root.path))
+                plans += plan_state_records_copy(
+                    root, destination.layout(tree, root).apply(root.path)
+                )
     # Folders that are one entry come first, so that no graph appears before its kernels.
     plans.sort(key=lambda plan: plan.is_made_empty)
     return plans, findings, Foreign(sum(f.files for f in left), sum(f.bytes for f in left))

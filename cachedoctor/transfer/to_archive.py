@@ -56,10 +56,10 @@ class PackedDestination(Destination):
         trees = self._caches.trees
         return trees[0].job_folder if trees else JOB_LOCATIONS[0].configured().path
 
-    def place_sources(self) -> None:
+    def set_job_paths(self) -> None:
         """Have the entries rewritten for `root`."""
         for tree in self._caches.trees:
-            tree.place_at(self.root)
+            tree.set_job_path(self.root)
 
     def prepare(self, plans: list[DirectoryCopy], limits: Limits) -> None:
         merge_plans(plans, limits, on_disk=False)
@@ -148,10 +148,10 @@ class _Blob(PackedDestination):
         own = (root.job_path for root in self._caches.outer_roots if root.kind is INDUCTOR)
         return next(own, INDUCTOR_LOCATION.configured().path)
 
-    def place_sources(self) -> None:
+    def set_job_paths(self) -> None:
         for tree in self._caches.trees:
             for root in (root for root in tree.roots if root.parent is None):
-                tree.place_at(self.root, root)
+                tree.set_job_path(self.root, root)
 
     def takes(self, entry: Entry) -> bool:
         if entry.root.kind is not INDUCTOR or entry.root.parent:

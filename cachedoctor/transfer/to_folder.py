@@ -12,7 +12,7 @@ from cachedoctor import words
 from cachedoctor.core.copy_plan import DirectoryCopy
 from cachedoctor.core.finding import finding
 from cachedoctor.core.protocols import MergesCopies
-from cachedoctor.core.write_protocol import STAGE, marker_over
+from cachedoctor.core.write_protocol import STAGE, find_keep_marker
 from cachedoctor.errors import CacheDoctorError, reason
 from cachedoctor.system import disk, paths, signals
 from cachedoctor.system.confinement import Located, confined
@@ -47,7 +47,7 @@ class FolderDestination(Destination):
     def prepare(self, plans: list[DirectoryCopy], limits: Limits) -> None:
         merge_plans(plans, limits, on_disk=True, damaged=self._damaged)
         _skip_marked_folders(plans)
-        to_copy = [p for p in plans if not (self._writer and self._writer.has_landed(p))]
+        to_copy = [p for p in plans if not (self._writer and self._writer.is_in_staging_dir(p))]
         if lack := _lack_of_room(self.path, to_copy):
             raise CacheDoctorError(f"The copy needs {lack}. Nothing was copied. {self._if_full}")
 
@@ -64,7 +64,7 @@ class FolderDestination(Destination):
 
 def _skip_marked_folders(plans: list[DirectoryCopy]) -> None:
     # Most destinations are new, and share their parent.
-    find_marker = cache(marker_over)
+    find_marker = cache(find_keep_marker)
     for plan in plans:
         folder = plan.destination
         if marker := find_marker(folder if os.path.isdir(folder) else os.path.dirname(folder)):
@@ -169,7 +169,7 @@ class FolderWriter:
         limits = probe(os.path.dirname(self._staging_dir))
         return self._staging_dir if limits.max_name >= 255 and not limits.folds else None
 
-    def has_landed(self, plan: DirectoryCopy) -> bool:
+    def is_in_staging_dir(self, plan: DirectoryCopy) -> bool:
         return plan.source.startswith(self._staging_dir + os.sep)
 
     def _usable(self, like: Attributes) -> Attributes:
@@ -216,7 +216,7 @@ class FolderWriter:
 
     def _staged(self, plan: DirectoryCopy, spare: str) -> str:
         """Return a folder that holds the planned files and no others: `spare`, or the source."""
-        if self.has_landed(plan) and not self._owner and _takes_all(plan):
+        if self.is_in_staging_dir(plan) and not self._owner and _takes_all(plan):
             self._rewrite_in_place(plan)
             return plan.source
         self._fill(spare, plan)
@@ -232,10 +232,10 @@ class FolderWriter:
 
     def _fill(self, folder: str, plan: DirectoryCopy) -> None:
         disk.make_folder(folder, self._like(plan.source))
-        has_landed = self.has_landed(plan)
+        is_in_staging_dir = self.is_in_staging_dir(plan)
         for file in plan.files:
             source, path = plan.source + os.sep + file.source, folder + os.sep + file.name
-            if file.content is None and has_landed:
+            if file.content is None and is_in_staging_dir:
                 if self._owner:
                     disk.set_attributes(source, self._like(source))
                 disk.link(source, path)

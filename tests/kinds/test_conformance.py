@@ -7,8 +7,11 @@ from pathlib import Path
 import pytest
 
 from cachedoctor import bisect, fix, migrate, prune, pull, push, scan, undo
+from cachedoctor.caches.cacheset import open_caches
+from cachedoctor.core.model import running_job
 from cachedoctor.kinds.registry import BY_NAME, KINDS
 from cachedoctor.kinds.triton.kind import Triton
+from cachedoctor.system.pool import Pool
 from tests.support.common import contents, cut, rules
 from tests.support.samples import SAMPLES
 
@@ -37,6 +40,12 @@ def is_healthy(path):
 def shape(files):
     """The folder and the suffix of each file. A graph is named after its content, paths and all."""
     return sorted((Path(name).parent, Path(name).suffix) for name in files)
+
+
+def names_the_source(folder, tmp_path):
+    """The files that a job would follow back to where the sample was made."""
+    old = str(tmp_path / "node").encode()
+    return [name for name in contents(folder) if old in (folder / name).read_bytes()]
 
 
 def test_every_kind_has_a_sample():
@@ -77,6 +86,7 @@ def test_a_moved_cache_is_healthy_after_fix(sample, tmp_path):
     path = moved / sample.path.relative_to(tmp_path / "node")
     assert fix(path).exit_code("never") == 0 and is_healthy(path)
     assert shape(contents(path if path.is_dir() else path.parent)) == shape(names)
+    assert names_the_source(moved, tmp_path) == []
 
 
 @pytest.mark.parametrize("name", ["copy", "copy.tar.zst"])
@@ -90,7 +100,7 @@ def test_a_copy_has_whole_entries_only(kind, sample, tmp_path, name):
         assert migrate(sample.path, folder / name, deep=True).exit_code("never") == 0
         if (folder / name).is_file():
             migrate(folder / name, folder / "copy")
-        assert is_healthy(folder / "copy")
+        assert is_healthy(folder / "copy") and not names_the_source(folder / "copy", tmp_path)
         return contents(folder / "copy").keys()
 
     assert len(copied(tmp_path / "healthy")) == len(whole)
@@ -111,6 +121,7 @@ def test_a_store_gives_back_whole_entries_only(sample, tmp_path):
     shutil.rmtree(sample.path)
     assert pull(store, new, fingerprint=sample.host).exit_code() == 0
     assert shape(contents(new)) == shape(wanted) and is_healthy(new)
+    assert names_the_source(new, tmp_path) == []
 
 
 def test_prune_takes_whole_entries(sample):
@@ -153,3 +164,15 @@ def test_no_plan_of_a_kind_can_change_a_foreign_file(root, entry, monkeypatch):
     (entry / "notes").write_text("mine")
     (action,) = prune(root, max_files=0).actions
     assert (action.status, len(contents(root))) == ("skipped", 9) and "notes" in action.message
+
+
+def test_a_loaded_library_shows_a_job_whatever_stands_for_its_entry(tmp_path):
+    root = SAMPLES["deepgemm"](tmp_path).path
+    library = min(root.iterdir()) / "module.so"
+    library.write_bytes(b"in use")
+    with open_caches([root], Pool(1, None)) as caches:
+        entry = next(entry for entry in caches.entries if entry.path == str(library.parent))
+        entry.sizes[library.name] = 6
+        assert running_job(entry.root, [entry]) is None
+        with library.open("rb"):
+            assert running_job(entry.root, [entry])

@@ -41,7 +41,7 @@ REPORTS = {
     "28": ("library-foreign", "--stale", "cuda_utils.so"),
     "30": ("library-foreign", "another processor", "cuda_utils.so"),
     "33": ("dir-unwritable", "another user", ".lock"),
-    "37": ("bundle-incomplete", "The files are sound", ".cubin"),
+    "37": ("bundle-incomplete", "The files are valid", ".cubin"),
     "71": ("entry-suspect", "cachedoctor bisect", "rank_0_0/model"),
     "73": ("entry-suspect", "cachedoctor bisect", ".py"),
     "75": ("entry-suspect", "no compiled graph", "rank_0_0/model"),

@@ -101,10 +101,10 @@ def test_a_rule_shows_however_many_caches_come_before_it(tmp_path):
 
 def test_verify_says_once_what_it_did(root, entry, bare_python):
     arguments = ["verify", root, "--no-launch", "--python", bare_python]
-    assert cli(*arguments).stdout == "The files of 1 kernel are sound. Nothing was launched.\n"
+    assert cli(*arguments).stdout == "The files of 1 kernel are valid. Nothing was launched.\n"
     cut(one(place_fixture("triton-3.9.0", root), "*.cubin"))
     first, second, _ = cli(*arguments).stdout.splitlines()
-    assert first == "The files of 1 of 2 kernels are sound. Nothing was launched. 1 failed."
+    assert first == "The files of 1 of 2 kernels are valid. Nothing was launched. 1 failed."
     assert second.startswith("failed: kernel add_one: binary-corrupt")
 
 

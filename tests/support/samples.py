@@ -25,23 +25,35 @@ class Sample(NamedTuple):
     host: object = fleet.GPU_HOST
 
 
+SAMPLES = {}
+
+
+def sample(make):
+    """Register a function, which has the name of its kind, to lay out a cache in a folder."""
+    SAMPLES[make.__name__] = make
+    return make
+
+
 def _settled(name, folder):
     root = unpack(name, folder)
     fix(root, no_undo=True)
     return root
 
 
+@sample
 def triton(folder):
     root = fleet.kernels_in(folder / "cache", range(3))
     victim = min(root.rglob("*.cubin"))
     return Sample(root, victim, list(victim.parent.iterdir()))
 
 
+@sample
 def inductor(folder):
     root = _settled("inductor-losses", folder)
     return Sample(root, min(root.glob("aotautograd/*/*")))
 
 
+@sample
 def vllm(folder):
     unpack("vllm-0.32-cpu", folder)
     root = folder / "vllm_artifacts"
@@ -50,6 +62,7 @@ def vllm(folder):
     return Sample(root, victim, [one(root, "vllm_compile_cache.py")], is_stored=False)
 
 
+@sample
 def deepgemm(folder):
     """The layout is written here from its description. The cubin is a real one."""
     root = folder / "deep_gemm/cache"
@@ -62,6 +75,7 @@ def deepgemm(folder):
     return Sample(root, entry / "kernel.cubin", [entry / "kernel.cu", entry])
 
 
+@sample
 def extension(folder):
     build = folder / "torch_extensions/py311_cpu/tiny"
     build.mkdir(parents=True)
@@ -74,6 +88,7 @@ def extension(folder):
     return Sample(folder / "torch_extensions", build / "tiny.so", is_stored=False)
 
 
+@sample
 def sealed(folder):
     root = folder / "blobs"
     root.mkdir()
@@ -83,12 +98,8 @@ def sealed(folder):
     return Sample(file, file, is_prunable=False, is_stored=False, is_bisected=False)
 
 
+@sample
 def tunableop(folder):
     (folder / "tuning").mkdir()
     file = Path(shutil.copy(FIXTURES / "tunableop_results0.csv", folder / "tuning"))
     return Sample(file.parent, file, is_prunable=False, is_stored=False, is_bisected=False)
-
-
-SAMPLES = {
-    make.__name__: make for make in (triton, inductor, vllm, deepgemm, extension, sealed, tunableop)
-}

@@ -81,7 +81,7 @@ def _check_module(directory: ScannedDirectory, name: str) -> Finding | None:
     if problem:
         return damaged("source-corrupt", directory.listing, name, problem)
     old_root = (sources.header_root(data) or b"").decode("utf-8", "replace")
-    if not old_root or not graph_checks.moves_for(root, [old_root]):
+    if not old_root or not graph_checks.moved_roots(root, [old_root]):
         return None
     # torch writes it again from the graph, with the path corrected.
     message = (
@@ -122,7 +122,7 @@ def _children(folder: str) -> list[str]:
     return [os.path.join(folder, name) for name in sorted(names_in(folder))]
 
 
-def check_unwritten(
+def check_kernel_name_lengths(
     root: Root, wanted: dict[str, str], written: dict[Root, list[WrittenKey]], limits: Limits
 ) -> Iterator[Finding]:
     """Find the kernels that Triton has not written, and whose names are too long for it.

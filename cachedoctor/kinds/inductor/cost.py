@@ -16,10 +16,10 @@ _RESUMED = re.compile(r"^(?:torch_dynamo_)?resume_in_(.+?)(?:_at_[0-9]+)?(?= )|:
 _GRAPH_SECONDS, _HEADER_SECONDS, _CPP_SECONDS = 1, 10, 2
 
 
-def of(entry: Entry) -> CompileCost:
+def compile_cost(entry: Entry) -> CompileCost:
     with contextlib.suppress(OSError):
         if entry.role is Role.GRAPH:
-            return of_graphs(entry)
+            return graphs_compile_cost(entry)
         if entry.category == classify.CPP_KERNEL:
             source = files.read_text(cpp.source_of(entry.path))
             return CompileCost(_CPP_SECONDS, names=frozenset([cpp.hash_of_body(source)]))
@@ -34,7 +34,7 @@ def of(entry: Entry) -> CompileCost:
     return CompileCost.by_size(entry)._replace(names=frozenset([entry.id[:52]]))
 
 
-def of_graphs(entry: Entry) -> CompileCost:
+def graphs_compile_cost(entry: Entry) -> CompileCost:
     """Return the compile cost of a graph, or of serialized files with several.
 
     A search of their bytes is enough for this.

@@ -113,7 +113,7 @@ def _is_left_open(data: bytes) -> bool:
     return depth > 0
 
 
-def widths_of(sources: Iterable[str]) -> Widths:
+def vector_widths(sources: Iterable[str]) -> Widths:
     """Return the vector widths that most loops in these sources agree on."""
     kernels = (part for text in sources for part in text.split('extern "C"'))
     candidates = [widths for kernel in kernels for widths in _candidate_widths(kernel)]

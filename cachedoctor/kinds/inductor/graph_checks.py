@@ -30,7 +30,7 @@ class HoldsGraphs(ABC):
         """Return where jobs now have the Inductor root that a graph in `root` names."""
 
 
-def moves_for(root: Root, named: Iterable[str]) -> dict[str, str]:
+def moved_roots(root: Root, named: Iterable[str]) -> dict[str, str]:
     """Map each of the named roots that jobs now have elsewhere to its new path."""
     kind = root.outer.kind
     new_roots = {
@@ -83,7 +83,7 @@ def check_serialized(
 
 
 def _is_suspect(root: Root, hints: Hints) -> bool:
-    is_moved = bool(moves_for(root, hints.roots))
+    is_moved = bool(moved_roots(root, hints.roots))
     return is_moved or hints.may_open_binaries or _width_mismatch(root, hints.widths) is not None
 
 
@@ -100,7 +100,7 @@ def _width_mismatch(root: Root, widths: Widths) -> str | None:
 def _parse_finding(rule: str, listing: Listing, name: str, error: ValueError) -> Finding:
     if isinstance(error, TooManyOpcodes):
         return finding("unreadable", listing.child(name), f"The file {error}.")
-    if isinstance(error, serialized.UnknownLayout):
+    if isinstance(error, serialized.UnknownLayoutError):
         return finding("unknown-format", listing.child(name), f"The file {error}.")
     return damaged(rule, listing, name, str(error))
 
@@ -115,7 +115,7 @@ def _check_usable(
     can_drop_graphs: bool = False,
 ) -> Finding | None:
     path = listing.child(name)
-    content = partial(relocated, root, path, moves_for(root, graph.roots))
+    content = partial(relocated, root, path, moved_roots(root, graph.roots))
     fix: Fix = Remove(name, costs_a_compile=True)
     if can_drop_graphs:
         fix = Rewrite(name, content, costs_a_compile=True)
@@ -140,7 +140,7 @@ def _check_usable(
             rule, problem = damage
             message = f"It opens {split_path(binary)[1]}, which {problem}."
             return finding(rule, path, message, fix=Remove(name))
-    if moves := moves_for(root, graph.roots):
+    if moves := moved_roots(root, graph.roots):
         old = min(moves)
         message = f"Written under {old}."
         return finding("graph-stale", path, message, fix=Rewrite(name, content), old_root=old)
@@ -155,7 +155,7 @@ def _kernels_phrase(graph: Graph) -> str:
 
 
 def _moved_binary_roots(root: Root, graph: Graph) -> dict[str, str]:
-    return moves_for(root, filter(None, map(graphs.root_in, graph.binaries)))
+    return moved_roots(root, filter(None, map(graphs.root_in, graph.binaries)))
 
 
 def _check_binary(root: Root, binary: str, *, deep: bool) -> tuple[str, str] | None:

@@ -11,7 +11,7 @@ from cachedoctor.core.copy_plan import DirectoryCopy
 from cachedoctor.core.model import Entry
 from cachedoctor.core.protocols import EntryLinks
 from cachedoctor.formats import pickles, serialized
-from cachedoctor.formats.binaries import ELF_MAGIC, of, of_elf
+from cachedoctor.formats.binaries import ELF_MAGIC, normalized_code, normalized_elf
 from cachedoctor.hook.cachedoctor_hook import split_path
 from cachedoctor.kinds.inductor import cpp, redaction, sources
 from cachedoctor.kinds.inductor.cpp import Widths
@@ -114,7 +114,7 @@ def _wrapper_widths(wrappers: list[str], simdlen: re.Match[str] | None) -> Width
 
     A job that sets `cpp.simdlen` gets that width on any CPU which has it.
     """
-    widths = cpp.widths_of(wrappers)
+    widths = cpp.vector_widths(wrappers)
     return frozenset([256, 512]) if widths and simdlen and simdlen[3] == "256" else widths
 
 
@@ -210,7 +210,7 @@ def _generated_code(head: bytes, rest: BinaryIO) -> bytes:
 
 
 def _widths_in(data: bytes) -> Widths:
-    return cpp.widths_of([data.decode("latin-1")]) if b"at::vec::" in data else None
+    return cpp.vector_widths([data.decode("latin-1")]) if b"at::vec::" in data else None
 
 
 def _roots_in(data: bytes) -> set[str]:
@@ -254,7 +254,7 @@ def relocate(data: bytes, moves: Mapping[str, str]) -> bytes:
     return pickles.rewrite(data, move)
 
 
-def repointed(path: str, move: Callable[[str], str]) -> bytes | None:
+def relocate_file(path: str, move: Callable[[str], str]) -> bytes | None:
     """Return a graph or a serialized file with its roots moved.
 
     Returns None if it is damaged, or names no root.
@@ -291,14 +291,16 @@ def merge(plan: DirectoryCopy) -> None:
 
 
 def traced_function(path: str) -> str:
-    """Name a graph, as in 'forward (net.py:16)'. Return nothing if it has no source lines."""
+    """Name a graph as `list` does, as in 'forward (net.py:16)', if it has source lines."""
     with contextlib.suppress(OSError):
-        if lines := _SOURCE_LINE.findall(files.read(path, files.MAX_BINARY)):
-            file, _, function = lines[0]
-            # A backward has its forward's lines in reverse, and goes by the same name.
-            line = min(int(at) for other, at, name in lines if (other, name) == (file, function))
-            file, function = (part.decode("utf-8", "replace") for part in (file, function))
-            return f"{function} ({split_path(file)[1]}:{line})"
+        data = files.read(path, files.MAX_BINARY)
+        if match := _SOURCE_LINE.search(data):
+            file, line, function = (part.decode("utf-8", "replace") for part in match.groups())
+            # A backward begins at its function's last line, which would read as another graph's.
+            is_backward = b"tangents_1" in data[: match.start()]
+            return (
+                f"{function} ({split_path(file)[1]}{', backward' if is_backward else ':' + line})"
+            )
     return ""
 
 
@@ -306,7 +308,7 @@ def code_in_graphs(entry: Entry) -> list[bytes]:
     """Return the normalized code of a graph, or of serialized files with several."""
     parts: set[bytes] = set()
     for data in (files.read(path, files.MAX_BINARY) for path in entry.file_paths):
-        parts.update(map(of, _MODULE_SOURCE.findall(data)), _FX_KEY.findall(data))
+        parts.update(map(normalized_code, _MODULE_SOURCE.findall(data)), _FX_KEY.findall(data))
         binaries = data.split(ELF_MAGIC)[1:]
-        parts.update(of_elf(ELF_MAGIC + rest) for rest in binaries)
+        parts.update(normalized_elf(ELF_MAGIC + rest) for rest in binaries)
     return sorted(parts)

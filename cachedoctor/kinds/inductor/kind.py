@@ -145,7 +145,9 @@ class Inductor(
         for root, folders in summaries.items():
             if root.kind is self:
                 wanted = {kernel: path for folder in folders for kernel, path in folder.items()}
-                yield from checks.check_unwritten(root, wanted, written, options[root].limits)
+                yield from checks.check_kernel_name_lengths(
+                    root, wanted, written, options[root].limits
+                )
 
     def links(self, entry: Entry) -> EntryLinks | None:
         if entry.category == classify.MODULE:
@@ -153,10 +155,10 @@ class Inductor(
         return graphs.links_of(entry.path) if entry.role is Role.GRAPH else None
 
     def compile_cost(self, entry: Entry) -> CompileCost:
-        return cost.of(entry)
+        return cost.compile_cost(entry)
 
     def relocate(self, entry: Entry, path: str, move: Callable[[str], str]) -> bytes | None:
-        return graphs.repointed(path, move) if entry.role is Role.GRAPH else None
+        return graphs.relocate_file(path, move) if entry.role is Role.GRAPH else None
 
     def redactor(self, name: str) -> Callable[[bytes], bytes] | None:
         is_graph = name == "entry" or layout.GRAPH_FILE.fullmatch(name)

@@ -13,7 +13,7 @@ from cachedoctor.kinds.inductor.layout import HEADERS
 from cachedoctor.recorder import INDUCTOR_DEFAULT
 from cachedoctor.system import paths
 from cachedoctor.system.processes import Process
-from cachedoctor.system.settings import ConfiguredPath, temporary_home
+from cachedoctor.system.settings import ConfiguredPath, temp_dir
 
 _BELOW_A_ROOT = (
     r"[/\\]triton[/\\][0-9]+[/\\]",
@@ -35,7 +35,7 @@ def default_root() -> str:
     except (KeyError, ImportError, OSError):
         user = f"uid_{os.getuid()}" if hasattr(os, "getuid") else "unknown_user"
     try:
-        temporary = temporary_home()
+        temporary = temp_dir()
     except FileNotFoundError:
         # It tries to write in each candidate, and every disk is full.
         temporary = os.environ.get("TMPDIR") or "/tmp"

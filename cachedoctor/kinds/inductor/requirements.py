@@ -131,7 +131,7 @@ def _vector_facts(widths: Widths) -> Facts:
 
 def _source_vector_facts(path: str) -> Facts:
     with contextlib.suppress(OSError):
-        return _vector_facts(cpp.widths_of([files.read_text(path)]))
+        return _vector_facts(cpp.vector_widths([files.read_text(path)]))
     return {}
 
 

@@ -51,7 +51,11 @@ def check_key_directory(
             found += _check_partial(directory, key_dir, kernel, name_limits, options)
     if key_dir.loose:
         found += check_loose(directory, name_limits, options)
-    if directory.foreign and not directory.entries and not detect.is_inductors_name(key_dir):
+    if (
+        directory.foreign
+        and not directory.entries
+        and not detect.may_be_aotinductor_folder(key_dir)
+    ):
         message = f"It holds {directory.foreign[0]} and no kernel."
         found.append(finding("unknown-format", listing.path, message))
     return found
@@ -83,7 +87,7 @@ def check_kernel(
     """Check a kernel that got as far as its metadata or its manifest."""
     found = _check_kernel(directory, key_dir, kernel, name_limits, options)
     if found and classify.holds_bundle(directory.root):
-        return classify.whole_or_gone(found, kernel.stem)
+        return classify.without_partial_fixes(found, kernel.stem)
     return found
 
 
@@ -161,7 +165,7 @@ def check_loose(
     ]
 
 
-def rival_keys(folders: list[str], limits: Limits) -> dict[str, str]:
+def find_case_collisions(folders: list[str], limits: Limits) -> dict[str, str]:
     """Map each key directory that the target would merge with another to the one that stays."""
     if not limits.folds:
         return {}

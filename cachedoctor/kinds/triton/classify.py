@@ -196,7 +196,7 @@ def holds_bundle(root: Root) -> bool:
     return is_marked(root) or os.path.lexists(os.path.join(root.cache_path, FORMER_MARK))
 
 
-def whole_or_gone(found: list[Finding], stem: str) -> list[Finding]:
+def without_partial_fixes(found: list[Finding], stem: str) -> list[Finding]:
     """Return a kernel's findings, with fixes that keep it whole or remove all of it."""
     for finding in found:
         if isinstance(finding.fix, DropIr) or finding.rule == "member-missing":

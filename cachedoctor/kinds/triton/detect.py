@@ -5,7 +5,7 @@ import re
 
 from cachedoctor.core.model import Evidence, Position, Shape
 from cachedoctor.hook.cachedoctor_hook import AUTOTUNE, LIBRARIES, split_path
-from cachedoctor.kinds.triton.keydir import Kernel, KeyDirectory, read_files
+from cachedoctor.kinds.triton.keydir import Kernel, KeyDirectory, group_into_kernels
 from cachedoctor.kinds.triton.layout import GPU_BINARIES, V33, is_temporary_file, scheme_of_key
 from cachedoctor.kinds.triton.location import LOCATION
 from cachedoctor.kinds.triton.unlisted import has_hash_of
@@ -82,7 +82,7 @@ def _is_set_for_dumps(path: str) -> bool:
 
 def read_key_directory(listing: Listing) -> KeyDirectory | None:
     scheme = scheme_of_key(listing.path[listing.path.rfind(os.sep) + 1 :])
-    return read_files(listing, scheme) if scheme else None
+    return group_into_kernels(listing, scheme) if scheme else None
 
 
 def _key_directory_at(path: str) -> KeyDirectory | None:
@@ -143,7 +143,7 @@ def _confirms_key(key_dir: KeyDirectory, kernel: Kernel) -> str | None:
     return None
 
 
-def is_inductors_name(key_dir: KeyDirectory) -> bool:
+def may_be_aotinductor_folder(key_dir: KeyDirectory) -> bool:
     """Tell whether a folder that is named like a key may be AOTInductor's.
 
     Its folders read as keys on a mount that lists names in lower case.
@@ -173,7 +173,9 @@ def _has_traces(path: str, position: Position) -> bool:
         return False
     if key_dir.kernels:
         return not key_dir.compiled and not is_dump(key_dir, key_dir.kernels[0])
-    is_empty = not (key_dir.listing.files or key_dir.listing.folders or is_inductors_name(key_dir))
+    is_empty = not (
+        key_dir.listing.files or key_dir.listing.folders or may_be_aotinductor_folder(key_dir)
+    )
     return is_empty and (position.is_given or "triton" in path)
 
 

@@ -13,7 +13,7 @@ from cachedoctor.hook.cachedoctor_hook import (
 from cachedoctor.kinds.triton import manifest as manifests
 from cachedoctor.kinds.triton.layout import Scheme
 from cachedoctor.kinds.triton.manifest import MISNAMED, Manifest, is_manifest, manifest_name
-from cachedoctor.kinds.triton.unlisted import Draft, gather_unlisted
+from cachedoctor.kinds.triton.unlisted import KernelDraft, gather_unlisted
 from cachedoctor.system.files import MAX_JSON, parse_json
 from cachedoctor.system.folders import Listing, respell
 
@@ -107,7 +107,7 @@ class KeyDirectory(NamedTuple):
         return kernel.files.difference(*others)
 
 
-def read_files(listing: Listing, scheme: Scheme) -> KeyDirectory:
+def group_into_kernels(listing: Listing, scheme: Scheme) -> KeyDirectory:
     """Sort the files of a key directory into kernels.
 
     Raise OSError if a manifest or a metadata file cannot be read.
@@ -119,7 +119,7 @@ def read_files(listing: Listing, scheme: Scheme) -> KeyDirectory:
         found.sort(
             key=lambda manifest: (manifest.file != manifest_name(manifest.stem), manifest.file)
         )
-    drafts: dict[str, Draft] = {}
+    drafts: dict[str, KernelDraft] = {}
     for manifest in found:
         if manifest.problem is not None:
             continue
@@ -128,7 +128,7 @@ def read_files(listing: Listing, scheme: Scheme) -> KeyDirectory:
             twin.manifests.append(manifest)
             twin.files.update(present)
         else:
-            drafts[manifest.stem] = Draft([manifest], manifest.members, present)
+            drafts[manifest.stem] = KernelDraft([manifest], manifest.members, present)
     key = listing.path[listing.path.rfind(os.sep) + 1 :]
     loose: list[str] = []
     is_all_listed = len(found) == len(drafts) == 1 and len(present) == len(listing.files)
@@ -148,7 +148,7 @@ def _present_files(listing: Listing, manifest: Manifest) -> set[str]:
     return names
 
 
-def _unclaimed_files(drafts: dict[str, Draft], listing: Listing) -> list[str]:
+def _unclaimed_files(drafts: dict[str, KernelDraft], listing: Listing) -> list[str]:
     names = set(listing.files)
     for draft in drafts.values():
         names -= draft.files
@@ -167,14 +167,16 @@ def _read_manifest(listing: Listing, name: str) -> Manifest:
     return Manifest(name, name[len(GROUP) : -len(".json")], {}, problem=MISNAMED)
 
 
-def _build_kernel(listing: Listing, scheme: Scheme, stem: str, draft: Draft) -> Kernel:
+def _build_kernel(listing: Listing, scheme: Scheme, stem: str, draft: KernelDraft) -> Kernel:
     metadata, problem = _read_metadata(listing, draft.members.get(stem + ".json"), scheme)
     backend, arch = _backend_and_arch(metadata, draft.files)
     suffix, binary = _find_binary(listing, stem, backend, draft)
     return Kernel(stem, *draft, metadata, problem, backend, arch, suffix, binary)
 
 
-def _find_binary(listing: Listing, stem: str, backend: str, draft: Draft) -> tuple[str, str | None]:
+def _find_binary(
+    listing: Listing, stem: str, backend: str, draft: KernelDraft
+) -> tuple[str, str | None]:
     """Return a kernel's `binary_suffix` and `binary_file`."""
     is_listed = None in [manifest.problem for manifest in draft.manifests]
     names = list(draft.members.values())

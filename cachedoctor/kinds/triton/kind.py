@@ -108,7 +108,9 @@ class Triton(
         return []
 
     def prepare(self, root: Root, folders: list[str], options: ScanOptions) -> ScanOptions:
-        return options._replace(case_collisions=checks.rival_keys(folders, options.limits))
+        return options._replace(
+            case_collisions=checks.find_case_collisions(folders, options.limits)
+        )
 
     def check_directory(self, directory: ScannedDirectory, options: ScanOptions) -> list[Finding]:
         if directory.parsed is None:

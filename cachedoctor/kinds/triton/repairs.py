@@ -132,18 +132,18 @@ def describe_renaming(path: str, rule: str) -> Action:
     return Action("shorten", path, message, rule, needs_hook=True)
 
 
-def describe_shortening(path: str, mended: RepairedKernel, old_root: str | None = None) -> Action:
-    needs_hook = mended.layout.manifest != manifests.manifest_name(mended.kernel.stem)
+def describe_shortening(path: str, repaired: RepairedKernel, old_root: str | None = None) -> Action:
+    needs_hook = repaired.layout.manifest != manifests.manifest_name(repaired.kernel.stem)
     message = "The hook is needed to find it." if needs_hook else "It needs no hook."
-    if mended.layout.loses_static_launcher:
+    if repaired.layout.loses_static_launcher:
         message += " Its binary is renamed, so Inductor will compile this kernel once more."
     return Action(
         "shorten",
         path,
         message,
-        mended.shortened_for.rule if mended.shortened_for else None,
+        repaired.shortened_for.rule if repaired.shortened_for else None,
         needs_hook=needs_hook,
-        costs_a_compile=mended.layout.loses_static_launcher,
+        costs_a_compile=repaired.layout.loses_static_launcher,
         old_root=old_root,
     )
 

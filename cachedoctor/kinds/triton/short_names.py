@@ -6,7 +6,7 @@ from typing import NamedTuple
 from cachedoctor.core.finding import Finding, finding
 from cachedoctor.hook.cachedoctor_hook import AUTOTUNE, IR, short_name, short_stem
 from cachedoctor.kinds import shared_checks
-from cachedoctor.kinds.shared_checks import excess
+from cachedoctor.kinds.shared_checks import limit_violation
 from cachedoctor.kinds.triton.fixes import Quarantine, Rename, Shorten
 from cachedoctor.kinds.triton.keydir import Kernel, KeyDirectory
 from cachedoctor.kinds.triton.layout import MANIFEST_EXTRA, STEM_LIMIT, Scheme
@@ -138,7 +138,7 @@ def check_unfinished(
 ) -> Finding | None:
     """Report a kernel with no manifest, if its Triton stopped because a name was too long."""
     name = manifest_name(kernel.stem)
-    over = excess(
+    over = limit_violation(
         name_limits.limits,
         name_limits.folder,
         name,
@@ -172,9 +172,9 @@ def check_kernel(
 def _check_length(
     key_dir: KeyDirectory, kernel: Kernel, name_limits: NameLimits, name: str
 ) -> Iterator[Finding]:
-    if over := excess(name_limits.for_kernel(kernel).limits, name_limits.folder, name):
+    if over := limit_violation(name_limits.for_kernel(kernel).limits, name_limits.folder, name):
         fix = _shortening(key_dir, kernel, name_limits)
-        message = f"The {over.words}." + ("" if fix else " The short layout cannot mend it.")
+        message = f"The {over.words}." + ("" if fix else " The short layout cannot repair it.")
         yield finding(over.rule, key_dir.listing.child(name), message, fix=fix)
 
 

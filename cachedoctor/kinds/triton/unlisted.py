@@ -19,7 +19,7 @@ _NUMBERS = re.compile("[0-9][0-9cde]*")
 _IR_HEAD = 256 << 10
 
 
-class Draft(NamedTuple):
+class KernelDraft(NamedTuple):
     """The first fields of a `Kernel`, while its files are being gathered."""
 
     manifests: list[Manifest]
@@ -44,13 +44,17 @@ class _Group(NamedTuple):
 
 
 def gather_unlisted(
-    listing: Listing, key: str, loose: list[str], damaged: list[Manifest], drafts: dict[str, Draft]
+    listing: Listing,
+    key: str,
+    loose: list[str],
+    damaged: list[Manifest],
+    drafts: dict[str, KernelDraft],
 ) -> None:
     """Add stage files and damaged manifests to the kernels in `drafts`, or to a new one."""
     groups = _stage_groups(listing, loose)
     # A key has one kernel. Beside a known one, other names are somebody's copies.
     if not drafts and (stem := _find_kernel(listing, key, groups, damaged)):
-        drafts[stem] = Draft([], {}, set())
+        drafts[stem] = KernelDraft([], {}, set())
     for stem, draft in drafts.items():
         short = short_stem(stem)
         is_listed = bool(draft.manifests)

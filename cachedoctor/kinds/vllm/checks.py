@@ -64,7 +64,7 @@ def check_graphs(root: Root, listing: Listing, *, deep: bool) -> GraphsCheck:
     for handle in named:
         damage = by_name.get(handle.name)
         if handle.name not in listing.files:
-            problems[handle.name] = problem_of(root, listing, handle)
+            problems[handle.name] = diagnose_handle(root, listing, handle)
         elif damage and isinstance(damage.fix, Remove):
             by_name[handle.name] = replace(damage, fix=_SET_ASIDE)
         elif damage and damage.rule == "unreadable":
@@ -122,7 +122,7 @@ class _Unusable(Exception):
         self.problem = HandleProblem(words, is_certain)
 
 
-def problem_of(root: Root, listing: Listing, handle: Handle) -> HandleProblem | None:
+def diagnose_handle(root: Root, listing: Listing, handle: Handle) -> HandleProblem | None:
     """Return what is wrong, if anything, with a handle that does not lead to a plain file."""
     try:
         if not handle.is_artifact:

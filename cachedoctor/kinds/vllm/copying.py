@@ -99,7 +99,7 @@ def confirm(plan: DirectoryCopy) -> None:
     in_the_way = {*listing.folders, *listing.links, *listing.special}
     for handle in handles.handles_in(handles.parse(content)):
         if handle.name not in coming:
-            problem = checks.problem_of(destination, listing, handle)
+            problem = checks.diagnose_handle(destination, listing, handle)
         else:
             problem = HandleProblem("has its place taken") if handle.name in in_the_way else None
         if problem:

@@ -161,7 +161,7 @@ class Vllm(
     def compile_cost(self, entry: Entry) -> CompileCost:
         with contextlib.suppress(OSError):
             if entry.role is Role.GRAPH:
-                graph_cost = cost.of_graphs(entry)
+                graph_cost = cost.graphs_compile_cost(entry)
                 return graph_cost._replace(seconds=graph_cost.seconds + _TRACING_SECONDS)
         return CompileCost(0)
 
@@ -177,7 +177,7 @@ class Vllm(
 
     def relocate(self, entry: Entry, path: str, move: Callable[[str], str]) -> bytes | None:
         if os.path.basename(path) != HANDLES:
-            return graphs.repointed(path, move) if entry.role is Role.GRAPH else None
+            return graphs.relocate_file(path, move) if entry.role is Role.GRAPH else None
         with contextlib.suppress(OSError, ValueError):
             table = handles.parse(files.read(path, files.MAX_JSON))
             return handles.render(handles.map_strings(table, move))

@@ -1,4 +1,4 @@
-"""Generated source in shapes and encodings that are sound, and what still counts as damage."""
+"""Generated source in shapes and encodings that are valid, and what still counts as damage."""
 
 import re
 import sys
