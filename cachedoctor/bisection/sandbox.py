@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from cachedoctor import words
 from cachedoctor.caches.cacheset import CacheSet
+from cachedoctor.core.checks import goes_with_its_folder
 from cachedoctor.core.location import JobSettings
 from cachedoctor.core.model import Entry, Role, ScannedDirectory
 from cachedoctor.core.protocols import Relocatable
@@ -69,6 +70,8 @@ class Copies:
         }
         unknown = [path for path in cache_dirs if self._in_caches(path) is None]
         self._listed, self.left_out = list_files(caches, unknown)
+        self._entry_folders = {e.folder for e in caches.entries if goes_with_its_folder(e)}
+        """A job may fail on such a folder even when it is empty."""
         self._listed = list({file.path: file for file in reversed(self._listed)}.values())
         self._files: list[str] = []
 
@@ -158,12 +161,23 @@ class Copies:
             return False
         return True
 
-    def lay_out(self, without: Collection[str] | None) -> None:
-        """Make a fresh copy that lacks those files of the caches, or for None, lacks all."""
-        wanted = [] if without is None else [path for path in self._files if path not in without]
+    def lay_out(self, without: Collection[Entry] | None) -> None:
+        """Make a fresh copy that lacks those entries of the caches, or for None, lacks all."""
+        gone = {path for entry in without or () for path in (entry.path, *entry.file_paths)}
+        gone_folders = gone & self._entry_folders
+        wanted = [
+            path
+            for path in self._files
+            if path not in gone
+            and not (gone_folders and gone_folders.intersection(paths.ancestors(path)))
+        ]
         with as_error(NO_ROOM):
             disk.remove_tree(self.folder)
             disk.make_folder(self.folder)
+            if without is None:
+                return
+            for folder in self._entry_folders - gone_folders:
+                disk.make_folders(self._below(self.folder, folder))
             self._make_folders(self.folder, wanted)
             list(self._pool.map("Copying", self._lay_file, wanted))
 

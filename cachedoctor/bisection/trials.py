@@ -186,8 +186,7 @@ class TrialRunner:
         """Lay out the caches for a trial, and return the trial in words."""
         gone = self._suspects.with_dependents(trial.without)
         if trial != AGAIN:
-            lacking = {path for entry in gone for path in entry.file_paths}
-            self._copies.lay_out(lacking if trial.start == "copy" else None)
+            self._copies.lay_out(gone if trial.start == "copy" else None)
         for folder in self._folders:
             disk.make_folders(folder)
         disk.remove_tree(self._events)

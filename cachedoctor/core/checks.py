@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from cachedoctor import words
+from cachedoctor.core.advice import FIX, Advice
 from cachedoctor.core.finding import (
     EntryLabel,
     Finding,
@@ -19,9 +20,10 @@ from cachedoctor.core.finding import (
 from cachedoctor.core.model import Entry, Kind, Role, ScannedDirectory
 from cachedoctor.core.options import ScanOptions
 from cachedoctor.core.plan import Action
-from cachedoctor.core.protocols import ChecksDirectories, NamesEntries
+from cachedoctor.core.protocols import ChecksDirectories, NamesEntries, PlansRepairs
 from cachedoctor.core.write_protocol import is_own_temporary
 from cachedoctor.system import paths
+from cachedoctor.system.folders import Listing
 
 T = TypeVar("T", Finding, Action)
 
@@ -43,7 +45,7 @@ def check_entries(directory: ScannedDirectory, options: ScanOptions) -> list[Fin
     for entry in directory.entries:
         try:
             if entry.category != TEMPORARY:
-                found += directory.root.kind.check(entry, directory, options)
+                found += _check_entry(entry, directory, options)
             elif leftover := check_temporary(entry, options):
                 found.append(leftover)
         except FileNotFoundError:
@@ -51,6 +53,35 @@ def check_entries(directory: ScannedDirectory, options: ScanOptions) -> list[Fin
         except OSError as error:
             found.append(unreadable(entry.path, error))
     return found
+
+
+def _check_entry(entry: Entry, directory: ScannedDirectory, options: ScanOptions) -> list[Finding]:
+    found = list(directory.root.kind.check(entry, directory, options))
+    # A copy leaves a damaged entry behind, whatever else is in its folder.
+    blocker = None if options.is_for_copy or not found else folder_blocker(entry, directory.listing)
+    if blocker is None:
+        return found
+    advice = Advice((f"Move {blocker} out of the entry's folder, and then run ", FIX, "."))
+    return [
+        replace(problem, fix=None).advising(advice)
+        if problem.fix and problem.fix.removes_files
+        else problem
+        for problem in found
+    ]
+
+
+def goes_with_its_folder(entry: Entry) -> bool:
+    """Tell whether an entry comes and goes only together with its folder."""
+    is_planned_by_kind = isinstance(entry.root.kind, PlansRepairs)
+    return entry.owns_folder and entry.role is not Role.UNFINISHED and not is_planned_by_kind
+
+
+def folder_blocker(entry: Entry, listing: Listing) -> str | None:
+    """Return a foreign name in the folder of an entry that cannot go without that folder."""
+    if not goes_with_its_folder(entry):
+        return None
+    names = [*listing.files, *listing.folders, *listing.links, *listing.special]
+    return min((name for name in names if name not in entry.sizes), default=None)
 
 
 def temporary_file(directory: ScannedDirectory, name: str) -> Entry:

@@ -98,6 +98,11 @@ class Write(NamedTuple):
     """Whether a full disk may be met by writing over the old file, padded with spaces."""
 
 
+class NewFolder(NamedTuple):
+    path: str
+    like: Attributes
+
+
 @dataclass(slots=True)
 class Repair:
     """The changes to one folder: links, then writes, then removals."""
@@ -112,6 +117,8 @@ class Repair:
     removes_folder: bool = False
     renames_folder_away: bool = False
     """Whether a job fails on a half-empty folder, so that the folder must go before its files."""
+    new_folder: NewFolder | None = None
+    """Set where `folder` is a temporary one, which takes its place once all its files are there."""
     entry_names: list[str] | None = None
     """All that a folder held, where any change in it means that a job is writing there."""
     actions: list[Action] = field(default_factory=list)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
-from cachedoctor.core.checks import temporary_file, temporary_folder
+from cachedoctor.core.checks import folder_blocker, temporary_file, temporary_folder
 from cachedoctor.core.discovery import CacheTree, Visit, descend_to, too_deep
 from cachedoctor.core.finding import Finding, unreadable
 from cachedoctor.core.model import Descend, Entry, Role, Root, ScannedDirectory, Shape
@@ -123,6 +123,9 @@ def _classify(root: Root, listing: Listing) -> ScannedDirectory:
             directory.entries.append(temporary_file(directory, name))
         else:
             directory.foreign.append(name)
+    for entry in directory.entries:
+        if entry.owns_folder and (blocker := folder_blocker(entry, listing)):
+            entry.pinned_reason = f"its folder holds {blocker}, which is not known to be cache"
     if _log.isEnabledFor(logging.DEBUG):
         _log_claim(directory, directory.why_foreign or f"{root.kind.name} writes no such name here")
     return directory

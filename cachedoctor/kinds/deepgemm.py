@@ -25,7 +25,6 @@ from cachedoctor.core.protocols import Portable
 from cachedoctor.core.requirements import Requirements
 from cachedoctor.formats.binaries import cubin_arch
 from cachedoctor.kinds.shared_checks import check_binary, require_files
-from cachedoctor.system import paths
 from cachedoctor.system.folders import Listing, Names, names_in
 
 _ENTRY = re.compile(r"kernel\.(?P<name>\w+)\.[0-9a-f]{12,}")
@@ -40,8 +39,9 @@ class DeepGemm(Kind, Portable):
 
     def detect(self, directory: Names, position: Position) -> Evidence | None:
         for name in filter(_ENTRY.fullmatch, directory.folders):
-            is_configured = paths.same_folder(_LOCATION.configured().path, directory.path)
-            if is_configured or not set(_FILES).isdisjoint(names_in(directory.child(name))):
+            present = names_in(directory.child(name))
+            # A job aborts on an empty folder too.
+            if not present or not set(_FILES).isdisjoint(present):
                 return Evidence(f"{name} holds a kernel of DeepGEMM's")
         return None
 

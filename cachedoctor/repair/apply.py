@@ -112,6 +112,9 @@ def _apply_round(
     live = phase("Swapping", _swap, live)
     overwritten = [repairs[i].path(write.name) for i in live for write in states[i].overwrites]
     disk.sync([repairs[i].folder for i in live if states[i].has_changed] + overwritten)
+    if arriving := [i for i in live if repairs[i].new_folder]:
+        phase("Renaming", _publish_folder, arriving)
+        disk.sync(list({os.path.dirname(repairs[i].folder) for i in arriving}))
     live = [i for i in live if repairs[i].removals or repairs[i].removes_folder]
     if live:
         _wait(pause, pool)
@@ -148,6 +151,9 @@ def _attempt(step: _Step, index: int, repair: Repair, state: _State) -> _State:
     for temporary, _ in state.staged:
         with contextlib.suppress(OSError):
             disk.unlink(repair.path(temporary))
+    if repair.new_folder:
+        with contextlib.suppress(OSError):
+            disk.remove_tree(repair.folder)
     return state
 
 
@@ -162,6 +168,10 @@ def _stage(index: int, repair: Repair, state: _State) -> None:
         state.lock_stamp = current_stamp(repair.lock)
         if processes.is_locked(repair.lock):
             raise _LeftAlone(_BUILDING)
+    if repair.new_folder:
+        # A killed run may have left it.
+        disk.remove_tree(repair.folder)
+        disk.make_folder(repair.folder, repair.new_folder.like)
     _sweep(repair.folder, repair.entry_names or ())
     for old, new in repair.links:
         disk.link(repair.path(old), _temporary_for(new, index, repair, state))
@@ -226,6 +236,14 @@ def _swap(index: int, repair: Repair, state: _State) -> None:
         state.has_changed = True
 
 
+def _publish_folder(index: int, repair: Repair, state: _State) -> None:
+    assert repair.new_folder
+    if os.path.lexists(repair.new_folder.path):
+        raise _LeftAlone(_BUSY)
+    disk.replace(repair.folder, repair.new_folder.path)
+    state.has_changed = True
+
+
 def _remove(index: int, repair: Repair, state: _State) -> None:
     expected = repair.seen | state.seen
     if repair.entry_names is not None:
@@ -273,7 +291,8 @@ def split_writable(
     """Return the repairs that this user may make, and the actions of the others, as skipped."""
     allowed, refused = [], []
     for repair in repairs:
-        if os.access(repair.folder, os.W_OK | os.X_OK):
+        folder = os.path.dirname(repair.folder) if repair.new_folder else repair.folder
+        if os.access(folder, os.W_OK | os.X_OK):
             allowed.append(repair)
         else:
             refused += repair.ended("skipped", "Its folder is not writable.")

@@ -108,7 +108,7 @@ def _remove(
     if entry.role is Role.UNFINISHED:
         return repair
     if others:
-        why = f"Its folder cannot go, as {min(others)} in it is not known to be cache. Move that."
+        why = f"Its folder cannot go, as {min(others)} in it is not known to be cache."
         return _refused(repair, why)
     repair.renames_folder_away, repair.entry_names = True, list(listing.files)
     return repair

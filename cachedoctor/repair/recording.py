@@ -200,6 +200,7 @@ class _Saver:
             "before": before,
             "after": after,
             "entry_names": repair.entry_names,
+            "whole_folder": repair.renames_folder_away,
             "removed_folder": like,
             "conventions": repair.write_protocol.name,
             # What only a running job can tell is not saved, so such a repair is planned afresh.

@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
-from cachedoctor.core.plan import Action, Repair, Write, repair_of_entry, repair_of_files
-from cachedoctor.core.write_protocol import WriteProtocol, find_keep_marker
+from cachedoctor.core.plan import Action, NewFolder, Repair, Write, repair_of_entry, repair_of_files
+from cachedoctor.core.write_protocol import WriteProtocol, find_keep_marker, own_temporary
 from cachedoctor.errors import reason
 from cachedoctor.repair import journal
 from cachedoctor.repair.journal import Change, Run, UnusableRun
@@ -91,8 +91,13 @@ def _add_change(
     verb, message = _ACTIONS[side]
     action = Action(verb, os.path.join(folder, names[0]) if is_one_file else folder, message)
     try:
-        is_revived = _ensure_folder(change, folder, side)
-        repair = _plan_folder(run, change, folder, side, write_protocol)
+        is_revived = _is_to_be_revived(change, folder, side)
+        if is_revived and change.get("whole_folder"):
+            repair = _plan_whole_folder(run, change, folder)
+        else:
+            if is_revived:
+                disk.make_folder(folder, Attributes(*change["removed_folder"]))
+            repair = _plan_folder(run, change, folder, side, write_protocol)
     except _ChangedSince as change_since:
         why = str(change_since) or "It has changed since, and was left alone."
         replay.left.append(action.ended("skipped", why))
@@ -107,8 +112,8 @@ def _add_change(
     replay.repairs.append(repair)
 
 
-def _ensure_folder(change: Change, folder: str, side: Side) -> bool:
-    """Make again, for an undo, a folder that the run removed. Return whether it had to be."""
+def _is_to_be_revived(change: Change, folder: str, side: Side) -> bool:
+    """Tell whether an undo has to make a folder again, which the run removed."""
     if os.path.normcase(paths.real(folder)) != os.path.normcase(paths.display_path(folder)):
         raise _ChangedSince
     if marker := find_keep_marker(folder):
@@ -117,9 +122,17 @@ def _ensure_folder(change: Change, folder: str, side: Side) -> bool:
         return False
     if not change["removed_folder"] or not os.path.isdir(os.path.dirname(folder)):
         raise _ChangedSince("It has been moved or removed since.")
-    if side == "before":
-        disk.make_folder(folder, Attributes(*change["removed_folder"]))
     return side == "before"
+
+
+def _plan_whole_folder(run: Run, change: Change, folder: str) -> Repair:
+    """Plan to fill a folder under a temporary name, as a job fails on a half-filled one."""
+    parent, name = os.path.split(folder)
+    digest = int(digest_of([os.fsencode(name)])[:16], 16)
+    repair = Repair(os.path.join(parent, own_temporary(digest, 0)), {})
+    repair.new_folder = NewFolder(folder, Attributes(*change["removed_folder"]))
+    repair.writes = [_saved_write(run, name, state) for name, state in change["before"].items()]
+    return repair
 
 
 def _plan_folder(
@@ -153,12 +166,16 @@ def _add_file(repair: Repair, run: Run, listing: Listing, name: str, state: Any)
     elif "link" in state and _digest(listing, state["link"]) == state["sha256"]:
         repair.links.append((state["link"], name))
     elif "offset" in state:
-        content = partial(_saved, run.saved, state["offset"], state["size"])
-        if digest_of(content()) != state["sha256"]:
-            raise ValueError("saved content differs")
-        repair.writes.append(Write(name, content, Attributes(*state["like"])))
+        repair.writes.append(_saved_write(run, name, state))
     else:
         raise _ChangedSince
+
+
+def _saved_write(run: Run, name: str, state: Any) -> Write:
+    content = partial(_saved, run.saved, state["offset"], state["size"])
+    if digest_of(content()) != state["sha256"]:
+        raise ValueError("saved content differs")
+    return Write(name, content, Attributes(*state["like"]))
 
 
 def _digest(listing: Listing, name: str) -> str | None:

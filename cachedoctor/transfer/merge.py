@@ -18,6 +18,8 @@ from cachedoctor.system.folders import list_names
 from cachedoctor.system.limits import Limits, Target
 from cachedoctor.transfer.pipeline import skip_folders
 
+_COPY_BY_HAND = "It is not cache. If you need both, copy it under another name."
+
 
 def merge_plans(
     plans: list[DirectoryCopy], limits: Limits, *, on_disk: bool, damaged: Collection[str] = ()
@@ -84,7 +86,13 @@ def _merge(
             return False
         message = f"One name, two contents. {kept} is kept."
         plan.findings.append(
-            finding("name-collision", plan.source_of(file), message, severity="warning")
+            finding(
+                "name-collision",
+                plan.source_of(file),
+                message,
+                severity="warning",
+                advice=_COPY_BY_HAND,
+            )
         )
         return True
 

@@ -21,7 +21,7 @@ class Sample(NamedTuple):
     is_stored: bool = True
     """Whether `push` sends it."""
     is_bisected: bool = True
-    """Whether a variable can lead a job to a copy of it."""
+    """Whether its variable names a folder, in which a job can look for the victim."""
     host: object = fleet.GPU_HOST
 
 
