@@ -246,7 +246,8 @@ def test_the_mode_for_over_228_kib_of_shared_memory_on_a_stand_in(tmp_path, trit
         f"-I{triton_site('3.9.0')}/triton/backends/nvidia/include",
     )
     code = (
-        "from cachedoctor.launch import cuda, driver, spec\n"
+        "from cachedoctor.core import launch as spec\n"
+        "from cachedoctor.launch import cuda, driver\n"
         "gpu = cuda.Cuda(0); print(gpu.device.max_shared >> 10, flush=True)\n"
         "gpu.launch(driver.Loaded(None, None), spec.LaunchSpec('cuda', '', '', shared=300 << 10), [])"
     )

@@ -74,11 +74,11 @@ def test_lines_fit_the_terminal_and_commands_stay_whole(moved):
 
 
 @pytest.mark.parametrize("has_foreign", [False, True])
-def test_a_healthy_cache_takes_three_lines(root, entry, has_foreign):
+def test_a_healthy_cache_takes_two_lines_and_one_for_foreign_files(root, entry, has_foreign):
     if has_foreign:
         (root / "notes.txt").touch()
     lines = cli("scan", root.name, cwd=root.parent, env=WIDE).stdout.splitlines()
-    assert len(lines) == 3 and lines[0].startswith("Healthy")
+    assert len(lines) == 2 + has_foreign and lines[0].startswith("Healthy")
 
 
 def test_next_is_only_for_a_command_that_can_help(root, entry, tmp_path):

@@ -38,7 +38,7 @@ def test_a_pull_gives_what_a_copy_does_and_nothing_moves_twice(store, gpu_cache,
     before = snapshot(gpu_cache)
     assert push(gpu_cache, store, dry_run=True, **HOST).transfer.bytes_sent == 0
     sent = push(gpu_cache, store, **HOST).transfer
-    assert (sent.kernels, sent.graphs) == (9, 3) and snapshot(gpu_cache) == before
+    assert (sent.kernels, sent.graphs) == (9, 2) and snapshot(gpu_cache) == before
     new = tmp_path / "new"
     assert pull(store, new, dry_run=True, **HOST).transfer.entries == sent.entries
     assert not new.exists()
@@ -74,7 +74,7 @@ def test_a_damaged_entry_is_never_sent_and_is_mended_by_a_pull(folder_store, gpu
     [
         ({"gpus": [Gpu("NVIDIA H100", "sm_90")]}, 9, 0, "GPU NVIDIA H200 (here: NVIDIA H100)"),
         ({"gpus": []}, 9, 0, "GPU NVIDIA H200 (here: none)"),
-        ({"vector_bits": 256, "glibc": "2.41", "triton": "3.6.0+git1"}, 9, 3, ""),
+        ({"vector_bits": 256, "glibc": "2.41", "triton": "3.6.0+git1"}, 9, 2, ""),
         ({"gpus": [Gpu("NVIDIA A100", "sm_80")]}, 0, 0, "sm_90 (here: sm_80)"),
         ({"torch": "2.12.0", "triton": "3.7.0"}, 0, 0, "Triton 3.6.0 (here: 3.7.0)"),
     ],

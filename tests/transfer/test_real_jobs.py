@@ -75,7 +75,7 @@ def test_a_node_with_narrower_vectors_gets_right_numbers(cpu_job, cpu_host, tmp_
         "graph_hits": 0,
         "graph_misses": 1,
     }
-    assert push(tmp_path / "narrow", url).transfer.graphs == 2
+    assert push(tmp_path / "narrow", url).transfer.graphs == 1
     pull(url, tmp_path / "second")
     assert cpu_job.report(tmp_path / "second") == WARM
 
@@ -136,7 +136,7 @@ def test_a_graph_tells_its_own_width_whoever_pushes_it(cpu_job, cpu_host, tmp_pa
     url, narrow = f"file://{tmp_path}/store", replace(cpu_host, vector_bits=128)
     push(tmp_path / "old", url, fingerprint=narrow)
     assert pull(url, tmp_path / "narrow", fingerprint=narrow).transfer.graphs == 0
-    assert pull(url, tmp_path / "same", fingerprint=cpu_host).transfer.graphs == 2
+    assert pull(url, tmp_path / "same", fingerprint=cpu_host).transfer.graphs == 1
 
 
 def test_push_finds_the_jobs_python_on_path_or_fails(cpu_job, bare_python, tmp_path):
