@@ -22,7 +22,7 @@ def test_gpt2_starts_warm_through_each_form(tmp_path):
         assert migrate(old, tmp_path / f"{name}.packed", form=form).exit_code() == 0
     migrate(old, tmp_path / "blob", form="mega", for_root=tmp_path / "loaded")
     assert push(old, f"file://{tmp_path}/store", fingerprint=host).transfer.graphs
-    assert push(old, f"file://{tmp_path}/store", fingerprint=host).transfer.bytes_sent == 0
+    assert push(old, f"file://{tmp_path}/store", fingerprint=host).transfer.entries == 0
     shutil.rmtree(old)
     for name in forms:
         assert migrate(tmp_path / f"{name}.packed", tmp_path / name).exit_code() == 0

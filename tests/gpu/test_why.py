@@ -1,6 +1,7 @@
 """`why` and records of use on a real GPU, with Inductor's compile workers on."""
 
 import json
+import os
 import shutil
 
 import pytest
@@ -95,7 +96,10 @@ def test_autotuning(tmp_path):
         assert old in source
         (tmp_path / "kernels.py").write_text(source.replace(old, new))
         command = [*CLI, "why", "--format=json", "--", CLI[0], tmp_path / "kernels.py", "kernels"]
-        done = run(*command, env={"TRITON_CACHE_DIR": root, "PYTHONPATH": WORKLOADS})
+        # Where nothing is installed, our own dependencies are on that path.
+        path = os.pathsep.join(filter(None, [str(WORKLOADS), os.environ.get("PYTHONPATH")]))
+        done = run(*command, env={"TRITON_CACHE_DIR": root, "PYTHONPATH": path})
+        assert done.returncode == 0, done.stderr[-3000:]
         return json.loads(done.stderr.splitlines()[-1])["misses"]
 
     unsaved = edited("cache_results=True", "cache_results=False")

@@ -223,14 +223,14 @@ def test_a_graph_and_a_model_count_once(tmp_path, cpu_job):
         said[each["path"].removeprefix(f"{tmp_path}/").partition("/")[0]].append(each["message"])
     keys = list((tmp_path / names[0]).rglob("fxgraph/*/*"))
     assert f"0 of {len(keys)} graphs match" in " ".join(said[names[0]])
-    assert said["torch-2.4.1"][0].endswith("4 for a torch before 2.8, not 2.13.0+cpu.")
+    assert said["torch-2.4.1"][0].endswith("4 for torch before 2.8 (here: 2.13.0+cpu).")
     assert said["vllm-0.32-cpu"] == ["1 of 1 model matches this host's versions and device."] * 2
 
 
 def test_a_saved_model_of_another_torch(tmp_path, on_a_gpu):
     unpack("vllm-0.32-cpu", tmp_path)
     status, (message,) = fit_of(tmp_path / "vllm_aot", min_fit=1)
-    assert status == 1 and "1 for torch 2.13.0+cpu, not 2.11.0" in message
+    assert status == 1 and "1 for torch 2.13.0+cpu (here: 2.11.0)" in message
 
 
 def add_helper(root):

@@ -352,7 +352,7 @@ def test_fit_and_the_hook(root, judges, triton_site, bare_python):
     env = {"PYTHONPATH": triton_site("3.6.0")}
     report = cli_json(*arguments, env=env)
     assert rules(report, "error") == {"hook-required"}
-    assert "1 for Triton 3.0-3.1, not 3.6.0" in messages(report, "cache-fit")
+    assert "1 for Triton 3.0-3.1 (here: 3.6.0)" in messages(report, "cache-fit")
     assert cli("run", "--", *CLI, *arguments, env=env).returncode == 0
 
 

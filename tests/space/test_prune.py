@@ -1,12 +1,14 @@
 """`list` and `prune`."""
 
+import sys
 import threading
 from collections import Counter
 
 import pytest
 
-from cachedoctor import fix, prune, scan
+from cachedoctor import fix, scan
 from tests.support.common import (
+    UNPRIVILEGED,
     age,
     cli,
     cli_json,
@@ -143,7 +145,7 @@ def test_it_works_on_a_full_disk_and_leaves_strangers_files(mount):
 
 
 def test_the_function_has_the_commands_exit_code(root, entry):
-    (entry.parent / "broken").symlink_to("nowhere")
-    report = prune(root, slim=True, dry_run=True)
-    assert report.exit_code("error") == 1
-    assert report.exit_code() == cli("prune", root, "--slim", "--dry-run").returncode == 0
+    entry.chmod(0)
+    code = "import sys, cachedoctor; r = cachedoctor.prune(sys.argv[1], slim=True); print(r.exit_code('error'), r.exit_code())"
+    assert run(*UNPRIVILEGED, sys.executable, "-c", code, root).stdout == "1 0\n"
+    assert cli("prune", root, "--slim", prefix=UNPRIVILEGED).returncode == 0

@@ -175,7 +175,7 @@ def public():
     """A folder that another user can reach, with a cache that is theirs."""
     if os.geteuid() != 0:
         pytest.skip("only root can give files away")
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
         os.chmod(folder, 0o755)
         place_fixture("triton-3.6.0", Path(folder, "theirs"))
         run("chown", "-R", "1234:5000", Path(folder, "theirs"), check=True)
