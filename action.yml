@@ -53,10 +53,10 @@ runs:
         "$bin/python" -m pip install --quiet "$GITHUB_ACTION_PATH"
 
         paths=()
-        # `read` drops the spaces around a line, and here a carriage return too.
-        while IFS=$' \t\r' read -r line; do
+        # `read` drops the spaces around a line.
+        while read -r line; do
           [ -z "$line" ] || paths+=("$line")
-        done <<< "$INPUT_PATHS"
+        done <<< "${INPUT_PATHS//$'\r'/}"
         options=(--python "$INPUT_PYTHON" --fail-on "$INPUT_FAIL_ON" --format github)
         [ -z "$INPUT_SOURCE" ] || options+=(--source "$INPUT_SOURCE")
         [ -z "$INPUT_MIN_FIT" ] || options+=(--min-fit "$INPUT_MIN_FIT")
