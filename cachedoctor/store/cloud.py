@@ -4,7 +4,6 @@ obstore's messages can hold a key id or a signed URL, so none is shown or chaine
 """
 
 import contextlib
-import os
 import re
 from collections.abc import Iterator
 from datetime import timedelta
@@ -12,27 +11,18 @@ from typing import Any
 
 from cachedoctor.errors import CacheDoctorError
 from cachedoctor.store.backends import Object, ObjectNotFoundError
+from cachedoctor.store.cloud_settings import CREDENTIALS, settings_for, without_empty_variables
 
 _PART = 16 << 20
 _PARTS_AT_ONCE = 4
 _SILENCE = timedelta(seconds=20)
+# obstore's clock of silence runs while a request is sent, so an upload gets time by its size.
+_SLOWEST_BYTES_A_SECOND = 50_000
+# These outlast a fleet's `503 SlowDown`, and a few requests that hang.
 _RETRIES = {
-    "max_retries": 5,
-    "retry_timeout": timedelta(seconds=15),
-    "backoff": {"init_backoff": timedelta(seconds=0.1), "max_backoff": timedelta(seconds=2)},
-}
-_ENDPOINTS = ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT")
-_S3_KEYS = (
-    "AWS_ACCESS_KEY_ID",
-    "AWS_WEB_IDENTITY_TOKEN_FILE",
-    "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI",
-    "AWS_CONTAINER_CREDENTIALS_FULL_URI",
-    "AWS_SKIP_SIGNATURE",
-)
-_CREDENTIALS = {
-    "s3": "AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY, AWS_REGION and any AWS_SESSION_TOKEN",
-    "gs": "GOOGLE_APPLICATION_CREDENTIALS",
-    "az": "AZURE_STORAGE_ACCOUNT_NAME and AZURE_STORAGE_ACCOUNT_KEY",
+    "max_retries": 12,
+    "retry_timeout": timedelta(seconds=60),
+    "backoff": {"init_backoff": timedelta(seconds=1), "max_backoff": timedelta(seconds=4)},
 }
 _NO_BUCKET = re.compile("NoSuchBucket|ContainerNotFound|InvalidBucketName")
 # The first of these that an error matches is its cause.
@@ -42,6 +32,11 @@ _CAUSES = [
         re.compile(r"169\.254\.|metadata\.google|token request", re.I),
         "no credentials were found",
         "Set {credentials}",
+    ),
+    (
+        re.compile("certificate|UnknownIssuer", re.I),
+        "its certificate is not trusted",
+        "Name its authority's file in SSL_CERT_FILE or AWS_CA_BUNDLE",
     ),
     (re.compile("RequestTimeTooSkewed"), "this host's clock is wrong", "Set the clock"),
     (
@@ -61,7 +56,16 @@ _CAUSES = [
         "Check its address and the network, and try again",
     ),
 ]
+_URL_OR_PATH = re.compile(
+    r"https?://(?P<host>[^/\s]*)\S*|(?:path|location) \S+|<(Key|BucketName|Resource)>[^<]*"
+)
 _UNKNOWN = ("the request failed", "Check the URL, its endpoint and {credentials}")
+
+
+def _host_alone(match: re.Match[str]) -> str:
+    """Keep of an address only what shows that the instance's credentials were asked for."""
+    host = match["host"] or ""
+    return host if host.startswith(("169.254.", "metadata.google")) else ""
 
 
 class CloudBackend:
@@ -76,17 +80,23 @@ class CloudBackend:
                 "`cloud` extra."
             ) from None
         self.url, self._scheme = url, url.partition(":")[0]
-        _refuse_line_breaks()
-        # A transfer may take long, so only silence is limited.
-        client: Any = {"timeout": timedelta(days=1), "read_timeout": _SILENCE}
-        settings: dict[str, Any] = {"client_options": client, "retry_config": _RETRIES}
-        if self._scheme == "s3":
-            _require_s3_keys(url)
-            if endpoint := _s3_endpoint():
-                client["allow_http"] = endpoint.startswith("http://")
-                settings["endpoint"] = endpoint
-        with self._reporting("open"):
-            self._store = from_url(url, **settings)
+        self._from_url = from_url
+        with without_empty_variables():
+            self._settings = settings_for(self._scheme, url)
+        self._clients: dict[int, Any] = {}
+        self._store = self._client(0)
+
+    def _client(self, extra_seconds: int) -> Any:
+        """Return a client that waits that much longer for an answer."""
+        if extra_seconds not in self._clients:
+            # A transfer may take long, so only silence is limited.
+            silence = _SILENCE + timedelta(seconds=extra_seconds)
+            limits = {"timeout": timedelta(days=1), "read_timeout": silence}
+            settings = {**self._settings, "retry_config": _RETRIES}
+            settings["client_options"] = limits | self._settings["client_options"]
+            with self._reporting("open"), without_empty_variables():
+                self._clients[extra_seconds] = self._from_url(self.url, **settings)
+        return self._clients[extra_seconds]
 
     @contextlib.contextmanager
     def _reporting(self, verb: str, *, may_be_gone: bool = False) -> Iterator[None]:
@@ -96,13 +106,14 @@ class CloudBackend:
             raise
         # A panic in obstore is no `Exception`.
         except BaseException as error:
-            text = str(error)
+            # The names of the bucket and of the objects may hold any word.
+            text = _URL_OR_PATH.sub(_host_alone, str(error))
             if may_be_gone and isinstance(error, FileNotFoundError) and not _NO_BUCKET.search(text):
                 raise ObjectNotFoundError from None
             cause, step = next((row[1:] for row in _CAUSES if row[0].search(text)), _UNKNOWN)
             code = re.search("<Code>([A-Za-z]{1,40})</Code>", text)
             cause += f" ({code[1]})" if code else ""
-            step = step.format(credentials=_CREDENTIALS[self._scheme])
+            step = step.format(credentials=CREDENTIALS[self._scheme])
             raise CacheDoctorError(f"Cannot {verb} {self.url}: {cause}. {step}.") from None
 
     def exists(self) -> bool:
@@ -110,19 +121,41 @@ class CloudBackend:
         return True
 
     def list(self) -> list[Object]:
+        """List the folders of our layouts alone. obstore fails on some names that others write."""
         with self._reporting("list"):
-            found = (item for page in self._store.list(chunk_size=1000) for item in page)
-            return [Object(o["path"], o["size"], o["last_modified"].timestamp()) for o in found]
+            for layout in ("v1", "v2"):
+                items = (
+                    item for page in self._store.list(layout, chunk_size=1000) for item in page
+                )
+                if found := [
+                    Object(o["path"], o["size"], o["last_modified"].timestamp()) for o in items
+                ]:
+                    return found
+            return []
 
     def read(self, name: str) -> Iterator[bytes]:
-        with self._reporting("read", may_be_gone=True):
-            yield from map(bytes, self._store.get(name).stream(min_chunk_size=1 << 20))
+        """Read an object, and go on where a dropped download stopped. An object never changes."""
+        offset = 0
+        while True:
+            start, options = offset, {"range": {"offset": offset}} if offset else {}
+            try:
+                with self._reporting("read", may_be_gone=True):
+                    for chunk in self._store.get(name, options=options).stream(
+                        min_chunk_size=1 << 20
+                    ):
+                        offset += len(chunk)
+                        yield bytes(chunk)
+                return
+            except CacheDoctorError:
+                if offset == start:
+                    raise
 
     def write(self, name: str, chunks: Iterator[bytes], size: int) -> None:
         # An iterator is always sent in parts, which takes three requests at least.
         content = chunks if size > _PART else b"".join(chunks)
+        client = self._client(min(size, _PART) // _SLOWEST_BYTES_A_SECOND)
         with self._reporting("write to"):
-            self._store.put(name, content, chunk_size=_PART, max_concurrency=_PARTS_AT_ONCE)
+            client.put(name, content, chunk_size=_PART, max_concurrency=_PARTS_AT_ONCE)
 
     def delete(self, name: str) -> None:
         with (
@@ -130,37 +163,3 @@ class CloudBackend:
             self._reporting("delete from", may_be_gone=True),
         ):
             self._store.delete(name)
-
-
-def _refuse_line_breaks() -> None:
-    """Raise if a credential has a line break or another unprintable character.
-
-    A secret that was read from a file often ends with one, and obstore panics at it.
-    """
-    for name, value in os.environ.items():
-        if (
-            re.fullmatch("(AWS|AZURE)_\\w*(KEY|KEY_ID|TOKEN|REGION)", name)
-            and not value.isprintable()
-        ):
-            raise CacheDoctorError(f"{name} has a line break or the like in it. Take that out.")
-
-
-def _s3_endpoint() -> str | None:
-    endpoint = next(filter(None, map(os.environ.get, _ENDPOINTS)), None)
-    if endpoint and not re.fullmatch(r"https?://[^\s/@]+(/\S*)?", endpoint):
-        raise CacheDoctorError(
-            "AWS_ENDPOINT_URL is no plain URL. Write it as https://HOST or http://HOST:PORT."
-        )
-    return endpoint
-
-
-def _require_s3_keys(url: str) -> None:
-    """Raise if there are no keys and the instance's metadata service is turned off.
-
-    Without keys obstore asks that service, even if it is turned off.
-    """
-    is_off = os.environ.get("AWS_EC2_METADATA_DISABLED", "").lower() == "true"
-    if is_off and not any(map(os.environ.get, _S3_KEYS)):
-        raise CacheDoctorError(
-            f"Cannot open {url}: no credentials were found. Set {_CREDENTIALS['s3']}."
-        )

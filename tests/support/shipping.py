@@ -36,10 +36,13 @@ def _no_scratch_is_left(tmp_path_factory, monkeypatch):
 
 
 @pytest.fixture(autouse=True)
-def _dummy_keys(monkeypatch):
+def _dummy_keys(monkeypatch, tmp_path):
     """No client looks for other keys, or for another host."""
     for name, value in fleet.s3_settings(fleet.free_port()).items():
         monkeypatch.setenv(name, value)
+    for name in ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"):
+        monkeypatch.setenv(name, str(tmp_path / name))
+    monkeypatch.delenv("AWS_PROFILE", raising=False)
 
 
 @pytest.fixture(scope="session")
