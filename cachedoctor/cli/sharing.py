@@ -102,6 +102,7 @@ def pull(invocation: Invocation) -> int:
     older_than=option(
         str, "--older-than", "Also drop what no node has used for 30d or 12h.", "AGE"
     ),
+    max_size=option(str, "--max-size", "Also drop the least recently used, down to 50G.", "SIZE"),
     missing_ok=_NO_STORE_IS_OK,
     format=FORMAT,
     verbose=VERBOSE,

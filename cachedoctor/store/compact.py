@@ -4,15 +4,17 @@ import math
 import os
 import posixpath
 import time
+from collections import defaultdict
 from dataclasses import dataclass, field
 from datetime import timedelta
+from functools import partial
 
 from cachedoctor import words
 from cachedoctor.archives import blob
 from cachedoctor.archives.tar_reader import InvalidArchiveError
 from cachedoctor.archives.tar_writer import ArchiveFile, ArchiveSpec
 from cachedoctor.archives.unpacker import Unpacker
-from cachedoctor.core.arguments import StrPath, duration, parse_age
+from cachedoctor.core.arguments import StrPath, duration, parse_age, parse_size
 from cachedoctor.core.copy_plan import PlannedFile
 from cachedoctor.core.copying import redacted
 from cachedoctor.core.finding import Finding
@@ -28,29 +30,40 @@ from cachedoctor.store.index import GRAPH, REVISION, Cache, IndexEntry, Uses
 from cachedoctor.store.packs import DamagedPack, Pack, Store, StoreListing, newest_entries
 from cachedoctor.system.pool import Pool, Progress
 from cachedoctor.system.scratch import NO_ROOM, scratch_folder
+from cachedoctor.words import grouped
 
 # No push takes this long between a pack and its index.
 _STRAY_LIFETIME = 86400
+# Nodes may push faster than entries are dropped.
+_MOST_ROUNDS = 8
 
 
 def compact(
     url: StrPath,
     *,
     older_than: str | timedelta | None = None,
+    max_size: str | int | None = None,
     dry_run: bool = False,
     missing_ok: bool = False,
     progress: Progress | None = None,
 ) -> Report:
     """Leave one pack for each fingerprint of each cache, without what is replaced or unused."""
     age = math.inf if older_than is None else parse_age(older_than)
+    limit = None if max_size is None else parse_size(max_size)
     store = open_store(url, Pool(None, progress), missing_ok=missing_ok)
     compaction = _Compaction(store, time.time() - age, dry_run)
     with as_error(NO_ROOM):
         store.retrying(compaction.carry_out)
+        expired = compaction.expired
+        if limit is not None:
+            store.retrying(partial(compaction.shrink_to, limit))
     notes = []
     if older_than is not None:
-        amount = words.count(compaction.expired, "entry")
+        amount = words.count(expired, "entry")
         notes.append(f"It had {amount} that no node has pushed or renewed for {duration(age)}.")
+    if limit is not None:
+        amount = words.count(compaction.expired - expired, "entry")
+        notes.append(f"To fit in {words.size(limit)}, it loses {amount}, the least recently used.")
     return Report(
         "compact",
         [],
@@ -84,6 +97,28 @@ class _Compaction:
                 self._merge(groups[key], uses.get(key[0], {}), scratch)
             self.finished.add(key)
         self._sweep(listing)
+
+    def shrink_to(self, limit: int) -> None:
+        """Expire the least recently used entries until the packs take at most `limit` bytes.
+
+        What an entry takes in a compressed pack is an estimate, so this may need several rounds.
+        """
+        for _ in range(1 if self.dry_run else _MOST_ROUNDS):
+            listing = self.store.listing(lambda fingerprint: True)
+            shares = _shares_by_last_use(listing.packs, self._merge_renewals(listing))
+            total, oldest = 0.0, None
+            for then in sorted(shares, reverse=True):
+                total += shares[then] if then >= self.oldest else 0
+                if total > limit:
+                    oldest = math.nextafter(then, math.inf)
+                    break
+            if oldest is None:
+                return
+            self.oldest, self.kept, self.finished = oldest, [], set()
+            if self.dry_run:
+                # Nothing was deleted, so this round plans all of it again.
+                self.expired, self.actions = 0, []
+            self.carry_out()
 
     def _note(self, action: str, name: str, message: str, rule: str | None = None) -> None:
         path = f"{self.store.url}/{name}"
@@ -221,3 +256,23 @@ def _last_uses(packs: list[Pack], uses: Uses) -> dict[str, float]:
             name, used = entry.unit or entry.id, uses.get((pack.contents.cache, entry.id), 0)
             times[name] = max(times.get(name, -math.inf), entry.pushed, used)
     return times
+
+
+def _shares_by_last_use(packs: list[Pack], uses: dict[str, Uses]) -> dict[float, float]:
+    """Return the stored bytes that were last used at each time, counting each entry once.
+
+    A job's entries are renewed with one time, so they stay or go together.
+    """
+    shares: dict[float, float] = defaultdict(float)
+    groups = grouped(packs, lambda pack: (pack.fingerprint, pack.contents.cache))
+    for (fingerprint, _), group in groups.items():
+        last_use, seen = _last_uses(group, uses.get(fingerprint, {})), set()
+        for pack in group:
+            unpacked = sum(entry.size + 1 for entry in pack.contents.entries)
+            for entry in pack.contents.entries:
+                if entry.id not in seen:
+                    seen.add(entry.id)
+                    shares[last_use[entry.unit or entry.id]] += (
+                        pack.size * (entry.size + 1) / unpacked
+                    )
+    return shares

@@ -168,9 +168,14 @@ class StoreDestination(Destination):
             self._index_role(entry),
             [file.name for file in files],
             sum(file.size for file in files),
-            pushed=int(time.time()),
+            pushed=self._now,
             unit=relative_path(entry.group.path, cache_dir) if entry.group else "",
         )
+
+    @functools.cached_property
+    def _now(self) -> int:
+        """One time for the whole push, so that its entries expire together."""
+        return int(time.time())
 
     def _index_role(self, entry: Entry) -> str:
         if entry.role is Role.KERNEL:

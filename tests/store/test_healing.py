@@ -1,12 +1,13 @@
 """A store takes a later compile in place of its own, and keeps what nodes use."""
 
 import json
+import random
 import shutil
 import time
 
 import pytest
 
-from cachedoctor import compact, fingerprint, pull, push
+from cachedoctor import compact, fingerprint, list_store, pull, push
 from cachedoctor.formats.elf import Elf
 from tests.support import fleet, secrets
 from tests.support.common import contents, one, run, unpack
@@ -148,3 +149,23 @@ def test_a_plain_copy_of_an_older_compile_is_no_later_one(folder_store, judges, 
     report = push(tmp_path / "copy", folder_store, **HOST)
     assert "Not sent, though their code differs: 1 entry." in " ".join(report.notes)
     assert pulled_binary(folder_store, tmp_path / "new") == good
+
+
+def test_a_limit_on_size_keeps_what_was_used_last(store, clock, tmp_path):
+    for number, day in enumerate((-30, -20, -10)):
+        clock.go_to(day)
+        (kernel,) = fleet.kernels_in(tmp_path / f"node{number}", [number]).iterdir()
+        with one(kernel, "*.llir").open("a") as file:
+            file.write("; " + random.Random(number).randbytes(100_000).hex())
+        push(kernel.parent, store, **HOST)
+    clock.go_to(0)
+    assert compact(store, max_size="1M").transfer.entries == 3
+    planned = compact(store, max_size="250K", dry_run=True)
+    assert planned.transfer.entries == 2 and list_store(store).fingerprints[0].entries == 3
+    done = compact(store, max_size="250K")
+    assert (done.transfer.entries, done.notes) == (2, planned.notes)
+    assert list_store(store).fingerprints[0].bytes <= 250 << 10
+    pull(store, tmp_path / "new", **HOST)
+    kept = {path.name for number in (1, 2) for path in (tmp_path / f"node{number}").iterdir()}
+    assert {path.name for path in (tmp_path / "new").iterdir()} == kept
+    assert compact(store, max_size="1K").transfer.entries == 0
