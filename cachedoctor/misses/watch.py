@@ -47,6 +47,8 @@ _NO_LOOKUP = f"No lookup of a graph or a kernel was seen. A process that makes t
 _MARK = re.compile(rf".*/cachedoctor-[^/]*/{STARTED}", re.S)
 # How many seconds a job's helpers, such as its compile workers, may outlast it.
 _TO_END = 5
+# On a busy host, a process that the job started last may take this long to show what it is.
+_TO_START = 30
 _WORKER = "compile_worker"
 
 
@@ -221,16 +223,34 @@ class ProcessMonitor:
 
     def survivor(self) -> str | None:
         """Return the command of a process that outlasts the ended job, and can compile."""
-        deadline = time.monotonic() + _TO_END
-        while (left := self._pythons()) and time.monotonic() < deadline:
+        start = time.monotonic()
+        while self._is_unsettled(time.monotonic() - start):
             time.sleep(0.1)
             self.take(self._first)
-        for pid in left:
+        for pid in self._pythons():
             with contextlib.suppress(OSError):
                 command, maps = _command_line(pid), processes.read_proc(pid, "maps")
                 if processes.is_compiler(maps) and _WORKER not in command:
                     return command
         return None
+
+    def _is_unsettled(self, waited: float) -> bool:
+        """Tell whether a process that is left may yet end, start Python or load a compiler."""
+        if waited < _TO_END and self._pythons():
+            return True
+        if not self._first or waited >= _TO_START:
+            return False
+        for pid in self._processes.members(self._first):
+            with contextlib.suppress(OSError), processes.inspecting(pid) as process:
+                is_busy = process.status() in ("running", "disk-sleep")
+                is_new = time.time() - process.create_time() < _TO_START
+                if (
+                    is_busy
+                    and is_new
+                    and not processes.is_compiler(processes.read_proc(pid, "maps"))
+                ):
+                    return True
+        return False
 
     def _pythons(self) -> list[int]:
         if not self._first:

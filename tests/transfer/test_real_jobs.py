@@ -54,7 +54,7 @@ def test_graphs_of_another_width_or_torch_are_not_pulled(cpu_job, cpu_host, tmp_
     for change, words in (
         ({"vector_bits": 128}, "-bit vectors (here: 128)"),
         ({"torch": "2.12.0"}, "(here: 2.12.0)"),
-        ({"torch_build": "a" * 51}, "torch's build"),
+        ({"torch_build": "a" * 51}, "another build of torch"),
     ):
         report = pull(url, tmp_path / "new", fingerprint=replace(cpu_host, **change))
         (warning,) = report.findings
