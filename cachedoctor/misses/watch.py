@@ -48,7 +48,7 @@ _MARK = re.compile(rf".*/cachedoctor-[^/]*/{STARTED}", re.S)
 # How many seconds a job's helpers, such as its compile workers, may outlast it.
 _TO_END = 5
 # On a busy host, a process that the job started last may take this long to show what it is.
-_TO_START = 30
+_TO_START = 15
 _WORKER = "compile_worker"
 
 

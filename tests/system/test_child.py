@@ -59,7 +59,7 @@ def test_ctrl_c_does_not_cut_the_clean_up_short(tmp_path, monkeypatch):
         signal.raise_signal(signal.SIGINT)
         remove(*arguments, **options)
 
-    monkeypatch.setattr(child.mounts, "scratch_home", lambda **_: str(tmp_path))
+    monkeypatch.setattr(child.mounts, "scratch_parent", lambda **_: str(tmp_path))
     monkeypatch.setattr(shutil, "rmtree", interrupted)
     with contextlib.suppress(KeyboardInterrupt), child.run_script([sys.executable, "-c", ANSWER]):
         assert list(tmp_path.iterdir())
