@@ -130,4 +130,4 @@ def test_a_header_stays_while_a_job_may_need_it(tmp_path, root):
         reads = '! grep -Rqs WRONG "$TORCHINDUCTOR_CACHE_DIR"'
         report = bisected("--fix", "--", "sh", "-c", reads, env=env)
         running.communicate(b"\n")
-    assert "is using this cache" in report["actions"][0]["message"] and one(root, "*.h") == header
+    assert "a running job" in report["actions"][0]["message"] and one(root, "*.h") == header
