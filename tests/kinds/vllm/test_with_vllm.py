@@ -155,7 +155,9 @@ def test_no_copy_holds_a_variable_and_a_server_hits(cache, layout, tmp_path):
     old, new = tmp_path / "old", tmp_path / "new"
     names = ("TORCH_HUB_TOKEN", "DYNAMODB_PASSWORD", "VLLM_API_KEY", "VLLM_BUILD_URL", "HF_TOKEN")
     marked = {name: secrets.MARKED[name] for name in names}
-    cache.server.report(layout, old, **marked)
+    # In the server's usual temporary folder, Inductor has graphs from a start without them.
+    (tmp_path / "tmp").mkdir()
+    cache.server.report(layout, old, **marked, TMPDIR=tmp_path / "tmp")
     assert "TORCH_HUB_TOKEN" in secrets.marks_in(old)
     assert migrate(old, new).exit_code() == 0 and secrets.marks_in(new) == set()
     shutil.rmtree(old)
