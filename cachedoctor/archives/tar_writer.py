@@ -13,6 +13,8 @@ from cachedoctor.archives.unpacker import check_limits
 from cachedoctor.system import files
 from cachedoctor.system.files import Content, chunks_of
 
+_WORTH_A_CALL = 64 << 10
+
 
 class ArchiveFile(NamedTuple):
     name: str
@@ -89,11 +91,11 @@ def header(name: str, size: int, mode: int, *, is_folder: bool = False) -> bytes
     member = tarfile.TarInfo(os.fsencode(name).decode("utf-8", "surrogateescape"))
     member.size, member.mode, member.mtime = size, mode, FIXED_TIME
     member.type = tarfile.DIRTYPE if is_folder else tarfile.REGTYPE
-    try:
-        # A pax header would add 1 KiB to each name of over 100 bytes.
-        return member.tobuf(tarfile.USTAR_FORMAT, "utf-8")
-    except ValueError:
-        return member.tobuf(tarfile.PAX_FORMAT, "utf-8")
+    # A pax header adds 1 KiB, so it is for the names that ustar cannot split in two.
+    if len(name.rpartition("/")[2]) <= tarfile.LENGTH_NAME:
+        with contextlib.suppress(ValueError):
+            return member.tobuf(tarfile.USTAR_FORMAT, "utf-8")
+    return member.tobuf(tarfile.PAX_FORMAT, "utf-8")
 
 
 def comment(text: str) -> bytes:
@@ -113,16 +115,22 @@ class TarWriter:
         self._mask = 0o777 if is_open_to_all else 0o755
         self._folders: set[str] = set()
         self._size = 0
-        self._buffer = bytearray()
+        self._pending: list[bytes] = []
+        self._pending_size = 0
 
     def _put(self, data: bytes) -> None:
-        self._buffer += data
-        if len(self._buffer) >= CHUNK:
+        # Small pieces are joined to save calls. Joining a large one would only copy it.
+        if len(data) >= _WORTH_A_CALL or self._pending_size >= CHUNK:
             self._flush()
+        if len(data) >= _WORTH_A_CALL:
+            self._write(data)
+        else:
+            self._pending.append(data)
+            self._pending_size += len(data)
 
     def _flush(self) -> None:
-        self._write(bytes(self._buffer))
-        self._buffer.clear()
+        self._write(b"".join(self._pending))
+        self._pending, self._pending_size = [], 0
 
     def add_comment(self, text: str) -> None:
         self._put(comment(text))

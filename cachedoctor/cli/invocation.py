@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from enum import Enum
-from typing import Any
+from typing import Any, NamedTuple
 
 import cachedoctor
 from cachedoctor import words
@@ -20,7 +20,7 @@ _NOT_REPEATED = ("dry_run", "missing_ok", "jobs")
 _FLAG_NAMES = {"form": "as"}
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Invocation:
     """One command line."""
 
@@ -76,8 +76,7 @@ Handler = Callable[[Invocation], int]
 """Runs a command, prints its result and returns the exit code. Its docstring is the help."""
 
 
-@dataclass(frozen=True)
-class Subcommand:
+class Subcommand(NamedTuple):
     name: str
     handler: Handler
     own: dict[str, Parameter]

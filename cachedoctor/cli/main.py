@@ -136,8 +136,6 @@ def _run() -> None:
 
 
 def main() -> None:
-    # Start-up makes many objects and no garbage.
-    gc.set_threshold(50_000)
     # Spares Python a last search for cycles among all the modules.
     atexit.register(gc.freeze)
     streams.prepare()

@@ -4,13 +4,13 @@ command the user's own paths, or leave out a sentence that does not apply."""
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from cachedoctor import words
 
 
-@dataclass(frozen=True)
-class Command:
+class Command(NamedTuple):
     """A cachedoctor command that works on the caches which a report is about."""
 
     name: str
@@ -71,7 +71,7 @@ class Advice:
 
         def fill(part: Part) -> Part:
             if isinstance(part, Command) and part.name in by_command:
-                return replace(part, arguments=tuple(by_command[part.name]))
+                return part._replace(arguments=tuple(by_command[part.name]))
             return part
 
         return self.map(fill)

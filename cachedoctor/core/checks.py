@@ -80,8 +80,7 @@ def folder_blocker(entry: Entry, listing: Listing) -> str | None:
     """Return a foreign name in the folder of an entry that cannot go without that folder."""
     if not goes_with_its_folder(entry):
         return None
-    names = [*listing.files, *listing.folders, *listing.links, *listing.special]
-    return min((name for name in names if name not in entry.sizes), default=None)
+    return min(listing.names_besides(entry.sizes), default=None)
 
 
 def temporary_file(directory: ScannedDirectory, name: str) -> Entry:
@@ -93,7 +92,7 @@ def temporary_folder(directory: ScannedDirectory, is_written: Callable[[str], bo
     """Return a writer's temporary folder with the writer's files, unless it is all foreign."""
     listing = directory.listing
     names = sorted(filter(is_written, listing.files))
-    if not names and (listing.files or listing.folders or listing.links or listing.special):
+    if not names and listing.names_besides(()):
         return []
     evidence = "it lies in a writer's temporary folder"
     folder = Entry(directory, names, TEMPORARY, evidence, Role.UNFINISHED, owns_folder=True)

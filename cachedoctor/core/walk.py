@@ -118,13 +118,15 @@ def _classify(root: Root, listing: Listing) -> ScannedDirectory:
         directory.entries = temporary_folder(directory, lambda name: True)
     else:
         directory.entries = list(root.kind.entries(directory))
-    for name in _unclaimed(listing, directory.entries):
+    unclaimed = _unclaimed(listing, directory.entries)
+    has_others = len(directory.entries) > 1 or unclaimed or listing.has_non_files
+    for name in unclaimed:
         if is_own_temporary(name):
             directory.entries.append(temporary_file(directory, name))
         else:
             directory.foreign.append(name)
     for entry in directory.entries:
-        if entry.owns_folder and (blocker := folder_blocker(entry, listing)):
+        if entry.owns_folder and has_others and (blocker := folder_blocker(entry, listing)):
             entry.pinned_reason = f"its folder holds {blocker}, which is not known to be cache"
     if _log.isEnabledFor(logging.DEBUG):
         _log_claim(directory, directory.why_foreign or f"{root.kind.name} writes no such name here")

@@ -102,8 +102,7 @@ def _remove(
         repair.removals, repair.actions = protocol.in_writing_order(entry.sizes), actions
     if not entry.owns_folder:
         return repair
-    others = [*listing.files.keys() - entry.sizes.keys(), *listing.folders]
-    others += listing.links + listing.special
+    others = listing.names_besides(entry.sizes)
     repair.removes_folder = not others
     if entry.role is Role.UNFINISHED:
         return repair

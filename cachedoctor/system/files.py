@@ -11,7 +11,6 @@ import os
 import stat
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
 from typing import Any, BinaryIO, NamedTuple
 
 from cachedoctor import words
@@ -90,14 +89,17 @@ def can_change_mode(path: str) -> bool:
 
 def open_noatime(path: str, flags: int, folder: int | None = None) -> int:
     """Open a file as `os.open` does, keeping its access time where the system allows that."""
-    opener = confinement.open_at if folder is None else partial(os.open, dir_fd=folder)
     try:
-        return opener(path, flags | _NO_ATIME)
+        if folder is None:
+            return confinement.open_at(path, flags | _NO_ATIME)
+        return os.open(path, flags | _NO_ATIME, dir_fd=folder)
     except PermissionError as error:
         # Only the owner and root may ask for that.
         if error.errno != errno.EPERM:
             raise
-        return opener(path, flags)
+    return (
+        confinement.open_at(path, flags) if folder is None else os.open(path, flags, dir_fd=folder)
+    )
 
 
 def open_regular(path: str) -> tuple[int, os.stat_result]:

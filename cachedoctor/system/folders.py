@@ -2,6 +2,7 @@
 
 import os
 import stat
+from collections.abc import Container
 from typing import NamedTuple
 
 from cachedoctor.system import files
@@ -78,6 +79,14 @@ class Listing:
     @property
     def size(self) -> int:
         return sum([status.st_size for status in self.files.values()])
+
+    @property
+    def has_non_files(self) -> bool:
+        return bool(self.folders or self.links or self.special)
+
+    def names_besides(self, own: Container[str]) -> list[str]:
+        """Return every name in the folder, of any type, that is not in `own`."""
+        return [n for n in (*self.files, *self.folders, *self.links, *self.special) if n not in own]
 
     def read_head(self, name: str, length: int) -> bytes:
         if self._descriptor is None:

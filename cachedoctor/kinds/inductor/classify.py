@@ -75,7 +75,7 @@ def descend(root: Root, parts: tuple[str, ...]) -> Descend:
     if not rest:
         return Descend.YES
     if first == FX_GRAPHS and len(rest) == 1:
-        return Descend.YES if layout.SHARD.fullmatch(rest[0]) else Descend.NO
+        return Descend.LEAF if layout.SHARD.fullmatch(rest[0]) else Descend.NO
     return Descend.LEAF if _is_leaf(first, rest) else Descend.NO
 
 

@@ -15,7 +15,7 @@ from cachedoctor.formats.binaries import ELF_MAGIC, normalized_code, normalized_
 from cachedoctor.hook.cachedoctor_hook import split_path
 from cachedoctor.kinds.inductor import cpp, redaction, sources
 from cachedoctor.kinds.inductor.cpp import Widths
-from cachedoctor.kinds.triton.layout import GPU_BINARIES, V33, scheme_of_key
+from cachedoctor.kinds.triton.layout import GPU_BINARIES, SCHEMES, V33, scheme_of_key
 from cachedoctor.system import files, paths
 from cachedoctor.system.files import Content, chunks_of
 from cachedoctor.system.folders import list_folder
@@ -44,6 +44,7 @@ _MODULE_SOURCE = re.compile(
     rb"(?:from ctypes import c_void_p|import CppWrapperCodeCache)[^\x00\x94]*"
 )
 _FX_KEY = re.compile(rb"(?<=\x8c\x34)f[a-z2-7]{51}")
+_SHORTEST_KEY = min(scheme.key_length for scheme in SCHEMES)
 
 
 class Graph(NamedTuple):
@@ -82,11 +83,9 @@ def new_name(name: str, content: Content) -> str:
 
 
 def root_in(text: str) -> str | None:
-    match = (
-        _MODULE_LENGTH < len(text) < _MAX_PATH
-        and paths.is_absolute(text)
-        and _IN_ROOT.fullmatch(text)
-    )
+    # Most of a graph's long strings are the lines of its key, which begin with a bracket.
+    is_path = _MODULE_LENGTH < len(text) < _MAX_PATH and text[0] != "[" and paths.is_absolute(text)
+    match = is_path and _IN_ROOT.fullmatch(text)
     return match[1] if match else None
 
 
@@ -104,7 +103,9 @@ def describe(*pickled: bytes) -> Graph:
         torch_hash=torch[1] if torch else None,
         device=device_name[1] if device_name else None,
         widths=_wrapper_widths(wrappers, key.get("inductor_config[cpp.simdlen]")),
-        triton_keys=frozenset(filter(_is_triton_key, texts)),
+        triton_keys=frozenset(
+            filter(_is_triton_key, (t for t in texts if len(t) >= _SHORTEST_KEY))
+        ),
         binaries=frozenset(path for text in long_texts for path in sources.opened_binaries(text)),
     )
 

@@ -46,6 +46,10 @@ def redact_file(data: bytes) -> bytes:
 
 def redact_script(data: bytes) -> bytes:
     """Redact the scripts that reproduce graphs, in a file of their own or among other bytes."""
+    return bytes(_with_scripts_redacted(data))
+
+
+def _with_scripts_redacted(data: bytes) -> bytearray:
     edited = bytearray(data)
     at = 0
     while (middle := data.find(_BEFORE_THE_SETTINGS, at)) >= 0:
@@ -54,11 +58,11 @@ def redact_script(data: bytes) -> bytes:
         at = next(_AFTER_THE_SETTINGS.finditer(data, middle)).start()
         edited[start:middle] = _without_values(data[start:middle])
         edited[middle:at] = _SETTING.sub(_redact_setting, data[middle:at])
-    return bytes(edited)
+    return edited
 
 
 def redact_pickle(data: bytes) -> bytes:
-    edited = bytearray(redact_script(data))
+    edited = _with_scripts_redacted(data)
     for match in _key_lines(data):
         end = _end_of_text(data, match.start() - _BEFORE_KEY_LINE)
         if end > match.end() and not _is_plain(data[match.end() : end]):

@@ -58,7 +58,9 @@ def python_problem(name: str, data: bytes) -> str | None:
         return "is empty"
     data = data.replace(b"\r\n", b"\n") if b"\r" in data else data
     text = data.decode("utf-8", "replace")
-    readings = (data.decode(code, "replace") for code in ("utf-8", locale.getpreferredencoding()))
+    readings = (
+        {text} if data.isascii() else {text, data.decode(locale.getpreferredencoding(), "replace")}
+    )
     spellings = (spelling for reading in readings for spelling in _as_written(reading))
     if any(content_hash(spelling.encode()) == name[1:52] for spelling in spellings):
         return None

@@ -64,7 +64,7 @@ def check_key_directory(
 def check_obstacles(key_dir: KeyDirectory) -> list[Finding]:
     """Report what keeps a key directory from being checked at all."""
     listing = key_dir.listing
-    if _IS_UTF_8 and not (listing.links or listing.special or listing.folders):
+    if _IS_UTF_8 and not listing.has_non_files:
         return []
     found = [unread for unread in unread_names(listing) if unread.path.endswith(WRITTEN)]
     for name in sorted(listing.folders):

@@ -165,7 +165,7 @@ def _check_unpacked(root: Root) -> None:
     torch takes the one AOTAutograd entry, and insists on every graph that this names.
     """
     listing = _list(root, AOT_GRAPHS)
-    keys = [*listing.folders, *listing.files, *listing.links, *listing.special]
+    keys = listing.names_besides(())
     if len(keys) != 1:
         raise _Unusable(f"has {len(keys)} entries under {AOT_GRAPHS}, and torch insists on one")
     path = _usable_graph(root, os.path.join(AOT_GRAPHS, keys[0]))
