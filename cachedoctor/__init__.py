@@ -24,7 +24,7 @@ _EXPORTS = {
     "space.listing": ["KernelList", "list_kernels"],
     "space.prune": ["prune"],
     "store.compact": ["compact"],
-    "store.connect": ["fingerprint"],
+    "store.host": ["fingerprint"],
     "store.listing": ["StoreList", "list_store"],
     "store.pull": ["pull"],
     "store.push": ["push"],
@@ -71,7 +71,7 @@ if TYPE_CHECKING:
     from cachedoctor.space.listing import list_kernels as list_kernels
     from cachedoctor.space.prune import prune as prune
     from cachedoctor.store.compact import compact as compact
-    from cachedoctor.store.connect import fingerprint as fingerprint
+    from cachedoctor.store.host import fingerprint as fingerprint
     from cachedoctor.store.listing import StoreList as StoreList
     from cachedoctor.store.listing import list_store as list_store
     from cachedoctor.store.pull import pull as pull

@@ -39,11 +39,12 @@ def test_only_the_disk_layer_and_the_code_in_jobs_write():
         if any(map(_writes, ast.walk(ast.parse(path.read_text()))))
     }
     in_jobs = ("hook/", "recorder/", "system/in_job/")
-    # --output, GitHub's job summary, a job's log and events, and the lock file on Windows.
+    # --output, GitHub's job summary, a job's log and events, and two lock files.
     outside_caches = {
         "cli/streams.py",
         "cli/output.py",
         "system/job.py",
+        "jobs/turns.py",
         "misses/watch.py",
         "system/locks.py",
     }
@@ -53,9 +54,10 @@ def test_only_the_disk_layer_and_the_code_in_jobs_write():
     }
 
 
-def test_the_hook_imports_nothing_of_ours():
+@pytest.mark.parametrize("name", ["cachedoctor_hook.py", "cachedoctor_locks.py"])
+def test_the_hook_imports_nothing_of_ours(name):
     """A job's Python loads it from a folder of its own, which import-linter does not see."""
-    tree = ast.parse((PACKAGE / "hook/cachedoctor_hook.py").read_text())
+    tree = ast.parse((PACKAGE / "hook" / name).read_text())
     imports = [n for n in ast.walk(tree) if isinstance(n, ast.Import | ast.ImportFrom)]
     assert imports and not any("cachedoctor" in ast.unparse(node) for node in imports)
 

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from cachedoctor import words
 from cachedoctor.core.arguments import (
@@ -112,6 +112,30 @@ def find_trees(
         candidates = [
             configured for configured in default_roots() if os.path.exists(configured.path)
         ]
+    return _trees_at(
+        candidates,
+        for_root,
+        to_change=to_change,
+        must_hold_cache=bool(named),
+        missing_ok=missing_ok,
+    )
+
+
+def job_trees(seen: Iterable[str], *, to_change: bool = False) -> list[CacheTree]:
+    """Find this environment's caches, and those at the roots that a job was seen to use."""
+    candidates = [*default_roots(), *(ConfiguredPath(root, "the job") for root in seen)]
+    present = [configured for configured in candidates if os.path.exists(configured.path)]
+    return _trees_at(present, None, to_change=to_change, must_hold_cache=False, missing_ok=True)
+
+
+def _trees_at(
+    candidates: list[ConfiguredPath],
+    for_root: StrPath | None,
+    *,
+    to_change: bool,
+    must_hold_cache: bool,
+    missing_ok: bool,
+) -> list[CacheTree]:
     chosen_job_path = job_path_of(for_root, "")
     refused = _behind_foreign_links(candidates) if to_change else {}
     candidates = _outermost(
@@ -127,7 +151,7 @@ def find_trees(
         )
         if tree and (tree.roots or tree.problems):
             trees.append(tree)
-        elif tree and named and (not missing_ok or _is_unknown_file(configured.path)):
+        elif tree and must_hold_cache and (not missing_ok or _is_unknown_file(configured.path)):
             raise CacheDoctorError(_why_no_cache(configured.path))
     return trees
 

@@ -1,13 +1,13 @@
 """The commands that start a job with our variables, and tell why it compiled."""
 
+import contextlib
 import os
 import sys
 
-import cachedoctor
 from cachedoctor.cli.invocation import Invocation, subcommand
-from cachedoctor.cli.options import FORMAT, OUTPUT, VERBOSE, argument, choice
+from cachedoctor.cli.options import FORMAT, OUTPUT, VERBOSE, argument, choice, option
 from cachedoctor.cli.streams import report_stream, show
-from cachedoctor.report.page import TextReport
+from cachedoctor.report.page import TextReport, escape_ci_commands, printable
 from cachedoctor.report.shells import assignments
 
 
@@ -37,34 +37,42 @@ def why(invocation: Invocation) -> int:
     return int(reasons.exit_code())
 
 
-@subcommand(job=argument(list[str], "-- CMD...", "The job."), verbose=VERBOSE)
+@subcommand(
+    job=argument(list[str], "-- CMD...", "The job."),
+    max_size=option(str, "--max-size", "Then prune to 20G, but keep what the job used.", "SIZE"),
+    python=option(str, "--python", "The job's interpreter, if CMD does not show it.", "EXE"),
+    verbose=VERBOSE,
+)
 def run(invocation: Invocation) -> int:
-    """Run a job with the hook, so that any name fits.
+    """Run a job on a repaired, warm and shared cache.
 
     \b
     Examples:
       cachedoctor run -- python train.py
-      cachedoctor run --record -- python serve.py
+      cachedoctor run --store s3://bucket/llama --max-size 20G -- torchrun train.py
       cachedoctor run --expect-hits -- python warm_up.py
     """
-    if invocation["expect_hits"]:
-        return _run_expecting_hits(invocation)
-    from cachedoctor.system.job import become
+    from cachedoctor.system.foreground import die_of
 
-    settings = {name: value for name, value in invocation.keywords.items() if name != "expect_hits"}
-    return become(invocation["job"] or [], cachedoctor.env(**settings))
-
-
-def _run_expecting_hits(invocation: Invocation) -> int:
-    from cachedoctor.misses.report import write_miss_report
-
-    result = invocation.call(invocation["job"] or [])
+    result = invocation.call(invocation["job"] or [], tell=_tell, stands_in=True)
     if result.reasons and (result.compiled or result.status == 0):
+        from cachedoctor.misses.report import write_miss_report
+
         page = TextReport(sys.stderr, verbose=invocation["verbose"])
         lead = "cachedoctor expected hits. " if result.compiled else "cachedoctor: "
         write_miss_report(page, result.reasons, lead)
         page.show()
+    _tell(result.summary)
+    if result.signal:
+        die_of(result.signal)
     return int(result.exit_code())
+
+
+def _tell(line: str) -> None:
+    """Write past Python's buffer, whose failure at exit would change the job's status."""
+    text = escape_ci_commands(f"cachedoctor: {printable(line)}") + "\n"
+    with contextlib.suppress(OSError):
+        os.write(2, text.encode(sys.stderr.encoding, "backslashreplace"))
 
 
 @subcommand(

@@ -57,6 +57,12 @@ KEYWORDS = {
     "dry_run": switch("--dry-run -n", "Print the plan and write nothing."),
     "no_undo": switch("--no-undo", "Keep no journal and no copies."),
     "fix": switch("--fix", "Quarantine the culprits. `undo` reverses it."),
+    "store": option(
+        str, "--store", "Pull from this store first, and push what the job uses.", "URL"
+    ),
+    "no_push": switch("--no-push", "Only read the store."),
+    "retry": switch("--retry", "Run a failed job once more, if its cache needed a repair."),
+    "no_repair": switch("--no-repair", "Do not repair the caches."),
     "expect_hits": switch("--expect-hits", "Exit with 1 if the job had to compile, and say why."),
     "record": switch("--record", "Record what jobs use, for `why`, `prune` and `migrate`."),
     # Checking.

@@ -12,7 +12,7 @@ from cachedoctor.core.launch import Candidate
 from cachedoctor.core.model import Entry, Evidence, Kind, Position, Role, Root, ScannedDirectory
 from cachedoctor.core.options import ScanOptions
 from cachedoctor.core.plan import Repair
-from cachedoctor.core.requirements import Fact, Mismatch, Requirements
+from cachedoctor.core.requirements import Fact, Fingerprint, Mismatch, Requirements
 from cachedoctor.formats import binaries
 from cachedoctor.system import files
 from cachedoctor.system.child import Guest
@@ -272,6 +272,40 @@ class Portable(ABC):
             redact = self.redactor(name) if isinstance(self, HoldsSecrets) else None
             parts.append(binaries.normalized_code(redact(data) if redact else data))
         return parts
+
+
+Build = Mapping[str, str]
+"""How an entry was built. A store keeps it, and reads only `source`, which equal work shares."""
+
+
+class KeyedByEnvironment(ABC):
+    """A kind whose keys hold the folders of the job's Python, though its files serve anywhere."""
+
+    @abstractmethod
+    def builds(self, entries: Sequence[Entry], ask: Interpreter | None) -> dict[Entry, Build]:
+        """Describe those entries that have such a key. `ask` may have built them."""
+
+    @abstractmethod
+    def is_from_elsewhere(self, build: Build, host: Fingerprint) -> bool:
+        """Tell whether a job on the host would ask for the entry by another key."""
+
+    @abstractmethod
+    def why_built_again(self, build: Build, host: Fingerprint) -> tuple[str, str] | None:
+        """Say what an entry from elsewhere is, and what to do, if `adapt` cannot help."""
+
+    @abstractmethod
+    def adapt(self, paths: Sequence[str], build: Build, host: Fingerprint) -> None:
+        """Move an entry's files, which are a scratch copy, to their key on the host."""
+
+    @abstractmethod
+    def counterparts(
+        self, entries: Sequence[Entry], stored: Mapping[str, Build], host: Fingerprint
+    ) -> Iterable[tuple[Entry, str]]:
+        """Pair entries with the paths of the stored ones that `adapt` would turn into them."""
+
+    @abstractmethod
+    def check_environment(self, entries: Sequence[Entry], host: Fingerprint) -> Iterable[Finding]:
+        """Report the entries of a root that only another environment's jobs hit."""
 
 
 # Running jobs and kernels.

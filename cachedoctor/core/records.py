@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -71,8 +71,17 @@ def read_use(folder: str) -> Iterator[UseRecord]:
     yield _UNREADABLE
 
 
-def read_keys(listing: Listing) -> Iterator[Key]:
-    for name in sorted(filter(KEY_NAME.fullmatch, listing.files)):
+def keys_named(root: str, ids: Container[str]) -> Iterator[Key]:
+    """Read the records of some of a root's keys."""
+    folders = [os.path.join(root, name) for name in FOLDERS]
+    for folder in (*folders, records.fallback_folder(settings.records_folder(), root)):
+        with contextlib.suppress(OSError):
+            listing = list_folder(folder)
+            yield from read_keys(listing, (n for n in listing.files if n.partition(".")[0] in ids))
+
+
+def read_keys(listing: Listing, names: Iterable[str] | None = None) -> Iterator[Key]:
+    for name in sorted(filter(KEY_NAME.fullmatch, listing.files if names is None else names)):
         with contextlib.suppress(OSError, LookupError, TypeError, ValueError, AttributeError):
             yield _build_key(records.parse_key(listing.read(name, records.MAX_KEY_BYTES)))
 

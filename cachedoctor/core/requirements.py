@@ -27,6 +27,8 @@ class Fingerprint:
     vector_bits: int | None = None
     triton: str | None = None
     gpus: list[Gpu] = field(default_factory=list)
+    environment: dict[str, str] = field(default_factory=dict)
+    """The folders of torch and Python, and the C++ compiler. Some keys hold the folders."""
 
     @classmethod
     def of(cls, interpreter: Interpreter) -> "Fingerprint":
@@ -42,6 +44,7 @@ class Fingerprint:
             vector_bits=cpu.own_vector_bits(interpreter) if torch else None,
             triton=python.triton_version,
             gpus=sorted(set(interpreter.gpus)),
+            environment=build_environment(interpreter),
         )
 
     @classmethod
@@ -50,7 +53,8 @@ class Fingerprint:
         import msgspec
 
         try:
-            values = {member.name: document[member.name] for member in fields(cls)}
+            given = {"environment": {}, **document}
+            values = {member.name: given[member.name] for member in fields(cls)}
             values["gpus"] = [(gpu["name"], gpu["arch"]) for gpu in values["gpus"]]
             fingerprint, version = msgspec.convert(values, cls), document["version"]
         except (LookupError, TypeError, msgspec.ValidationError):
@@ -62,6 +66,13 @@ class Fingerprint:
     def to_json(self) -> dict[str, object]:
         head = {"schema": 1, "command": "fingerprint", "version": VERSION}
         return {**head, **asdict(self), "gpus": [gpu._asdict() for gpu in self.gpus]}
+
+
+def build_environment(interpreter: Interpreter) -> dict[str, str]:
+    python = interpreter.python
+    if python.torch_folder is None:
+        return {}
+    return {"torch": python.torch_folder, **python.folders, "compiler": interpreter.cpp_compiler}
 
 
 class Fact(NamedTuple):

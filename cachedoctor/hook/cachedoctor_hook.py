@@ -2,8 +2,8 @@
 
     TRITON_CACHE_MANAGER=cachedoctor_hook:CacheManager
 
-This file runs inside the job. It stands alone in its folder, so that putting the folder on
-PYTHONPATH shadows nothing, and it needs only the standard library until Triton asks for the class.
+This file runs inside the job. Its folder holds only our own names, so that putting it on PYTHONPATH
+shadows nothing. It needs only the standard library until Triton asks for the class.
 """
 
 from __future__ import annotations
@@ -11,12 +11,15 @@ from __future__ import annotations
 import base64
 import contextlib
 import errno
+import functools
+import importlib
 import json
 import os
 import re
 import stat
 import struct
-from collections.abc import Collection, Iterable
+import sys
+from collections.abc import Callable, Collection, Iterable
 from typing import Any, NamedTuple
 
 GROUP = "__grp__"
@@ -47,6 +50,7 @@ IR = (*COMMON_IR, *(suffix for backend in BACKENDS.values() for suffix in backen
 _READ = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
 _BASE32 = b"abcdefghijklmnopqrstuvwxyz234567"
 _BASE32_DIGITS = bytes.maketrans(_BASE32 + _BASE32.upper(), b"0123456789abcdefghijklmnopqrstuv" * 2)
+_BUILDERS = re.compile(r"triton\.(compiler\.compiler|runtime\.build|backends\.\w+\.driver)")
 _DAMAGED = (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError)
 
 
@@ -290,6 +294,53 @@ def put_file(folder: str, name: str, data: object) -> str:
             os.unlink(temporary)
 
 
+class _Methods:
+    """What our manager does otherwise than Triton's, whose class is known only in the job."""
+
+    cache_dir: str
+    _locks: Any
+    _stock: Any = None
+    """Triton's own methods, for the folders of dumps and overrides."""
+    _lock: Any = None
+    _last_file = ""
+
+    # Triton fixes these signatures, positional flags included.
+    def __init__(self, key: str, override: bool = False, dump: bool = False) -> None:  # noqa: FBT001, FBT002
+        stock: Any = super()
+        self._stock = stock if override or dump else None
+        stock.__init__(key, **({"override": override, "dump": dump} if self._stock else {}))
+
+    def get_file(self, filename: str) -> Any:
+        if self._stock:
+            return self._stock.get_file(filename)
+        find = functools.partial(find_file, self.cache_dir, filename)
+        return self._find_or_claim(find, filename) if filename.endswith(LIBRARIES) else find()
+
+    def get_group(self, filename: str) -> Any:
+        find = functools.partial(find_group, self.cache_dir, filename)
+        return self._find_or_claim(find, GROUP + filename)
+
+    def _find_or_claim(self, find: Callable[[], Any], last_file: str) -> Any:
+        """Look something up. If Triton builds it on a miss, up to `last_file`, take turns."""
+        found, asker = find(), sys._getframe(2)
+        will_build = _BUILDERS.fullmatch(asker.f_globals.get("__name__", ""))
+        if found or self._stock or self._lock or not will_build:
+            return found
+        self._last_file = last_file
+        found, self._lock = self._locks.find_or_claim(self.cache_dir, find, asker)
+        return found
+
+    def put(self, data: object, filename: str, binary: bool = True) -> Any:  # noqa: FBT001, FBT002
+        if self._stock:
+            return self._stock.put(data, filename, binary)
+        # Each rank tunes for itself. On NFS, replacing a file crashes those who are reading it.
+        is_there = filename.endswith(AUTOTUNE) and find_file(self.cache_dir, filename)
+        path = is_there or put_file(self.cache_dir, filename, data)
+        if self._lock and filename == self._last_file:
+            self._lock.release()
+        return path
+
+
 def _build_class() -> type:
     from triton.runtime.cache import FileCacheManager
 
@@ -304,25 +355,8 @@ def _build_class() -> type:
 
         __hash__ = type.__hash__
 
-    class CacheManager(FileCacheManager, metaclass=LikeTheStockOne):  # type: ignore[misc]
-        # Triton fixes these signatures, positional flags included.
-        def __init__(self, key: str, override: bool = False, dump: bool = False) -> None:  # noqa: FBT001, FBT002
-            self._stock = override or dump
-            flags = {"override": override, "dump": dump} if self._stock else {}
-            super().__init__(key, **flags)
-
-        def get_file(self, filename: str) -> Any:
-            if self._stock:
-                return super().get_file(filename)
-            return find_file(self.cache_dir, filename)
-
-        def get_group(self, filename: str) -> dict[str, str] | None:
-            return find_group(self.cache_dir, filename)
-
-        def put(self, data: object, filename: str, binary: bool = True) -> Any:  # noqa: FBT001, FBT002
-            if self._stock:
-                return super().put(data, filename, binary)
-            return put_file(self.cache_dir, filename, data)
+    class CacheManager(_Methods, FileCacheManager, metaclass=LikeTheStockOne):  # type: ignore[misc]
+        _locks = importlib.import_module(__name__.replace("cachedoctor_hook", "cachedoctor_locks"))
 
     CacheManager.__qualname__ = "CacheManager"
     return CacheManager
@@ -333,8 +367,7 @@ def _start_recorder() -> None:
 
     Another sitecustomize may have come before the one that does this.
     """
-    is_wanted = os.environ.get("CACHEDOCTOR_WATCH") or os.environ.get("CACHEDOCTOR_RECORD")
-    if is_wanted:
+    if any(os.environ.get("CACHEDOCTOR_" + name) for name in ("WATCH", "RECORD", "ACTIVITY")):
         import runpy
 
         package = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))

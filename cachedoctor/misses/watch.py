@@ -8,7 +8,7 @@ import re
 import sys
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from cachedoctor import words
 from cachedoctor.caches.cacheset import CacheSet
@@ -30,9 +30,9 @@ from cachedoctor.misses.verdicts import MissClassifier
 from cachedoctor.recorder import STARTED, WATCH_VARIABLE, WHOLE
 from cachedoctor.recorder.names import is_record
 from cachedoctor.system import disk, hook_settings, paths, processes
-from cachedoctor.system import job as jobs
 from cachedoctor.system.child import private_folder
 from cachedoctor.system.folders import Listing, list_folder
+from cachedoctor.system.foreground import Foreground
 from cachedoctor.system.pool import Pool
 from cachedoctor.system.processes import ProcessTree
 
@@ -50,6 +50,7 @@ _TO_END = 5
 # On a busy host, a process that the job started last may take this long to show what it is.
 _TO_START = 15
 _WORKER = "compile_worker"
+WaitFor = Callable[[list[str], dict[str, str], Callable[[int], None]], int]
 
 
 def watch(
@@ -59,19 +60,22 @@ def watch(
     also: Sequence[str] = (),
     pool: Pool | None = None,
     must_see: bool = False,
+    wait_for: WaitFor | None = None,
 ) -> MissReport:
     """Run a job under the recorder, and explain its misses.
 
-    `also` are further caches in which to look for the siblings of what misses.
+    `also` are further caches in which to look for the siblings of what misses. `wait_for` runs
+    the job in place of a plain `Foreground`.
     """
     advice = "Set TMPDIR to a folder with room."
     with as_error(advice), private_folder() as folder:
         whole = os.path.join(folder, WHOLE)
         started, census = time.time(), ProcessMonitor(whole)
         watching = hook_settings.with_recorder(variables, WATCH_VARIABLE, folder)
-        with open(whole, "x") as inherited_file:
+        with open(whole, "x") as inherited_file, contextlib.ExitStack() as stack:
             os.set_inheritable(inherited_file.fileno(), sys.platform == "linux")
-            status = jobs.wait_for(command, watching, census.take)
+            wait_for = wait_for or stack.enter_context(Foreground()).wait_for
+            status = wait_for(command, watching, census.take)
         survivor = census.survivor() if must_see and status == 0 else None
         scratch = list_folder(folder)
         seen = ((record.header, record.events) for record in records.read_use(folder))

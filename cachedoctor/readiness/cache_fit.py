@@ -12,7 +12,8 @@ from cachedoctor.caches.inventory import Inventory
 from cachedoctor.core.checks import entry_label
 from cachedoctor.core.finding import Finding, finding
 from cachedoctor.core.model import Entry, Role, counted_graphs
-from cachedoctor.core.protocols import Portable
+from cachedoctor.core.protocols import KeyedByEnvironment, Portable
+from cachedoctor.core.requirements import Fingerprint
 from cachedoctor.core.rules import REFILL
 from cachedoctor.kinds.registry import JOB_LOCATIONS
 from cachedoctor.system import paths
@@ -34,6 +35,10 @@ def check(
     compatibility = check_compatibility(caches, interpreter)
     for entry, unsafe in compatibility.unsafe:
         yield replace(unsafe, subject=entry_label(entry))
+    for root, own in caches.inventory.by_root.items():
+        if isinstance(root.kind, KeyedByEnvironment):
+            matching = [entry for entry in own if entry not in compatibility.missed]
+            yield from root.kind.check_environment(matching, Fingerprint.of(interpreter))
     portable = [entry for entry in caches.entries if isinstance(entry.root.kind, Portable)]
     kernels = (e for e in portable if e.role is Role.KERNEL and e.root.kind.counts_kernels)
     counted = grouped([*counted_graphs(portable), *kernels], _counted_in)

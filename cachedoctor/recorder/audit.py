@@ -9,7 +9,7 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import Any
 
-from . import cpp, graphs, imports, kernels, log, models, trial
+from . import activity, cpp, graphs, imports, kernels, log, models, trial
 
 # Below an Inductor root. The group that matches is the name that all of an entry's files share.
 _ENTRY = re.compile(
@@ -145,7 +145,7 @@ def hide_from_dynamo(module: Any) -> None:
         for function in entries:
             module.set_code_exec_strategy(function.__code__, module.FrameExecStrategy(skip, skip))
         return
-    for ours in (sys.modules[__name__], cpp, graphs, kernels, log, models, trial):
+    for ours in (sys.modules[__name__], activity, cpp, graphs, kernels, log, models, trial):
         entries += [value for value in vars(ours).values() if isinstance(value, FunctionType)]
     for function in entries:
         sys.modules["torch"]._C._dynamo.eval_frame.skip_code(function.__code__)

@@ -7,7 +7,7 @@ import os
 import re
 from typing import Any
 
-from . import graphs, log, parts
+from . import activity, graphs, log, parts
 
 # Instruction-set probes are built the same way. The reader of the events tells them apart.
 _SOURCE = re.compile(r"[/\\](c[a-z2-7]{51})(\.main)?\.cpp$")
@@ -55,3 +55,6 @@ def on_process(command: Any) -> None:
         if match and log.caller("torch._inductor"):
             path, was_there = os.path.abspath(word), word not in _written
             log.lookup(graphs.root(), "cpp", match[1], "miss", file=path, was_there=was_there)
+            # An instruction set is probed when its truth is asked for.
+            if not log.caller("torch._inductor", "__bool__"):
+                activity.tell(activity.KERNEL, graphs.root(), match[1])

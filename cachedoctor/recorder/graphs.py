@@ -13,7 +13,7 @@ from collections.abc import Callable
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
-from . import frames, log, parts
+from . import activity, frames, log, parts
 
 _LOOKUP = re.compile(r"(aotautograd|fx_graph|fx_graph_bundled)_cache_(hit|miss|bypass|hash)")
 _KERNEL = re.compile(r"^(\w+) = async_compile\.", re.M)
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 # This event has no payload. Its facts are in its metadata.
 _END = "compilation_metrics"
+_OPTIMISED = "inductor_post_grad_graph"
 # By Dynamo's compile id: the function, and until its forward is compiled, its traced graph.
 _functions: dict[str, dict[str, Any]] = {}
 _traced: dict[str, dict[str, Any]] = {}
@@ -94,6 +95,8 @@ def _keep_aot_lines(pickler: Any, details: Any, key: str) -> None:
 def _on_trace(name: str, metadata: _Thunk, payload: _Thunk, frame: FrameType) -> None:
     if name == "artifact":
         name = metadata().get("name", "")
+    if not (log.keeps_events or name == _OPTIMISED):
+        return
     if name in _HANDLERS:
         _HANDLERS[name](metadata if name == _END else payload, frame)
     elif _LOOKUP.fullmatch(name):
@@ -172,7 +175,10 @@ def _tell_compiled(outcome: str, is_backward: object, **fields: Any) -> None:
 
 def _on_optimised(payload: _Thunk, frame: FrameType) -> None:
     """Report a graph that Inductor compiles. The event comes also where it looks nothing up."""
-    if log.is_watched and log.module_of(frame) == "torch._inductor.compile_fx":
+    if log.module_of(frame) != "torch._inductor.compile_fx":
+        return
+    activity.tell(activity.GRAPH, root(), os.urandom(8).hex())
+    if log.is_watched:
         _tell_compiled("optimised", frame.f_locals.get("is_backward"))
 
 
@@ -271,7 +277,7 @@ _HANDLERS: dict[str, Callable[[_Thunk, FrameType], None]] = {
     "dynamo_start": _on_start,
     "dynamo_output_graph": _on_traced,
     "recompile_reasons": _on_recompile,
-    "inductor_post_grad_graph": _on_optimised,
+    _OPTIMISED: _on_optimised,
     "inductor_output_code": _on_code,
     _END: _on_end,
 }

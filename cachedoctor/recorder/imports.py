@@ -9,7 +9,14 @@ import sys
 from types import ModuleType
 from typing import Any
 
-from . import DEFAULT_FOLDERS, RECORD_VARIABLE, STARTED, TRIAL_VARIABLE, WATCH_VARIABLE
+from . import (
+    ACTIVITY_VARIABLE,
+    DEFAULT_FOLDERS,
+    RECORD_VARIABLE,
+    STARTED,
+    TRIAL_VARIABLE,
+    WATCH_VARIABLE,
+)
 
 # Each module of the job's, with the function of ours that gets it once it has been executed.
 _ATTACH = {
@@ -71,7 +78,7 @@ def _attach_after(loader: Any, name: str) -> None:
 
 def start() -> None:
     watch = os.environ.get(WATCH_VARIABLE)
-    if not (watch or os.environ.get(RECORD_VARIABLE)):
+    if not (watch or os.environ.get(RECORD_VARIABLE) or os.environ.get(ACTIVITY_VARIABLE)):
         return
     sys.meta_path.insert(0, Finder())
     # Where the hook starts us, it is too late for torch, but not for Triton.

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 
-from . import log, parts, trial
+from . import activity, log, parts, trial
 
 _COMPILER, _AUTOTUNER = "triton.compiler.compiler", "triton.runtime.autotuner"
 _INDUCTORS_TUNER = "torch._inductor.runtime.triton_heuristics"
@@ -108,6 +108,7 @@ def on_rename(path: str) -> None:
         **_about_kernel(scope),
     )
     log.lookup(root, "triton", key, "stored")
+    activity.tell(activity.KERNEL, root, key)
 
 
 def on_best_config(root: str, key: str, *, was_there: bool) -> None:

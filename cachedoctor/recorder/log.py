@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
 
-from . import ONCE_VARIABLE, RECORD_VARIABLE, WATCH_VARIABLE, WHOLE, names, records, trial
+from . import ONCE_VARIABLE, RECORD_VARIABLE, WATCH_VARIABLE, WHOLE, activity, names, records, trial
 
 _WATCH = os.environ.get(WATCH_VARIABLE, "")
 _FALLBACK = os.environ.get(RECORD_VARIABLE, "")
@@ -26,6 +26,8 @@ _thread = threading.local()
 _writers: dict[str, records.Writer | None] = {}
 _used: dict[tuple[str, str], float] = {}
 is_watched = bool(_WATCH)
+keeps_events = bool(_WATCH or _FALLBACK)
+"""False where only `run` listens, which needs no key and no outcome."""
 triton_roots: set[str] = set()
 _EXTRA = {"once": True} if os.environ.get(ONCE_VARIABLE) else {}
 
@@ -172,6 +174,7 @@ def _record(root: str, layer: str, name: str, outcome: str) -> None:
 
 def use(root: str, name: str) -> None:
     """Record that the job has read or written the files that a hash names."""
+    activity.use(root, name)
     now = time.time()
     if not _used and _FALLBACK and not _EXTRA:
         threading.Thread(target=_keep_recording, name="cachedoctor", daemon=True).start()

@@ -9,7 +9,7 @@ import sys
 from types import FrameType
 from typing import Any
 
-from . import graphs, log, parts, records, trial
+from . import activity, graphs, log, parts, records, trial
 
 _HANDLES, _MODEL = "vllm_compile_cache.py", "model"
 _SAVED_ROOT = re.compile(r"(.*[/\\]torch_aot_compile[/\\]\w+)[/\\]inductor_cache")
@@ -48,6 +48,7 @@ def _on_lookup(folder: str, prefix: str, file: str, scope: dict[str, Any]) -> No
     fields = {"name": prefix or _MODEL, "file": os.path.abspath(file), "was_there": was_there}
     _awaited[file] = {"root": root, "key": key, "fields": fields}
     outcome = "off" if reason else "hit" if was_there else "miss"
+    activity.use(root, key)
     log.lookup(root, "vllm", key, outcome, reason=reason, **fields)
     log.save_key(root, "vllm", key, lambda: {**fields, "parts": _factors(scope)})
 
@@ -61,6 +62,7 @@ def on_write(path: str) -> None:
     if found:
         log.lookup(found["root"], "vllm", found["key"], "miss", **found["fields"])
         log.lookup(found["root"], "vllm", found["key"], "stored")
+        activity.tell(activity.MODEL, found["root"], "")
 
 
 def _hash_with_factors(section: Any) -> tuple[str, dict[str, Any]]:

@@ -5,6 +5,7 @@ from cachedoctor.caches.cacheset import CacheSet
 from cachedoctor.caches.locate import find_trees
 from cachedoctor.core.arguments import Paths, StrPath, Words, read_options
 from cachedoctor.core.model import Root
+from cachedoctor.core.options import ScanOptions
 from cachedoctor.core.plan import Action, Repair
 from cachedoctor.core.results import Report
 from cachedoctor.errors import as_error
@@ -44,7 +45,20 @@ def fix(
     limits, pool = Target(target, max_name, max_path), Pool(jobs, progress)
     options = read_options(limits, python, deep=deep, select=select, ignore=ignore)
     trees = find_trees(paths, for_root=for_root, missing_ok=missing_ok, to_change=True)
-    caches = CacheSet(trees, pool)
+    return fix_caches(
+        CacheSet(trees, pool), options, dry_run=dry_run, no_undo=no_undo, for_root=for_root
+    )
+
+
+def fix_caches(
+    caches: CacheSet,
+    options: ScanOptions,
+    *,
+    dry_run: bool = False,
+    no_undo: bool = False,
+    for_root: StrPath | None = None,
+) -> Report:
+    pool = caches.pool
     caches.check_for_this_cpu(options.interpreter)
     volumes = VolumeScanner(caches, for_root)
     resumed: list[Action] = []

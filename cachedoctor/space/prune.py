@@ -1,6 +1,6 @@
 """Free space for good."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from datetime import timedelta
 
 from cachedoctor import words
@@ -17,7 +17,7 @@ from cachedoctor.core.arguments import (
     parse_size,
     values_of,
 )
-from cachedoctor.core.model import Descend, Root, running_job
+from cachedoctor.core.model import Entry, running_job
 from cachedoctor.core.plan import Action, Repair
 from cachedoctor.core.results import SLIM_NOTE, Report
 from cachedoctor.errors import CacheDoctorError, as_error
@@ -28,6 +28,7 @@ from cachedoctor.space.prune_plan import PrunePlan, Selectors
 from cachedoctor.system.interpreter import Interpreter
 from cachedoctor.system.locks import locked
 from cachedoctor.system.pool import Pool, Progress
+from cachedoctor.words import grouped
 
 _AGE_NOTE = "Age is the time of compiling, so an old kernel may be in use. See --unused-for."
 
@@ -62,13 +63,26 @@ def prune(
     if paths is not None and not given:
         raise CacheDoctorError("The list of paths is empty. Pass None for the default caches.")
     caches = CacheSet(find_trees(given, missing_ok=missing_ok, to_change=True), pool)
+    return prune_caches(caches, selectors, interpreter, dry_run=dry_run)
+
+
+def prune_caches(
+    caches: CacheSet,
+    selectors: Selectors,
+    interpreter: Interpreter,
+    *,
+    dry_run: bool = False,
+    in_use: Callable[[CacheSet], Iterable[Entry]] = lambda caches: (),
+) -> Report:
+    """Remove what the selectors name, but not what `in_use` finds in the caches."""
+    pool, slim = caches.pool, selectors.slim
     caches.reads_ir = slim
     folders = [] if dry_run else [root.folder for root in caches.outer_roots]
     with locked(folders, pool), as_error("Run `cachedoctor prune` again."):
         before, usage = caches.inventory, caches.usage
         if selectors.unused_for is not None:
             usage.require("--unused-for", selectors.unused_for)
-        plan = PrunePlan(caches, selectors, interpreter)
+        plan = PrunePlan(caches, selectors, interpreter, in_use(caches))
         slimmed = {(e.root, e.folder) for e in caches.entries if e.folder in before.ir_files}
         planned, findings = plan_removals(plan.removals, plan.guard, pool, slimmed)
         repairs = [repair for _, repair in planned]
@@ -78,8 +92,10 @@ def prune(
         else:
             allowed, refused = split_writable(repairs, must_have_one=True)
             actions = actions_of(apply(allowed, pool)) + refused
-            remove_empty_folders(_removable_folders(plan.emptied, caches))
-            after: walk.Visited[None] = caches.visit("Counting", lambda directory: None)
+            after = caches.visit(
+                "Counting", lambda d: d.path if d.root.outer in plan.emptied else None
+            )
+            remove_empty_folders(_removable_folders(after, caches))
             summaries, foreign = after.summaries, after.foreign
             left = DiskUsage(sum(r.bytes for r in summaries), sum(r.files for r in summaries))
     notes = [
@@ -100,12 +116,12 @@ def prune(
     )
 
 
-def _removable_folders(groups: set[Root], caches: CacheSet) -> list[str]:
+def _removable_folders(emptied: walk.Visited[str], caches: CacheSet) -> list[str]:
     """Return the groups' own folders, unless a job has started there, or the user named them."""
-    idle = {group for group in groups if not running_job(group)}
-    visits = (visit for tree in caches.trees for visit in tree.folders if visit.path != tree.path)
-    own = (visit for visit in visits if visit.descend is not Descend.NO)
-    return [visit.path for visit in own if visit.root and visit.root.outer in idle]
+    by_group = grouped(emptied.results, lambda result: result[0] and result[0].outer)
+    idle = (own for group, own in by_group.items() if group and not running_job(group))
+    named = {tree.path for tree in caches.trees}
+    return [path for own in idle for _, path in own if path not in named]
 
 
 def _describe_gain(repairs: list[Repair], actions: list[Action], *, dry_run: bool) -> str:

@@ -2,7 +2,7 @@
 
 import functools
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from cachedoctor import words
@@ -25,13 +25,13 @@ _WORTH_LEAST = "It is worth least for its size, and the cache is over the limit.
 class Selectors:
     """The selectors of `prune`. Each one removes what it names, whatever the others say."""
 
-    older_than: float | None
-    unused_for: float | None
-    max_size: int | None
-    max_files: int | None
-    kernel: list[str]
-    stale: bool
-    slim: bool
+    older_than: float | None = None
+    unused_for: float | None = None
+    max_size: int | None = None
+    max_files: int | None = None
+    kernel: Sequence[str] = ()
+    stale: bool = False
+    slim: bool = False
 
     def __post_init__(self) -> None:
         if not (self.removes_entries or self.slim):
@@ -83,7 +83,13 @@ class Selectors:
 
 
 class PrunePlan:
-    def __init__(self, caches: CacheSet, selectors: Selectors, interpreter: Interpreter) -> None:
+    def __init__(
+        self,
+        caches: CacheSet,
+        selectors: Selectors,
+        interpreter: Interpreter,
+        in_use: Iterable[Entry],
+    ) -> None:
         self._caches = caches
         self._selectors = selectors
         # With --slim alone, no graph needs to be read.
@@ -91,6 +97,7 @@ class PrunePlan:
         needs = Dependencies([], caches.pool) if is_slim_only else caches.dependencies
         self.guard = RemovalGuard(caches, Removal.UNWANTED, needs)
         self._kept = {} if is_slim_only else self.guard.kept_entries()
+        self._kept |= dict.fromkeys(in_use, Kept("the job has just used them"))
         self._chosen: dict[Entry, str] = {}
         self._spared: set[Entry] = set()
         """What a selector has named, and stays in whole or in part."""

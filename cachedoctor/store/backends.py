@@ -15,6 +15,7 @@ from cachedoctor.system.folders import list_folder
 from cachedoctor.system.limits import nearest_folder
 
 UNFINISHED = ".part"
+LAYOUT, NEXT_LAYOUT = "v1", "v2"
 
 
 class ObjectNotFoundError(Exception):

@@ -10,12 +10,13 @@ from datetime import timedelta
 from typing import Any
 
 from cachedoctor.errors import CacheDoctorError
-from cachedoctor.store.backends import Object, ObjectNotFoundError
+from cachedoctor.store.backends import LAYOUT, NEXT_LAYOUT, Object, ObjectNotFoundError
 from cachedoctor.store.cloud_settings import CREDENTIALS, settings_for, without_empty_variables
 
 _PART = 16 << 20
 _PARTS_AT_ONCE = 4
 _SILENCE = timedelta(seconds=20)
+_HURRIED_SILENCE, _HURRIED_RETRIES = timedelta(seconds=8), timedelta(seconds=12)
 # obstore's clock of silence runs while a request is sent, so an upload gets time by its size.
 _SLOWEST_BYTES_A_SECOND = 50_000
 # These outlast a fleet's `503 SlowDown`, and a few requests that hang.
@@ -71,7 +72,7 @@ def _host_alone(match: re.Match[str]) -> str:
 class CloudBackend:
     folder: str | None = None
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, *, is_hurried: bool = False) -> None:
         try:
             from obstore.store import from_url
         except ImportError:
@@ -83,20 +84,19 @@ class CloudBackend:
         self._from_url = from_url
         with without_empty_variables():
             self._settings = settings_for(self._scheme, url)
-        self._clients: dict[int, Any] = {}
+        self._silence = _HURRIED_SILENCE if is_hurried else _SILENCE
+        self._retries = _RETRIES | ({"retry_timeout": _HURRIED_RETRIES} if is_hurried else {})
         self._store = self._client(0)
 
     def _client(self, extra_seconds: int) -> Any:
         """Return a client that waits that much longer for an answer."""
-        if extra_seconds not in self._clients:
-            # A transfer may take long, so only silence is limited.
-            silence = _SILENCE + timedelta(seconds=extra_seconds)
-            limits = {"timeout": timedelta(days=1), "read_timeout": silence}
-            settings = {**self._settings, "retry_config": _RETRIES}
-            settings["client_options"] = limits | self._settings["client_options"]
-            with self._reporting("open"), without_empty_variables():
-                self._clients[extra_seconds] = self._from_url(self.url, **settings)
-        return self._clients[extra_seconds]
+        # A transfer may take long, so only silence is limited.
+        silence = self._silence + timedelta(seconds=extra_seconds)
+        limits = {"timeout": timedelta(days=1), "read_timeout": silence}
+        settings = {**self._settings, "retry_config": self._retries}
+        settings["client_options"] = limits | self._settings["client_options"]
+        with self._reporting("open"), without_empty_variables():
+            return self._from_url(self.url, **settings)
 
     @contextlib.contextmanager
     def _reporting(self, verb: str, *, may_be_gone: bool = False) -> Iterator[None]:
@@ -123,7 +123,7 @@ class CloudBackend:
     def list(self) -> list[Object]:
         """List the folders of our layouts alone. obstore fails on some names that others write."""
         with self._reporting("list"):
-            for layout in ("v1", "v2"):
+            for layout in (LAYOUT, NEXT_LAYOUT):
                 items = (
                     item for page in self._store.list(layout, chunk_size=1000) for item in page
                 )
@@ -153,7 +153,8 @@ class CloudBackend:
     def write(self, name: str, chunks: Iterator[bytes], size: int) -> None:
         # An iterator is always sent in parts, which takes three requests at least.
         content = chunks if size > _PART else b"".join(chunks)
-        client = self._client(min(size, _PART) // _SLOWEST_BYTES_A_SECOND)
+        extra_seconds = min(size, _PART) // _SLOWEST_BYTES_A_SECOND
+        client = self._client(extra_seconds) if extra_seconds else self._store
         with self._reporting("write to"):
             client.put(name, content, chunk_size=_PART, max_concurrency=_PARTS_AT_ONCE)
 

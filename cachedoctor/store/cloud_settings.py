@@ -2,12 +2,16 @@
 
 import configparser
 import contextlib
+import importlib
+import json
 import os
 import re
 from collections.abc import Iterator
+from datetime import timezone
 from typing import Any
 
 from cachedoctor.errors import CacheDoctorError, as_error
+from cachedoctor.system import files
 
 _PREFIXES = {"s3": "AWS_", "gs": "GOOGLE_", "az": "AZURE_"}
 # obstore reads these too, but forgets them all when it is given any client option.
@@ -33,6 +37,15 @@ CREDENTIALS = {
     "gs": "GOOGLE_APPLICATION_CREDENTIALS",
     "az": "AZURE_STORAGE_ACCOUNT_NAME and AZURE_STORAGE_ACCOUNT_KEY",
 }
+_GCLOUD_LOGIN = "~/.config/gcloud/application_default_credentials.json"
+_GOOGLE_IDENTITIES = (
+    "GOOGLE_SERVICE_ACCOUNT",
+    "GOOGLE_SERVICE_ACCOUNT_PATH",
+    "GOOGLE_SERVICE_ACCOUNT_KEY",
+    "GOOGLE_SKIP_SIGNATURE",
+)
+_READ_BY_OBSTORE = ("service_account", "authorized_user")
+_GOOGLE_SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]
 
 
 def settings_for(scheme: str, url: str) -> dict[str, Any]:
@@ -42,7 +55,7 @@ def settings_for(scheme: str, url: str) -> dict[str, Any]:
     client: dict[str, Any] = {name: value for name, value in named.items() if value}
     settings: dict[str, Any] = {"client_options": client}
     if scheme != "s3":
-        return settings
+        return settings | (_google_identity(url) if scheme == "gs" else {})
     if endpoint := _s3_endpoint():
         client["allow_http"] = endpoint.startswith("http://")
         settings["endpoint"] = endpoint
@@ -152,3 +165,47 @@ def _from_profile(url: str) -> dict[str, Any]:
     if region := os.environ.get("AWS_REGION"):
         provider.config["region"] = region
     return {"credential_provider": provider}
+
+
+def _google_identity(url: str) -> dict[str, Any]:
+    """Have google-auth read the credentials that obstore cannot, such as a federation's."""
+    named = os.environ.get("GOOGLE_APPLICATION_CREDENTIALS")
+    path = named or os.path.expanduser(_GCLOUD_LOGIN)
+    has_other = any(os.environ.get(name) for name in _GOOGLE_IDENTITIES)
+    if not named and (has_other or not os.path.exists(path)):
+        return {}
+    try:
+        with as_error("Check GOOGLE_APPLICATION_CREDENTIALS."), open(path, "rb") as file:
+            document = json.loads(file.read(files.MAX_JSON))
+        kind = document["type"]
+    except (ValueError, LookupError, TypeError):
+        raise CacheDoctorError(f"Cannot open {url}: {path} holds no Google credentials.") from None
+    return {} if kind in _READ_BY_OBSTORE else _from_google_auth(url, path)
+
+
+def _from_google_auth(url: str, path: str) -> dict[str, Any]:
+    try:
+        auth = importlib.import_module("google.auth")
+        from google.auth.transport.requests import Request
+    except ImportError:
+        raise CacheDoctorError(
+            f"Cannot open {url}: {path} needs google-auth. Install our `cloud` extra."
+        ) from None
+    try:
+        # Given the scopes, the loader would also ask a further service for the project.
+        loaded = auth.load_credentials_from_file(path)[0]
+        credentials = auth.credentials.with_scopes_if_required(loaded, _GOOGLE_SCOPES)
+        credentials.refresh(Request())
+    except Exception as error:
+        raise CacheDoctorError(
+            f"Cannot open {url}: {path} gives no credentials ({type(error).__name__}). "
+            "Check it with `gcloud auth application-default print-access-token`."
+        ) from None
+
+    def token() -> dict[str, Any]:
+        if not credentials.valid:
+            credentials.refresh(Request())
+        expiry = credentials.expiry and credentials.expiry.replace(tzinfo=timezone.utc)
+        return {"token": credentials.token, "expires_at": expiry}
+
+    return {"credential_provider": token}

@@ -1,67 +1,30 @@
 """What every command on a store begins with."""
 
-import json
 import os
 import re
 from urllib.parse import unquote
 
 from cachedoctor import words
 from cachedoctor.caches.locate import holds_cache, is_store
-from cachedoctor.core.arguments import StrPath, is_url, path_argument
+from cachedoctor.core.arguments import StrPath, is_url
 from cachedoctor.core.finding import Finding, finding
-from cachedoctor.core.requirements import Fingerprint
 from cachedoctor.core.results import Transfer
-from cachedoctor.errors import CacheDoctorError, as_error, required
+from cachedoctor.errors import CacheDoctorError, required
 from cachedoctor.store.backends import Backend, FolderBackend
 from cachedoctor.store.cloud import CloudBackend
-from cachedoctor.store.index import GRAPH, KERNEL, IndexEntry
+from cachedoctor.store.index import GRAPH, KERNEL, RECORD, IndexEntry
 from cachedoctor.store.packs import DamagedPack, Store
-from cachedoctor.system import files, paths
-from cachedoctor.system.interpreter import Interpreter
+from cachedoctor.system import paths
 from cachedoctor.system.pool import Pool
 from cachedoctor.transfer.dest_path import is_named_as_packed
 
-_SAVE = "Save one on a node with `cachedoctor fingerprint > FILE`."
 _CLOUDS = ("s3", "gs", "az")
 _MISTYPED_URL = re.compile(r"[\w.@-]{2,}:|(s3|gs|az|file)//|-$")
 
 
-def fingerprint(*, python: StrPath | None = None) -> Fingerprint:
-    """Return this host's fingerprint, which `push` and `pull` go by."""
-    return _read_fingerprint(Interpreter(python))
-
-
-def _read_fingerprint(interpreter: Interpreter) -> Fingerprint:
-    host = Fingerprint.of(interpreter)
-    if interpreter.torch_error:
-        raise CacheDoctorError(
-            f"{interpreter.path} cannot import torch: {interpreter.torch_error}. Name the job's "
-            "interpreter with --python, or give a saved --fingerprint."
-        )
-    return host
-
-
-def resolve_fingerprint(
-    saved: Fingerprint | StrPath | None, interpreter: Interpreter, pool: Pool
-) -> Fingerprint:
-    if isinstance(saved, Fingerprint):
-        return saved
-    if saved is None:
-        pool.report("Asking the interpreter", 0, 1)
-        return _read_fingerprint(interpreter)
-    path = path_argument("--fingerprint", saved)
-    with as_error(_SAVE):
-        data = files.read(os.path.realpath(path), files.MAX_JSON)
-    try:
-        return Fingerprint.from_json(json.loads(data))
-    except (json.JSONDecodeError, UnicodeError, RecursionError):
-        raise CacheDoctorError(f"{path} is not valid JSON. {_SAVE}") from None
-    except ValueError as error:
-        raise CacheDoctorError(f"{path} {error}. {_SAVE}") from None
-
-
-def open_store(url: StrPath, pool: Pool, *, missing_ok: bool) -> Store:
-    store = Store(connect(os.fspath(url)), pool)
+def open_store(url: StrPath, pool: Pool, *, missing_ok: bool, is_hurried: bool = False) -> Store:
+    """Open a store. If a job is waiting, `is_hurried` gives a failing request up sooner."""
+    store = Store(connect(os.fspath(url), is_hurried=is_hurried), pool)
     if store.folder and not is_url(os.fspath(url)):
         _check_plain_path(store.folder)
     if not (missing_ok or store.exists()):
@@ -98,10 +61,10 @@ def damaged_pack_finding(store: Store, pack: DamagedPack, *, is_harmless: bool =
 
 
 def summarize_transfer(store: Store, entries: list[IndexEntry]) -> Transfer:
-    roles, traffic = [entry.role for entry in entries], store.traffic
+    roles, traffic = [entry.role for entry in entries if entry.role != RECORD], store.traffic
     return Transfer(
         store.url,
-        len(entries),
+        len(roles),
         roles.count(KERNEL),
         roles.count(GRAPH),
         traffic.requests,
@@ -110,7 +73,7 @@ def summarize_transfer(store: Store, entries: list[IndexEntry]) -> Transfer:
     )
 
 
-def connect(url: str) -> Backend:
+def connect(url: str, *, is_hurried: bool = False) -> Backend:
     scheme, separator, rest = required("URL", url).partition("://")
     # Nothing of such a URL is repeated in a message.
     if separator and scheme != "file" and re.search(r"[@?#]", rest):
@@ -123,7 +86,7 @@ def connect(url: str) -> Backend:
         path = paths.abspath(os.path.expanduser(url))
         return FolderBackend(path, path)
     if scheme in _CLOUDS and {"", ".", ".."}.isdisjoint(rest.rstrip("/").split("/")):
-        return CloudBackend(url.rstrip("/"))
+        return CloudBackend(url.rstrip("/"), is_hurried=is_hurried)
     raise CacheDoctorError(
         "A store is a folder, file:///FOLDER, s3://BUCKET/PREFIX, gs://BUCKET/PREFIX or "
         "az://CONTAINER/PREFIX."

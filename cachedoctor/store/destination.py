@@ -17,11 +17,12 @@ from cachedoctor.core.copy_plan import DirectoryCopy, EntryCopy
 from cachedoctor.core.model import Entry, Role, counted_graphs
 from cachedoctor.core.plan import Action, Status
 from cachedoctor.core.protocols import Portable
-from cachedoctor.store import index
+from cachedoctor.store import environments, index
 from cachedoctor.store.index import Cache, IndexEntry, Uses
 from cachedoctor.store.naming import NamedEntries, StoreKey, describe, relative_path
 from cachedoctor.store.packs import Store, StoreListing, newest_entries
 from cachedoctor.system import paths
+from cachedoctor.system.interpreter import Interpreter
 from cachedoctor.system.limits import Limits
 from cachedoctor.system.placement import FileOrigins
 from cachedoctor.transfer.pipeline import Destination
@@ -34,7 +35,8 @@ _REMEMBERED = 16
 
 def _digest(entry: Entry) -> str:
     """Return the hash of an entry's code, or '' if it cannot be read."""
-    assert isinstance(entry.root.kind, Portable)
+    if not isinstance(entry.root.kind, Portable):
+        return ""
     with contextlib.suppress(OSError, ValueError):
         return hashlib.sha256(b"\0".join(entry.root.kind.normalized_code(entry))).hexdigest()[:32]
     return ""
@@ -101,8 +103,20 @@ class StoreUpdates:
             )
         return result
 
-    def renewals(self) -> dict[str, Uses]:
-        """Return by fingerprint the stored entries that were used here since they were pushed."""
+    def renewals(self, used_at: float | None) -> dict[str, Uses]:
+        """Return by fingerprint the stored entries that were used here since they were pushed.
+
+        `used_at` is when a job used them all, where that is known.
+        """
+        times = self._last_uses() if used_at is None else dict.fromkeys(self.stored, used_at)
+        found: dict[str, Uses] = defaultdict(dict)
+        for entry, row in self.stored.items():
+            if times[entry] > row.pushed + _SLACK:
+                fingerprint, cache, name = self._keys[entry]
+                found[fingerprint][cache, name] = math.ceil(times[entry])
+        return found
+
+    def _last_uses(self) -> dict[Entry, float]:
         entries = self._caches.entries
         times = {entry: self._caches.usage.since_arrival(entry) for entry in entries}
         latest = max(times.values(), default=0)
@@ -110,12 +124,7 @@ class StoreUpdates:
             # A hit does not read all that it needs.
             items = self._caches.dependencies.oldest_first(entries, times.__getitem__)
             times = {entry: then for then, members in items for entry in members}
-        found: dict[str, Uses] = defaultdict(dict)
-        for entry, row in self.stored.items():
-            if times[entry] > row.pushed + _SLACK:
-                fingerprint, cache, name = self._keys[entry]
-                found[fingerprint][cache, name] = math.ceil(times[entry])
-        return found
+        return times
 
 
 class StoreDestination(Destination):
@@ -128,8 +137,11 @@ class StoreDestination(Destination):
         new: Set[Entry],
         updates: StoreUpdates,
         scratch: str,
+        builder: Interpreter | None,
     ) -> None:
+        """`builder` is the job's interpreter, where the entries were built on this host."""
         super().__init__(store.url, scratch)
+        self._builder = builder
         self._store, self._naming, self._new, self._updates = store, naming, new, updates
         self._files: dict[Entry, list[ArchiveFile]] = {}
         self._packs: dict[tuple[str, Cache], list[Entry]] = {}
@@ -150,6 +162,8 @@ class StoreDestination(Destination):
             for copy in (copy for copy in plan.entries if copy.is_whole):
                 self._add_row(plan, copy)
         self.rows = self._updates.with_history(self.rows)
+        for entry, build in environments.builds_of(list(self.rows), self._builder).items():
+            self.rows[entry] = self.rows[entry]._replace(build=build)
         first = {self._naming.keys[entry]: entry for entry in reversed(self.rows)}
         packs = grouped(reversed(first.values()), lambda entry: self._naming.keys[entry][:2])
         self._packs = dict(sorted(packs.items()))
@@ -163,13 +177,14 @@ class StoreDestination(Destination):
             ArchiveFile(posixpath.join(folder, f.name), plan.source_of(f), f.size, f.content)
             for f in sorted(copy.files, key=lambda file: file.source)
         ]
+        unit = None if entry.role is Role.RECORD else entry.group
         self.rows[entry] = IndexEntry(
             self._naming.keys[entry].id,
             self._index_role(entry),
             [file.name for file in files],
             sum(file.size for file in files),
             pushed=self._now,
-            unit=relative_path(entry.group.path, cache_dir) if entry.group else "",
+            unit=relative_path(unit.path, cache_dir) if unit else "",
         )
 
     @functools.cached_property
@@ -178,8 +193,8 @@ class StoreDestination(Destination):
         return int(time.time())
 
     def _index_role(self, entry: Entry) -> str:
-        if entry.role is Role.KERNEL:
-            return index.KERNEL
+        if entry.role in (Role.KERNEL, Role.RECORD):
+            return index.KERNEL if entry.role is Role.KERNEL else index.RECORD
         return index.GRAPH if entry in self._graphs else index.OTHER
 
     @functools.cached_property

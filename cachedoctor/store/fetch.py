@@ -21,7 +21,8 @@ from cachedoctor.core.plan import Action
 from cachedoctor.core.protocols import Portable
 from cachedoctor.core.requirements import Fingerprint
 from cachedoctor.kinds.registry import KINDS
-from cachedoctor.store.index import OTHER, IndexEntry
+from cachedoctor.store import environments
+from cachedoctor.store.index import OTHER, RECORD, IndexEntry
 from cachedoctor.store.naming import describe, differences, name_entries
 from cachedoctor.store.packs import DamagedPack, Pack, Store, StoreListing
 from cachedoctor.system import disk, paths
@@ -33,6 +34,10 @@ from cachedoctor.transfer.pipeline import Request, transfer
 from cachedoctor.transfer.to_folder import FolderDestination, open_folder_writer
 
 _KINDS = {kind.name: kind for kind in KINDS if isinstance(kind, Portable)}
+
+
+def _holds_only_records(pack: Pack) -> bool:
+    return all(entry.role == RECORD for entry in pack.contents.entries)
 
 
 class RemoteIndex:
@@ -48,12 +53,18 @@ class RemoteIndex:
     def _list(self) -> StoreListing:
         listing = self._store.listing(lambda fingerprint: not differences(fingerprint, self._host))
         self.damaged.update({pack.name: pack for pack in listing.damaged})
-        roles = {entry.role for pack in listing.packs for entry in pack.contents.entries}
+        roles = {entry.role for pack in listing.packs for entry in pack.contents.entries} - {RECORD}
         has_misfits = any(
             differences(fingerprint, self._host) for fingerprint in listing.fingerprints
         )
         # Helpers and notes fit many hosts, and are of no use without their kernels and graphs.
-        return listing._replace(packs=[]) if has_misfits and roles == {OTHER} else listing
+        if has_misfits and roles == {OTHER}:
+            return listing._replace(packs=list(filter(_holds_only_records, listing.packs)))
+        return listing
+
+    @property
+    def rows(self) -> list[IndexEntry]:
+        return [entry for pack in self.listing.packs for entry in pack.contents.entries]
 
     def _cache_dir(self, pack: Pack) -> str | None:
         """Return the folder that a pack fills, or None if only a later release knows its kind."""
@@ -151,14 +162,17 @@ class Pull:
         path = paths.long_path(cache_dir)
         if not os.path.isdir(path):
             return set(), set()
-        folders = {
-            paths.join(path, e.id.rpartition("/")[0]) for e in self.remote.entries(cache_dir)
-        }
+        rows = list(self.remote.entries(cache_dir))
         caches = self._opened({cache_dir: cache_dir}, self.remote.kinds(cache_dir))
+        adapted = environments.counterparts(caches.entries, rows, path, self.host)
+        folders = {paths.join(path, row.id.rpartition("/")[0]) for row in rows}
+        folders |= {entry.folder for entry, _ in adapted}
         naming = name_entries(caches, (e for e in caches.entries if e.folder in folders), self.host)
         own = {entry: key for entry, key in naming.keys.items() if naming.cache_dirs[entry] == path}
         damaged = _damaged_entries(caches, folders, self.options.at(path)) & own.keys()
         valid = {key.id for entry, key in own.items() if entry not in damaged}
+        valid -= {row.id for row in rows if environments.can_be_adapted(row, self.host)}
+        valid |= {row.id for entry, row in adapted if entry not in damaged}
         return valid, {path for entry in damaged for path in entry.file_paths}
 
     def plan(self, cache_dir: str) -> None:
@@ -183,6 +197,8 @@ class Pull:
             unpacker = Unpacker(os.path.join(staging_dir, os.path.basename(cache_dir)))
             if not (taken := self.remote.fetch(cache_dir, present, unpacker, self.scratch)):
                 return
+            for row in taken:
+                environments.adapt(row, list(map(unpacker.path, row.files)), self.host)
             fetched = self._opened({unpacker.folder: cache_dir}, kinds, is_new=True)
             destination = FolderDestination(path, writer, damaged=damaged)
             copy = transfer(fetched, destination, self.options, Request())

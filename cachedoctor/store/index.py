@@ -2,6 +2,7 @@
 
 import io
 import json
+from collections.abc import Mapping
 from typing import Annotated, NamedTuple
 
 import msgspec
@@ -13,7 +14,7 @@ from cachedoctor.archives.unpacker import MAX_BYTES, MAX_MEMBERS, safe_member_na
 INDEX_VERSION = 1
 # A revision adds fields that earlier readers pass over. Since 2, no pack holds a job's variables.
 REVISION = 2
-KERNEL, GRAPH, OTHER = "kernel", "graph", "other"
+KERNEL, GRAPH, RECORD, OTHER = "kernel", "graph", "record", "other"
 RENEWAL_VERSION = 1
 
 
@@ -31,6 +32,8 @@ class IndexEntry(NamedTuple):
     """The hash of its `Portable.normalized_code`. Empty in revision 1."""
     replaces: tuple[str, ...] = ()
     """The digests of the entries that it has replaced."""
+    build: Mapping[str, str] = {}
+    """How it was built, if its key holds the paths of that environment."""
 
 
 class Cache(NamedTuple):
@@ -79,6 +82,7 @@ class _StoredEntry(msgspec.Struct):
     compiled: _Time | None = None
     digest: str = ""
     replaces: tuple[str, ...] = ()
+    build: dict[str, str] = {}
 
     def checked(self) -> IndexEntry:
         """Return the entry, once each of its paths is known to stay inside the cache."""

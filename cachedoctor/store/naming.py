@@ -14,6 +14,7 @@ from cachedoctor.core.model import Entry, Role, Root
 from cachedoctor.core.protocols import Portable
 from cachedoctor.core.requirements import PLATFORM, TARGET, Facts, Fingerprint
 from cachedoctor.kinds import libraries
+from cachedoctor.recorder.names import KEY
 from cachedoctor.store.index import Cache
 from cachedoctor.system import paths
 
@@ -24,7 +25,7 @@ _SPELLED_AWAY = {"torch": "+", "triton": "+", "gpu": " "}
 _LENGTHS = {"build": 12}
 _LENGTH = 40
 FOLDER_NAME = re.compile(r"[a-z]+=[\w.-]+(,[a-z]+=[\w.-]+)*", re.A)
-_NEVER_STORED = (Role.UNFINISHED, Role.LOCK, Role.RECORD)
+_NEVER_STORED = (Role.UNFINISHED, Role.LOCK)
 
 
 def _spelled(fact: str, value: str) -> str:
@@ -105,7 +106,9 @@ def _stored_root(root: Root) -> Root:
 
     A model is stored as one cache. Elsewhere each root is, as nodes may keep them apart.
     """
-    return root.outer if root.outer.kind.is_group or root.kind.is_always_nested else root
+    if root.outer.kind.is_group:
+        return root.outer
+    return root.parent if root.parent and root.kind.is_always_nested else root
 
 
 def _cache_dir(root: Root) -> str | None:
@@ -143,6 +146,10 @@ def name_entries(caches: CacheSet, entries: Iterable[Entry], host: Fingerprint) 
 
 def _label(host: Fingerprint, entry: Entry) -> _Label | str | None:
     """Return an entry's label, or a sentence on why this host cannot give it one."""
+    if entry.role is Role.RECORD:
+        # `why` needs the record of a key most where the entry itself does not fit.
+        is_key = entry.id.endswith(KEY)
+        return _Label(entry.id, {PLATFORM.name: host.platform}, False) if is_key else None
     kind, needs = entry.root.kind, read_requirements(entry)
     if needs is None or not isinstance(kind, Portable):
         return None

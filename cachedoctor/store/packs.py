@@ -23,7 +23,7 @@ from cachedoctor.archives.tar_writer import ArchiveSpec
 from cachedoctor.archives.unpacker import NameConflictError, Unpacker
 from cachedoctor.errors import CacheDoctorError, as_error
 from cachedoctor.store import index as indexes
-from cachedoctor.store.backends import UNFINISHED, Backend, Object, ObjectNotFoundError
+from cachedoctor.store.backends import LAYOUT, UNFINISHED, Backend, Object, ObjectNotFoundError
 from cachedoctor.store.index import Cache, Index, IndexEntry, Uses, parse_renewal, render_renewal
 from cachedoctor.store.naming import FOLDER_NAME
 from cachedoctor.system import disk, files
@@ -31,8 +31,7 @@ from cachedoctor.system.confinement import confined
 from cachedoctor.system.pool import Pool
 
 T = TypeVar("T")
-_LAYOUT = "v1"
-_STEM = rf"({_LAYOUT}/{FOLDER_NAME.pattern}/[0-9]{{10,}}-[0-9a-f]{{16}})"
+_STEM = rf"({LAYOUT}/{FOLDER_NAME.pattern}/[0-9]{{10,}}-[0-9a-f]{{16}})"
 _PACK = ".tar.zst"
 _INDEX_NAME = re.compile(_STEM + r"\.(?P<sha256>[0-9a-f]{64})\.json\.zst", re.A)
 _RENEWAL = ".used.zst"
@@ -152,7 +151,7 @@ class Store:
         renewed = sorted(filter(_RENEWAL_NAME.fullmatch, listed))
         paired = {*stems, *(stem + _PACK for stem in stems.values()), *renewed}
         strays = [listed[name] for name in listed.keys() - paired if _OWN_NAME.fullmatch(name)]
-        is_later = any(re.match(f"(?!{_LAYOUT}/)v[0-9]+/[a-z]+=", name) for name in listed)
+        is_later = any(re.match(f"(?!{LAYOUT}/)v[0-9]+/[a-z]+=", name) for name in listed)
         listing = StoreListing([], [], fingerprints, strays, is_later, [listed[n] for n in renewed])
         for name in wanted:
             self._add_to_listing(listing, listed[name], listed[stems[name] + _PACK])
@@ -312,7 +311,7 @@ def _complete_entries(entries: list[IndexEntry], written: Container[str]) -> Ite
 
 
 def _new_stem(fingerprint: str) -> str:
-    return f"{_LAYOUT}/{fingerprint}/{int(time.time()):010}-{secrets.token_hex(8)}"
+    return f"{LAYOUT}/{fingerprint}/{int(time.time()):010}-{secrets.token_hex(8)}"
 
 
 def newest_entries(packs: list[Pack]) -> dict[tuple[str, Cache, str], IndexEntry]:

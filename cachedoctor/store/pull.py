@@ -19,14 +19,11 @@ from cachedoctor.errors import CacheDoctorError, as_error
 from cachedoctor.scanning import ownership
 from cachedoctor.scanning.scan import remember_paths
 from cachedoctor.scanning.scanner import scan_caches
-from cachedoctor.store import naming
-from cachedoctor.store.connect import (
-    damaged_pack_finding,
-    open_store,
-    resolve_fingerprint,
-    summarize_transfer,
-)
+from cachedoctor.store import environments, naming
+from cachedoctor.store.connect import damaged_pack_finding, open_store, summarize_transfer
 from cachedoctor.store.fetch import Pull, RemoteIndex
+from cachedoctor.store.host import resolve_fingerprint
+from cachedoctor.store.index import RECORD
 from cachedoctor.store.packs import Store, StoreListing
 from cachedoctor.system import paths, rights
 from cachedoctor.system.limits import Target
@@ -87,12 +84,9 @@ def pull(
     found = [*pulling.findings, *result.findings]
     if permissions:
         found = without_untrusted_dirs(found) + permissions.findings
-    found += _other_writers(store, remote.listing)
-    found += [damaged_pack_finding(store, pack) for pack in remote.damaged.values()]
-    if remote.listing.packs or remote.damaged:
+    found += check_store(store, remote, host, missing_ok=missing_ok)
+    if _has_work(remote) or remote.damaged:
         notes += [f"Not for this host: {line}" for line in _misfits(remote.listing, host)]
-    else:
-        found += _nothing_fits(store, remote.listing, host, missing_ok=missing_ok)
     return Report(
         "pull",
         result.summaries,
@@ -103,6 +97,21 @@ def pull(
         foreign=result.foreign,
         transfer=summarize_transfer(store, pulling.taken),
     )
+
+
+def check_store(
+    store: Store, remote: RemoteIndex, host: Fingerprint, *, missing_ok: bool
+) -> Iterator[Finding]:
+    """Report what keeps a pull from making jobs here hit, or makes it unsafe."""
+    yield from _other_writers(store, remote.listing)
+    yield from (damaged_pack_finding(store, pack) for pack in remote.damaged.values())
+    yield from environments.misfits(remote.rows, host, store.url)
+    if not (_has_work(remote) or remote.damaged):
+        yield from _nothing_fits(store, remote.listing, host, missing_ok=missing_ok)
+
+
+def _has_work(remote: RemoteIndex) -> bool:
+    return any(row.role != RECORD for row in remote.rows)
 
 
 def _other_writers(store: Store, listing: StoreListing) -> Iterator[Finding]:

@@ -3,10 +3,11 @@
 import contextlib
 import os
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from datetime import timedelta
 
 from cachedoctor import words
-from cachedoctor.caches.cacheset import open_caches
+from cachedoctor.caches.cacheset import CacheSet, open_caches
 from cachedoctor.caches.locate import holds_cache
 from cachedoctor.caches.selection import not_used_within
 from cachedoctor.caches.usage import WORK
@@ -14,23 +15,24 @@ from cachedoctor.core.arguments import Paths, StrPath, read_options
 from cachedoctor.core.discovery import CacheTree, descend_to
 from cachedoctor.core.finding import Finding, finding, in_order
 from cachedoctor.core.model import Descend, Entry, Role, Root
+from cachedoctor.core.options import ScanOptions
 from cachedoctor.core.requirements import Fingerprint
 from cachedoctor.core.results import SLIM_NOTE, Report
 from cachedoctor.core.rules import Severity
 from cachedoctor.errors import CacheDoctorError, as_error
-from cachedoctor.store.connect import (
-    damaged_pack_finding,
-    open_store,
-    resolve_fingerprint,
-    summarize_transfer,
-)
+from cachedoctor.store import environments
+from cachedoctor.store.connect import damaged_pack_finding, open_store, summarize_transfer
 from cachedoctor.store.destination import StoreDestination, StoreUpdates
+from cachedoctor.store.host import resolve_fingerprint
 from cachedoctor.store.index import Uses
 from cachedoctor.store.naming import NamedEntries, name_entries
+from cachedoctor.store.packs import Store, StoreListing, newest_entries
 from cachedoctor.system import paths
 from cachedoctor.system.folders import names_in
+from cachedoctor.system.interpreter import Interpreter
 from cachedoctor.system.limits import Target
 from cachedoctor.system.pool import Pool, Progress
+from cachedoctor.system.scratch import scratch_folder
 from cachedoctor.transfer.pipeline import Request, transfer
 from cachedoctor.words import grouped
 
@@ -57,35 +59,73 @@ def push(
         caches.confine()
         host = resolve_fingerprint(fingerprint, options.interpreter, pool)
         unused = not_used_within(caches, used_within)
-        naming = name_entries(caches, (e for e in caches.entries if e not in unused.entries), host)
-        own = {key.fingerprint for key in naming.keys.values()}
-        listing = store.retrying(lambda: store.listing(own.__contains__))
-        updates = StoreUpdates(caches, naming.keys, listing)
-        # The use of each entry is known before a check reads it.
-        new, renewals = set(updates.to_send()), updates.renewals()
-        destination = StoreDestination(store, naming, new, updates, caches.scratch())
-        found, left = caches.inventory.problems, []
+        entries = [
+            e for e in caches.entries if e.role is not Role.RECORD and e not in unused.entries
+        ]
+        builder = options.interpreter if fingerprint is None else None
+        request = Request(slim=slim, dry_run=dry_run)
+        report = send(caches, entries, store, host, options, request, builder=builder)
+        notes = [*unused.notes, *([SLIM_NOTE] if slim else []), *report.notes]
+        return caches.shown_report(replace(report, notes=notes))
+
+
+def send(
+    caches: CacheSet,
+    entries: list[Entry],
+    store: Store,
+    host: Fingerprint,
+    options: ScanOptions,
+    request: Request,
+    *,
+    builder: Interpreter | None,
+    used_at: float | None = None,
+) -> Report:
+    """Send some of the caches' entries, and renew those that the store has and jobs have used.
+
+    `builder` is the job's interpreter, if it is on this host. `used_at` is when a job used all the
+    entries, where that is known.
+    """
+    naming = name_entries(caches, entries, host)
+    own = {key.fingerprint for key in naming.keys.values()}
+    listing = store.retrying(lambda: store.listing(own.__contains__))
+    _take_stored_names(naming, listing, host)
+    updates = StoreUpdates(caches, naming.keys, listing)
+    # The use of each entry is known before a check reads it.
+    new, renewals = set(updates.to_send()), updates.renewals(used_at)
+    found, left = list(caches.inventory.problems), []
+    with scratch_folder() if new else contextlib.nullcontext("") as scratch:
+        destination = StoreDestination(store, naming, new, updates, scratch, builder)
         if new:
-            copy = transfer(caches, destination, options, Request(slim=slim, dry_run=dry_run))
+            copy = transfer(caches, destination, options, request)
             found, left = copy.findings, [a for a in copy.actions if a.action == "leave"]
-        for name, uses in () if dry_run else renewals.items():
-            store.renew(name, uses)
-        found += _not_pushed(naming)
-        found += _all_damaged(naming, new - destination.rows.keys())
-        found += _behind_links(caches.trees)
-        found += [damaged_pack_finding(store, pack, is_harmless=True) for pack in listing.damaged]
-        notes = [*unused.notes, *([SLIM_NOTE] if slim else []), *_notes(naming, new, renewals)]
-        report = Report(
-            "push",
-            caches.inventory.summaries,
-            in_order(found),
-            destination.actions + left,
-            dry_run=dry_run,
-            notes=[*notes, *_notes_on_other_code(updates, destination.rows)],
-            foreign=caches.inventory.foreign,
-            transfer=summarize_transfer(store, destination.sent),
-        )
-        return caches.shown_report(report)
+    for name, uses in () if request.dry_run else renewals.items():
+        store.renew(name, uses)
+    found += _not_pushed(naming)
+    found += _all_damaged(naming, new - destination.rows.keys())
+    found += _behind_links(caches.trees)
+    found += [damaged_pack_finding(store, pack, is_harmless=True) for pack in listing.damaged]
+    return Report(
+        "push",
+        caches.inventory.summaries,
+        in_order(found),
+        destination.actions + left,
+        dry_run=request.dry_run,
+        notes=[*_notes(naming, new, renewals), *_notes_on_other_code(updates, destination.rows)],
+        foreign=caches.inventory.foreign,
+        transfer=summarize_transfer(store, destination.sent),
+    )
+
+
+def _take_stored_names(naming: NamedEntries, listing: StoreListing, host: Fingerprint) -> None:
+    """Name an entry as the store does, where it has the same from another environment."""
+    rows = grouped(newest_entries(listing.packs).items(), lambda item: item[0][:2])
+    by_cache = grouped(naming.keys, lambda e: (naming.keys[e][:2], naming.cache_dirs[e]))
+    for (place, cache_dir), entries in by_cache.items():
+        stored = [row for _, row in rows.get(place, ())]
+        ids = {row.id for row in stored}
+        absent = [entry for entry in entries if naming.keys[entry].id not in ids]
+        for entry, row in environments.counterparts(absent, stored, cache_dir, host):
+            naming.keys[entry] = naming.keys[entry]._replace(id=row.id)
 
 
 def _notes_on_other_code(updates: StoreUpdates, sent: Iterable[Entry]) -> Iterator[str]:

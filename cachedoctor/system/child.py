@@ -169,9 +169,14 @@ class JsonChild:
             self._child.stdin.write(json.dumps(message).encode() + b"\n")
             self._child.stdin.flush()
 
-    def receive(self, timeout: float) -> dict[str, Any]:
+    def has_answer(self) -> bool:
+        """Tell whether `receive` would return or raise at once."""
         if self._listener.ident is None:
             self._listener.start()
+        return not self._lines.empty()
+
+    def receive(self, timeout: float) -> dict[str, Any]:
+        self.has_answer()
         try:
             line = self._lines.get(timeout=timeout)
         except queue.Empty:
@@ -185,12 +190,12 @@ class JsonChild:
             raise WorkerDiedError(f"ended with {signal.Signals(-code).name}")
         raise WorkerDiedError(f"ended with exit code {code}")
 
-    def close(self) -> None:
+    def close(self, patience: float = 30) -> None:
         self._child.kill()
         assert self._child.stdin is not None and self._child.stdout is not None
         with contextlib.suppress(OSError):
             self._child.stdin.close()
         with contextlib.suppress(subprocess.TimeoutExpired):
-            self._child.wait(30)
+            self._child.wait(patience)
         if self._listener.ident is None:
             self._child.stdout.close()

@@ -33,7 +33,7 @@ def own_vector_bits(interpreter: Interpreter) -> int | None:
 
     On x86 Linux this needs no torch, which takes seconds to import.
     """
-    flags = _flags()
+    flags = features()
     if not flags:
         return interpreter.torch.vector_bits if interpreter.torch else None
     own = 512 if flags >= _AVX_512 else 256 if "avx2" in flags else NO_VECTORS
@@ -46,7 +46,8 @@ def own_vector_bits(interpreter: Interpreter) -> int | None:
 
 
 @cache
-def _flags() -> frozenset[str]:
+def features() -> frozenset[str]:
+    """Return the flags of an x86 processor, where Linux lists them."""
     with contextlib.suppress(OSError), open("/proc/cpuinfo") as file:
         for line in file:
             if match := re.match(r"flags\s*:(.*)", line):

@@ -64,7 +64,8 @@ def with_records(variables: dict[str, str]) -> dict[str, str]:
 
 def own_environment() -> dict[str, str]:
     """Return the environment for cachedoctor's own processes, whose lookups need no record."""
-    return {**os.environ, recorder.RECORD_VARIABLE: "", recorder.WATCH_VARIABLE: ""}
+    names = (recorder.RECORD_VARIABLE, recorder.WATCH_VARIABLE, recorder.ACTIVITY_VARIABLE)
+    return {**os.environ, **dict.fromkeys(names, "")}
 
 
 def enable_hook() -> None:

@@ -5,8 +5,9 @@ import importlib.util
 import json
 import os
 import shutil
+import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
@@ -36,6 +37,8 @@ class Python(NamedTuple):
     triton_version: str | None
     triton_wanted: str | None
     """torch's own requirement, such as `triton==3.6.0`."""
+    folders: Mapping[str, str] = {}
+    """Where its headers and its library lie, and its prefix."""
 
 
 class Torch(NamedTuple):
@@ -171,10 +174,27 @@ class Interpreter:
     @cached_property
     def gpus(self) -> list[Gpu]:
         """Return the GPUs as torch sees them, or with Triton alone as NVIDIA's driver does."""
-        if self.torch:
-            return self.torch.gpus
+        return self.torch.gpus if self.torch else self.nvidia_gpus
+
+    @cached_property
+    def nvidia_gpus(self) -> list[Gpu]:
         answer = self.ask("describe.py", "gpus")
         return [Gpu(*gpu) for gpu in answer] if isinstance(answer, list) else []
+
+    @cached_property
+    def cpp_compiler(self) -> str:
+        """Return the first line in which the C++ compiler of a job here gives its version."""
+        command = [os.environ.get("CXX") or "g++", "--version"]
+        with contextlib.suppress(OSError, subprocess.TimeoutExpired):
+            output = subprocess.run(command, input=b"", capture_output=True, timeout=30).stdout
+            return os.fsdecode(output).partition("\n")[0].strip()
+        return ""
+
+    @cached_property
+    def cpp_commands(self) -> list[str]:
+        """Return the commands with which Inductor builds a C++ kernel, under default settings."""
+        answer = self.ask("cpp_commands.py") if self.python.torch_folder else None
+        return answer if isinstance(answer, list) else []
 
     @cached_property
     def changed_settings(self) -> dict[str, tuple[str, str]]:

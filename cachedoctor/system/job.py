@@ -1,20 +1,18 @@
-"""Starting the user's job, and waiting for it."""
+"""The user's command, and running it apart from our terminal."""
 
 import contextlib
 import os
 import shlex
 import shutil
-import signal
 import subprocess
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
-from cachedoctor.errors import CacheDoctorError, as_error
+from cachedoctor.errors import CacheDoctorError
 from cachedoctor.system import signals, supervisor
 
 Command = str | Sequence[str | os.PathLike[str]]
-_PASSED_ON = ("SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
-_POLL, _LOOK = 0.05, 0.2
+_POLL = 0.05
 
 
 def split_command(command: Command) -> list[str]:
@@ -36,51 +34,6 @@ def resolve(command: list[str]) -> str:
             f"{command[0]} is not a program that can be run. Check its name and PATH."
         )
     return program
-
-
-def wait_for(
-    command: list[str], variables: dict[str, str], meanwhile: Callable[[int], None] | None = None
-) -> int:
-    """Run a job with those variables added, and give its exit code as a shell would.
-
-    `meanwhile` is called with the job's id, more often than torch can be imported.
-    """
-    program, env = resolve(command), {**os.environ, **variables}
-    with (
-        as_error("Check the command."),
-        subprocess.Popen(command, executable=program, env=env, close_fds=False) as child,
-        _passing_signals_to(child),
-    ):
-        while meanwhile and child.returncode is None:
-            meanwhile(child.pid)
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                child.wait(_LOOK)
-        status = child.wait()
-    return 128 - status if status < 0 else status
-
-
-def become(command: list[str], variables: dict[str, str]) -> int:
-    """Replace this process with the job, which then gets its signals. On Windows, wait for it."""
-    if sys.platform == "win32":
-        return wait_for(command, variables)
-    program = resolve(command)
-    with as_error("Check the command."):
-        for number in (signal.SIGPIPE, signal.SIGXFSZ):
-            signal.signal(number, signal.SIG_DFL)
-        return os.execve(program, command, {**os.environ, **variables})
-
-
-@contextlib.contextmanager
-def _passing_signals_to(child: subprocess.Popen[bytes]) -> Iterator[None]:
-    """Forward a scheduler's signals to the job, and ignore Ctrl-C.
-
-    A terminal sends Ctrl-C to the job itself. A scheduler signals only us.
-    """
-    with (
-        signals.handled(["SIGINT"], lambda _: None),
-        signals.handled(_PASSED_ON, child.send_signal),
-    ):
-        yield
 
 
 def supervise(

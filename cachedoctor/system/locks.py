@@ -13,6 +13,7 @@ from cachedoctor.system import files, paths
 from cachedoctor.system.confinement import confined
 from cachedoctor.system.pool import Pool
 
+WAITING = "Waiting for another cachedoctor"
 _PATIENCE = 600
 # An entry lies up to three folders below its root, and each of the four can be given as a root.
 # Windows has no shared locks.
@@ -68,7 +69,7 @@ def _acquire(descriptor: int, folder: str, pool: Pool, *, alone: bool) -> None:
                 f"Another process has held the lock on {folder} for {_PATIENCE} s. "
                 "Try again when it has finished."
             )
-        pool.report("Waiting for another cachedoctor", int(waited), _PATIENCE)
+        pool.report(WAITING, int(waited), _PATIENCE)
         time.sleep(0.05)
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import stat
 import sys
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -50,6 +51,36 @@ def temp_dir() -> str:
 
 
 def state_folder() -> str:
+    """Return the folder for our state, which is the spare one once `run` has made that."""
+    spare = spare_state_folder()
+    return spare if spare and _is_private(spare) else _usual_state_folder()
+
+
+def spare_state_folder() -> str | None:
+    """Return a temporary folder, if the default one cannot be written, as in many containers."""
+    if sys.platform == "win32" or from_variable("CACHEDOCTOR_STATE_DIR"):
+        return None
+    if _can_make(_usual_state_folder()):
+        return None
+    with contextlib.suppress(FileNotFoundError):
+        return os.path.join(temp_dir(), f"cachedoctor-state-{os.geteuid()}")
+    return None
+
+
+def _can_make(folder: str) -> bool:
+    return os.access(
+        next(filter(os.path.exists, (folder, *paths.ancestors(folder))), folder), os.W_OK
+    )
+
+
+def _is_private(folder: str) -> bool:
+    with contextlib.suppress(OSError):
+        status = os.lstat(folder)
+        return status.st_mode == stat.S_IFDIR | 0o700 and status.st_uid == os.geteuid()
+    return False
+
+
+def _usual_state_folder() -> str:
     chosen = from_variable("CACHEDOCTOR_STATE_DIR") or from_variable(
         "XDG_STATE_HOME", "cachedoctor"
     )

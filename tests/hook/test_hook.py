@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import signal
 import sys
 
 import pytest
@@ -86,7 +85,10 @@ def test_damaged_libraries_and_timings_are_misses(entry):
 
 
 def test_the_job_sees_the_hook_and_nothing_else_of_ours(bare_python):
-    assert set(os.listdir(hook_settings.FOLDER)) - {"__pycache__"} == {"cachedoctor_hook.py"}
+    assert set(os.listdir(hook_settings.FOLDER)) - {"__pycache__"} == {
+        "cachedoctor_hook.py",
+        "cachedoctor_locks.py",
+    }
     code = "import cachedoctor_hook, sys; print('triton' in sys.modules)"
     assert cli("run", "--", bare_python, "-c", code).stdout == "False\n"
 
@@ -123,16 +125,8 @@ def test_enable_hook_works_from_inside_a_job(root, triton_site):
     assert run(sys.executable, "-c", code, env=env).stdout == "MISS\n"
 
 
-def test_run_exits_as_the_job_did():
-    assert cli("run", "sh", "-c", "exit 7").returncode == 7
-    assert cli("run", "--", "sh", "-c", "kill -TERM $$").returncode == -signal.SIGTERM
-    assert cli("run", "--expect-hits", "--", "sh", "-c", "exit 7").returncode == 7
-    assert cli("run", "--", "no-such-program").returncode == cli("run").returncode == 2
-
-
-@pytest.mark.parametrize("command", [["env"], ["run", "true"]])
-def test_another_cache_manager_is_refused(command):
-    done = cli(*command, env={"TRITON_CACHE_MANAGER": "theirs:Manager"})
+def test_env_refuses_another_cache_manager():
+    done = cli("env", env={"TRITON_CACHE_MANAGER": "theirs:Manager"})
     assert (done.returncode, done.stdout) == (2, "")
     assert "theirs:Manager" in done.stderr
 

@@ -1,9 +1,12 @@
 """A real S3 server behind a bad network, and the credentials that people have."""
 
+import http.server
+import json
 import os
 import random
 import ssl
 import sys
+import threading
 from datetime import timedelta
 from pathlib import Path
 
@@ -179,3 +182,64 @@ def test_half_an_identity_makes_no_client(s3, no_keys, monkeypatch, name, value,
     monkeypatch.setenv(name, value)
     with pytest.raises(CacheDoctorError, match=words):
         list_store(s3)
+
+
+def test_a_key_that_another_tool_wrote_does_not_stop_the_store(s3, root, entry):
+    import boto3
+
+    bucket, _, prefix = s3.removeprefix("s3://").partition("/")
+    push(root, s3, **HOST)
+    boto3.client("s3").put_object(Bucket=bucket, Key=f"{prefix}/logs/a\x01b", Body=b"")
+    assert [summary.kernels for summary in list_store(s3).fingerprints] == [1]
+
+
+class Google(http.server.BaseHTTPRequestHandler):
+    """The token service of a federation, and an empty bucket."""
+
+    def answer(self, status, text):
+        self.send_response(status)
+        self.send_header("Content-Length", str(len(text)))
+        self.end_headers()
+        self.wfile.write(text.encode())
+
+    def do_POST(self):
+        is_ours = b"subject_token=from-ci" in self.rfile.read(int(self.headers["Content-Length"]))
+        token = {"access_token": "federated", "expires_in": 3600}
+        self.answer(*(200, json.dumps(token)) if is_ours else (400, '{"error": "invalid_grant"}'))
+
+    def do_GET(self):
+        self.server.askers.append(self.headers["Authorization"])
+        self.answer(200, "<ListBucketResult></ListBucketResult>")
+
+    def log_message(self, *arguments):
+        pass
+
+
+def test_a_google_federation_asks_as_itself_or_not_at_all(tmp_path, monkeypatch):
+    pytest.importorskip("google.auth")
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Google) as server:
+        server.askers, address = [], f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        credentials = {
+            "type": "external_account",
+            "audience": "//iam.googleapis.com/projects/1/locations/global/workloadIdentityPools/p/providers/ci",
+            "subject_token_type": "urn:ietf:params:oauth:token-type:jwt",
+            "token_url": f"{address}/token",
+            "credential_source": {"file": str(tmp_path / "token")},
+        }
+        (tmp_path / "google.json").write_text(json.dumps(credentials))
+        monkeypatch.setenv("GOOGLE_APPLICATION_CREDENTIALS", str(tmp_path / "google.json"))
+        for name in ("GCE_METADATA_HOST", "GCE_METADATA_IP", "GCE_METADATA_ROOT"):
+            monkeypatch.setenv(name, address.removeprefix("http://"))
+        monkeypatch.setenv("GOOGLE_BASE_URL", address)
+        monkeypatch.setenv("GOOGLE_ALLOW_HTTP", "true")
+        (tmp_path / "token").write_text("from-ci")
+        assert list_store("gs://kernels/llama").fingerprints == []
+        (tmp_path / "token").write_text("expired")
+        with pytest.raises(CacheDoctorError, match="gives no credentials"):
+            list_store("gs://kernels/llama")
+        (tmp_path / "google.json").write_text("")
+        with pytest.raises(CacheDoctorError, match="holds no Google credentials"):
+            list_store("gs://kernels/llama")
+        server.shutdown()
+    assert set(server.askers) == {"Bearer federated"}

@@ -1,6 +1,9 @@
 /* A FUSE view of a folder with a name limit, as on eCryptfs, or a delay, as on NFS.
  *
- *   BACKING=dir [NAME_LIMIT=143] [DELAY_US=1000] passthrough MOUNTPOINT
+ *   BACKING=dir [NAME_LIMIT=143] [DELAY_US=1000] [NO_LOCKS=1] passthrough MOUNTPOINT
+ *
+ * Two mounts of one folder are as two NFS clients. Locks reach across them, and reading a file
+ * that has been replaced or removed fails with ESTALE.
  */
 #define FUSE_USE_VERSION 31
 #define _GNU_SOURCE
@@ -11,6 +14,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
 
@@ -51,12 +55,17 @@ static int on_create(const char *path, mode_t mode, Info *info) {
 static int on_open(const char *path, Info *info) { return on_create(path, 0, info); }
 static int on_read(const char *path, char *data, size_t size, off_t at, Info *info) {
     below("/");
+    struct stat status;
+    if (!fstat(info->fh, &status) && !status.st_nlink) return -ESTALE;
     return result(pread(info->fh, data, size, at));
 }
 static int on_write(const char *path, const char *data, size_t size, off_t at, Info *info) {
     return result(pwrite(info->fh, data, size, at));
 }
 static int on_release(const char *path, Info *info) { return result(close(info->fh)); }
+static int on_flock(const char *path, Info *info, int operation) {
+    return getenv("NO_LOCKS") ? -ENOLCK : result(flock(info->fh, operation));
+}
 static int on_mkdir(const char *path, mode_t mode) { return result(mkdirat(home, below(path), mode)); }
 static int on_unlink(const char *path) { return result(unlinkat(home, below(path), 0)); }
 static int on_rmdir(const char *path) { return result(unlinkat(home, below(path), AT_REMOVEDIR)); }
@@ -80,6 +89,7 @@ int main(int argc, char **argv) {
         .open = on_open, .read = on_read, .write = on_write, .release = on_release,
         .mkdir = on_mkdir, .unlink = on_unlink, .rmdir = on_rmdir, .rename = on_rename,
         .link = on_link, .chmod = on_chmod, .utimens = on_utimens, .statfs = on_statfs,
+        .flock = on_flock,
     };
     home = open(getenv("BACKING"), O_RDONLY);
     if (getenv("NAME_LIMIT")) name_limit = atoi(getenv("NAME_LIMIT"));

@@ -55,6 +55,7 @@ from cachedoctor.kinds.inductor import (
     redaction,
     sources,
 )
+from cachedoctor.kinds.inductor.builds import CppBuilds
 from cachedoctor.kinds.inductor.location import LOCATION
 from cachedoctor.kinds.inductor.requirements import PortableGraphs
 from cachedoctor.kinds.triton import kind as triton
@@ -77,6 +78,7 @@ class Inductor(
     ContentAddressed,
     MergesCopies,
     PortableGraphs,
+    CppBuilds,
     WritesOnHit,
     ChecksHost,
     HasKeys,

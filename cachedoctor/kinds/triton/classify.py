@@ -11,6 +11,7 @@ from cachedoctor.core.finding import Finding
 from cachedoctor.core.model import Descend, Entry, Role, Root, ScannedDirectory, Shape
 from cachedoctor.core.plan import Repair, repair_of_files
 from cachedoctor.hook.cachedoctor_hook import AUTOTUNE, IR, LIBRARIES
+from cachedoctor.hook.cachedoctor_locks import LOCK_PREFIX
 from cachedoctor.kinds.triton import detect
 from cachedoctor.kinds.triton.fixes import DropIr, Quarantine, Shorten
 from cachedoctor.kinds.triton.keydir import Kernel, KeyDirectory
@@ -90,7 +91,8 @@ def find_entries(directory: ScannedDirectory) -> list[Entry]:
     root, listing = directory.root, directory.listing
     if listing.path == root.path and root.evidence.shape is Shape.FOLDER:
         directory.why_foreign = "Triton writes only in key directories"
-        return find_marks(directory)
+        locks = (name for name in sorted(listing.files) if name.startswith(LOCK_PREFIX))
+        return find_marks(directory) + [temporary_file(directory, name) for name in locks]
     key_dir = detect.read_key_directory(listing)
     if key_dir is None:
         return temporary_folder(directory, lambda name: name.endswith(WRITTEN))

@@ -81,6 +81,11 @@ def python() -> dict[str, Any]:
         "torch_version": _version(torch_folder, "version.py"),
         "triton_version": _version(_folder("triton"), "__init__.py"),
         "triton_wanted": _triton_wanted(torch_folder),
+        "folders": {
+            "include": sysconfig.get_path("include"),
+            "lib": sysconfig.get_config_var("LIBDIR") or "",
+            "prefix": sys.base_prefix,
+        },
     }
 
 

@@ -1,0 +1,85 @@
+"""What a job has used and built so far, and when that is worth a push."""
+
+import contextlib
+import json
+import math
+import time
+from collections import Counter
+from typing import BinaryIO
+
+from cachedoctor import words
+from cachedoctor.recorder.activity import GRAPH, KERNEL, MODEL, PYTHON, REPEAT_SECONDS, USED
+
+QUIET = 2 * REPEAT_SECONDS
+"""Compiling has gone quiet after this many seconds without a lookup."""
+# A job may never go quiet, and one that only hits has nothing to send but its uses.
+_AT_THE_LATEST = 600
+_FOLLOW_UP = 2 * QUIET
+
+
+class Activity:
+    """Reads what the recorder appends in the job's processes."""
+
+    def __init__(self, file: BinaryIO | None) -> None:
+        self.used: set[tuple[str, str]] = set()
+        """Each entry as its root and its key."""
+        self.python: str | None = None
+        self.in_store: set[str] = set()
+        """The keys that need no push."""
+        self._built: set[tuple[str, str, str]] = set()
+        self._file, self._unread = file, b""
+        self._first_news = self._last_news = math.inf
+        self._has_work_to_send = False
+        self._again_at, self._pause = math.inf, _FOLLOW_UP
+
+    def read(self) -> None:
+        *lines, self._unread = (self._unread + (self._file.read() if self._file else b"")).split(
+            b"\n"
+        )
+        for line in lines:
+            with contextlib.suppress(ValueError, TypeError):
+                self._add(*map(str, json.loads(line)))
+
+    def _add(self, word: str, root: str, name: str) -> None:
+        if word == PYTHON:
+            self.python = self.python or root
+            return
+        if word == USED:
+            self.used.add((root, name))
+        else:
+            self._built.add((word, root, name))
+        self._has_work_to_send |= word != USED or name not in self.in_store
+        self._last_news = time.monotonic()
+        self._first_news = min(self._first_news, self._last_news)
+
+    @property
+    def has_news(self) -> bool:
+        """Tell whether the job has used anything since the last push began."""
+        return self._first_news < math.inf
+
+    @property
+    def is_push_due(self) -> bool:
+        now = time.monotonic()
+        is_quiet = now - self._last_news >= QUIET
+        return (
+            (self._has_work_to_send and is_quiet)
+            or now - self._first_news >= _AT_THE_LATEST
+            or now >= self._again_at
+        )
+
+    def push_begins(self) -> None:
+        # An entry may be unfinished still, and no lookup need follow when it is.
+        self._again_at = time.monotonic() + _FOLLOW_UP if self._has_work_to_send else math.inf
+        self.in_store |= {name for _, name in self.used}
+        self._first_news, self._has_work_to_send = math.inf, False
+
+    def push_has_failed(self) -> None:
+        self._again_at = time.monotonic() + self._pause
+        self._pause = min(2 * self._pause, _AT_THE_LATEST)
+
+    def describe(self) -> str:
+        if not (self.used or self._built):
+            return "saw no compile and no hit"
+        counts = Counter(word for word, _, _ in self._built)
+        parts = [words.count(counts[word], word) for word in (KERNEL, GRAPH, MODEL) if counts[word]]
+        return f"compiled {words.listed(parts) or 0}"

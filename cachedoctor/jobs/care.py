@@ -1,0 +1,161 @@
+"""When `run` repairs, pulls, pushes and prunes, and how long it lets each take."""
+
+import contextlib
+import math
+import signal
+import time
+from collections.abc import Callable, Mapping
+
+from cachedoctor import words
+from cachedoctor.jobs.activity import Activity
+from cachedoctor.jobs.helper import SILENCE, Helper, Outcome, Task
+from cachedoctor.system.foreground import Foreground
+
+# Schedulers kill 30 s after their SIGTERM, unless they were told otherwise.
+_GRACE, _LEAST_GRACE = 25, 4
+_TO_UPLOAD = 120
+_POLL = 0.01
+_STOPPING = {getattr(signal, n) for n in ("SIGINT", "SIGHUP", "SIGQUIT") if hasattr(signal, n)}
+
+
+class Caretaker:
+    """Looks after the caches of one job."""
+
+    def __init__(
+        self,
+        wanted: Task,
+        environment: Mapping[str, str],
+        foreground: Foreground,
+        longest_wait: float,
+        tell: Callable[[str], None],
+    ) -> None:
+        """`wanted` has every step that the user asked for. `environment` is the helper's."""
+        self.activity = Activity(None)
+        self.total = Outcome()
+        self.warnings: dict[str, str] = {}
+        """By cause."""
+        self._wanted, self._environment = wanted, environment
+        self._foreground, self._longest_wait, self._tell = foreground, longest_wait, tell
+        self._started = self._last_seen_running = 0.0
+        self._pusher: Helper | None = None
+        self._has_pushed_at_sigterm = False
+
+    def warn(self, cause: str, text: str) -> None:
+        if cause not in self.warnings:
+            self.warnings[cause] = text
+            self._tell(f"warning: {text}")
+
+    # The moments of a job.
+
+    def before(self) -> None:
+        wanted = self._wanted
+        if wanted.repair or wanted.pull:
+            self._wait(self._start(check=wanted.repair, repair=wanted.repair, pull=wanted.pull))
+
+    def job_begins(self) -> None:
+        self._started = time.time()
+
+    def during(self) -> None:
+        """Push in the background when that is due. Call this often."""
+        self._last_seen_running = time.monotonic()
+        self.activity.read()
+        if self._pusher and not self._pusher.is_at_work():
+            self._add(self._pusher.outcome)
+            if self._pusher.outcome.has_failed:
+                self.activity.push_has_failed()
+            self._pusher = None
+        # The job may be killed before it has ended.
+        is_urgent = self._terminated_at < math.inf and not self._has_pushed_at_sigterm
+        if self._wanted.push and not self._pusher and (is_urgent or self.activity.is_push_due):
+            self._has_pushed_at_sigterm |= is_urgent
+            self._pusher = self._start(push=True)
+            self.activity.push_begins()
+
+    def after_success(self) -> None:
+        self._finish_pushing()
+        if self._wanted.push or self._wanted.max_size is not None:
+            self._wait(self._start(push=self._wanted.push, max_size=self._wanted.max_size))
+
+    def after_failure(self, *, will_retry: bool) -> Outcome:
+        self._finish_pushing()
+        outcome = self._wait(self._start(check=True, repair=self._wanted.repair))
+        if will_retry and outcome.repaired and self._wanted.pull:
+            self._wait(self._start(pull=True))
+        return outcome
+
+    def close(self) -> None:
+        if self._pusher:
+            self._pusher.close()
+
+    @property
+    def is_terminated(self) -> bool:
+        """Tell whether the job was asked to end, by way of us or not."""
+        code = self._foreground.exit_code
+        return self._terminated_at < math.inf or code in (-signal.SIGTERM, 128 + signal.SIGTERM)
+
+    @property
+    def is_interrupted(self) -> bool:
+        """Tell whether a person wants out."""
+        return not _STOPPING.isdisjoint([*self._foreground.heeded(), -self._foreground.exit_code])
+
+    def summary(self) -> str:
+        wanted, total = self._wanted, self.total
+        parts = [_counted("repaired", total.repaired)] if wanted.repair else []
+        parts += [_counted("pulled", total.pulled)] if wanted.pull else []
+        parts.append(self.activity.describe())
+        parts += [_counted("pushed", total.pushed)] if wanted.push else []
+        parts += [f"freed {words.size(total.freed)}"] if total.freed else []
+        return ", ".join(parts) + "."
+
+    # Helpers.
+
+    @property
+    def _terminated_at(self) -> float:
+        times = (when for number, when in self._foreground.signals if number == signal.SIGTERM)
+        return next(times, math.inf)
+
+    def _start(self, *, max_size: int | None = None, **steps: bool) -> Helper:
+        self.activity.read()
+        task = Task(
+            **steps,
+            max_size=max_size,
+            store=self._wanted.store,
+            python=self._wanted.python,
+            seen_python=self.activity.python,
+            limits=self._wanted.limits,
+            used=sorted(self.activity.used),
+            started=self._started,
+            renews=self.activity.has_news,
+            patience=SILENCE if "store" in self.warnings else _TO_UPLOAD,
+        )
+        return Helper(task, self._environment, self.warn)
+
+    def _finish_pushing(self) -> None:
+        if self._pusher:
+            self._wait(self._pusher)
+            self._pusher = None
+
+    def _wait(self, helper: Helper) -> Outcome:
+        began, earlier = time.monotonic(), len(self._foreground.signals)
+        with contextlib.closing(helper):
+            while helper.is_at_work(self._deadline(began)):
+                new = set(self._foreground.heeded(earlier))
+                if new & _STOPPING or (new and not self._started):
+                    break
+                time.sleep(_POLL)
+        self._add(helper.outcome)
+        return helper.outcome
+
+    def _deadline(self, began: float) -> float:
+        # A job that has outlasted the usual grace was given a longer one.
+        grace = max(self._terminated_at + _GRACE, self._last_seen_running + _LEAST_GRACE)
+        return min(began + self._longest_wait, grace)
+
+    def _add(self, outcome: Outcome) -> None:
+        for name in ("repaired", "pulled", "pushed", "freed"):
+            setattr(self.total, name, getattr(self.total, name) + getattr(outcome, name))
+        self.activity.in_store.update(outcome.in_store)
+
+
+def _counted(verb: str, number: int) -> str:
+    return f"{verb} {words.count(number, 'entry') if number else 0}"

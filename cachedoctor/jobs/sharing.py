@@ -1,0 +1,104 @@
+"""The helper's pull and push, and the pruning that keeps room for them."""
+
+import time
+
+from cachedoctor import words
+from cachedoctor.core.requirements import Fingerprint
+from cachedoctor.errors import CacheDoctorError
+from cachedoctor.jobs.used import used_entries
+from cachedoctor.jobs.work import Work
+from cachedoctor.scanning.scan import remember_paths
+from cachedoctor.space.prune import prune_caches
+from cachedoctor.space.prune_plan import Selectors
+from cachedoctor.store.connect import open_store
+from cachedoctor.store.fetch import Pull, RemoteIndex
+from cachedoctor.store.host import fingerprint_of
+from cachedoctor.store.index import RECORD
+from cachedoctor.store.pull import check_store
+from cachedoctor.store.push import send
+from cachedoctor.system.confinement import confined
+from cachedoctor.system.interpreter import Interpreter
+from cachedoctor.system.paths import PathMapping
+from cachedoctor.system.scratch import scratch_folder
+from cachedoctor.transfer.pipeline import Request
+
+# Importing torch from a network file system takes this long, and shows no progress.
+_TO_IMPORT = 120
+
+
+def pull(work: Work) -> None:
+    store = open_store(work.task.store, work.pool, missing_ok=True, is_hurried=True)
+    interpreter = work.guessed_interpreter
+    remote = RemoteIndex(store, host := _fingerprint(work, interpreter), None)
+    keys = {
+        part.partition(".")[0]
+        for row in remote.rows
+        if row.role != RECORD
+        for part in row.id.split("/")
+    }
+    work.say(outcome={"in_store": sorted(keys)})
+    with scratch_folder() as scratch:
+        options = work.options(interpreter, deep=False)
+        pulling = Pull(remote, host, options, work.pool, scratch, PathMapping("", ""))
+        for cache_dir in remote.cache_dirs:
+            pulling.fill(cache_dir)
+            work.say(outcome={"pulled": sum(row.role != RECORD for row in pulling.taken)})
+        if pulling.taken:
+            remember_paths(pulling.caches_in(remote.cache_dirs))
+    if failed := [action for action in pulling.actions if action.status == "failed"]:
+        raise CacheDoctorError(f"{failed[0].path}: {failed[0].message}")
+    work.warn_of(check_store(store, remote, host, missing_ok=True))
+
+
+def push(work: Work) -> None:
+    task, caches = work.task, work.caches()
+    work.patience = task.patience
+    if not (entries := used_entries(caches, task.used, task.started)):
+        return
+    store = open_store(task.store, work.pool, missing_ok=True, is_hurried=True)
+    interpreter = Interpreter(task.seen_python) if task.seen_python else work.guessed_interpreter
+    host = _fingerprint(work, interpreter)
+    with confined([tree.folder for tree in caches.trees]):
+        report = send(
+            caches,
+            entries,
+            store,
+            host,
+            work.options(interpreter, deep=True),
+            Request(),
+            builder=interpreter,
+            used_at=time.time() if task.renews else 0,
+        )
+    assert report.transfer is not None
+    work.say(outcome={"pushed": report.transfer.entries})
+    work.warn_of((f for f in report.findings if f.rule == "cache-fit"), "not pushed")
+    if task.seen_python not in (None, task.python):
+        _check_the_guess(work, host)
+
+
+def _check_the_guess(work: Work, host: Fingerprint) -> None:
+    if _fingerprint(work, work.guessed_interpreter) != host:
+        flag = f"--python {words.quote(str(work.task.seen_python))}"
+        text = f"The pull was for another Python than the job's. Give `run` the option {flag}."
+        work.say(warning=text, cause="python")
+
+
+def prune(work: Work) -> None:
+    task, caches = work.task, work.caches(to_change=True)
+    report = prune_caches(
+        caches,
+        Selectors(max_size=task.max_size),
+        Interpreter(task.python),
+        in_use=lambda caches: used_entries(caches, task.used, task.started),
+    )
+    before, after = (sum(r.bytes for r in s) for s in (caches.inventory.summaries, report.roots))
+    work.say(outcome={"freed": max(0, before - after)})
+    if failed := [action for action in report.actions or () if action.status == "failed"]:
+        raise CacheDoctorError(f"{failed[0].path}: {failed[0].message}")
+
+
+def _fingerprint(work: Work, interpreter: Interpreter) -> Fingerprint:
+    work.say(next_within=_TO_IMPORT)
+    host = fingerprint_of(interpreter)
+    work.say(next_within=work.patience)
+    return host

@@ -1,0 +1,30 @@
+"""The entries that a job has used, with all that they need."""
+
+import functools
+import os
+from collections.abc import Callable, Sequence
+
+from cachedoctor.caches.cacheset import CacheSet
+from cachedoctor.caches.dependencies import Dependencies
+from cachedoctor.core.model import Entry, Root
+
+
+def used_entries(caches: CacheSet, used: Sequence[Sequence[str]], started: float) -> list[Entry]:
+    """Find the entries of those roots and keys, and the records of their keys.
+
+    Of a job that no recorder saw, take what was written since it `started`.
+    """
+    if not used:
+        return [entry for entry in caches.entries if entry.time >= started]
+    real: Callable[[str], str] = functools.cache(os.path.realpath)
+    keys = {(real(root), key) for root, key in used}
+    folders = {root for root, _ in keys}
+    groups = {root.outer for root in caches.roots if real(root.path) in folders}
+
+    def home(root: Root) -> str:
+        return real((root.parent if root.parent and root.kind.is_always_nested else root).path)
+
+    seen = {e for e in caches.entries if (home(e.root), e.key) in keys or e.group in groups}
+    # A hit does not read all that it needs.
+    needs = Dependencies(list(seen), caches.pool)
+    return [entry for entry in caches.entries if entry in seen or needs.dependents_of(entry)]

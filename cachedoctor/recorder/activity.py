@@ -1,0 +1,41 @@
+"""Tells `run` what its job uses and builds, in a file to which every process appends."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import sys
+import time
+
+from . import ACTIVITY_VARIABLE
+
+# A line is one of these words, a root, and the name of an entry there.
+USED, KERNEL, GRAPH, MODEL = "used", "kernel", "graph", "model"
+PYTHON = "python"
+"""This word comes with the path of an interpreter that has looked something up."""
+REPEAT_SECONDS = 5
+"""A use is told again after this long, since the entry may have been finished meanwhile."""
+
+_FILE = os.environ.get(ACTIVITY_VARIABLE, "")
+is_on = bool(_FILE)
+_told: dict[tuple[str, str], float] = {}
+
+
+def use(root: str, name: str) -> None:
+    now = time.monotonic()
+    if is_on and now - _told.get((root, name), -REPEAT_SECONDS) >= REPEAT_SECONDS:
+        if not _told:
+            tell(PYTHON, sys.executable or "", "")
+        _told[root, name] = now
+        tell(USED, root, name)
+
+
+def tell(word: str, root: str, name: str) -> None:
+    # On another host, or for another user, there is no such file.
+    with contextlib.suppress(OSError):
+        descriptor = os.open(_FILE, os.O_WRONLY | os.O_APPEND | getattr(os, "O_NOFOLLOW", 0))
+        try:
+            os.write(descriptor, json.dumps([word, root, name]).encode() + b"\n")
+        finally:
+            os.close(descriptor)
