@@ -14,7 +14,7 @@ triton = $(addprefix .tools/triton-,$(1))
 torches := $(foreach version,$(TORCHES),.tools/torch-$(version)/.ready)
 
 .PHONY: demo quick test lint test-gpu test-releases test-torch test-vllm test-windows test-oldest
-.PHONY: test-slow test-images test-variants stress bench bench-gpu fixtures docs
+.PHONY: test-slow test-images test-variants stress chaos bench bench-gpu fixtures docs
 
 demo: $(VENV)/.torch $(call triton,3.1.0)
 	$(BIN)/python scripts/demo.py
@@ -37,6 +37,7 @@ test-gpu:
 
 bench-gpu:
 	$(PYTHON) scripts/bench_gpu.py
+	$(PYTHON) scripts/bench_run.py tuning
 
 test-slow: $(VENV)/.torch $(call triton,$(TESTED))
 	$(BIN)/python -m pytest -n 2 -m slow $(PYTEST_FLAGS)
@@ -70,9 +71,14 @@ stress: $(VENV)/.torch $(call triton,$(TESTED))
 	for version in $(TESTED); do $(BIN)/python scripts/stress.py $$version 1000 || exit; done
 	$(BIN)/python scripts/stress.py torch 100
 
-bench: $(VENV)/.torch
+chaos: $(VENV)/.torch $(call triton,3.6.0)
+	$(BIN)/python scripts/chaos.py triton 200
+	$(BIN)/python scripts/chaos.py torch 30
+
+bench: $(VENV)/.torch $(call triton,3.6.0)
 	$(BIN)/python scripts/bench.py
 	$(BIN)/python scripts/bench_shipping.py
+	$(BIN)/python scripts/bench_run.py
 
 fixtures: $(VENV)/.torch $(call triton,2.1.0 2.3.1 $(RELEASES)) $(torches) .tools/vllm/.ready
 	$(BIN)/python scripts/make_fixtures.py

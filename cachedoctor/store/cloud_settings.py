@@ -192,8 +192,8 @@ def _from_google_auth(url: str, path: str) -> dict[str, Any]:
             f"Cannot open {url}: {path} needs google-auth. Install our `cloud` extra."
         ) from None
     try:
-        # Given the scopes, the loader would also ask a further service for the project.
-        loaded = auth.load_credentials_from_file(path)[0]
+        # It reads that same file. Given the scopes, it would ask a further service for the project.
+        loaded = auth.default()[0]
         credentials = auth.credentials.with_scopes_if_required(loaded, _GOOGLE_SCOPES)
         credentials.refresh(Request())
     except Exception as error:

@@ -1,7 +1,9 @@
 """A real vLLM as the judge of `fix`, `migrate` and `prune`."""
 
+import json
 import shutil
 import subprocess
+import time
 from types import SimpleNamespace
 
 import pytest
@@ -9,8 +11,9 @@ import pytest
 from cachedoctor import fix, migrate, prune, scan
 from cachedoctor.formats import pickles, serialized
 from tests.support import secrets
-from tests.support.common import age, contents, cut, environment, explained, one, rules
+from tests.support.common import CLI, age, contents, cut, environment, explained, one, rules
 from tests.support.fleet import through
+from tests.support.shipping import _dummy_keys, _minio, s3  # noqa: F401
 from tests.support.vllm import LAYOUTS, PRUNES, PYTHON, Server, damaged_in_turn, restore
 
 pytestmark = pytest.mark.vllm
@@ -162,3 +165,21 @@ def test_no_copy_holds_a_variable_and_a_server_hits(cache, layout, tmp_path):
     assert migrate(old, new).exit_code() == 0 and secrets.marks_in(new) == set()
     shutil.rmtree(old)
     assert cache.server.report(layout, new, **marked) == cache.warm
+
+
+@layouts("aot", "binary")
+def test_a_replica_of_a_killed_server_starts_with_no_compile(layout, tmp_path, s3):  # noqa: F811
+    server = Server(tmp_path / "server")
+    prefix = [*CLI, "run", "--store", s3, "--"]
+    env = environment(**server.environment(layout, tmp_path / "first"), KEEP_SERVING=1)
+    streams = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([*prefix, *server.command], env=env, **streams) as process:
+        cold = json.loads(next(line for line in process.stdout if line.startswith('{"tokens"')))
+        time.sleep(60)
+        process.kill()
+    shutil.rmtree(tmp_path / "first")
+    for cache in (server.home / "tmp").iterdir():
+        shutil.rmtree(cache)
+    done = server.start(layout, tmp_path / "replica", prefix)
+    assert cold["compiles"] and json.dumps({**cold, "compiles": 0}) in done.stdout
+    assert "compiled 0, pushed 0." in done.stderr, done.stderr[-2000:]
