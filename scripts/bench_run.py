@@ -20,7 +20,7 @@ from scripts.measuring import build, in_turns, run_parts, show, workplace
 from tests.support.common import CLI, FIXTURES, WORKLOADS
 from tests.support.jobs import Node, python, reports_of
 
-KERNELS, SERVING_SECONDS = 1000, 60
+KERNELS, SERVING_SECONDS = 1000, 30
 LOOK_UP = """
 import base64, os, sys, time
 from triton.runtime.cache import get_cache_manager

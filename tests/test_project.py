@@ -54,7 +54,9 @@ def test_only_the_disk_layer_and_the_code_in_jobs_write():
     }
 
 
-@pytest.mark.parametrize("name", ["cachedoctor_hook.py", "cachedoctor_locks.py"])
+@pytest.mark.parametrize(
+    "name", ["cachedoctor_hook.py", "cachedoctor_locks.py", "cachedoctor_twins.py"]
+)
 def test_the_hook_imports_nothing_of_ours(name):
     """A job's Python loads it from a folder of its own, which import-linter does not see."""
     tree = ast.parse((PACKAGE / "hook" / name).read_text())

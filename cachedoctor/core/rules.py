@@ -87,9 +87,9 @@ _CACHE = [
     Rule(
         "name-truncated",
         "warning",
-        "A kernel's name is over 150 characters, so the job's second start compiles it again.",
+        "A kernel's name is over 150 characters, so a second start compiles it, but for the hook.",
         Advice(
-            "Start the job twice before you ship.",
+            "Run the job under `cachedoctor run`.",
             "Or fill the cache with TORCHINDUCTOR_UNIQUE_KERNEL_NAMES=0.",
         ),
     ),

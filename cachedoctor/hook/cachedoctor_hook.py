@@ -172,9 +172,9 @@ def missing_field(fields: dict[str, Any]) -> str | None:
 def _is_readable(path: str) -> bool:
     """Tell whether Triton could read a member. On a hit it decodes all but the binary."""
     with contextlib.suppress(*_DAMAGED):
-        if not os.path.isfile(path):
-            return False
-        if path.endswith(IR):
+        if not path.endswith(IR):
+            return os.path.isfile(path)
+        if not _read(path).isascii():
             with open(path) as file:
                 file.read()
         return True
@@ -182,7 +182,7 @@ def _is_readable(path: str) -> bool:
 
 
 def _read(path: str) -> bytes:
-    with open(os.open(path, _READ), "rb") as file:
+    with open(os.open(path, _READ), "rb", buffering=0) as file:
         if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
             raise ValueError("not a regular file")
         return file.read()
@@ -299,6 +299,7 @@ class _Methods:
 
     cache_dir: str
     _locks: Any
+    _twins: Any
     _stock: Any = None
     """Triton's own methods, for the folders of dumps and overrides."""
     _lock: Any = None
@@ -318,7 +319,19 @@ class _Methods:
 
     def get_group(self, filename: str) -> Any:
         find = functools.partial(find_group, self.cache_dir, filename)
-        return self._find_or_claim(find, GROUP + filename)
+        return self._find_or_claim(find, GROUP + filename) or self._copy_twin(filename)
+
+    def _copy_twin(self, filename: str) -> dict[str, str] | None:
+        """Fill this entry from one that differs only in the ptxas that its key names."""
+        scope, (root, key) = sys._getframe(2).f_locals, os.path.split(self.cache_dir)
+        digest = self._twins.twin_digest(filename, scope)
+        twin = digest and find_group(os.path.join(root, key_for(digest, key)), filename)
+        with contextlib.suppress(*_DAMAGED):
+            if twin:
+                group = self._twins.copy_group(twin, filename, scope["hash"], self.put)
+                self.put(json.dumps({"child_paths": group}), GROUP + filename)
+                return find_group(self.cache_dir, filename)
+        return None
 
     def _find_or_claim(self, find: Callable[[], Any], last_file: str) -> Any:
         """Look something up. If Triton builds it on a miss, up to `last_file`, take turns."""
@@ -341,6 +354,10 @@ class _Methods:
         return path
 
 
+def _neighbour(name: str) -> Any:
+    return importlib.import_module(__name__.replace("cachedoctor_hook", name))
+
+
 def _build_class() -> type:
     from triton.runtime.cache import FileCacheManager
 
@@ -356,7 +373,7 @@ def _build_class() -> type:
         __hash__ = type.__hash__
 
     class CacheManager(_Methods, FileCacheManager, metaclass=LikeTheStockOne):  # type: ignore[misc]
-        _locks = importlib.import_module(__name__.replace("cachedoctor_hook", "cachedoctor_locks"))
+        _locks, _twins = _neighbour("cachedoctor_locks"), _neighbour("cachedoctor_twins")
 
     CacheManager.__qualname__ = "CacheManager"
     return CacheManager

@@ -122,6 +122,7 @@ class Caretaker:
             store=self._wanted.store,
             python=self._wanted.python,
             seen_python=self.activity.python,
+            pulled_for=self.total.pulled_for,
             limits=self._wanted.limits,
             used=sorted(self.activity.used),
             started=self._started,
@@ -154,6 +155,7 @@ class Caretaker:
     def _add(self, outcome: Outcome) -> None:
         for name in ("repaired", "pulled", "pushed", "freed"):
             setattr(self.total, name, getattr(self.total, name) + getattr(outcome, name))
+        self.total.pulled_for = outcome.pulled_for or self.total.pulled_for
         self.activity.in_store.update(outcome.in_store)
 
 

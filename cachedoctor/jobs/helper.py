@@ -31,6 +31,8 @@ class Task(NamedTuple):
     python: str | None = None
     """The job's interpreter as it was given or guessed."""
     seen_python: str | None = None
+    pulled_for: Sequence[Any] = ()
+    """The interpreter of the pull, and its fingerprint as JSON."""
     limits: tuple[str | None, int | None, int | None] = (None, None, None)
     used: Sequence[tuple[str, str]] = ()
     """The root and the key of each entry that the job has used."""
@@ -53,6 +55,7 @@ class Outcome:
     pushed: int = 0
     freed: int = 0
     in_store: list[str] = field(default_factory=list)
+    pulled_for: Sequence[Any] = ()
     has_failed: bool = False
 
 

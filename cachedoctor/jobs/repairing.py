@@ -33,6 +33,7 @@ def repair(work: Work) -> None:
     made = (a for a in report.actions or () if a.status == "done" and a.rule not in _HARMLESS)
     work.say(outcome={"repaired": count_entries(made) or _repaired_by_another(work, caches)})
     left = [f for f in report.findings if f.severity == "error" and f.rule not in _NO_DAMAGE]
+    work.is_checked = not left
     if left:
         line = words.command("scan")
         text = f"{words.count(len(left), 'error')} left in the cache, such as {left[0].rule}."

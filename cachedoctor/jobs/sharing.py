@@ -36,10 +36,12 @@ def pull(work: Work) -> None:
         if row.role != RECORD
         for part in row.id.split("/")
     }
-    work.say(outcome={"in_store": sorted(keys)})
+    work.say(outcome={"in_store": sorted(keys), "pulled_for": [interpreter.path, host.to_json()]})
     with scratch_folder() as scratch:
         options = work.options(interpreter, deep=False)
-        pulling = Pull(remote, host, options, work.pool, scratch, PathMapping("", ""))
+        pulling = Pull(
+            remote, host, options, work.pool, scratch, PathMapping("", ""), work.is_checked
+        )
         for cache_dir in remote.cache_dirs:
             pulling.fill(cache_dir)
             work.say(outcome={"pulled": sum(row.role != RECORD for row in pulling.taken)})
@@ -57,7 +59,11 @@ def push(work: Work) -> None:
         return
     store = open_store(task.store, work.pool, missing_ok=True, is_hurried=True)
     interpreter = Interpreter(task.seen_python) if task.seen_python else work.guessed_interpreter
-    host = _fingerprint(work, interpreter)
+    python, saved = task.pulled_for or (None, None)
+    pulled_for = Fingerprint.from_json(saved) if saved else None
+    host = (
+        pulled_for if pulled_for and python == interpreter.path else _fingerprint(work, interpreter)
+    )
     with confined([tree.folder for tree in caches.trees]):
         report = send(
             caches,
@@ -72,13 +78,8 @@ def push(work: Work) -> None:
     assert report.transfer is not None
     work.say(outcome={"pushed": report.transfer.entries})
     work.warn_of((f for f in report.findings if f.rule == "cache-fit"), "not pushed")
-    if task.seen_python not in (None, task.python):
-        _check_the_guess(work, host)
-
-
-def _check_the_guess(work: Work, host: Fingerprint) -> None:
-    if _fingerprint(work, work.guessed_interpreter) != host:
-        flag = f"--python {words.quote(str(work.task.seen_python))}"
+    if pulled_for not in (None, host):
+        flag = f"--python {words.quote(interpreter.path)}"
         text = f"The pull was for another Python than the job's. Give `run` the option {flag}."
         work.say(warning=text, cause="python")
 

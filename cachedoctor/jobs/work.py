@@ -31,6 +31,8 @@ class Work:
     def __init__(self, task: Task) -> None:
         self.task = task
         self.tell_others: Callable[[Message], None] = lambda message: None
+        self.is_checked = False
+        """Whether a repair has left no damage."""
         self.pool = Pool(None, self._on_progress)
         self.patience, self._last_sign = float(SILENCE), 0.0
 

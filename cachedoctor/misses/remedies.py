@@ -25,7 +25,7 @@ _ADVICE = {
     ),
     ("changed", "assembler"): (
         "torch points Triton at its own ptxas only in a process that compiles a graph. Set "
-        "TRITON_PTXAS_PATH for every start, or start the job twice to fill the cache."
+        "TRITON_PTXAS_PATH for every start, or run the job under `cachedoctor run`."
     ),
     ("changed", "unseen"): (
         "The files do not hold that part. Fill the cache under `cachedoctor run --record`, and "

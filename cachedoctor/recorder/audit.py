@@ -44,6 +44,9 @@ def _on_read(path: Any, *_: Any) -> None:
 
 
 def _on_open(path: Any, mode: Any, flags: int) -> None:
+    # Most files that a warm job opens are those of Triton's hits.
+    if isinstance(path, str) and path.rpartition(os.sep)[0] in kernels.looked_up:
+        return
     _on_read(path)
     if flags & os.O_WRONLY:
         models.on_write(_text(path))

@@ -18,7 +18,7 @@ _INDUCTORS_TUNER = "torch._inductor.runtime.triton_heuristics"
 _MAX_CALLED = 200
 
 # By key directory: when it was first looked up, and whether it was there by then.
-_looked_up: dict[str, tuple[float, bool]] = {}
+looked_up: dict[str, tuple[float, bool]] = {}
 _keys: set[str] = set()
 # By autotuner: the tuning key for which it last ran its benchmarks.
 _tuned: dict[int, str] = {}
@@ -46,11 +46,11 @@ def on_mkdir(path: str) -> None:
     root, key = os.path.split(os.path.abspath(path))
     trial.confine(root)
     use(root, key)
-    if path in _looked_up:
+    if path in looked_up:
         return
     _keys.add(key)
     was_there = os.path.isdir(path)
-    _looked_up[path] = (time.monotonic(), was_there)
+    looked_up[path] = (time.monotonic(), was_there)
     names = os.listdir(path) if was_there else []
     asking = _requesting_frame(manager)
     scope = asking.f_locals
@@ -73,7 +73,7 @@ def on_read(path: str) -> None:
     folder = os.path.dirname(path)
     if (
         os.path.basename(folder) in _keys
-        and folder not in _looked_up
+        and folder not in looked_up
         and log.caller("triton.compiler", "__init__")
     ):
         use(*os.path.split(os.path.abspath(folder)))
@@ -95,7 +95,7 @@ def on_rename(path: str) -> None:
     if not frame or "stages" not in frame.f_locals:
         return
     scope = frame.f_locals
-    started, was_there = _looked_up.get(folder, (time.monotonic(), False))
+    started, was_there = looked_up.get(folder, (time.monotonic(), False))
     root, key = os.path.split(os.path.abspath(folder))
     log.lookup(
         root,

@@ -152,6 +152,8 @@ class Pull:
     scratch: str
     view: PathMapping
     """From DEST to where jobs will see it."""
+    is_checked: bool = False
+    """Whether the caches have just been repaired, so that what they hold is valid."""
     taken: list[IndexEntry] = field(default_factory=list)
     actions: list[Action] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
@@ -169,7 +171,9 @@ class Pull:
         folders |= {entry.folder for entry, _ in adapted}
         naming = name_entries(caches, (e for e in caches.entries if e.folder in folders), self.host)
         own = {entry: key for entry, key in naming.keys.items() if naming.cache_dirs[entry] == path}
-        damaged = _damaged_entries(caches, folders, self.options.at(path)) & own.keys()
+        damaged: set[Entry] = set()
+        if not self.is_checked:
+            damaged = _damaged_entries(caches, folders, self.options.at(path)) & own.keys()
         valid = {key.id for entry, key in own.items() if entry not in damaged}
         valid -= {row.id for row in rows if environments.can_be_adapted(row, self.host)}
         valid |= {row.id for entry, row in adapted if entry not in damaged}
@@ -186,7 +190,15 @@ class Pull:
                 Action("pull", cache_dir, f"{amount} for {describe(pack.fingerprint)}")
             )
 
+    def _has_every_file(self, cache_dir: str) -> bool:
+        rows = list(self.remote.entries(cache_dir))
+        is_plain = not any(environments.can_be_adapted(row, self.host) for row in rows)
+        names = (name for row in rows for name in row.files)
+        return is_plain and all(os.access(f"{cache_dir}/{name}", os.F_OK) for name in names)
+
     def fill(self, cache_dir: str) -> None:
+        if self.is_checked and self._has_every_file(cache_dir):
+            return
         check_destination(DestinationPath(cache_dir, FOLDER), [])
         path = paths.long_path(cache_dir)
         with open_folder_writer(path, None, self.pool) as writer:

@@ -165,7 +165,9 @@ def check_kernel(
     if name_limits.limits.folds:
         yield from _check_collision(key_dir, kernel, name_limits)
     if len(kernel.stem) == STEM_LIMIT < len(kernel.name):
-        message = f"Its name has {len(kernel.name)} characters, so it compiles twice."
+        message = (
+            f"Its name has {len(kernel.name)} characters, so without the hook it compiles twice."
+        )
         yield finding("name-truncated", key_dir.listing.child(kernel.binary_file or ""), message)
 
 
