@@ -1,7 +1,19 @@
 name: cachedoctor preflight
-description: Check that this runner can compile with torch and Triton, and can use the cache.
+description: Check that this runner can compile with torch and Triton, and run a job on a warm cache.
 
 inputs:
+  run:
+    description: A Bash command to run afterwards, under `cachedoctor run`.
+    default: ""
+  store:
+    description: A store for that command to pull from and push to.
+    default: ""
+  push:
+    description: Whether that command may write to the store.
+    default: "true"
+  max-size:
+    description: The size to prune the caches to after that command.
+    default: ""
   paths:
     description: Caches to check, one a line. By default, those that the environment implies.
     default: ""
@@ -35,6 +47,10 @@ runs:
   steps:
     - shell: bash
       env:
+        INPUT_RUN: ${{ inputs.run }}
+        INPUT_STORE: ${{ inputs.store }}
+        INPUT_PUSH: ${{ inputs.push }}
+        INPUT_MAX_SIZE: ${{ inputs.max-size }}
         INPUT_PATHS: ${{ inputs.paths }}
         INPUT_PYTHON: ${{ inputs.python }}
         INPUT_SOURCE: ${{ inputs.source }}
@@ -50,7 +66,8 @@ runs:
         "$INPUT_PYTHON" -m venv "$home"
         bin="$home/bin"
         [ -d "$bin" ] || bin="$home/Scripts"
-        "$bin/python" -m pip install --quiet "$GITHUB_ACTION_PATH"
+        case "$INPUT_STORE" in s3:* | gs:* | az:*) extra="[cloud]" ;; *) extra="" ;; esac
+        "$bin/python" -m pip install --quiet "$GITHUB_ACTION_PATH$extra"
 
         paths=()
         # `read` drops the spaces around a line.
@@ -71,3 +88,11 @@ runs:
           "$bin/cachedoctor" fix --no-undo --missing-ok --fail-on never -- "${paths[@]}"
         fi
         "$bin/cachedoctor" preflight "${options[@]}" -- "${paths[@]}"
+
+        if [ -n "$INPUT_RUN" ]; then
+          options=(--python "$INPUT_PYTHON")
+          [ -z "$INPUT_STORE" ] || options+=(--store "$INPUT_STORE")
+          [ -z "$INPUT_MAX_SIZE" ] || options+=(--max-size "$INPUT_MAX_SIZE")
+          [ "$INPUT_PUSH" = true ] || options+=(--no-push)
+          exec "$bin/cachedoctor" run "${options[@]}" -- bash -eo pipefail -c "$INPUT_RUN"
+        fi

@@ -140,8 +140,15 @@ def test_the_actions_script(tmp_path, source, root, entry, bare_python, triton_s
         "INPUT_FAIL_ON": "error",
     }
     env |= {"INPUT_FIX": "true", "INPUT_HOOK": "true", "GITHUB_ENV": str(tmp_path / "env")}
-    env |= {"RUNNER_TEMP": str(tmp_path), "GITHUB_ACTION_PATH": str(source)}
+    job = f"{bare_python} {WORKLOADS / 'compile_once.py'} cuda:90 add_two"
+    env |= {"INPUT_RUN": job, "INPUT_STORE": str(tmp_path / "store"), "INPUT_PUSH": "true"}
+    env |= {
+        "TRITON_CACHE_DIR": str(moved),
+        "RUNNER_TEMP": str(tmp_path),
+        "GITHUB_ACTION_PATH": str(source),
+    }
     done = outside("bash", "-eo", "pipefail", "-c", step["run"], env=env)
     assert done.returncode == 0 and "::notice " in done.stdout, done.stdout + done.stderr
-    assert str(moved) in one(moved, "__grp__*").read_text()
+    assert str(moved) in one(moved, "__grp__add_one*").read_text()
+    assert "compiled 1 kernel, pushed 1 entry" in done.stderr
     assert "TRITON_CACHE_MANAGER=" in (tmp_path / "env").read_text()

@@ -10,7 +10,9 @@ from pathlib import Path
 import pytest
 
 from cachedoctor import fingerprint, preflight, pull, push
+from cachedoctor.archives import streams
 from cachedoctor.kinds.inductor.builds import command_for
+from cachedoctor.store import index
 from cachedoctor.system.interpreter import Interpreter
 from tests.support.common import CLI, run
 from tests.support.cpu_job import WARM
@@ -122,3 +124,16 @@ def test_the_fingerprint_is_remembered_until_torch_changes(moved_python, monkeyp
     source.write_text(source.read_text().replace("debug = False", "debug = 0 > 1"))
     os.utime(source, ns=(before.st_atime_ns, before.st_mtime_ns))
     assert fingerprint(python=moved_python).torch_build != first.torch_build
+
+
+def test_a_frozen_index_with_a_build_and_a_record_opens():
+    frozen = (
+        '{"version": 1, "revision": 2, "kind": "inductor", "place": "", "sha256": "", "size": 1, '
+        '"entries": [{"id": "aa/caa.main.so", "role": "kernel", "files": ["aa/caa.main.so"], '
+        '"size": 1, "pushed": 1, "unit": "", "build": {"kind": "inductor", "source": "0123456789", '
+        '"compiler": "GCC: (Debian 12.2.0-14) 12.2.0", "torch": "/v/torch", "command": "g++"}}, '
+        '{"id": ".cachedoctor/caa.key", "role": "record", "files": [".cachedoctor/caa.key"], '
+        '"size": 1, "pushed": 1, "unit": ""}]}'
+    )
+    kernel, record = index.parse(streams.compress(frozen.encode())).entries
+    assert (kernel.build["command"], record.role, record.build) == ("g++", index.RECORD, {})
