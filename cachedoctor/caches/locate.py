@@ -1,5 +1,6 @@
 """From the paths that the user gave, or from the environment, to the trees of caches."""
 
+import contextlib
 import os
 import re
 from collections.abc import Iterable, Sequence
@@ -27,6 +28,7 @@ from cachedoctor.system.settings import ConfiguredPath
 
 # What a shell gives for `<(command)`. Any other FIFO may have no writer.
 _PIPE = re.compile(r"/dev/stdin|(/dev|/proc/self)/fd/[0-9]+")
+FOUND_BY_THE_JOB = "the job"
 
 
 def is_store(path: str) -> bool:
@@ -89,7 +91,12 @@ def _expand_glob(pattern: str) -> list[str]:
 
 def default_roots() -> list[ConfiguredPath]:
     """Return every path where a job started in this environment would keep a cache."""
-    return [root for location in LOCATIONS for root in location.default_roots()]
+    roots = []
+    for location in LOCATIONS:
+        # Some lie in the working directory, which may have been removed.
+        with contextlib.suppress(FileNotFoundError):
+            roots += location.default_roots()
+    return roots
 
 
 def find_trees(
@@ -123,7 +130,7 @@ def find_trees(
 
 def job_trees(seen: Iterable[str], *, to_change: bool = False) -> list[CacheTree]:
     """Find this environment's caches, and those at the roots that a job was seen to use."""
-    candidates = [*default_roots(), *(ConfiguredPath(root, "the job") for root in seen)]
+    candidates = [*default_roots(), *(ConfiguredPath(root, FOUND_BY_THE_JOB) for root in seen)]
     present = [configured for configured in candidates if os.path.exists(configured.path)]
     return _trees_at(present, None, to_change=to_change, must_hold_cache=False, missing_ok=True)
 

@@ -3,13 +3,26 @@
 import contextlib
 import json
 import math
+import os
 import time
 from collections import Counter
 from typing import BinaryIO
 
 from cachedoctor import words
-from cachedoctor.recorder.activity import GRAPH, KERNEL, MODEL, PYTHON, REPEAT_SECONDS, USED
+from cachedoctor.recorder.activity import (
+    GRAPH,
+    KERNEL,
+    MODEL,
+    PULLED,
+    PYTHON,
+    REPEAT_SECONDS,
+    USED,
+    append,
+    line,
+)
+from cachedoctor.system import files, scratch
 
+FILE_NAME = "activity"
 QUIET = 2 * REPEAT_SECONDS
 """Compiling has gone quiet after this many seconds without a lookup."""
 # A job may never go quiet, and one that only hits has nothing to send but its uses.
@@ -20,7 +33,8 @@ _FOLLOW_UP = 2 * QUIET
 class Activity:
     """Reads what the recorder appends in the job's processes."""
 
-    def __init__(self, file: BinaryIO | None) -> None:
+    def __init__(self, file: BinaryIO | None = None, path: str = "") -> None:
+        self.path = path
         self.used: set[tuple[str, str]] = set()
         """Each entry as its root and its key."""
         self.python: str | None = None
@@ -36,13 +50,16 @@ class Activity:
         *lines, self._unread = (self._unread + (self._file.read() if self._file else b"")).split(
             b"\n"
         )
-        for line in lines:
+        for text in lines:
             with contextlib.suppress(ValueError, TypeError):
-                self._add(*map(str, json.loads(line)))
+                self._add(*map(str, json.loads(text)))
 
     def _add(self, word: str, root: str, name: str) -> None:
         if word == PYTHON:
             self.python = self.python or root
+            return
+        if word == PULLED:
+            self.in_store.add(name)
             return
         if word == USED:
             self.used.add((root, name))
@@ -51,6 +68,16 @@ class Activity:
         self._has_work_to_send |= word != USED or name not in self.in_store
         self._last_news = time.monotonic()
         self._first_news = min(self._first_news, self._last_news)
+
+    @property
+    def has_lost_track(self) -> bool:
+        """Tell whether the file is gone, as when a job empties TMPDIR."""
+        return not os.path.exists(self.path)
+
+    def expect(self, keys: list[str]) -> None:
+        """Note the keys that the store has, for the pruning of other jobs too."""
+        self.in_store.update(keys)
+        append(self.path, b"".join(line(PULLED, "", key) for key in keys))
 
     @property
     def has_news(self) -> bool:
@@ -78,8 +105,23 @@ class Activity:
         self._pause = min(2 * self._pause, _AT_THE_LATEST)
 
     def describe(self) -> str:
+        if self._file and self.has_lost_track:
+            return "lost track of the job when TMPDIR was emptied"
         if not (self.used or self._built):
             return "saw no compile and no hit"
         counts = Counter(word for word, _, _ in self._built)
         parts = [words.count(counts[word], word) for word in (KERNEL, GRAPH, MODEL) if counts[word]]
         return f"compiled {words.listed(parts) or 0}"
+
+
+def keys_of_other_jobs(own: str) -> set[str]:
+    """Return the keys that the jobs of this user's other `run`s have used, or may be about to."""
+    keys: set[str] = set()
+    for folder in scratch.folders_in_use():
+        path = os.path.join(folder, FILE_NAME)
+        with contextlib.suppress(OSError), files.opened(path) as file:
+            if path != own:
+                other = Activity(file)
+                other.read()
+                keys |= other.in_store | {key for _, key in other.used}
+    return keys

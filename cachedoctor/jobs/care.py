@@ -30,7 +30,7 @@ class Caretaker:
         tell: Callable[[str], None],
     ) -> None:
         """`wanted` has every step that the user asked for. `environment` is the helper's."""
-        self.activity = Activity(None)
+        self.activity = Activity()
         self.total = Outcome()
         self.warnings: dict[str, str] = {}
         """By cause."""
@@ -123,8 +123,11 @@ class Caretaker:
             python=self._wanted.python,
             seen_python=self.activity.python,
             pulled_for=self.total.pulled_for,
+            has_pulled=bool(self.total.pulled),
             limits=self._wanted.limits,
             used=sorted(self.activity.used),
+            activity_file=self.activity.path,
+            folder=self._wanted.folder,
             started=self._started,
             renews=self.activity.has_news,
             patience=SILENCE if "store" in self.warnings else _TO_UPLOAD,
@@ -156,7 +159,7 @@ class Caretaker:
         for name in ("repaired", "pulled", "pushed", "freed"):
             setattr(self.total, name, getattr(self.total, name) + getattr(outcome, name))
         self.total.pulled_for = outcome.pulled_for or self.total.pulled_for
-        self.activity.in_store.update(outcome.in_store)
+        self.activity.expect(outcome.in_store)
 
 
 def _counted(verb: str, number: int) -> str:

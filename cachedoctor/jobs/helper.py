@@ -33,9 +33,13 @@ class Task(NamedTuple):
     seen_python: str | None = None
     pulled_for: Sequence[Any] = ()
     """The interpreter of the pull, and its fingerprint as JSON."""
+    has_pulled: bool = False
     limits: tuple[str | None, int | None, int | None] = (None, None, None)
     used: Sequence[tuple[str, str]] = ()
     """The root and the key of each entry that the job has used."""
+    activity_file: str = ""
+    folder: str | None = None
+    """Where the job starts, if that is not where we do."""
     started: float = 0
     """When the job began, or 0 before it has."""
     renews: bool = True

@@ -11,10 +11,16 @@ from typing import TYPE_CHECKING
 from cachedoctor import recorder, words
 from cachedoctor.core.arguments import StrPath, parse_age, parse_size
 from cachedoctor.errors import CacheDoctorError, required
-from cachedoctor.jobs.activity import Activity
+from cachedoctor.jobs.activity import FILE_NAME, Activity
 from cachedoctor.jobs.care import Caretaker
-from cachedoctor.jobs.command import python_of, variables_in
+from cachedoctor.jobs.command import (
+    env_prefix,
+    may_drop_python_path,
+    python_of,
+    with_our_python_path,
+)
 from cachedoctor.jobs.helper import Outcome, Task
+from cachedoctor.jobs.stdin import StandardInput
 from cachedoctor.system import disk, files, hook_settings, job
 from cachedoctor.system.foreground import Foreground
 from cachedoctor.system.hook_settings import hook_variables, with_records
@@ -78,10 +84,14 @@ def run(
         limits=(target, max_name, max_path),
     )
     variables, trouble = _hook_if_free(limits)
-    environment = {**hook_settings.own_environment(), **variables, **variables_in(arguments)}
+    prefix = env_prefix(arguments)
+    environment = prefix.applied_to({**hook_settings.own_environment(), **variables})
     if record or wanted.store or wanted.max_size is not None:
         variables = with_records(variables)
-    longest_wait = _longest_wait()
+    if may_drop_python_path(arguments):
+        variables = hook_settings.deferred(variables)
+    arguments = with_our_python_path(arguments, hook_settings.FOLDERS)
+    wanted, longest_wait = wanted._replace(folder=prefix.folder), _longest_wait()
     with contextlib.ExitStack() as stack:
         foreground = Foreground(stands_in=stands_in)
         caretaker = Caretaker(wanted, environment, foreground, longest_wait, tell)
@@ -92,13 +102,14 @@ def run(
         stack.callback(caretaker.close)
         attempts = _Attempts(arguments, variables, foreground, caretaker, expect_hits)
         result = attempts.make(retry=retry, tell=tell)
+        summary = f"{caretaker.summary()} {result.summary}".rstrip()
     total = caretaker.total
     return replace(
         result,
         repaired=total.repaired,
         pulled=total.pulled,
         pushed=total.pushed,
-        summary=f"{caretaker.summary()} {result.summary}".rstrip(),
+        summary=summary,
         warnings=list(caretaker.warnings.values()),
     )
 
@@ -153,10 +164,14 @@ def _listening(caretaker: Caretaker, variables: dict[str, str]) -> Iterator[dict
     """Yield the variables with which the job tells the caretaker what it uses."""
     stack = contextlib.ExitStack()
     try:
-        path = os.path.join(stack.enter_context(scratch_folder()), "activity")
+        path = os.path.join(stack.enter_context(scratch_folder()), FILE_NAME)
         disk.create(path, [])
-        caretaker.activity = Activity(stack.enter_context(files.opened(path)))
-        variables = hook_settings.with_recorder(variables, recorder.ACTIVITY_VARIABLE, path)
+        caretaker.activity = Activity(stack.enter_context(files.opened(path)), path)
+        # This `run` may be the job of another, which must see the same.
+        listeners = filter(None, [path, os.environ.get(recorder.ACTIVITY_VARIABLE)])
+        variables = hook_settings.with_recorder(
+            variables, recorder.ACTIVITY_VARIABLE, os.pathsep.join(listeners)
+        )
     except (CacheDoctorError, OSError) as error:
         caretaker.warn("full", f"Cannot see what the job uses: {error}")
     try:
@@ -178,6 +193,7 @@ class _Attempts:
         """Run the job, and with `retry` once more if a repair may have helped."""
         caretaker = self.caretaker
         caretaker.before()
+        stdin = StandardInput()
         if early := self.foreground.heeded():
             return JobResult(128 + early[0], signal=early[0], summary="The job was not started.")
         while True:
@@ -195,6 +211,10 @@ class _Attempts:
                 or caretaker.is_interrupted
             ):
                 return replace(result, summary=verdict)
+            if not stdin.rewind():
+                return replace(
+                    result, summary=f"{verdict} It is not run again, as its input is gone."
+                )
             tell(f"{verdict} It runs once more.")
             retry = False
 

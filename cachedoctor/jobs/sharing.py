@@ -1,11 +1,18 @@
 """The helper's pull and push, and the pruning that keeps room for them."""
 
+import os
 import time
+from functools import partial
 
 from cachedoctor import words
+from cachedoctor.caches.cacheset import CacheSet
+from cachedoctor.caches.locate import FOUND_BY_THE_JOB
+from cachedoctor.core.model import Entry
 from cachedoctor.core.requirements import Fingerprint
 from cachedoctor.errors import CacheDoctorError
-from cachedoctor.jobs.used import used_entries
+from cachedoctor.jobs.activity import keys_of_other_jobs
+from cachedoctor.jobs.helper import Task
+from cachedoctor.jobs.used import touched_since, used_entries
 from cachedoctor.jobs.work import Work
 from cachedoctor.scanning.scan import remember_paths
 from cachedoctor.space.prune import prune_caches
@@ -55,7 +62,10 @@ def pull(work: Work) -> None:
 def push(work: Work) -> None:
     task, caches = work.task, work.caches()
     work.patience = task.patience
-    if not (entries := used_entries(caches, task.used, task.started)):
+    entries = used_entries(caches, task.used)
+    if not (task.used and os.path.exists(task.activity_file)):
+        entries = list(dict.fromkeys(entries + touched_since(caches, task.started)))
+    if not entries:
         return
     store = open_store(task.store, work.pool, missing_ok=True, is_hurried=True)
     interpreter = Interpreter(task.seen_python) if task.seen_python else work.guessed_interpreter
@@ -78,6 +88,9 @@ def push(work: Work) -> None:
     assert report.transfer is not None
     work.say(outcome={"pushed": report.transfer.entries})
     work.warn_of((f for f in report.findings if f.rule == "cache-fit"), "not pushed")
+    if task.has_pulled and (unwarmed := _roots_of_its_own(entries)):
+        text = f"The job keeps its cache in {unwarmed[0]}, which the pull could not know."
+        work.say(warning=f"{text} Set that before `run`.", cause="elsewhere")
     if pulled_for not in (None, host):
         flag = f"--python {words.quote(interpreter.path)}"
         text = f"The pull was for another Python than the job's. Give `run` the option {flag}."
@@ -90,7 +103,7 @@ def prune(work: Work) -> None:
         caches,
         Selectors(max_size=task.max_size),
         Interpreter(task.python),
-        in_use=lambda caches: used_entries(caches, task.used, task.started),
+        in_use=partial(_in_use, task),
     )
     before, after = (sum(r.bytes for r in s) for s in (caches.inventory.summaries, report.roots))
     work.say(outcome={"freed": max(0, before - after)})
@@ -103,3 +116,14 @@ def _fingerprint(work: Work, interpreter: Interpreter) -> Fingerprint:
     host = fingerprint_of(interpreter)
     work.say(next_within=work.patience)
     return host
+
+
+def _in_use(task: Task, caches: CacheSet) -> list[Entry]:
+    """Find what this job has used, seen or unseen, and what the jobs beside it need."""
+    keys = keys_of_other_jobs(task.activity_file)
+    others = [(root.path, key) for root in caches.roots for key in keys]
+    return used_entries(caches, [*task.used, *others]) + touched_since(caches, task.started)
+
+
+def _roots_of_its_own(entries: list[Entry]) -> list[str]:
+    return sorted({e.root.outer.path for e in entries if e.root.found_by == FOUND_BY_THE_JOB})

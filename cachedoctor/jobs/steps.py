@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import signal
 import sys
 
@@ -17,7 +18,7 @@ from cachedoctor.system.foreground import tie_to_parent
 def carry_out(work: Work) -> None:
     task = work.task
     # Those who wait for a job's first steps want the same. Later steps only take turns.
-    same = task.store if task.started else task._replace(parent=0)
+    same = task.store if task.started else task._replace(parent=0, activity_file="")
     work.say(doing="wait for another `cachedoctor run`", cause="store")
     with turn([same, default_roots()], work.hear) as work.tell_others:
         if task.check:
@@ -49,6 +50,9 @@ def main() -> None:
         signal.signal(number, signal.SIG_IGN)
     task = Task(**json.loads(sys.stdin.readline()))
     tie_to_parent(task.parent)()
+    if task.folder:
+        with contextlib.suppress(OSError):
+            os.chdir(task.folder)
     with contextlib.suppress(DoneByAnotherError):
         carry_out(Work(task))
     print(json.dumps({"done": True}), flush=True)

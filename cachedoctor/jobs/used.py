@@ -9,13 +9,14 @@ from cachedoctor.caches.dependencies import Dependencies
 from cachedoctor.core.model import Entry, Root
 
 
-def used_entries(caches: CacheSet, used: Sequence[Sequence[str]], started: float) -> list[Entry]:
-    """Find the entries of those roots and keys, and the records of their keys.
+def touched_since(caches: CacheSet, started: float) -> list[Entry]:
+    """Find the entries that were written or, as far as access times tell, read since then."""
+    times = caches.inventory.times
+    return [e for e in caches.entries if max([e.time, *times[e].reads]) >= started]
 
-    Of a job that no recorder saw, take what was written since it `started`.
-    """
-    if not used:
-        return [entry for entry in caches.entries if entry.time >= started]
+
+def used_entries(caches: CacheSet, used: Sequence[Sequence[str]]) -> list[Entry]:
+    """Find the entries of those roots and keys, and the records of their keys."""
     real: Callable[[str], str] = functools.cache(os.path.realpath)
     keys = {(real(root), key) for root, key in used}
     folders = {root for root, _ in keys}

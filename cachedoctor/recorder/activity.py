@@ -14,17 +14,18 @@ from . import ACTIVITY_VARIABLE
 USED, KERNEL, GRAPH, MODEL = "used", "kernel", "graph", "model"
 PYTHON = "python"
 """This word comes with the path of an interpreter that has looked something up."""
+PULLED = "pulled"
+"""`run` itself writes this word, with no root, for each key that the job's store has."""
 REPEAT_SECONDS = 5
 """A use is told again after this long, since the entry may have been finished meanwhile."""
 
-_FILE = os.environ.get(ACTIVITY_VARIABLE, "")
-is_on = bool(_FILE)
+_FILES = list(filter(None, os.environ.get(ACTIVITY_VARIABLE, "").split(os.pathsep)))
 _told: dict[tuple[str, str], float] = {}
 
 
 def use(root: str, name: str) -> None:
     now = time.monotonic()
-    if is_on and now - _told.get((root, name), -REPEAT_SECONDS) >= REPEAT_SECONDS:
+    if _FILES and now - _told.get((root, name), -REPEAT_SECONDS) >= REPEAT_SECONDS:
         if not _told:
             tell(PYTHON, sys.executable or "", "")
         _told[root, name] = now
@@ -32,10 +33,19 @@ def use(root: str, name: str) -> None:
 
 
 def tell(word: str, root: str, name: str) -> None:
+    for path in _FILES:
+        append(path, line(word, root, name))
+
+
+def line(word: str, root: str, name: str) -> bytes:
+    return json.dumps([word, root, name]).encode() + b"\n"
+
+
+def append(path: str, data: bytes) -> None:
     # On another host, or for another user, there is no such file.
     with contextlib.suppress(OSError):
-        descriptor = os.open(_FILE, os.O_WRONLY | os.O_APPEND | getattr(os, "O_NOFOLLOW", 0))
+        descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | getattr(os, "O_NOFOLLOW", 0))
         try:
-            os.write(descriptor, json.dumps([word, root, name]).encode() + b"\n")
+            os.write(descriptor, data)
         finally:
             os.close(descriptor)

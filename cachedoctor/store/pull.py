@@ -153,8 +153,7 @@ def _misfits(listing: StoreListing, host: Fingerprint) -> list[str]:
 def _nothing_fits(
     store: Store, listing: StoreListing, host: Fingerprint, *, missing_ok: bool
 ) -> Iterator[Finding]:
-    if listing.fingerprints:
-        misfits = " ".join(_misfits(listing, host))
+    if misfits := " ".join(_misfits(listing, host)):
         message = f"Nothing fits this host. It has entries for: {misfits}"
         advice = "Check --python or --fingerprint, or push from a host like this one."
     elif listing.has_later_layout:

@@ -1,6 +1,8 @@
 """Waiting for a job that keeps our terminal and streams, and gets the signals that we are sent."""
 
 import contextlib
+import errno
+import functools
 import os
 import signal
 import subprocess
@@ -10,16 +12,21 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import NoReturn
 
+import psutil
+
 from cachedoctor.errors import as_error
+from cachedoctor.system import signals
 from cachedoctor.system.job import resolve
 
 TICK = 0.04
 _LOOK = 0.2
 _USUAL = ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
-# These cannot be caught, are about this process alone, or reach its whole group from the terminal.
-_NOT_PASSED_ON = (
-    *("SIGKILL", "SIGSTOP", "SIGTSTP", "SIGTTIN", "SIGTTOU", "SIGCONT", "SIGWINCH", "SIGCHLD"),
-    *("SIGSEGV", "SIGBUS", "SIGFPE", "SIGILL", "SIGTRAP", "SIGSYS", "SIGPIPE", "SIGXFSZ", "SIGURG"),
+# These end no process, so a second one does no harm.
+_HARMLESS = ("SIGTSTP", "SIGCONT", "SIGWINCH", "SIGURG")
+# These cannot be caught, or are about what this process itself does.
+_OUR_OWN = (
+    *("SIGKILL", "SIGSTOP", "SIGTTIN", "SIGTTOU", "SIGCHLD", "SIGPIPE", "SIGXFSZ"),
+    *("SIGSEGV", "SIGBUS", "SIGFPE", "SIGILL", "SIGTRAP", "SIGSYS"),
 )
 _PR_SET_PDEATHSIG = 1
 
@@ -98,6 +105,29 @@ class _Witness:
             self._process.communicate()
 
 
+class _Stops:
+    """Passes on the signals that end no process, and has us stop when Ctrl-Z stops the job."""
+
+    def __init__(self, job: "subprocess.Popen[bytes]") -> None:
+        self._job = job
+        self._is_asked = False
+
+    def pass_on(self, number: int) -> None:
+        assert sys.platform != "win32"
+        if number in (signal.SIGTSTP, signal.SIGCONT):
+            self._is_asked = number == signal.SIGTSTP
+        with contextlib.suppress(OSError):
+            if self._job.returncode is None:
+                os.kill(self._job.pid, number)
+
+    def follow(self) -> None:
+        if self._is_asked:
+            with contextlib.suppress(psutil.Error):
+                if psutil.Process(self._job.pid).status() == psutil.STATUS_STOPPED:
+                    self._is_asked = False
+                    psutil.Process().suspend()
+
+
 def _is_at_a_terminal() -> bool:
     if sys.platform == "win32":
         return True
@@ -125,7 +155,7 @@ class Foreground:
     def __enter__(self) -> "Foreground":
         numbers = _numbers(_USUAL)
         if self._stands_in:
-            numbers = set(map(int, signal.valid_signals())) - _numbers(_NOT_PASSED_ON)
+            numbers = set(map(int, signal.valid_signals())) - _numbers(_OUR_OWN + _HARMLESS)
             # While this one is ignored, no child leaves a status.
             self._handle(signal.SIGCHLD, signal.SIG_DFL)
         if threading.current_thread() is threading.main_thread():
@@ -164,6 +194,10 @@ class Foreground:
         with self._started(command, variables) as job, contextlib.ExitStack() as stack:
             witness = _Witness()
             stack.callback(lambda: witness.close())
+            stops = _Stops(job)
+            stack.enter_context(
+                signals.handled(_HARMLESS if self._stands_in else (), stops.pass_on)
+            )
             while job.poll() is None:
                 if meanwhile and time.monotonic() - looked >= _LOOK:
                     meanwhile(job.pid)
@@ -177,6 +211,7 @@ class Foreground:
                     passed_on += len(new)
                     witness.close()
                     witness = _Witness()
+                stops.follow()
                 _reap_orphans(besides=(job.pid, witness.pid))
         self.exit_code = job.returncode
         return shell_status(job.returncode)
@@ -192,16 +227,33 @@ class Foreground:
             for number in self._ignored:
                 signal.signal(number, signal.SIG_IGN)
 
+        start: Callable[..., subprocess.Popen[bytes]] = functools.partial(
+            subprocess.Popen,
+            env={**(_given_environment() if self._stands_in else os.environ), **variables},
+            close_fds=False,
+            preexec_fn=prepare if self._stands_in else None,
+        )
         with as_error("Check the command."):
-            job = subprocess.Popen(
-                command,
-                executable=program,
-                env={**os.environ, **variables},
-                close_fds=False,
-                preexec_fn=prepare if self._stands_in else None,
-            )
+            try:
+                job = start(command, executable=program)
+            except OSError as error:
+                if error.errno != errno.ENOEXEC or sys.platform == "win32":
+                    raise
+                # As shells and `env` do with a script that names no interpreter.
+                job = start(["/bin/sh", program, *command[1:]])
         with job:
             yield job
+
+
+def _given_environment() -> dict[str, str]:
+    """Return our variables without the locale that Python sets for itself where there is none."""
+    environment = dict(os.environ)
+    if "LC_CTYPE" in environment:
+        with contextlib.suppress(psutil.Error):
+            given = psutil.Process().environ().get("LC_CTYPE")
+            del environment["LC_CTYPE"]
+            environment |= {} if given is None else {"LC_CTYPE": given}
+    return environment
 
 
 def _pass_on(numbers: list[int], job: "subprocess.Popen[bytes]", witness: _Witness) -> None:

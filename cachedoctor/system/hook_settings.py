@@ -11,14 +11,17 @@ from cachedoctor.system import settings
 from cachedoctor.system.limits import TARGETS, Target
 
 VARIABLE = "TRITON_CACHE_MANAGER"
+_DEFERRED = "CACHEDOCTOR_CACHE_MANAGER"
 MANAGER = "cachedoctor_hook:CacheManager"
 FOLDER = os.path.dirname(os.path.abspath(cachedoctor_hook.__file__))
 _STARTUP = os.path.join(os.path.dirname(os.path.abspath(recorder.__file__)), "startup")
+FOLDERS = [_STARTUP, FOLDER]
+"""All that we put on a job's PYTHONPATH."""
 _STOCK = "triton.runtime.cache:FileCacheManager"
 
 
 def hook_is_on(environment: Mapping[str, str] = os.environ) -> bool:
-    return environment.get(VARIABLE, "").endswith(MANAGER)
+    return (environment.get(VARIABLE) or environment.get(_DEFERRED, "")).endswith(MANAGER)
 
 
 def remote_manager_is_on() -> bool:
@@ -34,7 +37,7 @@ def with_python_path(folder: str, current: str) -> str:
 def hook_variables(target: Target | None = None) -> dict[str, str]:
     """Return the variables that turn the hook on, given those that are set now."""
     current = os.environ.get(VARIABLE, "")
-    if current not in ("", _STOCK) and not hook_is_on():
+    if current not in ("", _STOCK) and not current.endswith(MANAGER):
         raise CacheDoctorError(
             f"{VARIABLE} is already {current!r}, and Triton takes one cache manager. "
             "Unset it to use the hook."
@@ -56,6 +59,17 @@ def with_recorder(variables: dict[str, str], name: str, folder: str) -> dict[str
     """Return `variables`, plus those that start the recorder with one of its folders."""
     known = variables.get("PYTHONPATH", os.environ.get("PYTHONPATH", ""))
     return {**variables, "PYTHONPATH": with_python_path(_STARTUP, known), name: folder}
+
+
+def deferred(variables: dict[str, str]) -> dict[str, str]:
+    """Leave the hook for each Python to turn on that has our PYTHONPATH.
+
+    In any other, Triton would fail to import it.
+    """
+    if VARIABLE not in variables:
+        return variables
+    rest = {name: value for name, value in variables.items() if name != VARIABLE}
+    return with_recorder(rest, _DEFERRED, MANAGER)
 
 
 def with_records(variables: dict[str, str]) -> dict[str, str]:

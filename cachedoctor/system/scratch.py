@@ -37,6 +37,15 @@ def scratch_folder() -> Iterator[str]:
                 disk.remove_tree(paths.long_path(folder))
 
 
+def folders_in_use() -> Iterator[str]:
+    """Yield the scratch folders of the processes that are alive."""
+    home = paths.real(mounts.scratch_parent())
+    for name in filter(_NAME.fullmatch, names_in(home)):
+        with in_use(os.path.join(home, name)) as is_free:
+            if not is_free:
+                yield paths.long_path(os.path.join(home, name))
+
+
 @contextlib.contextmanager
 def in_use(path: str) -> Iterator[bool]:
     """Hold the lock of a file or a folder. Yield False if another has it, or there are no locks."""

@@ -2,16 +2,19 @@
 
 import os
 import pty
+import shlex
 import signal
 import subprocess
 import sys
+import time
 
 import psutil
 import pytest
 
 from cachedoctor import run as run_in_python
-from tests.support.common import CLI, cli, environment, run, wait_until
+from tests.support.common import CLI, WORKLOADS, cli, environment, run, wait_until
 from tests.support.jobs import python, warnings_in
+from tests.support.judge import site_of
 
 # Prints the signals that it has had, once its input ends.
 COUNTER = """
@@ -143,3 +146,45 @@ def test_the_python_function_prints_nothing_and_restores_signals(node, monkeypat
     assert (result.status, result.signal, result.exit_code()) == (137, signal.SIGKILL, 137)
     assert "it has no cache" in result.summary and capfd.readouterr() == ("", "")
     assert signal.getsignal(signal.SIGTERM) == before
+
+
+def test_ctrl_z_stops_run_only_with_its_job(node):
+    code = "import os, sys; print(os.getpid(), flush=True); sys.stdin.read()"
+    # Outside a session with a parent, the kernel would drop the signal.
+    streams = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "preexec_fn": os.setpgrp}
+    with subprocess.Popen(
+        [*CLI, "run", *python(code)], env=environment(**node.env), **streams
+    ) as process:
+        both = [psutil.Process(int(process.stdout.readline())), psutil.Process(process.pid)]
+        wait_until(lambda: _living(process)[-1].name() == "cat")
+        time.sleep(0.2)
+        process.send_signal(signal.SIGTSTP)
+        wait_until(lambda: {each.status() for each in both} == {"stopped"})
+        process.send_signal(signal.SIGCONT)
+        process.communicate(timeout=60)
+    assert process.returncode == 0
+
+
+def test_a_script_with_no_interpreter_runs_and_no_locale_is_added(node):
+    (script := node.home / "job").write_text('echo "$1 ${LC_CTYPE-unset}"')
+    script.chmod(0o755)
+    plain = dict.fromkeys(("LANG", "LC_ALL", "LC_CTYPE"))
+    assert node.run(job=[script, "ran"], **plain).stdout == "ran unset\n"
+
+
+@pytest.mark.compiler
+@pytest.mark.parametrize(
+    ("line", "is_seen"),
+    [
+        ("env PYTHONPATH={site} {job}", True),
+        ("sh -c 'export PYTHONPATH={site}; {job}'", False),
+        ("sh job.sh", False),
+        ("sh keeps.sh", True),
+    ],
+)
+def test_a_job_may_replace_its_python_path(node, line, is_seen):
+    site, job = site_of("3.6.0"), f"{sys.executable} {WORKLOADS}/compile_once.py cuda:90 add"
+    (node.home / "job.sh").write_text(f"export PYTHONPATH={site}\n{job}")
+    (node.home / "keeps.sh").write_text(job)
+    done = node.run(job=shlex.split(line.format(site=site, job=job)))
+    assert (done.stdout, "compiled 1 kernel" in done.stderr) == ("MISS\n", is_seen), done.stderr

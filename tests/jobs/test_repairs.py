@@ -172,3 +172,11 @@ def test_a_signal_before_the_job_ends_the_run(node, damaged):
 def test_a_mistyped_option_is_refused_before_the_job(node, options, env):
     done = node.run(*options, job=["echo", "ran"], **env)
     assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
+
+
+@pytest.mark.parametrize(("feed", "output"), [("< input", "5\n5\n"), ("< <(cat input)", "5\n")])
+def test_a_retry_has_the_same_input_or_does_not_happen(node, damaged, feed, output):
+    (node.home / "input").write_text("12345")
+    script = 'wc -c; [ -e ran ] || { touch ran; : > "$0"; exit 3; }'
+    shell = ["bash", "-c", f'exec "$@" {feed}', "bash"]
+    assert node.run("--retry", job=["sh", "-c", script, damaged], prefix=shell).stdout == output

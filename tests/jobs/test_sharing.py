@@ -11,7 +11,7 @@ import pytest
 from cachedoctor import compact, list_store, scan
 from cachedoctor.jobs.command import python_of
 from tests.support import fleet
-from tests.support.common import contents, cut, one, wait_until
+from tests.support.common import CLI, WORKLOADS, contents, cut, one, wait_until
 from tests.support.jobs import Node, kernels, python, reports_of, warnings_in
 from tests.support.network import link_to
 
@@ -39,8 +39,8 @@ def test_only_what_the_job_used_is_pushed(node, folder_store):
 
 
 def test_of_a_job_that_was_not_seen_what_it_wrote_is_pushed(node, folder_store):
-    node.report(job=kernels(1))
-    hidden = ["sh", "-c", 'unset CACHEDOCTOR_ACTIVITY; exec "$@"', "sh", *kernels(3)]
+    node.run(job=[sys.executable, WORKLOADS / "compile_once.py", "cuda:90", "another"])
+    hidden = ["sh", "-c", 'unset CACHEDOCTOR_ACTIVITY; exec "$@"', "sh", *kernels(2)]
     done = node.run("--store", folder_store, job=hidden)
     assert "saw no compile and no hit, pushed 2 entries" in done.stderr
 
@@ -167,3 +167,38 @@ def test_the_jobs_python_is_found_behind_a_launcher(tmp_path, monkeypatch, scrip
     monkeypatch.setenv("PATH", f"{tmp_path}:/usr/bin:/bin")
     assert python_of(["nice", "-n", "5", "torchrun", "train.py"]) == str(tmp_path / "python3")
     assert python_of(["true"]) is None
+
+
+def test_pruning_spares_what_a_live_run_has_pulled_or_used(node, replica, folder_store):
+    node.report("--store", folder_store, job=kernels(1))
+    job = python("import ranks; print(flush=True); input(); ranks.main(2); input()")
+    with replica.started("--store", folder_store, job=job) as slow:
+        for _ in range(2):
+            line = slow.stdout.readline()
+            replica.run("--max-size", "1K", job=["true"])
+            print(file=slow.stdin, flush=True)
+        slow.communicate()
+    assert json.loads(line)["compiled"] == ["kernel_1"] and stored_kernels(folder_store) == 2
+
+
+def test_a_job_that_empties_tmpdir_loses_nothing(node, folder_store):
+    script = '"$@" 1; rm -rf "$TMPDIR"/*; "$@" 2'
+    job = ["sh", "-c", script, "sh", *kernels(0)[:-1]]
+    done = node.run("--store", folder_store, "--max-size", "1K", job=job)
+    assert "lost track" in done.stderr and "pushed 2 entries" in done.stderr
+    assert scan(node.root).roots[0].kernels == 2
+
+
+def test_a_pull_follows_env_and_says_when_it_could_not(node, replica, folder_store):
+    node.report("--store", folder_store, job=kernels(1))
+    (replica.home / "sub").mkdir()
+    moved = ["env", "-C", "sub", "TRITON_CACHE_DIR=relative", *kernels(1)]
+    assert replica.report("--store", folder_store, job=moved)["compiled"] == []
+    hidden = ["sh", "-c", 'TRITON_CACHE_DIR=own "$@"', "sh", *kernels(1)]
+    (warning,) = warnings_in(replica.run("--store", folder_store, job=hidden).stderr)
+    assert str(replica.home / "own") in warning
+
+
+def test_a_run_around_a_run_sees_the_job_too(node):
+    done = node.run(job=[*CLI, "run", "--", *kernels(1)])
+    assert done.stderr.count("compiled 1 kernel") == 2

@@ -37,6 +37,13 @@ def _run_shadowed() -> None:
     _load(importlib.machinery.PathFinder.find_spec("sitecustomize", others))
 
 
+def _turn_on_the_hook() -> None:
+    manager = os.environ.get("CACHEDOCTOR_CACHE_MANAGER")
+    if manager and importlib.util.find_spec(manager.partition(":")[0]):
+        os.environ.setdefault("TRITON_CACHE_MANAGER", manager)
+
+
 if __name__ == "sitecustomize":
+    _turn_on_the_hook()
     start_recorder()
     _run_shadowed()

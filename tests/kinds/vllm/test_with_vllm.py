@@ -178,8 +178,8 @@ def test_a_replica_of_a_killed_server_starts_with_no_compile(layout, tmp_path, s
         time.sleep(60)
         process.kill()
     shutil.rmtree(tmp_path / "first")
-    for cache in (server.home / "tmp").iterdir():
-        shutil.rmtree(cache)
+    shutil.rmtree(server.home / "tmp")
+    (server.home / "tmp").mkdir()
     done = server.start(layout, tmp_path / "replica", prefix)
     assert cold["compiles"] and json.dumps({**cold, "compiles": 0}) in done.stdout
     assert "compiled 0, pushed 0." in done.stderr, done.stderr[-2000:]
