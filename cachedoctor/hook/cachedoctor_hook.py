@@ -340,7 +340,9 @@ class _Methods:
         if found or self._stock or self._lock or not will_build:
             return found
         self._last_file = last_file
-        found, self._lock = self._locks.find_or_claim(self.cache_dir, find, asker)
+        found, self._lock = self._locks.find_or_claim(
+            self.cache_dir, find, asker, is_kernel=last_file.startswith(GROUP)
+        )
         return found
 
     def put(self, data: object, filename: str, binary: bool = True) -> Any:  # noqa: FBT001, FBT002

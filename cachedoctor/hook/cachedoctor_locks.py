@@ -119,15 +119,16 @@ if hasattr(os, "register_at_fork"):
 
 
 def find_or_claim(
-    folder: str, find: Callable[[], T | None], builder: FrameType
+    folder: str, find: Callable[[], T | None], builder: FrameType, *, is_kernel: bool
 ) -> tuple[T | None, Lock | None]:
     """After a miss, return what another process has built meanwhile, or else the lock to build it.
 
-    Return neither if there are no locks here, or if the holder seems to hang.
+    Return neither if there are no locks here, or if the holder seems to hang. No kernel can be
+    compiled during the wait for a helper library, which every kernel may need.
     """
     lock = Lock(folder)
     try:
-        is_ours = _wait_for(lock, folder, find)
+        is_ours = _wait_for(lock, folder, find, _build_other_configurations if is_kernel else None)
         # Listing the folder makes NFS forget that a name was missing.
         os.listdir(folder)
     except (OSError, ImportError) as error:
@@ -141,11 +142,14 @@ def find_or_claim(
     return found, lock if is_ours and not found else None
 
 
-def _wait_for(lock: Lock, folder: str, find: Callable[[], object]) -> bool:
+def _wait_for(
+    lock: Lock, folder: str, find: Callable[[], object], meanwhile: Callable[[], None] | None
+) -> bool:
     """Take the lock, unless the entry appears, or its holder writes no stage for too long."""
     stages, deadline = None, 0.0
     while not lock.try_acquire():
-        _build_other_configurations()
+        if meanwhile:
+            meanwhile()
         if (now := sorted(os.listdir(folder))) != stages:
             if find():
                 return False

@@ -38,7 +38,12 @@ def check(
     for root, own in caches.inventory.by_root.items():
         if isinstance(root.kind, KeyedByEnvironment):
             matching = [entry for entry in own if entry not in compatibility.missed]
-            yield from root.kind.check_environment(matching, Fingerprint.of(interpreter))
+            # Kernels are loaded through the graphs.
+            if (
+                not set(counted_graphs(caches.by_outer_root[root.outer]))
+                <= compatibility.missed.keys()
+            ):
+                yield from root.kind.check_environment(matching, Fingerprint.of(interpreter))
     portable = [entry for entry in caches.entries if isinstance(entry.root.kind, Portable)]
     kernels = (e for e in portable if e.role is Role.KERNEL and e.root.kind.counts_kernels)
     counted = grouped([*counted_graphs(portable), *kernels], _counted_in)

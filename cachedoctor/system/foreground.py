@@ -10,7 +10,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import psutil
 
@@ -227,7 +227,7 @@ class Foreground:
             for number in self._ignored:
                 signal.signal(number, signal.SIG_IGN)
 
-        start: Callable[..., subprocess.Popen[bytes]] = functools.partial(
+        start: Callable[..., Any] = functools.partial(
             subprocess.Popen,
             env={**(_given_environment() if self._stands_in else os.environ), **variables},
             close_fds=False,

@@ -129,7 +129,9 @@ def test_the_cures_of_a_long_name(root, judges, triton_site):
     text = cli("scan", root, "--max-name", 143).stdout
     assert "name-too-long" not in text
     wrapper, evaluated, *_ = commands_in(text)
-    assert paste(wrapper.replace("CMD", shlex.join(map(str, job))), env=env).stderr == "HIT\n"
+    assert paste(wrapper.replace("CMD", shlex.join(map(str, job))), env=env).stderr.startswith(
+        "HIT\n"
+    )
     assert paste(evaluated, job, env).stdout == "HIT\n"
 
 

@@ -47,5 +47,6 @@ def test_four_ranks_share_the_compiles_of_an_autotuned_kernel(tmp_path):
     job = [sys.executable, WORKLOADS / "tuned.py", 48]
     reports = reports_of(node_at(tmp_path).together([{}] * 4, job=job))
     assert sum(report["compiles"] for report in reports) == 48
-    assert all(report["right"] and report["compiles"] for report in reports)
+    assert all(report["right"] for report in reports)
+    assert max(report["compiles"] for report in reports) <= 30
     assert all(report["order"] == reports[0]["order"] for report in reports)

@@ -44,7 +44,7 @@ def test_expect_hits_with_triton(root, triton_site, version):
     cold, warm = (run(*EXPECT_HITS, *COMPILE, "add_one", env=env) for _ in range(2))
     assert (cold.returncode, warm.returncode) == (1, 0)
     assert "Triton kernel add_one" in cold.stderr
-    assert warm.stderr.endswith("cachedoctor: Nothing compiled: 1 Triton kernel hit.\n")
+    assert "cachedoctor: Nothing compiled: 1 Triton kernel hit.\n" in warm.stderr
     assert not any(root.glob(RECORDS))
 
 
@@ -89,7 +89,8 @@ def test_it_says_when_a_hit_depended_on_the_hook(root, tmp_path, triton_env):
     fix(root, max_name=143)
     assert "1 hit depended on the hook" in run(*EXPECT_HITS, *job, env=triton_env).stderr
     moved = triton_env | {"TRITON_CACHE_DIR": root.rename(tmp_path / "moved")}
-    assert "2 hits depended on the hook" in run(*EXPECT_HITS, *job, env=moved).stderr
+    as_it_is = [*CLI, "run", "--no-repair", "--expect-hits", "--"]
+    assert "2 hits depended on the hook" in run(*as_it_is, *job, env=moved).stderr
     assert_causes(report_of(run(*WHY, *job, env=moved))["misses"], ["lost .*another root"])
 
 

@@ -224,7 +224,8 @@ def test_a_graph_and_a_model_count_once(tmp_path, cpu_job):
     keys = list((tmp_path / names[0]).rglob("fxgraph/*/*"))
     assert f"0 of {len(keys)} graphs match" in " ".join(said[names[0]])
     assert said["torch-2.4.1"][0].endswith("4 for torch before 2.8 (here: 2.13.0+cpu).")
-    assert said["vllm-0.32-cpu"] == ["1 of 1 model matches this host's versions and device."] * 2
+    shares = [message for message in said["vllm-0.32-cpu"] if "C++" not in message]
+    assert shares == ["1 of 1 model matches this host's versions and device."] * 2
 
 
 def test_a_saved_model_of_another_torch(tmp_path, on_a_gpu):

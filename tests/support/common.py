@@ -45,7 +45,17 @@ def environment(**changes):
     return {name: value for name, value in env.items() if changes.get(name, "") is not None}
 
 
+def _spare_home(env):
+    """`cachedoctor run` repairs the default caches, which must not be the developer's own."""
+    home = Path(os.environ["CACHEDOCTOR_STATE_DIR"] + "-home")
+    home.mkdir(exist_ok=True)
+    has_root = {"TORCHINDUCTOR_CACHE_DIR", "TMPDIR"} & {*env, *os.environ}
+    return {"HOME": home} if has_root else {"HOME": home, "TMPDIR": home}
+
+
 def run(*command, env=None, **options):
+    if "run" in command and "CACHEDOCTOR_STATE_DIR" in os.environ:
+        env = {**_spare_home(env or {}), **(env or {})}
     options = {"capture_output": True, "text": True, "timeout": 600, **options}
     return subprocess.run(list(map(str, command)), env=environment(**env or {}), **options)
 

@@ -4,7 +4,7 @@ import json
 import subprocess
 import sys
 
-from tests.support.common import CLI, PROJECT, WORKLOADS, environment
+from tests.support.common import PROJECT, WORKLOADS, environment
 
 TESTED = ["3.1.0", "3.6.0", "3.9.0"]
 
@@ -14,11 +14,12 @@ def site_of(version):
 
 
 class Judge:
-    """One Triton process, stock or under `cachedoctor run`, that stays up between questions."""
+    """One Triton process, stock or with the hook, that stays up between questions."""
 
     def __init__(self, version, hook=False, flags=()):
         self.traceback = ""
-        wrapper = [*CLI, "run", *flags, "--"] if hook else []
+        script = 'eval "$("$0" -m cachedoctor env $1)"; shift; exec "$@"'
+        wrapper = ["sh", "-c", script, sys.executable, " ".join(map(str, flags))] if hook else []
         self.process = subprocess.Popen(
             [*wrapper, sys.executable, "-Wignore", PROJECT / "tests/support/judge_server.py"],
             env=environment(PYTHONPATH=f"{site_of(version)}:{WORKLOADS}"),
