@@ -73,7 +73,13 @@ def _watch(node, options):
 
 
 def tuning(home):
-    job, times = [sys.executable, WORKLOADS / "tuned.py", 48], {}
+    for kernel in ("attention", "matmul"):
+        print(kernel)
+        _compare_tuning(home / kernel, [sys.executable, WORKLOADS / "tuned.py", kernel, 48])
+
+
+def _compare_tuning(home, job):
+    times = {}
     for name, bare in (("plain", True), ("under run", False)):
         node = Node(
             home / name.replace(" ", "-"), triton=None, PYTHONPATH=os.environ.get("PYTHONPATH", "")
@@ -81,6 +87,7 @@ def tuning(home):
         started = time.monotonic()
         reports = reports_of(node.together([{}] * 4, job=job, bare=bare))
         times[name] = time.monotonic() - started
+        assert all(report["right"] for report in reports)
         tuned, compiles = max(r["seconds"] for r in reports), sum(r["compiles"] for r in reports)
         print(
             f"4 ranks, {name}: {times[name]:.1f} s, {tuned:.1f} s of it tuning, {compiles} compiles"

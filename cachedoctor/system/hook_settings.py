@@ -21,7 +21,7 @@ _STOCK = "triton.runtime.cache:FileCacheManager"
 
 
 def hook_is_on(environment: Mapping[str, str] = os.environ) -> bool:
-    return (environment.get(VARIABLE) or environment.get(_DEFERRED, "")).endswith(MANAGER)
+    return environment.get(VARIABLE, "").endswith(MANAGER)
 
 
 def remote_manager_is_on() -> bool:
@@ -37,7 +37,7 @@ def with_python_path(folder: str, current: str) -> str:
 def hook_variables(target: Target | None = None) -> dict[str, str]:
     """Return the variables that turn the hook on, given those that are set now."""
     current = os.environ.get(VARIABLE, "")
-    if current not in ("", _STOCK) and not current.endswith(MANAGER):
+    if current not in ("", _STOCK) and not hook_is_on():
         raise CacheDoctorError(
             f"{VARIABLE} is already {current!r}, and Triton takes one cache manager. "
             "Unset it to use the hook."

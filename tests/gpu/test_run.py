@@ -44,7 +44,7 @@ def test_four_cold_ranks_compile_each_kernel_once(tmp_path):
 
 
 def test_four_ranks_share_the_compiles_of_an_autotuned_kernel(tmp_path):
-    job = [sys.executable, WORKLOADS / "tuned.py", 48]
+    job = [sys.executable, WORKLOADS / "tuned.py", "attention", 48]
     reports = reports_of(node_at(tmp_path).together([{}] * 4, job=job))
     assert sum(report["compiles"] for report in reports) == 48
     assert all(report["right"] for report in reports)

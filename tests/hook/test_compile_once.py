@@ -94,13 +94,13 @@ def test_ranks_on_two_nfs_clients_do_not_crash_each_other(tmp_path, root, mount,
 
 @pytest.mark.parametrize("release", ["3.6.0", pytest.param("3.9.0", marks=pytest.mark.slow)])
 def test_ranks_that_tune_share_the_compiles_and_keep_the_order_of_benchmarks(tmp_path, release):
-    job = [sys.executable, WORKLOADS / "tuned.py", 8]
+    job = [sys.executable, WORKLOADS / "tuned.py", "attention", 8]
     node = Node(tmp_path, release, NO_GPU=1)
     reports = reports_of(node.together([{}] * 2, NO_REPAIR, job=job))
     assert sum(report["compiles"] for report in reports) == 8
     assert min(report["compiles"] for report in reports) >= 2
     for report in reports:
-        assert [config[-1] for config in report["order"]] == list(range(8))
+        assert report["order"] == list(range(8))
 
 
 @pytest.mark.slow

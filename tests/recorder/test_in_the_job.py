@@ -29,7 +29,7 @@ class Saver:
         open("saved", "w").close()
 {holder}.saver = Saver()
 """)
-    assert done.stderr == "" and (tmp_path / "saved").exists()
+    assert done.stderr.count("\n") == 1 and (tmp_path / "saved").exists()
 
 
 def test_what_a_signal_handler_raises_reaches_the_job(job):

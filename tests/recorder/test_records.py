@@ -112,7 +112,8 @@ def test_no_failure_to_record_reaches_the_job(request, tmp_path, judges, triton_
     job = [sys.executable, WORKLOADS / "compile_once.py", "cuda:90", "add_one"]
     env = {"PYTHONPATH": triton_site("3.6.0"), "TRITON_CACHE_DIR": root}
     done = run(*CLI, "run", "--record", "--", *job, env=env | {"CACHEDOCTOR_STATE_DIR": "/proc/no"})
-    assert (done.returncode, done.stdout, done.stderr) == (0, "HIT\n", "")
+    assert (done.returncode, done.stdout) == (0, "HIT\n")
+    assert done.stderr == "cachedoctor: repaired 0, compiled 0.\n"
     assert not any((tmp_path / "elsewhere").iterdir())
 
 
