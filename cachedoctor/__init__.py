@@ -12,7 +12,8 @@ _EXPORTS = {
     "core.requirements": ["Fingerprint"],
     "core.results": ["Report", "Verification"],
     "errors": ["CacheDoctorError"],
-    "jobs.run": ["JobResult", "env", "run"],
+    "jobs.attempts": ["JobResult"],
+    "jobs.run": ["env", "run"],
     "launch.verify": ["verify"],
     "logs.explain": ["Explanation", "explain"],
     "misses.report": ["MissReport"],
@@ -53,7 +54,7 @@ if TYPE_CHECKING:
     from cachedoctor.core.results import Report as Report
     from cachedoctor.core.results import Verification as Verification
     from cachedoctor.errors import CacheDoctorError as CacheDoctorError
-    from cachedoctor.jobs.run import JobResult as JobResult
+    from cachedoctor.jobs.attempts import JobResult as JobResult
     from cachedoctor.jobs.run import env as env
     from cachedoctor.jobs.run import run as run
     from cachedoctor.launch.verify import verify as verify

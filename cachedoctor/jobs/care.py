@@ -158,7 +158,7 @@ class Caretaker:
     def _add(self, outcome: Outcome) -> None:
         for name in ("repaired", "pulled", "pushed", "freed"):
             setattr(self.total, name, getattr(self.total, name) + getattr(outcome, name))
-        self.total.pulled_for = outcome.pulled_for or self.total.pulled_for
+        self.total.pulled_for |= outcome.pulled_for
         self.activity.expect(outcome.in_store)
 
 

@@ -31,8 +31,8 @@ class Task(NamedTuple):
     python: str | None = None
     """The job's interpreter as it was given or guessed."""
     seen_python: str | None = None
-    pulled_for: Sequence[Any] = ()
-    """The interpreter of the pull, and its fingerprint as JSON."""
+    pulled_for: Mapping[str, Any] = {}
+    """The fingerprint of the pull as JSON, by the path of its interpreter."""
     has_pulled: bool = False
     limits: tuple[str | None, int | None, int | None] = (None, None, None)
     used: Sequence[tuple[str, str]] = ()
@@ -59,7 +59,7 @@ class Outcome:
     pushed: int = 0
     freed: int = 0
     in_store: list[str] = field(default_factory=list)
-    pulled_for: Sequence[Any] = ()
+    pulled_for: dict[str, Any] = field(default_factory=dict)
     has_failed: bool = False
 
 

@@ -5,13 +5,14 @@ from __future__ import annotations
 import contextlib
 import os
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from cachedoctor import recorder, words
+from cachedoctor import recorder
 from cachedoctor.core.arguments import StrPath, parse_age, parse_size
 from cachedoctor.errors import CacheDoctorError, required
 from cachedoctor.jobs.activity import FILE_NAME, Activity
+from cachedoctor.jobs.attempts import Attempts, JobResult
 from cachedoctor.jobs.care import Caretaker
 from cachedoctor.jobs.command import (
     env_prefix,
@@ -19,8 +20,7 @@ from cachedoctor.jobs.command import (
     python_of,
     with_our_python_path,
 )
-from cachedoctor.jobs.helper import Outcome, Task
-from cachedoctor.jobs.stdin import StandardInput
+from cachedoctor.jobs.helper import Task
 from cachedoctor.system import disk, files, hook_settings, job
 from cachedoctor.system.foreground import Foreground
 from cachedoctor.system.hook_settings import hook_variables, with_records
@@ -29,30 +29,9 @@ from cachedoctor.system.limits import Target
 from cachedoctor.system.scratch import scratch_folder
 
 if TYPE_CHECKING:
-    from cachedoctor.misses.report import MissReport
+    pass
 
 _WAIT_VARIABLE, _LONGEST_WAIT = "CACHEDOCTOR_WAIT", "300"
-
-
-@dataclass(frozen=True)
-class JobResult:
-    """The result of `run`."""
-
-    status: int
-    compiled: list[str] = field(default_factory=list)
-    """What the job compiled, if it was expected to hit."""
-    reasons: MissReport | None = None
-    """The reasons for those compiles, as `why` gives them."""
-    signal: int | None = None
-    """The signal that killed the job, or that came before it could start."""
-    repaired: int = 0
-    pulled: int = 0
-    pushed: int = 0
-    summary: str = ""
-    warnings: list[str] = field(default_factory=list)
-
-    def exit_code(self) -> int:
-        return self.status or int(bool(self.compiled))
 
 
 def run(
@@ -100,7 +79,7 @@ def run(
         variables = stack.enter_context(_listening(caretaker, variables))
         stack.enter_context(foreground)
         stack.callback(caretaker.close)
-        attempts = _Attempts(arguments, variables, foreground, caretaker, expect_hits)
+        attempts = Attempts(arguments, variables, foreground, caretaker, expect_hits)
         result = attempts.make(retry=retry, tell=tell)
         summary = f"{caretaker.summary()} {result.summary}".rstrip()
     total = caretaker.total
@@ -179,81 +158,3 @@ def _listening(caretaker: Caretaker, variables: dict[str, str]) -> Iterator[dict
     finally:
         with contextlib.suppress(CacheDoctorError):
             stack.close()
-
-
-@dataclass
-class _Attempts:
-    arguments: list[str]
-    variables: dict[str, str]
-    foreground: Foreground
-    caretaker: Caretaker
-    expects_hits: bool
-
-    def make(self, *, retry: bool, tell: Callable[[str], None]) -> JobResult:
-        """Run the job, and with `retry` once more if a repair may have helped."""
-        caretaker = self.caretaker
-        caretaker.before()
-        stdin = StandardInput()
-        if early := self.foreground.heeded():
-            return JobResult(128 + early[0], signal=early[0], summary="The job was not started.")
-        while True:
-            result = self._once()
-            if result.status == 0 or caretaker.is_terminated:
-                caretaker.after_success()
-                return result
-            if caretaker.is_interrupted:
-                return result
-            outcome = caretaker.after_failure(will_retry=retry)
-            verdict = _verdict(result, outcome)
-            if (
-                not (retry and outcome.repaired)
-                or caretaker.is_terminated
-                or caretaker.is_interrupted
-            ):
-                return replace(result, summary=verdict)
-            if not stdin.rewind():
-                return replace(
-                    result, summary=f"{verdict} It is not run again, as its input is gone."
-                )
-            tell(f"{verdict} It runs once more.")
-            retry = False
-
-    def _once(self) -> JobResult:
-        self.caretaker.job_begins()
-        if self.expects_hits:
-            # Every job waits for `run` to start, and only this needs to know the kinds of cache.
-            from cachedoctor.misses.watch import watch
-
-            reasons = watch(self.arguments, self.variables, must_see=True, wait_for=self._wait_for)
-            return JobResult(reasons.status, reasons.compiled, reasons)
-        status, code = self._wait_for(self.arguments, self.variables), self.foreground.exit_code
-        return JobResult(status, signal=-code if code < 0 else None)
-
-    def _wait_for(
-        self,
-        arguments: list[str],
-        variables: dict[str, str],
-        also: Callable[[int], None] = lambda pid: None,
-    ) -> int:
-        def meanwhile(pid: int) -> None:
-            also(pid)
-            try:
-                self.caretaker.during()
-            except Exception as error:
-                self.caretaker.warn("bug", f"Internal error ({type(error).__name__}: {error}).")
-
-        status = self.foreground.wait_for(arguments, variables, meanwhile)
-        self.caretaker.activity.read()
-        return status
-
-
-def _verdict(result: JobResult, outcome: Outcome) -> str:
-    failed = f"The job exited with {result.status}"
-    rules = f" ({', '.join(outcome.damage)})" if outcome.damage else ""
-    if outcome.repaired:
-        return f"{failed}. Its cache was damaged{rules}, and is repaired."
-    if outcome.damage:
-        return f"{failed}. Its cache is damaged{rules}: see `{words.command('fix', '--deep')}`."
-    if outcome.caches is None:
-        return f"{failed}, and its cache could not be checked."
-    return f"{failed}, and {'no damage was found in its' if outcome.caches else 'it has no'} cache."

@@ -8,6 +8,7 @@ from cachedoctor import words
 from cachedoctor.caches.cacheset import CacheSet
 from cachedoctor.caches.locate import FOUND_BY_THE_JOB
 from cachedoctor.core.model import Entry
+from cachedoctor.core.plan import Action
 from cachedoctor.core.requirements import Fingerprint
 from cachedoctor.errors import CacheDoctorError
 from cachedoctor.jobs.activity import keys_of_other_jobs
@@ -43,7 +44,7 @@ def pull(work: Work) -> None:
         if row.role != RECORD
         for part in row.id.split("/")
     }
-    work.say(outcome={"in_store": sorted(keys), "pulled_for": [interpreter.path, host.to_json()]})
+    work.say(outcome={"in_store": sorted(keys), "pulled_for": {interpreter.path: host.to_json()}})
     with scratch_folder() as scratch:
         options = work.options(interpreter, deep=False)
         pulling = Pull(
@@ -54,8 +55,7 @@ def pull(work: Work) -> None:
             work.say(outcome={"pulled": sum(row.role != RECORD for row in pulling.taken)})
         if pulling.taken:
             remember_paths(pulling.caches_in(remote.cache_dirs))
-    if failed := [action for action in pulling.actions if action.status == "failed"]:
-        raise CacheDoctorError(f"{failed[0].path}: {failed[0].message}")
+    _raise_if_failed(pulling.actions)
     work.warn_of(check_store(store, remote, host, missing_ok=True))
 
 
@@ -69,11 +69,7 @@ def push(work: Work) -> None:
         return
     store = open_store(task.store, work.pool, missing_ok=True, is_hurried=True)
     interpreter = Interpreter(task.seen_python) if task.seen_python else work.guessed_interpreter
-    python, saved = task.pulled_for or (None, None)
-    pulled_for = Fingerprint.from_json(saved) if saved else None
-    host = (
-        pulled_for if pulled_for and python == interpreter.path else _fingerprint(work, interpreter)
-    )
+    host = _fingerprint(work, interpreter)
     with confined([tree.folder for tree in caches.trees]):
         report = send(
             caches,
@@ -88,10 +84,17 @@ def push(work: Work) -> None:
     assert report.transfer is not None
     work.say(outcome={"pushed": report.transfer.entries})
     work.warn_of((f for f in report.findings if f.rule == "cache-fit"), "not pushed")
-    if task.has_pulled and (unwarmed := _roots_of_its_own(entries)):
-        text = f"The job keeps its cache in {unwarmed[0]}, which the pull could not know."
+    _tell_if_the_pull_was_in_vain(work, entries, interpreter, host)
+
+
+def _tell_if_the_pull_was_in_vain(
+    work: Work, entries: list[Entry], interpreter: Interpreter, host: Fingerprint
+) -> None:
+    own = {e.root.outer.path for e in entries if e.root.found_by == FOUND_BY_THE_JOB}
+    if work.task.has_pulled and own:
+        text = f"The job keeps its cache in {min(own)}, which the pull could not know."
         work.say(warning=f"{text} Set that before `run`.", cause="elsewhere")
-    if pulled_for not in (None, host):
+    if any(Fingerprint.from_json(saved) != host for saved in work.task.pulled_for.values()):
         flag = f"--python {words.quote(interpreter.path)}"
         text = f"The pull was for another Python than the job's. Give `run` the option {flag}."
         work.say(warning=text, cause="python")
@@ -107,11 +110,12 @@ def prune(work: Work) -> None:
     )
     before, after = (sum(r.bytes for r in s) for s in (caches.inventory.summaries, report.roots))
     work.say(outcome={"freed": max(0, before - after)})
-    if failed := [action for action in report.actions or () if action.status == "failed"]:
-        raise CacheDoctorError(f"{failed[0].path}: {failed[0].message}")
+    _raise_if_failed(report.actions or [])
 
 
 def _fingerprint(work: Work, interpreter: Interpreter) -> Fingerprint:
+    if saved := work.task.pulled_for.get(interpreter.path):
+        return Fingerprint.from_json(saved)
     work.say(next_within=_TO_IMPORT)
     host = fingerprint_of(interpreter)
     work.say(next_within=work.patience)
@@ -125,5 +129,7 @@ def _in_use(task: Task, caches: CacheSet) -> list[Entry]:
     return used_entries(caches, [*task.used, *others]) + touched_since(caches, task.started)
 
 
-def _roots_of_its_own(entries: list[Entry]) -> list[str]:
-    return sorted({e.root.outer.path for e in entries if e.root.found_by == FOUND_BY_THE_JOB})
+def _raise_if_failed(actions: list[Action]) -> None:
+    for action in actions:
+        if action.status == "failed":
+            raise CacheDoctorError(f"{action.path}: {action.message}")

@@ -52,7 +52,9 @@ def main() -> None:
     tie_to_parent(task.parent)()
     if task.folder:
         with contextlib.suppress(OSError):
-            os.chdir(task.folder)
+            if task.store and ":" not in task.store:
+                task = task._replace(store=os.path.abspath(os.path.expanduser(task.store)))
+            os.chdir(str(task.folder))
     with contextlib.suppress(DoneByAnotherError):
         carry_out(Work(task))
     print(json.dumps({"done": True}), flush=True)

@@ -150,6 +150,7 @@ class Foreground:
         """The last job's, as `subprocess` gives it."""
         self._stands_in = stands_in and sys.platform != "win32"
         self._ignored: set[int] = set()
+        self._passed_on = 0
         self._stack = contextlib.ExitStack()
 
     def __enter__(self) -> "Foreground":
@@ -190,7 +191,7 @@ class Foreground:
 
         `meanwhile` is called with the job's id, more often than torch can be imported.
         """
-        passed_on, looked = len(self.signals), 0.0
+        looked = 0.0
         with self._started(command, variables) as job, contextlib.ExitStack() as stack:
             witness = _Witness()
             stack.callback(lambda: witness.close())
@@ -203,12 +204,12 @@ class Foreground:
                     meanwhile(job.pid)
                     looked = time.monotonic()
                 was_killed = witness.is_killed()
-                new = [number for number, _ in self.signals[passed_on:]]
+                new = [number for number, _ in self.signals[self._passed_on :]]
                 # The pause also lets the witness die of those.
                 time.sleep(TICK)
-                if new or (was_killed and len(self.signals) == passed_on):
+                if new or (was_killed and len(self.signals) == self._passed_on):
                     _pass_on(new, job, witness)
-                    passed_on += len(new)
+                    self._passed_on += len(new)
                     witness.close()
                     witness = _Witness()
                 stops.follow()

@@ -193,7 +193,7 @@ def test_a_pull_follows_env_and_says_when_it_could_not(node, replica, folder_sto
     node.report("--store", folder_store, job=kernels(1))
     (replica.home / "sub").mkdir()
     moved = ["env", "-C", "sub", "TRITON_CACHE_DIR=relative", *kernels(1)]
-    assert replica.report("--store", folder_store, job=moved)["compiled"] == []
+    assert replica.report("--store", "../store", job=moved)["compiled"] == []
     hidden = ["sh", "-c", 'TRITON_CACHE_DIR=own "$@"', "sh", *kernels(1)]
     (warning,) = warnings_in(replica.run("--store", folder_store, job=hidden).stderr)
     assert str(replica.home / "own") in warning

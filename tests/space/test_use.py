@@ -289,7 +289,8 @@ def test_a_torch_cache_cut_down_by_use_still_hits(cpu_job, clock, tmp_path, how)
         assert migrate(root, cut_down, used_within="30d").exit_code() == 0
     counts = [len(list(cut_down.glob(p))) for p in ("fxgraph/*/*/*", "*/*.main.so", "notes.txt")]
     assert counts == [1, 1, 1]
-    assert how == "prune" or all(any(p.iterdir()) for p in cut_down.rglob("*") if p.is_dir())
+    if how != "prune":
+        assert all(any(p.iterdir()) for p in cut_down.rglob("*") if p.is_dir())
     libraries = set(cut_down.rglob("*.so"))
     assert cpu_job.report(cut_down) == WARM and set(cut_down.rglob("*.so")) == libraries
 

@@ -18,6 +18,8 @@ SOUND = {
     "a macro": "#define BEGIN \\\n namespace a {\nvoid f() {}\n",
     "no bindings": 'extern "C" int8_t guard(int64_t *values) { return values[0] > 4; }\n',
 }  # fmt: skip
+# The preprocessor chooses their brackets.
+UNCOUNTABLE = ("two ways to begin", "a brace under one condition")
 
 
 @pytest.mark.compiler
@@ -25,7 +27,8 @@ SOUND = {
 def test_cpp_is_judged_as_the_compiler_judges_it(case):
     sound, unclosed = SOUND[case], SOUND[case] + "void g() {\n"
     assert cpp.syntax_problem("c.main.cpp", sound.encode()) is None
-    assert cpp.syntax_problem("c.main.cpp", unclosed.encode()) or "#if" in sound
+    verdict = cpp.syntax_problem("c.main.cpp", unclosed.encode())
+    assert verdict == (None if case in UNCOUNTABLE else "is cut short")
     compiler = ["g++", "-fsyntax-only", "-include", "stdint.h", "-xc++", "-"]
     assert [run(*compiler, input=text).returncode for text in (sound, unclosed)] == [0, 1]
 
