@@ -6,7 +6,6 @@ import contextlib
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from cachedoctor import recorder
 from cachedoctor.core.arguments import StrPath, parse_age, parse_size
@@ -27,9 +26,6 @@ from cachedoctor.system.hook_settings import hook_variables, with_records
 from cachedoctor.system.interpreter import Interpreter
 from cachedoctor.system.limits import Target
 from cachedoctor.system.scratch import scratch_folder
-
-if TYPE_CHECKING:
-    pass
 
 _WAIT_VARIABLE, _LONGEST_WAIT = "CACHEDOCTOR_WAIT", "300"
 

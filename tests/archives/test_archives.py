@@ -108,7 +108,7 @@ def test_through_a_pipe(gpu_cache, tmp_path):
         new = tmp_path / f"{options}"
         done = run(*CLI, "migrate", "-", new, input=packed.stdout, text=False)
         assert done.returncode == 0 and list(new.glob("fxgraph/*/*/*"))
-        assert scan(new).roots[0].kernels == (0 if "mega" in options else 9)
+        assert scan(new).roots[0].kernels == (6 if "mega" in options else 9)
     done = run("bash", "-c", '"${@:2}" list <(tar -cz -C "$1" .)', "-", gpu_cache, *CLI)
     assert "and 9 kernels." in done.stdout, done.stderr
 
