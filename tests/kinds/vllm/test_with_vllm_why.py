@@ -12,7 +12,7 @@ from tests.support.variants import assert_causes
 from tests.support.vllm import Server
 
 pytestmark = pytest.mark.vllm
-EXPECT_HITS = [*CLI, "run", "--expect-hits", "--"]
+EXPECT_HITS = [*CLI, "run", "--expect-hits", "--no-repair", "--"]
 
 
 def assert_hits(misses):
