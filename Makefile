@@ -6,7 +6,8 @@ TESTED := 3.1.0 3.6.0 3.9.0
 RELEASES := 3.0.0 3.1.0 3.2.0 3.3.0 3.3.1 3.4.0 3.5.0 3.5.1 3.6.0 3.7.0 3.7.1 3.8.0 3.9.0
 # All but the last come from conda-forge, whose CPU builds are small.
 TORCHES := 2.4.1 2.5.1 2.7.1 2.8.0 2.14.1 2.16.0
-NOT_SLOW := not releases and not wine and not torches and not vllm and not images and not matrix and not slow
+NEIGHBOURS := flashinfer-0.6.12 flashinfer-0.7.8 tilelang-0.1.12 tilelang-0.1.16
+NOT_SLOW := not releases and not wine and not torches and not vllm and not images and not neighbours and not matrix and not slow
 NO_COMPILER := not compiler and not gpu and $(NOT_SLOW)
 # The tests start the command line hundreds of times, which is slow without bytecode.
 unexport PYTHONDONTWRITEBYTECODE
@@ -14,7 +15,7 @@ triton = $(addprefix .tools/triton-,$(1))
 torches := $(foreach version,$(TORCHES),.tools/torch-$(version)/.ready)
 
 .PHONY: demo quick test lint test-gpu test-releases test-torch test-vllm test-windows test-oldest
-.PHONY: test-slow test-images test-variants stress chaos bench bench-gpu fixtures docs
+.PHONY: test-slow test-images test-neighbours test-variants stress chaos bench bench-gpu fixtures docs
 
 demo: $(VENV)/.torch $(call triton,3.1.0)
 	$(BIN)/python scripts/demo.py
@@ -22,7 +23,7 @@ demo: $(VENV)/.torch $(call triton,3.1.0)
 quick: lint
 	$(BIN)/python -m pytest -q -n 3 -m "$(NO_COMPILER)"
 
-test: lint $(VENV)/.torch $(call triton,$(TESTED))
+test: lint $(VENV)/.torch $(call triton,$(TESTED)) .tools/tvm-ffi
 	$(BIN)/python -m pytest -n 2 --dist loadfile -m "$(NOT_SLOW)"
 
 lint: $(VENV)/.dev
@@ -44,6 +45,9 @@ test-slow: $(VENV)/.torch $(call triton,$(TESTED))
 
 test-images: $(VENV)/.dev $(call triton,$(TESTED)) .tools/registry .tools/torch-2.8.0/.ready
 	$(BIN)/python -m pytest -m images $(PYTEST_FLAGS)
+
+test-neighbours: $(VENV)/.torch $(addprefix .tools/,tvm-ffi ninja-1.12.1 $(NEIGHBOURS))
+	$(BIN)/python -m pytest -n 2 --dist loadgroup -m neighbours $(PYTEST_FLAGS)
 
 test-releases: $(VENV)/.dev $(call triton,$(RELEASES))
 	$(BIN)/python -m pytest -m releases
@@ -114,6 +118,21 @@ $(VENV)/.torch: $(VENV)/.dev
 	$(PYTHON) -m venv --clear $(@D)
 	$(@D)/bin/pip install -q torch==$(lastword $(TORCHES)) numpy
 	touch $@
+
+# These use the torch of $(VENV). All but tvm-ffi need nvcc.
+install = rm -rf $@.partial && $(BIN)/pip install -q --no-deps --target $@.partial $(1) && mv $@.partial $@
+
+.tools/tvm-ffi: | $(VENV)/.base
+	$(call install,apache-tvm-ffi==0.1.12 ninja==1.13.0 typing_extensions)
+
+.tools/flashinfer-%: | $(VENV)/.base
+	$(call install,flashinfer-python==$* apache-tvm-ffi==0.1.12 click einops nvidia-ml-py portalocker tabulate tqdm)
+
+.tools/tilelang-%: | $(VENV)/.base
+	$(call install,tilelang==$* apache-tvm-ffi==$(if $(filter 0.1.12,$*),0.1.11,0.1.12) cloudpickle ml_dtypes tqdm 'z3-solver<4.15.5')
+
+.tools/ninja-%:
+	micromamba create -y -q -p $(CURDIR)/$@ -c conda-forge ninja=$*
 
 .tools/minio:
 	micromamba create -y -q -p $(CURDIR)/$@ -c conda-forge minio-server

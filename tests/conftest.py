@@ -8,6 +8,7 @@ import sys
 
 import pytest
 
+from cachedoctor.kinds.registry import LOCATIONS
 from tests.support import mounts
 from tests.support.clock import Clock
 from tests.support.common import place_fixture, run
@@ -40,7 +41,8 @@ def _clean_environment():
         for name in list(os.environ):
             ours = name.startswith(("TORCHINDUCTOR_", "CACHEDOCTOR_", "TRITON_CACHE", "GITHUB_"))
             if ours or name in (
-                "DG_JIT_CACHE_DIR",
+                *(location.variable for location in LOCATIONS),
+                "SGLANG_CACHE_DIR",
                 "COLUMNS",
                 "FORCE_COLOR",
                 "VIRTUAL_ENV",

@@ -14,7 +14,7 @@ from typing import Any
 
 from cachedoctor.archives import streams, tar_reader
 from cachedoctor.archives.streams import Compression, Hashes, Meter, Read, Write
-from cachedoctor.archives.tar_reader import InvalidArchiveError
+from cachedoctor.archives.tar_reader import NANOSECONDS, InvalidArchiveError
 from cachedoctor.archives.tar_writer import ArchiveSpec, TarWriter
 from cachedoctor.archives.unpacker import Unpacker, safe_member_name
 from cachedoctor.core.write_protocol import OWN_PREFIX
@@ -93,11 +93,11 @@ def _unpack_member(
 ) -> None:
     name = _strip_leading_parts(member.name)
     if member.type == "file":
-        unpacker.add_file(name, member.size, reader.content(), member.time)
+        unpacker.add_file(name, member.size, reader.content(), member.time_ns)
     elif member.type == "folder":
         unpacker.add_folder(name, member.size)
     elif member.type == "hard link":
-        unpacker.add_copy(name, _strip_leading_parts(member.target), member.time)
+        unpacker.add_copy(name, _strip_leading_parts(member.target), member.time_ns)
     else:
         unpacker.skip(name, member.size, member.target)
 
@@ -120,7 +120,7 @@ def unpack_zip(path: str, unpacker: Unpacker, meter: Meter) -> None:
                 else:
                     with zipped.open(member) as content:
                         chunks = streams.chunks_from(streams.watch_reads(content.read, meter.add))
-                        then = time.mktime((*member.date_time, 0, 0, -1))
+                        then = int(time.mktime((*member.date_time, 0, 0, -1))) * NANOSECONDS
                         unpacker.add_file(name, member.file_size, chunks, then)
     except InvalidArchiveError:
         raise

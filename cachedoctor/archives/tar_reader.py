@@ -12,6 +12,7 @@ from typing import Literal, NamedTuple
 
 BLOCK = 512
 END = bytes(2 * BLOCK)
+NANOSECONDS = 10**9
 FIXED_TIME = 315532800
 """1980-01-01, the time of every member that we write. tar warns of a time of 0."""
 
@@ -55,7 +56,7 @@ class Member(NamedTuple):
     name: str
     type: Type
     size: int
-    time: int
+    time_ns: int
     target: str
     """What a link leads to."""
 
@@ -246,4 +247,11 @@ def _member(block: bytes, extended: dict[bytes, bytes]) -> Member:
         type = "folder"
     target = extended.get(b"linkpath", _text(target))
     size = 0 if flag in b"123456" else size
-    return Member(os.fsdecode(name), type, size, _number(time), os.fsdecode(target))
+    time_ns = _number(time) * NANOSECONDS + _fraction(extended.get(b"mtime", b""))
+    return Member(os.fsdecode(name), type, size, time_ns, os.fsdecode(target))
+
+
+def _fraction(seconds: bytes) -> int:
+    """Return the nanoseconds of a decimal time. A float would round them."""
+    digits = seconds.partition(b".")[2][:9]
+    return int(digits.ljust(9, b"0")) if digits.isdigit() else 0

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from cachedoctor.archives.streams import CHUNK, Hashes, Write
-from cachedoctor.archives.tar_reader import FIXED_TIME
+from cachedoctor.archives.tar_reader import FIXED_TIME, NANOSECONDS
 from cachedoctor.archives.unpacker import check_limits
 from cachedoctor.system import files
 from cachedoctor.system.files import Content, chunks_of
@@ -23,6 +23,7 @@ class ArchiveFile(NamedTuple):
     size: int
     content: Content | None = None
     """What takes the place of the source's own bytes."""
+    time_ns: int | None = None
 
 
 # Files that go together or not at all, such as those of one kernel.
@@ -86,13 +87,18 @@ def _chunks(descriptor: int, size: int, path: str) -> Iterator[bytes]:
         yield chunk
 
 
-def header(name: str, size: int, mode: int, *, is_folder: bool = False) -> bytes:
-    """Return a member's header, which names no owner and a fixed time."""
+def header(
+    name: str, size: int, mode: int, time_ns: int | None = None, *, is_folder: bool = False
+) -> bytes:
+    """Return a member's header, which names no owner, and a fixed time unless it is given one."""
     member = tarfile.TarInfo(os.fsencode(name).decode("utf-8", "surrogateescape"))
     member.size, member.mode, member.mtime = size, mode, FIXED_TIME
     member.type = tarfile.DIRTYPE if is_folder else tarfile.REGTYPE
-    # A pax header adds 1 KiB, so it is for the names that ustar cannot split in two.
-    if len(name.rpartition("/")[2]) <= tarfile.LENGTH_NAME:
+    if time_ns is not None:
+        member.mtime, fraction = divmod(max(0, time_ns), NANOSECONDS)
+        member.pax_headers = {"mtime": f"{member.mtime}.{fraction:09}"}
+    # A pax header adds 1 KiB, so it is for exact times and the names that ustar cannot split.
+    elif len(name.rpartition("/")[2]) <= tarfile.LENGTH_NAME:
         with contextlib.suppress(ValueError):
             return member.tobuf(tarfile.USTAR_FORMAT, "utf-8")
     return member.tobuf(tarfile.PAX_FORMAT, "utf-8")
@@ -147,11 +153,13 @@ class TarWriter:
         self._folders.add(name)
         self._put(header(name or ".", 0, self._mask, is_folder=True))
 
-    def add_file(self, name: str, size: int, chunks: Iterable[bytes]) -> None:
+    def add_file(
+        self, name: str, size: int, chunks: Iterable[bytes], time_ns: int | None = None
+    ) -> None:
         self._size += size
         check_limits(len(self.names) + len(self._folders) + 1, self._size)
         self.add_folder(name.rpartition("/")[0])
-        self._put(header(name, size, self._mask & 0o666))
+        self._put(header(name, size, self._mask & 0o666, time_ns))
         for chunk in chunks:
             self._put(chunk)
         self._put(padding(size))
@@ -167,7 +175,7 @@ class TarWriter:
             for file, size, chunks in group:
                 if file.name not in self.names:
                     content = hashes.passing(file.name, chunks) if hashes else chunks
-                    self.add_file(file.name, size, content)
+                    self.add_file(file.name, size, content, file.time_ns)
 
     def close(self) -> None:
         self._put(bytes(2 * tarfile.BLOCKSIZE))

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from cachedoctor import words
 from cachedoctor.archives.streams import Hashes
-from cachedoctor.archives.tar_reader import FIXED_TIME, InvalidArchiveError
+from cachedoctor.archives.tar_reader import FIXED_TIME, NANOSECONDS, InvalidArchiveError
 from cachedoctor.system import disk, files
 
 MAX_MEMBERS = 1_000_000
@@ -139,7 +139,7 @@ class Unpacker:
                 raise _translate_error(error, name) from None
             self._folders.add(name)
 
-    def add_file(self, name: str, size: int, chunks: Iterable[bytes], time: float = 0) -> None:
+    def add_file(self, name: str, size: int, chunks: Iterable[bytes], time_ns: int = 0) -> None:
         """Write a file. `chunks` must not exceed `size`.
 
         A file with no real time gets the present one.
@@ -163,10 +163,10 @@ class Unpacker:
         except OSError as error:
             self.names.remove(name)
             raise _translate_error(error, name) from None
-        if FIXED_TIME < time < _LAST_TIME:
-            disk.set_written_time(path, time)
+        if FIXED_TIME < time_ns // NANOSECONDS < _LAST_TIME:
+            disk.set_written_time(path, time_ns)
 
-    def add_copy(self, name: str, original: str, time: float) -> None:
+    def add_copy(self, name: str, original: str, time_ns: int) -> None:
         """Write a hard link as a file of its own if it leads to an earlier member, or skip it."""
         if original not in self.names:
             self.skip(name)
@@ -174,7 +174,7 @@ class Unpacker:
             self.count(0)
         else:
             path = self.path(original)
-            self.add_file(name, os.path.getsize(path), files.chunks(path), time)
+            self.add_file(name, os.path.getsize(path), files.chunks(path), time_ns)
 
     def remove(self, name: str) -> None:
         self.skipped.pop(name, None)

@@ -17,7 +17,7 @@ from cachedoctor.core.requirements import (
     Mismatch,
     Requirements,
 )
-from cachedoctor.kinds.registry import FACTS
+from cachedoctor.kinds.registry import FACTS, PACKAGES
 from cachedoctor.system import cpu
 from cachedoctor.system.interpreter import Interpreter
 
@@ -63,7 +63,7 @@ def check_compatibility(caches: CacheSet, interpreter: Interpreter) -> Compatibi
     entries = [entry for entry in caches.entries if isinstance(entry.root.kind, Portable)]
     if not entries:
         return result
-    host = Fingerprint.of(interpreter)
+    host = Fingerprint.of(interpreter, PACKAGES)
     host = replace(host, vector_bits=host.vector_bits and cpu.vector_bits(interpreter))
     answers = caches.pool.map("Reading graphs", read_requirements, entries)
     for entry, needs in zip(entries, answers, strict=True):

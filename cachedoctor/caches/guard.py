@@ -11,7 +11,7 @@ from cachedoctor.core.model import Entry, Role, Root, running_job
 from cachedoctor.core.options import WRITER_LIFETIME
 from cachedoctor.core.plan import Repair
 from cachedoctor.core.protocols import HasDependencies
-from cachedoctor.kinds.registry import KINDS
+from cachedoctor.kinds.registry import IN_ENGINES, KINDS
 from cachedoctor.system import paths, processes
 from cachedoctor.system.processes import RunningJob
 
@@ -96,10 +96,8 @@ class RemovalGuard:
     def _why_pinned(self, entry: Entry) -> str | None:
         if entry.role is Role.LOCK and entry.group and not processes.is_locked(entry.path):
             return None
-        location = entry.root.kind.location
-        is_unasked = location and not location.is_pruned_unnamed and not entry.root.named_by_user
         unnamed = "such a cache is pruned only when its folder is given as a PATH"
-        return entry.pinned_reason or (unnamed if is_unasked else None)
+        return entry.pinned_reason or (None if _is_asked_for(entry.root) else unnamed)
 
     def _find_job(self, root: Root) -> RunningJob | None:
         entries = self._caches.by_outer_root[root]
@@ -128,6 +126,14 @@ class RemovalGuard:
             elif entry.may_be_needed and entry.root in roots:
                 kept[entry] = Kept("a graph that is marked to keep or cannot be read may open them")
         return kept
+
+
+def _is_asked_for(root: Root) -> bool:
+    """Tell whether `prune` was meant for a root. One module may take half an hour to build."""
+    location, given = root.kind.location, root.named_by_user
+    if location is None or location.is_pruned_unnamed:
+        return root.found_by not in IN_ENGINES
+    return given is not None and location.is_asked_for(root.path, given)
 
 
 def _why_busy(entry: Entry) -> str | None:

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 
 from cachedoctor import words
 from cachedoctor.core.arguments import (
@@ -21,7 +21,7 @@ from cachedoctor.core.model import Evidence, Kind, Position, Root
 from cachedoctor.core.protocols import HasFileRoots
 from cachedoctor.core.write_protocol import find_keep_marker
 from cachedoctor.errors import CacheDoctorError, reason
-from cachedoctor.kinds.registry import DEFAULT_KIND, KINDS, LOCATIONS
+from cachedoctor.kinds.registry import DEFAULT_KIND, IN_ENGINES, KINDS, LOCATIONS
 from cachedoctor.system import confinement, files, paths
 from cachedoctor.system.folders import names_in
 from cachedoctor.system.settings import ConfiguredPath
@@ -29,6 +29,7 @@ from cachedoctor.system.settings import ConfiguredPath
 # What a shell gives for `<(command)`. Any other FIFO may have no writer.
 _PIPE = re.compile(r"/dev/stdin|(/dev|/proc/self)/fd/[0-9]+")
 FOUND_BY_THE_JOB = "the job"
+_FOUND_BY_ITS_ENGINE = "the job's engine"
 
 
 def is_store(path: str) -> bool:
@@ -128,9 +129,16 @@ def find_trees(
     )
 
 
-def job_trees(seen: Iterable[str], *, to_change: bool = False) -> list[CacheTree]:
+def job_trees(seen: Collection[str], *, to_change: bool = False) -> list[CacheTree]:
     """Find this environment's caches, and those at the roots that a job was seen to use."""
-    candidates = [*default_roots(), *(ConfiguredPath(root, FOUND_BY_THE_JOB) for root in seen)]
+    # An engine's folder that the job has used is as much its own as the usual ones.
+    usual = (
+        root._replace(found_by=_FOUND_BY_ITS_ENGINE)
+        if root.found_by in IN_ENGINES and root.path in seen
+        else root
+        for root in default_roots()
+    )
+    candidates = [*usual, *(ConfiguredPath(root, FOUND_BY_THE_JOB) for root in seen)]
     present = [configured for configured in candidates if os.path.exists(configured.path)]
     return _trees_at(present, None, to_change=to_change, must_hold_cache=False, missing_ok=True)
 

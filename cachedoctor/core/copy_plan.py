@@ -19,6 +19,8 @@ class PlannedFile(NamedTuple):
     size: int
     content: Content | None = None
     """What takes the place of the source's own bytes."""
+    time_ns: int | None = None
+    """The time that it must have, where that matters to a job."""
 
     @classmethod
     def unchanged(cls, listing: Listing, name: str) -> "PlannedFile":

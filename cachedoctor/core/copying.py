@@ -7,7 +7,7 @@ from functools import partial
 
 from cachedoctor.core.checks import check_directory, with_labels
 from cachedoctor.core.copy_plan import DirectoryCopy, EntryCopy, PlannedFile
-from cachedoctor.core.finding import Finding, Remove, RemoveEntry, Rewrite, unreadable
+from cachedoctor.core.finding import Finding, Remove, RemoveEntry, Rewrite, RewriteEntry, unreadable
 from cachedoctor.core.model import Entry, Kind, Role, ScannedDirectory
 from cachedoctor.core.options import ScanOptions
 from cachedoctor.core.plan import rewrite_action
@@ -71,10 +71,20 @@ def copy_entry(
         if paths.display_path(listing.child(name)) not in unread:
             _add_file(copy, listing, name, plan, fixes.get(name))
     copy.is_whole = len(copy.files) == len(entry.sizes)
+    for finding in found:
+        if isinstance(finding.fix, RewriteEntry):
+            copy.files = [_rewritten(file, finding.fix) for file in copy.files]
+            path = os.path.join(plan.destination, os.path.basename(finding.path))
+            copy.actions.append(rewrite_action(entry.root, path, finding))
     if not copy.files or (entry.is_atomic and not copy.is_whole):
         return None
     plan.entries.append(copy)
     return copy
+
+
+def _rewritten(file: PlannedFile, fix: RewriteEntry) -> PlannedFile:
+    content, time_ns = fix.contents.get(file.name), fix.times_ns.get(file.name, file.time_ns)
+    return file._replace(content=content or file.content, time_ns=time_ns)
 
 
 def _add_file(
@@ -84,6 +94,8 @@ def _add_file(
         plan.leave_for(finding)
         return
     root, file = copy.entry.root, PlannedFile.unchanged(listing, name)
+    if root.kind.keeps_times:
+        file = file._replace(time_ns=listing.files[name].st_mtime_ns)
     # Any other finding would be repaired without a journal.
     follows_move = finding is not None and bool(finding.old_root or finding.costs_a_compile)
     if finding and follows_move and isinstance(finding.fix, Rewrite):

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from cachedoctor.core.finding import Finding, finding
-from cachedoctor.core.model import Descend, Evidence, Kind, Position, Root, Shape
+from cachedoctor.core.model import UNPACKED, Descend, Evidence, Kind, Position, Root, Shape
 from cachedoctor.core.protocols import HasFileRoots, NestsCaches
 from cachedoctor.core.write_protocol import KEEP_MARKER, STAGE, find_keep_marker, is_own_temporary
 from cachedoctor.errors import reason
@@ -15,7 +15,6 @@ from cachedoctor.system import files, paths
 from cachedoctor.system.folders import Names, list_names
 from cachedoctor.system.paths import PathMapping
 
-_UNPACKED = Evidence("it was unpacked from one")
 _log = logging.getLogger(__name__)
 
 
@@ -169,7 +168,7 @@ class Discovery:
         for kind in self._kinds:
             position = Position(is_given, parents)
             is_known = is_given and kind in self._known
-            if evidence := _UNPACKED if is_known else kind.detect(names, position):
+            if evidence := UNPACKED if is_known else kind.detect(names, position):
                 parents = (self._add_root(names.path, kind, evidence, position), *parents)
         return parents
 

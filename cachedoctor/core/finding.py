@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import ClassVar, NamedTuple
 
@@ -57,6 +57,14 @@ class Rewrite(Fix):
     file: str
     content: Content
     costs_a_compile: bool = False
+
+
+@dataclass(eq=False, repr=False)
+class RewriteEntry(Fix):
+    """Give several files of an entry new contents or times, in one step."""
+
+    contents: Mapping[str, bytes]
+    times_ns: Mapping[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)

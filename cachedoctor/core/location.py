@@ -4,9 +4,15 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
+from cachedoctor.core.engines import InEngine
 from cachedoctor.system import paths, processes
 from cachedoctor.system.processes import Process, RunningJob
-from cachedoctor.system.settings import ConfiguredPath, from_variable, home_folder
+from cachedoctor.system.settings import (
+    ConfiguredPath,
+    from_variable,
+    home_folder,
+    user_cache_folder,
+)
 
 
 class JobSettings(NamedTuple):
@@ -44,16 +50,24 @@ class CacheLocation:
         default: str = "",
         below: str = "",
         library: str = "libtorch",
+        *,
+        follows_xdg: bool = False,
+        is_list: bool = False,
+        in_engines: Sequence[InEngine] = (),
     ) -> None:
         """Describe where a producer keeps its cache.
 
-        `library` is the start of the name of a library that each of its jobs has loaded.
+        `library` is the start of the name of a library that each of its jobs has loaded. With
+        `follows_xdg`, the default is below the user's cache folder. With `is_list`, the variable
+        may name several folders, of which jobs write the first.
         """
         self.producer = producer
         self.variable = variable
         self.default = default
         self.below = below
         self.library = library
+        self.in_engines = in_engines
+        self._follows_xdg, self._is_list = follows_xdg, is_list
         self.folder_name = producer.lower()
         """What to call its folder when advice starts a new cache. Empty if it has no folder."""
 
@@ -61,13 +75,46 @@ class CacheLocation:
         self, environment: Mapping[str, str] = os.environ, cwd: str = ""
     ) -> ConfiguredPath:
         """Return the cache of a job that has this environment."""
-        chosen = from_variable(self.variable, self.below, environment=environment, cwd=cwd)
-        default = paths.join(paths.join(home_folder(environment), self.default), self.below)
-        return chosen or ConfiguredPath(default, f"{self.producer}'s default")
+        base = user_cache_folder(environment) if self._follows_xdg else home_folder(environment)
+        default = paths.join(paths.join(base, self.default), self.below)
+        chosen = self._chosen(self.variable, environment, cwd)
+        return chosen[0] if chosen else ConfiguredPath(default, f"{self.producer}'s default")
+
+    def _chosen(
+        self, variable: str, environment: Mapping[str, str], cwd: str = ""
+    ) -> list[ConfiguredPath]:
+        value = environment.get(variable, "")
+        found = (
+            from_variable(variable, self.below, environment={variable: folder}, cwd=cwd)
+            for folder in (value.split(os.pathsep) if self._is_list else [value])
+        )
+        return list(filter(None, found))
+
+    def engine_roots(self, environment: Mapping[str, str] = os.environ) -> dict[InEngine, str]:
+        """Return where each engine would move the cache of a job that has this environment."""
+        is_set = bool(self._chosen(self.variable, environment))
+        roots = {}
+        for place in (place for place in self.in_engines if place.own_variable or not is_set):
+            chosen = self._chosen(place.own_variable, environment)
+            default = paths.join(place.engine.folder(environment), place.below)
+            roots[place] = chosen[0].path if chosen else default
+        return roots
+
+    def place_of(self, path: str, environment: Mapping[str, str] = os.environ) -> InEngine | None:
+        """Return the engine's place at which a root lies, if it lies at one."""
+        roots = self.engine_roots(environment).items()
+        return next((place for place, root in roots if paths.same_folder(root, path)), None)
 
     def default_roots(self) -> list[ConfiguredPath]:
         """Return what a command with no PATH works on."""
-        return [self.configured()]
+        moved = [
+            ConfiguredPath(path, at.engine.found_by) for at, path in self.engine_roots().items()
+        ]
+        return [self.configured(), *self._chosen(self.variable, os.environ)[1:], *moved]
+
+    def is_asked_for(self, path: str, given: str) -> bool:
+        """Tell whether a PATH that the user gave means the root, and not just a folder above."""
+        return given == path or (given == self.folder_for_jobs(path) and bool(self.default))
 
     def settings_for(self, path: str | None = None) -> JobSettings | None:
         """Return the settings that lead a job to a root, or with None to this environment's.
@@ -78,16 +125,17 @@ class CacheLocation:
         folder = self.folder_for_jobs(path)
         if self.below and folder == path:
             return None
-        return JobSettings([path], {self.variable: folder})
+        place = self.place_of(path)
+        return JobSettings([path], {(place and place.own_variable) or self.variable: folder})
 
     def folder_for_jobs(self, path: str) -> str:
         """Return the folder, at or above a root, that the variable would name."""
-        parent, name = os.path.split(path)
-        return parent if self.below and name == self.below else path
+        below = os.sep + self.below.replace("/", os.sep)
+        return (path.removesuffix(below) or os.sep) if self.below else path
 
     def pulled_into(self, folder: str) -> str:
         """Return where the cache goes when it is pulled into a folder."""
-        has_it = not self.below or os.path.basename(folder) == self.below
+        has_it = not self.below or os.path.basename(folder) == os.path.basename(self.below)
         return folder if has_it else os.path.join(folder, self.below)
 
     def pulled_here(self, pushed_from: str) -> str:
@@ -96,7 +144,11 @@ class CacheLocation:
 
     def running_job(self, path: str, libraries: Sequence[str] = ()) -> RunningJob | None:
         """Find a job that is using the root at `path`, which holds those shared libraries."""
-        return processes.job_using(path, self.library, self.root_used_by, libraries)
+
+        def root_of(process: Process) -> str:
+            return path if self.place_of(path, process.environment) else self.root_used_by(process)
+
+        return processes.job_using(path, self.library, root_of, libraries)
 
     def root_used_by(self, process: Process) -> str:
         return self.configured(process.environment, process.folder).path

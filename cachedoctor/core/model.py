@@ -54,6 +54,10 @@ class Kind(ABC):
     """Whether its kernels count in a root's summary."""
     depends_on_the_cpu: ClassVar[bool] = False
     """Whether an entry may hit on a CPU on which it is wrong."""
+    keeps_times: ClassVar[bool] = False
+    """Whether its jobs go by file times, which archives and stores then carry exactly."""
+    is_recorded: ClassVar[bool] = True
+    """Whether the recorder sees its lookups. If not, only file times show what a job has used."""
 
     @abstractmethod
     def detect(self, directory: Names, position: Position) -> Evidence | None:
@@ -90,6 +94,9 @@ class Evidence(NamedTuple):
     is_proof: bool = True
     """Without proof, only the files that prove themselves are entries."""
     shape: Shape = Shape.FOLDER
+
+
+UNPACKED = Evidence("it was unpacked from one")
 
 
 class Position(NamedTuple):

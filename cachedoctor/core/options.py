@@ -26,6 +26,8 @@ class ScanOptions(NamedTuple):
     """The limits of the root at hand, once `at` has measured them."""
     is_for_copy: bool = False
     """Whether entries are checked in order to be copied. Damage must not get a valid new name."""
+    arrives_here: bool = False
+    """Whether that copy goes straight to where jobs on this host will use it."""
     compares_roots: bool = False
     """Whether any kind at hand wants the summaries of the others."""
     case_collisions: Mapping[str, str] = {}
@@ -37,6 +39,10 @@ class ScanOptions(NamedTuple):
 
     def at(self, folder: str) -> "ScanOptions":
         return self._replace(limits=self.target.limits(folder))
+
+    def is_used_here(self, path: str, job_path: str) -> bool:
+        """Tell whether the jobs of a root see the files that this host has outside it."""
+        return self.arrives_here if self.is_for_copy else path == job_path
 
     def chosen(self, found: Iterable[Finding]) -> list[Finding]:
         return [finding for finding in found if finding.rule in self.rules]

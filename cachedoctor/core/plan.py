@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
-from cachedoctor.core.finding import EntryLabel, Finding, RemoveEntry
+from cachedoctor.core.finding import EntryLabel, Finding, RemoveEntry, RewriteEntry
 from cachedoctor.core.model import Entry, Root
 from cachedoctor.core.rules import RULES
 from cachedoctor.core.write_protocol import PLAIN_FILES, WriteProtocol, is_own_temporary
@@ -81,7 +81,7 @@ def action_for(action: str, fault: Finding) -> Action:
 def rewrite_action(root: Root, path: str, fault: Finding) -> Action:
     """Return the action of a finding whose fix is a `Rewrite`."""
     message = f"Point it at {root.job_path}" if fault.old_root else "Keep what is valid."
-    if fault.costs_a_compile:
+    if fault.costs_a_compile or (isinstance(fault.fix, RewriteEntry) and not fault.old_root):
         message = fault.message
     return replace(action_for("rewrite", fault), path=path, message=message)
 

@@ -29,9 +29,11 @@ class Fingerprint:
     gpus: list[Gpu] = field(default_factory=list)
     environment: dict[str, str] = field(default_factory=dict)
     """The folders of torch and Python, and the C++ compiler. Some keys hold the folders."""
+    packages: dict[str, str] = field(default_factory=dict)
+    """The versions of the other compilers that keep a cache."""
 
     @classmethod
-    def of(cls, interpreter: Interpreter) -> "Fingerprint":
+    def of(cls, interpreter: Interpreter, packages: Sequence[str] = ()) -> "Fingerprint":
         python, torch = interpreter.python, interpreter.torch
         # A free-threaded build has another ABI.
         is_free_threaded = re.search(r"3[0-9]+t[-.]", python.extension_suffix) is not None
@@ -45,6 +47,7 @@ class Fingerprint:
             triton=python.triton_version,
             gpus=sorted(set(interpreter.gpus)),
             environment=build_environment(interpreter),
+            packages={n: python.distributions[n][0] for n in packages if n in python.distributions},
         )
 
     @classmethod
@@ -53,7 +56,7 @@ class Fingerprint:
         import msgspec
 
         try:
-            given = {"environment": {}, **document}
+            given = {"environment": {}, "packages": {}, **document}
             values = {member.name: given[member.name] for member in fields(cls)}
             values["gpus"] = [(gpu["name"], gpu["arch"]) for gpu in values["gpus"]]
             fingerprint, version = msgspec.convert(values, cls), document["version"]
@@ -95,9 +98,23 @@ class Fact(NamedTuple):
     """Whether its values mean nothing to a reader."""
     is_guessable: Callable[[Fingerprint], bool] = lambda host: True
     """Whether the host that pushes an entry has the value that the entry was made for."""
+    distribution: str = ""
+    """The installed package whose version it is, for `Fingerprint.packages`."""
 
     def values(self, host: Fingerprint) -> list[str]:
         return [value for value in self.offered(host) if value]
+
+
+def package_fact(name: str, producer: str, distribution: str) -> Fact:
+    """Return the fact that is a package's public version."""
+    return Fact(
+        name,
+        producer + " {}",
+        lambda host: [host.packages.get(distribution, "").partition("+")[0]],
+        proves_stale=lambda host: distribution in host.packages,
+        producer=producer,
+        distribution=distribution,
+    )
 
 
 class Requirements(NamedTuple):

@@ -204,6 +204,29 @@ _CACHE = [
         "Jobs wait for ever.",
     ),
     Rule(
+        "build-moved",
+        "error",
+        "A module of FlashInfer's or tvm-ffi's names the folder that the cache was in before.",
+        _REPOINTED,
+        _MISS,
+        is_about_paths=True,
+    ),
+    Rule(
+        "build-outdated",
+        "warning",
+        "ninja will build a module again, as after a new install or a copy that lost the file "
+        "times.",
+        Advice((FIX, " gives it new times, as its inputs are proven to be the same.")),
+        _MISS,
+    ),
+    Rule(
+        "build-stale",
+        "error",
+        "ninja takes a module for up to date, but it was built from other sources or headers.",
+        _RECOMPILED,
+        _WRONG,
+    ),
+    Rule(
         "library-stale",
         "error",
         "One of Triton's helper libraries has the path of another root compiled into it.",

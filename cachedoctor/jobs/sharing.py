@@ -62,9 +62,10 @@ def pull(work: Work) -> None:
 def push(work: Work) -> None:
     task, caches = work.task, work.caches()
     work.patience = task.patience
-    entries = used_entries(caches, task.used)
-    if not (task.used and os.path.exists(task.activity_file)):
-        entries = list(dict.fromkeys(entries + touched_since(caches, task.started)))
+    touched = touched_since(caches, task.started)
+    if task.used and os.path.exists(task.activity_file):
+        touched = [entry for entry in touched if not entry.root.kind.is_recorded]
+    entries = used_entries(caches, task.used, touched)
     if not entries:
         return
     store = open_store(task.store, work.pool, missing_ok=True, is_hurried=True)
@@ -126,7 +127,7 @@ def _in_use(task: Task, caches: CacheSet) -> list[Entry]:
     """Find what this job has used, seen or unseen, and what the jobs beside it need."""
     keys = keys_of_other_jobs(task.activity_file)
     others = [(root.path, key) for root in caches.roots for key in keys]
-    return used_entries(caches, [*task.used, *others]) + touched_since(caches, task.started)
+    return used_entries(caches, [*task.used, *others], touched_since(caches, task.started))
 
 
 def _raise_if_failed(actions: list[Action]) -> None:

@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from cachedoctor.caches.cacheset import CacheSet
 from cachedoctor.caches.dependencies import Dependencies
@@ -15,8 +15,10 @@ def touched_since(caches: CacheSet, started: float) -> list[Entry]:
     return [e for e in caches.entries if max([e.time, *times[e].reads]) >= started]
 
 
-def used_entries(caches: CacheSet, used: Sequence[Sequence[str]]) -> list[Entry]:
-    """Find the entries of those roots and keys, and the records of their keys."""
+def used_entries(
+    caches: CacheSet, used: Sequence[Sequence[str]], touched: Iterable[Entry]
+) -> list[Entry]:
+    """Find the entries of those roots and keys and the `touched` ones, with all that they need."""
     real: Callable[[str], str] = functools.cache(os.path.realpath)
     keys = {(real(root), key) for root, key in used}
     folders = {root for root, _ in keys}
@@ -26,6 +28,7 @@ def used_entries(caches: CacheSet, used: Sequence[Sequence[str]]) -> list[Entry]
         return real((root.parent if root.parent and root.kind.is_always_nested else root).path)
 
     seen = {e for e in caches.entries if (home(e.root), e.key) in keys or e.group in groups}
+    seen.update(touched)
     # A hit does not read all that it needs.
     needs = Dependencies(list(seen), caches.pool)
     return [entry for entry in caches.entries if entry in seen or needs.dependents_of(entry)]

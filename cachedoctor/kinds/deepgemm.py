@@ -1,13 +1,14 @@
-"""DeepGEMM's cache in its layout until mid-2026: `cache/kernel.NAME.HASH/kernel.{cu,cubin}`.
+"""DeepGEMM's cache, and DeepEP's, which has the same design. An entry is a folder in `cache/`.
 
-A job builds in `tmp/UUID/` beside the cache and renames that folder, with no lock. It hits if the
-folder exists, aborts if the folder lacks a file, and crashes in the loader on a cut cubin.
+A job builds in `tmp/UUID/` beside the cache and renames that folder, with no lock. It fails on a
+folder that lacks a file, and crashes in the loader on a cut cubin.
 """
 
 import os
 import re
 from collections.abc import Iterator
 
+from cachedoctor.core.engines import SGLANG, VLLM, Engine, InEngine
 from cachedoctor.core.finding import Finding
 from cachedoctor.core.location import CacheLocation
 from cachedoctor.core.model import (
@@ -23,25 +24,43 @@ from cachedoctor.core.model import (
 from cachedoctor.core.options import ScanOptions
 from cachedoctor.core.protocols import Portable
 from cachedoctor.core.requirements import Requirements
-from cachedoctor.formats.binaries import cubin_arch
-from cachedoctor.kinds.shared_checks import check_binary, require_files
-from cachedoctor.system.folders import Listing, Names, names_in
+from cachedoctor.kinds.shared_checks import check_binary, gpu_requirements, require_files, target_of
+from cachedoctor.system.folders import Names, names_in
 
-_ENTRY = re.compile(r"kernel\.(?P<name>\w+)\.[0-9a-f]{12,}")
-_BINARY, _SOURCE = _FILES = ("kernel.cubin", "kernel.cu")
-_EVIDENCE = "its folder is named as DeepGEMM names a kernel"
-_LOCATION = CacheLocation("DeepGEMM", "DG_JIT_CACHE_DIR", default=".deep_gemm", below="cache")
+# Since DeepJIT, the name has no prefix, and a hit needs the empty `.committed`.
+_ENTRY = re.compile(r"(?P<prefix>kernel\.)?(?P<name>\w+)\.[0-9a-f]{12,}")
+_BINARY, _SOURCE, _MARKER = "kernel.cubin", "kernel.cu", ".committed"
+_FILES = (_BINARY, _SOURCE, _MARKER, "meta.json", "kernel.ptx", "kernel.sass")
+_LOCATION = CacheLocation(
+    "DeepGEMM",
+    "DG_JIT_CACHE_DIR",
+    default=".deep_gemm",
+    below="cache",
+    is_list=True,
+    in_engines=[
+        InEngine(VLLM, "deep_gemm/cache"),
+        InEngine(SGLANG, "deep_gemm/cache", "SGLANG_DG_CACHE_DIR"),
+        InEngine(Engine("DeepJIT", "DJ_JIT_CACHE_DIR", ".dj"), "cache"),
+        InEngine(Engine("DeepEP", "EP_JIT_CACHE_DIR", ".deep_ep"), "cache", "EP_JIT_CACHE_DIR"),
+    ],
+)
+
+
+def _is_entry(match: re.Match[str], present: list[str]) -> bool:
+    # A job of the older layout aborts on an empty folder too.
+    is_empty = match["prefix"] and not present
+    return bool(is_empty) or not {_BINARY, _SOURCE}.isdisjoint(present)
 
 
 class DeepGemm(Kind, Portable):
     name, title = "deepgemm", "DeepGEMM"
     location = _LOCATION
+    is_recorded = False
 
     def detect(self, directory: Names, position: Position) -> Evidence | None:
-        for name in filter(_ENTRY.fullmatch, directory.folders):
-            present = names_in(directory.child(name))
-            # A job aborts on an empty folder too.
-            if not present or not set(_FILES).isdisjoint(present):
+        for name in directory.folders:
+            match = _ENTRY.fullmatch(name) if "." in name else None
+            if match and _is_entry(match, names_in(directory.child(name))):
                 return Evidence(f"{name} holds a kernel of DeepGEMM's")
         return None
 
@@ -51,18 +70,18 @@ class DeepGemm(Kind, Portable):
         return Descend.LEAF if len(parts) == 1 and _ENTRY.fullmatch(parts[0]) else Descend.NO
 
     def entries(self, directory: ScannedDirectory) -> Iterator[Entry]:
-        match = _ENTRY.fullmatch(os.path.basename(directory.path))
-        if match is None:
+        listing, match = directory.listing, _ENTRY.fullmatch(os.path.basename(directory.path))
+        if not (match and (match["prefix"] or _is_entry(match, list(listing.files)))):
             return
-        names = [name for name in _FILES if name in directory.listing.files]
+        names = [name for name in _FILES if name in listing.files]
         yield Entry(
             directory,
             names,
             "kernel",
-            _EVIDENCE,
+            "its folder is named as DeepGEMM names a kernel",
             Role.KERNEL,
             name=match["name"],
-            target=_target(directory.listing),
+            target=target_of(listing, _BINARY),
             owns_folder=True,
             is_interchangeable=True,
             # A job tests that the folder exists, and loads the binary later.
@@ -72,7 +91,8 @@ class DeepGemm(Kind, Portable):
     def check(
         self, entry: Entry, directory: ScannedDirectory, options: ScanOptions
     ) -> Iterator[Finding]:
-        yield from require_files(entry, _FILES)
+        is_older = entry.id.count(".") == 2
+        yield from require_files(entry, [_BINARY, _SOURCE if is_older else _MARKER])
         if _BINARY not in entry.sizes:
             return
         if damage := check_binary("binary-corrupt", directory.listing, _BINARY, options):
@@ -83,13 +103,7 @@ class DeepGemm(Kind, Portable):
 
         The key holds the compiler and the include path, so another setup only misses.
         """
-        arch = entry.target.partition(":")[2]
-        return Requirements({"target": arch} if arch else {}, assumed=["platform"], is_vague=True)
-
-
-def _target(listing: Listing) -> str:
-    arch = cubin_arch(listing.head(_BINARY, 64) or b"")
-    return f"cuda:{arch}" if arch else "cuda"
+        return gpu_requirements(entry, assumed=["platform"])
 
 
 KIND = DeepGemm()

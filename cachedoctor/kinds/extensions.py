@@ -182,6 +182,10 @@ class _ExtensionsLocation(CacheLocation):
         variable = self.variable if found_by == self.variable else EXTENSIONS_DEFAULT
         return JobSettings([folder], {variable: folder})
 
+    def is_asked_for(self, path: str, given: str) -> bool:
+        """Leave that to each entry, as the root for extensions lies above the build folders."""
+        return True
+
     def root_used_by(self, process: Process) -> str:
         """Name no root: only a library that a job has loaded shows that it uses an extension."""
         return ""

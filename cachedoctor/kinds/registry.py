@@ -14,7 +14,11 @@ _MODULES = [
     "inductor.kind",
     "extensions",
     "triton.kind",
+    "flashinfer",
     "deepgemm",
+    "tvm_ffi",
+    "tilelang",
+    "jiterator",
     "serialized",
     "tunableop",
     "records",
@@ -26,12 +30,16 @@ BY_NAME = {kind.name: kind for kind in KINDS}
 LOCATIONS = [kind.location for kind in KINDS if kind.location]
 JOB_LOCATIONS = [kind.location for kind in KINDS if kind.location and kind.is_job_directory]
 """The caches that every job fills, the outer one first."""
+IN_ENGINES = {place.engine.found_by for location in LOCATIONS for place in location.in_engines}
+"""The `found_by` of the roots that an engine has moved."""
 INCIDENTAL = {name for location in LOCATIONS for name in location.incidental_roots}
 FACTS = {
     fact.name: fact
     for facts in (*(kind.facts for kind in KINDS if isinstance(kind, Portable)), COMMON_FACTS)
     for fact in facts
 }
+PACKAGES = [fact.distribution for fact in FACTS.values() if fact.distribution]
+"""The distributions whose versions a fingerprint holds."""
 
 
 def write_protocol_named(name: str | None) -> WriteProtocol:

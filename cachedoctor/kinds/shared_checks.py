@@ -1,15 +1,16 @@
 """Checks that several kinds make: of timings, binaries, names that must fit, and variables."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from cachedoctor import words
 from cachedoctor.core.finding import Finding, Fix, Remove, RemoveEntry, damaged, finding
-from cachedoctor.core.model import Entry
+from cachedoctor.core.model import Entry, Role, ScannedDirectory
 from cachedoctor.core.options import ScanOptions
+from cachedoctor.core.requirements import Requirements
 from cachedoctor.core.rules import Severity
-from cachedoctor.formats.binaries import binary_problem
+from cachedoctor.formats.binaries import binary_problem, cubin_arch
 from cachedoctor.system import files
 from cachedoctor.system.folders import Listing
 from cachedoctor.system.interpreter import Interpreter
@@ -111,3 +112,29 @@ def check_blank_folder(interpreter: Interpreter, variable: str) -> Iterator[Find
 
 def unquoted(path: str) -> Finding:
     return finding("dir-unquoted", path, f"{UNQUOTED} this path.")
+
+
+def lock_entries(directory: ScannedDirectory, is_lock: Callable[[str], bool]) -> Iterator[Entry]:
+    """Yield the empty files on which jobs take a `flock`. One that is left does no harm."""
+    for name, status in sorted(directory.listing.files.items()):
+        if is_lock(name) and not status.st_size:
+            yield Entry(
+                directory,
+                [name],
+                "lock",
+                "it is empty, and named as the producer names its locks",
+                Role.LOCK,
+                pinned_reason="a job may be about to lock them",
+                not_copied_reason="A lock, which a job makes again.",
+            )
+
+
+def target_of(listing: Listing, cubin: str) -> str:
+    arch = cubin_arch(listing.head(cubin, 64) or b"")
+    return f"cuda:{arch}" if arch else "cuda"
+
+
+def gpu_requirements(entry: Entry, assumed: Sequence[str], **facts: str) -> Requirements:
+    """Require the GPU that an entry names, and those facts. Its key may hold more."""
+    arch = entry.target.partition(":")[2]
+    return Requirements({"target": arch, **facts} if arch else facts, assumed, is_vague=True)

@@ -168,7 +168,9 @@ def _tool_case(tool: Tool) -> tuple[str, Advice]:
         f"The fault is in the cache of {tool.name}, which is in {tool.folder} unless "
         f"{tool.variable} moves it."
     )
-    return meaning, Advice(f"{_OWN_FOLDER} in {tool.variable}.")
+    repair = "`cachedoctor fix`, in the job's environment, repairs damage there."
+    first = [repair] if tool.is_repaired else []
+    return meaning, Advice(*first, f"{_OWN_FOLDER} in {tool.variable}.")
 
 
 # By rule and case, the meaning and the advice where a log shows more than the rule says.

@@ -1,4 +1,4 @@
-"""Other tools that keep compiled code on disk. cachedoctor names their caches, and no more."""
+"""Other tools that keep compiled code on disk, as their faults show in a log."""
 
 from typing import NamedTuple
 
@@ -14,8 +14,12 @@ class Tool(NamedTuple):
     """A pattern for the frames of the code that reads and writes it."""
     messages: str = ""
     """A pattern for the tool's own words about a fault there."""
+    is_repaired: bool = False
+    """Whether `fix` knows its cache."""
 
 
+_DEEP_EP = r"(DeepEP|deep_ep)/"
+_JIT_ASSERTION = r"/jit/\w+\.hpp:\d+\): .*(FILE_NOT_FOUND|runtime != nullptr|created or )"
 TOOLS = (
     Tool(
         "FlashInfer",
@@ -25,6 +29,7 @@ TOOLS = (
         code=r"flashinfer/jit/(core|env|cubin_loader)\.py",
         messages=r"flashinfer\.jit: (Failed to acquire lock|sha256 mismatch)"
         r"|Header \S+ (not found at .*Try clearing the cache|at \S+ has wrong checksum)",
+        is_repaired=True,
     ),
     Tool(
         "DeepGEMM",
@@ -33,7 +38,19 @@ TOOLS = (
         paths=r"/\.deep_gemm\b|/\.dj(/cache|/tmp|')|deep_?gemm/(cache|tmp)\b|/cache/kernel\.\w+\.[0-9a-f]{12}",
         code=r"deep_gemm/jit/(compiler|runtime)\.py",
         messages=r"Corrupted JIT cache directory|missing CUDA CUBIN"
-        r"|/jit/\w+\.hpp:\d+\): .*(FILE_NOT_FOUND|runtime != nullptr|created or )",
+        rf"|^(?!.*{_DEEP_EP}).*{_JIT_ASSERTION}",
+        is_repaired=True,
+    ),
+    Tool(
+        "DeepEP",
+        "~/.deep_ep",
+        "EP_JIT_CACHE_DIR",
+        paths=r"/\.deep_ep\b",
+        messages=rf"{_DEEP_EP}\S*{_JIT_ASSERTION}",
+        is_repaired=True,
+    ),
+    Tool(
+        "tvm-ffi", "~/.cache/tvm-ffi", "TVM_FFI_CACHE_DIR", r"\.cache/tvm-ffi\b", is_repaired=True
     ),
     Tool(
         "TileLang",
@@ -45,6 +62,7 @@ TOOLS = (
         r"|(Kernel|Binary) cache entry at .* failed \w+ verification"
         r"|Invalid (parameter metadata in kernel cache entry|binary cache metadata)"
         r"|Published kernel cache entry was not found|Error during atomic cache save",
+        is_repaired=True,
     ),
     Tool(
         "CuTe DSL",

@@ -210,6 +210,13 @@ def _stage_write(write: Write, index: int, repair: Repair, state: _State) -> boo
 
 
 def _swap(index: int, repair: Repair, state: _State) -> None:
+    with processes.holding(repair.lock if repair.writes else None) as is_free:
+        if not is_free:
+            raise _LeftAlone(_BUILDING)
+        _swap_files(repair, state)
+
+
+def _swap_files(repair: Repair, state: _State) -> None:
     sources = [old for old, _ in repair.links]
     finals = [final for _, final in state.staged] + [write.name for write in state.overwrites]
     for name in sources + finals + state.withdrawals:

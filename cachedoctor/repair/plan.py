@@ -8,7 +8,7 @@ from cachedoctor.caches.guard import RemovalGuard, why_damaged_entry_stays
 from cachedoctor.core import walk
 from cachedoctor.core.checks import with_labels
 from cachedoctor.core.copying import fatal_findings, findings_by_entry, first_fix_by_file
-from cachedoctor.core.finding import Finding, Rewrite, unreadable
+from cachedoctor.core.finding import Finding, Rewrite, RewriteEntry, unreadable
 from cachedoctor.core.model import Entry, Role, Root, ScannedDirectory
 from cachedoctor.core.options import ScanOptions
 from cachedoctor.core.plan import (
@@ -22,6 +22,7 @@ from cachedoctor.core.plan import (
     write_like,
 )
 from cachedoctor.core.protocols import ContentAddressed, PlansRepairs
+from cachedoctor.system import files
 from cachedoctor.system.pool import Pool
 from cachedoctor.words import grouped
 
@@ -52,7 +53,11 @@ def _fix_entry(directory: ScannedDirectory, entry: Entry, found: list[Finding]) 
     if fatal := fatal_findings(entry, found):
         actions = [action_for("quarantine", finding) for finding in fatal]
         return [_remove(directory, entry, actions, is_quarantine=True)]
-    repairs = []
+    repairs = [
+        _rewrite_entry(directory, entry, finding, finding.fix)
+        for finding in found
+        if isinstance(finding.fix, RewriteEntry)
+    ]
     for name, finding in first_fix_by_file(found).items():
         if isinstance(finding.fix, Rewrite):
             repairs += _rewrite(directory, finding, finding.fix)
@@ -79,6 +84,20 @@ def _rewrite(directory: ScannedDirectory, finding: Finding, fix: Rewrite) -> lis
         repair.removals.append(fix.file)
     repair.actions.append(rewrite_action(directory.root, finding.path, finding))
     return [repair]
+
+
+def _rewrite_entry(
+    directory: ScannedDirectory, entry: Entry, finding: Finding, fix: RewriteEntry
+) -> Repair:
+    listing = directory.listing
+    repair = repair_of_files(listing, [*fix.times_ns, *fix.contents])
+    for name in repair.seen:
+        # A new time comes with a new file, as another cache may share the old one.
+        same = partial(files.chunks, listing.child(name))
+        write = write_like(listing, name, fix.contents.get(name, same), name)
+        repair.writes.append(write._replace(like=write.like.written_at(fix.times_ns.get(name))))
+    repair.actions, repair.lock = [rewrite_action(entry.root, finding.path, finding)], entry.lock
+    return repair
 
 
 def _remove_files(

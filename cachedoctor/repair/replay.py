@@ -151,13 +151,23 @@ def _plan_folder(
     # An index comes last, so that it never lists a file that is not there yet.
     for name in write_protocol.in_writing_order(goal):
         state = goal[name]
-        if present[name] != (state and state["sha256"]):
+        is_retimed = side == "before" and _has_only_a_new_time(change, listing, name)
+        if is_retimed or present[name] != (state and state["sha256"]):
             _add_file(repair, run, listing, name, state)
     linked = [old for old, _ in repair.links]
     repair.seen.update(repair_of_files(listing, linked).seen)
     repair.removes_folder = side == "after" and bool(change["removed_folder"])
     repair.write_protocol = write_protocol
     return repair
+
+
+def _has_only_a_new_time(change: Change, listing: Listing, name: str) -> bool:
+    """Tell whether a run changed a file's time, and the file has that time still."""
+    states = [change[side][name] or {} for side in ("before", "after")]
+    if not all("like" in state for state in states) or name not in listing.files:
+        return False
+    old, new = (Attributes(*state["like"]).mtime_ns for state in states)
+    return old != new == listing.files[name].st_mtime_ns
 
 
 def _add_file(repair: Repair, run: Run, listing: Listing, name: str, state: Any) -> None:

@@ -174,7 +174,9 @@ class StoreDestination(Destination):
         entry, cache_dir = copy.entry, self._naming.cache_dirs[copy.entry]
         folder = relative_path(entry.folder, cache_dir)
         files = self._files[entry] = [
-            ArchiveFile(posixpath.join(folder, f.name), plan.source_of(f), f.size, f.content)
+            ArchiveFile(
+                posixpath.join(folder, f.name), plan.source_of(f), f.size, f.content, f.time_ns
+            )
             for f in sorted(copy.files, key=lambda file: file.source)
         ]
         unit = None if entry.role is Role.RECORD else entry.group

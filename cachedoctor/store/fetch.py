@@ -40,6 +40,14 @@ def _holds_only_records(pack: Pack) -> bool:
     return all(entry.role == RECORD for entry in pack.contents.entries)
 
 
+def _set_compile_times(entries: list[IndexEntry], unpacker: Unpacker) -> None:
+    """Date fetched files, so that a later push does not take them for a new compile."""
+    for entry in entries:
+        milliseconds = round(max(0, min(entry.compiled, time.time())) * 1000)
+        for name in entry.files:
+            disk.set_written_time(unpacker.path(name), milliseconds * 10**6)
+
+
 class RemoteIndex:
     def __init__(self, store: Store, host: Fingerprint, folder: str | None) -> None:
         """List the packs that fit `host`.
@@ -68,13 +76,15 @@ class RemoteIndex:
 
     def _cache_dir(self, pack: Pack) -> str | None:
         """Return the folder that a pack fills, or None if only a later release knows its kind."""
-        name, relative_path = pack.contents.cache
-        kind = _KINDS.get(name)
+        cache = pack.contents.cache
+        kind = _KINDS.get(cache.kind)
         if kind is None or kind.location is None:
             return None
         if self._folder:
-            return kind.location.pulled_into(paths.join(self._folder, relative_path))
-        return kind.location.pulled_here(relative_path)
+            return kind.location.pulled_into(paths.join(self._folder, cache.relative_path))
+        moved = kind.location.engine_roots().items()
+        in_engine = (path for place, path in moved if place.engine.name == cache.engine)
+        return next(in_engine, None) or kind.location.pulled_here(cache.relative_path)
 
     @property
     def cache_dirs(self) -> list[str]:
@@ -85,7 +95,7 @@ class RemoteIndex:
     def top_level_kinds(self) -> list[str]:
         """The kinds that were each pushed as a PATH of their own, and that one DEST would mix."""
         caches = {pack.contents.cache for pack in self.listing.packs}
-        return sorted(cache.kind for cache in caches if not cache.place)
+        return sorted(cache.kind for cache in caches if not cache.relative_path)
 
     def _packs(self, cache_dir: str) -> list[Pack]:
         valid = (pack for pack in self.listing.packs if pack.name not in self.damaged)
@@ -132,10 +142,8 @@ class RemoteIndex:
                 except InvalidArchiveError as error:
                     self.damaged[pack.name] = pack.as_damaged(error)
                     continue
-                for entry in wanted:
-                    # A later push must not take them for a new compile.
-                    for name in entry.files:
-                        disk.set_written_time(unpacker.path(name), min(entry.compiled, time.time()))
+                if not _KINDS[pack.contents.cache.kind].keeps_times:
+                    _set_compile_times(wanted, unpacker)
                 fetched.update(entry.id for entry in wanted)
                 taken.extend(entry for entry in wanted if entry.id not in present)
 

@@ -15,6 +15,7 @@ from cachedoctor import __version__
 from cachedoctor.core.arguments import StrPath, path_argument
 from cachedoctor.core.requirements import Fingerprint, build_environment
 from cachedoctor.errors import CacheDoctorError, as_error
+from cachedoctor.kinds.registry import PACKAGES
 from cachedoctor.system import cpu, disk, files, settings
 from cachedoctor.system.folders import list_folder
 from cachedoctor.system.interpreter import Interpreter
@@ -53,12 +54,12 @@ def resolve_fingerprint(
 
 def fingerprint_of(interpreter: Interpreter) -> Fingerprint:
     if interpreter.python.torch_folder is None:
-        return Fingerprint.of(interpreter)
+        return Fingerprint.of(interpreter, PACKAGES)
     memory = _memory_path(interpreter)
     with contextlib.suppress(OSError, ValueError, RecursionError):
         known = Fingerprint.from_json(json.loads(files.read(memory, files.MAX_JSON)))
         return replace(known, environment=build_environment(interpreter))
-    host = Fingerprint.of(interpreter)
+    host = Fingerprint.of(interpreter, PACKAGES)
     if interpreter.torch_error:
         raise CacheDoctorError(
             f"{interpreter.path} cannot import torch: {interpreter.torch_error}. Name the job's "

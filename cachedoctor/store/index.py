@@ -41,7 +41,19 @@ class Cache(NamedTuple):
 
     kind: str
     place: str
-    """Its folder, relative to the PATH that was pushed."""
+    """Its folder, relative to the PATH that was pushed. `@ENGINE/` comes first if one moved it."""
+
+    @classmethod
+    def at(cls, kind: str, relative_path: str, engine: str) -> "Cache":
+        return cls(kind, f"@{engine}/{relative_path}".rstrip("/") if engine else relative_path)
+
+    @property
+    def engine(self) -> str:
+        return self.place.partition("/")[0][1:] if self.place.startswith("@") else ""
+
+    @property
+    def relative_path(self) -> str:
+        return self.place.partition("/")[2] if self.engine else self.place
 
 
 Uses = dict[tuple[Cache, str], float]

@@ -117,10 +117,19 @@ def _cache_dir(root: Root) -> str | None:
     return paths.long_path(settings.paths[0]) if settings else None
 
 
+def _place(root: Root, cache_dir: str, pushed: str) -> Cache:
+    moved = root.kind.location.place_of(cache_dir) if root.kind.location else None
+    engine = moved.engine.name if moved else ""
+    return Cache.at(root.kind.name, relative_path(cache_dir, pushed), engine)
+
+
 def name_entries(caches: CacheSet, entries: Iterable[Entry], host: Fingerprint) -> NamedEntries:
     """Name some of the caches' entries. `host` is trusted to have made them."""
     tree_of = {root: tree for tree in caches.trees for root in tree.roots}
     folders = {root: _cache_dir(root) for root in map(_stored_root, tree_of)}
+    places = {
+        root: _place(root, path, tree_of[root].folder) for root, path in folders.items() if path
+    }
     storable = (entry for entry in entries if entry.role not in _NEVER_STORED)
     chosen = [entry for entry in storable if folders[_stored_root(entry.root)]]
     labels = dict(
@@ -137,9 +146,8 @@ def name_entries(caches: CacheSet, entries: Iterable[Entry], host: Fingerprint) 
         if isinstance(label, str):
             naming.unnamed[entry.root.outer, label] += 1
         elif label and (folder := folders[root]):
-            cache = Cache(root.kind.name, relative_path(folder, tree_of[root].folder))
             name = posixpath.join(relative_path(entry.folder, folder), label.name)
-            naming.keys[entry] = StoreKey(folder_name(label.facts), cache, name)
+            naming.keys[entry] = StoreKey(folder_name(label.facts), places[root], name)
             naming.cache_dirs[entry] = folder
     return naming
 

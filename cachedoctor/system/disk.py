@@ -168,10 +168,10 @@ def set_attributes(file: int | str, like: Attributes) -> None:
         os.utime(handle, ns=(like.atime_ns, like.mtime_ns))
 
 
-def set_written_time(path: str, seconds: float) -> None:
+def set_written_time(path: str, time_ns: int) -> None:
     """Set the time at which a file was written. It counts as not read since."""
     with contextlib.suppress(OSError), _open_unshared(path) as handle:
-        os.utime(handle, (seconds, seconds))
+        os.utime(handle, ns=(time_ns, time_ns))
 
 
 def allow(path: str, bits: int) -> None:

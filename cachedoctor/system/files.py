@@ -50,6 +50,9 @@ class Attributes(NamedTuple):
     atime_ns: int
     mtime_ns: int
 
+    def written_at(self, time_ns: int | None) -> "Attributes":
+        return self if time_ns is None else self._replace(mtime_ns=time_ns)
+
 
 def attributes_of(status: os.stat_result) -> Attributes:
     mode = stat.S_IMODE(status.st_mode)

@@ -7,7 +7,7 @@ import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
@@ -39,6 +39,8 @@ class Python(NamedTuple):
     """torch's own requirement, such as `triton==3.6.0`."""
     folders: Mapping[str, str] = {}
     """Where its headers and its library lie, and its prefix."""
+    distributions: Mapping[str, Sequence[str]] = {}
+    """The version of each installed package, and the folder that it is installed in."""
 
 
 class Torch(NamedTuple):
@@ -111,6 +113,11 @@ class Interpreter:
         self.torch_error: str | None = None
         self._trial: Iterator[Any] | None = None
         self._is_found: dict[_Question, bool] = {}
+
+    @property
+    def is_named(self) -> bool:
+        """Tell whether the user or the job's command named it, so that it is no guess."""
+        return self._named is not None
 
     @cached_property
     def path(self) -> str:

@@ -158,10 +158,11 @@ class _Planner:
 
     def _add_entries(self, directory: ScannedDirectory, plan: DirectoryCopy) -> None:
         kind = directory.root.kind
+        options = self._options._replace(arrives_here=plan.destination == directory.job_folder)
         if isinstance(kind, PlansCopies):
-            kind.plan_copy(directory, plan, self._options, slim=self._request.slim)
+            kind.plan_copy(directory, plan, options, slim=self._request.slim)
         else:
-            copy_entries(directory, plan, self._options)
+            copy_entries(directory, plan, options)
         plan.left = with_labels(directory, plan.left)
         for copy in plan.entries:
             copy.actions = with_labels(directory, copy.actions)

@@ -84,7 +84,7 @@ class PackedDestination(Destination):
     def _member(self, plan: DirectoryCopy, file: PlannedFile) -> ArchiveFile:
         folder = PathMapping(self.path, "").relative(plan.destination)
         name = posixpath.join(folder.replace(os.sep, "/"), file.name)
-        return ArchiveFile(name, plan.source_of(file), file.size, file.content)
+        return ArchiveFile(name, plan.source_of(file), file.size, file.content, file.time_ns)
 
     def _groups(self, plan: DirectoryCopy) -> list[list[ArchiveFile]]:
         """Return the files of each entry, and each foreign file by itself."""

@@ -6,7 +6,7 @@ import os
 import shutil
 import stat
 from collections.abc import Collection, Iterator, Sequence
-from functools import cache
+from functools import cache, partial
 
 from cachedoctor import words
 from cachedoctor.core.copy_plan import DirectoryCopy
@@ -172,19 +172,19 @@ class FolderWriter:
     def is_in_staging_dir(self, plan: DirectoryCopy) -> bool:
         return plan.source.startswith(self._staging_dir + os.sep)
 
-    def _usable(self, like: Attributes) -> Attributes:
+    def _usable(self, like: Attributes, time_ns: int | None) -> Attributes:
         """Return the attributes for a copy, which its owner can read and write.
 
         A job writes its locks even on a hit, so the copy of a read-only cache is not read-only.
         """
-        return like._replace(mode=like.mode | 0o600, **self._owner)
+        return like._replace(mode=like.mode | 0o600, **self._owner).written_at(time_ns)
 
-    def _like(self, path: str) -> Attributes:
+    def _like(self, path: str, time_ns: int | None = None) -> Attributes:
         with Located(path) as at:
             status = os.stat(at.name, dir_fd=at.folder, follow_symlinks=at.folder is None)
         if stat.S_ISLNK(status.st_mode):
             raise OSError(errno.ELOOP, "It has been replaced by a link", path)
-        return self._usable(attributes_of(status))
+        return self._usable(attributes_of(status), time_ns)
 
     def deliver(self, plans: Sequence[DirectoryCopy]) -> dict[DirectoryCopy, str]:
         """Carry out the plans, and return the reason for each that failed."""
@@ -224,11 +224,13 @@ class FolderWriter:
 
     def _rewrite_in_place(self, plan: DirectoryCopy) -> None:
         for file in plan.files:
+            source = plan.source + os.sep + file.source
             if file.content is not None:
-                source = plan.source + os.sep + file.source
-                chunks, like = list(chunks_of(file.content)), self._like(source)
+                chunks, like = list(chunks_of(file.content)), self._like(source, file.time_ns)
                 disk.unlink(source)
                 disk.create(plan.source + os.sep + file.name, chunks, like)
+            elif file.time_ns is not None:
+                disk.set_attributes(source, self._like(source, file.time_ns))
 
     def _fill(self, folder: str, plan: DirectoryCopy) -> None:
         disk.make_folder(folder, self._like(plan.source))
@@ -236,13 +238,13 @@ class FolderWriter:
         for file in plan.files:
             source, path = plan.source + os.sep + file.source, folder + os.sep + file.name
             if file.content is None and is_in_staging_dir:
-                if self._owner:
-                    disk.set_attributes(source, self._like(source))
+                if self._owner or file.time_ns is not None:
+                    disk.set_attributes(source, self._like(source, file.time_ns))
                 disk.link(source, path)
             elif file.content is None:
-                disk.copy(source, path, self._usable)
+                disk.copy(source, path, partial(self._usable, time_ns=file.time_ns))
             else:
-                disk.create(path, chunks_of(file.content), self._like(source))
+                disk.create(path, chunks_of(file.content), self._like(source, file.time_ns))
 
     def _try_publishing(self, folder: str, plan: DirectoryCopy) -> str | None:
         try:

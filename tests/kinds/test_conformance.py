@@ -9,10 +9,12 @@ import pytest
 from cachedoctor import bisect, fix, migrate, prune, pull, push, scan, undo
 from cachedoctor.caches.cacheset import open_caches
 from cachedoctor.core.model import running_job
+from cachedoctor.kinds.ninja.receipt import RECEIPT
 from cachedoctor.kinds.registry import BY_NAME, KINDS
 from cachedoctor.kinds.triton.kind import Triton
 from cachedoctor.system.pool import Pool
-from tests.support.common import contents, cut, rules
+from tests.support import common
+from tests.support.common import cut, rules
 from tests.support.samples import SAMPLES
 
 
@@ -25,6 +27,11 @@ def kind(request):
 def sample(kind, tmp_path):
     (tmp_path / "node").mkdir()
     return SAMPLES[kind.name](tmp_path / "node")
+
+
+def contents(folder):
+    """A copy may add a receipt of its own."""
+    return {name: data for name, data in common.contents(folder).items() if RECEIPT not in name}
 
 
 def top(sample):
@@ -112,7 +119,10 @@ def test_a_copy_has_whole_entries_only(kind, sample, tmp_path, name):
 
 
 def test_a_store_gives_back_whole_entries_only(sample, tmp_path):
-    store, new = f"file://{tmp_path}/store", tmp_path / "new" / sample.path.name
+    store, new = (
+        f"file://{tmp_path}/store",
+        tmp_path / "new" / sample.path.relative_to(tmp_path / "node"),
+    )
     if not sample.is_stored:
         push(top(sample), store, fingerprint=sample.host, missing_ok=True)
         assert pull(store, new, fingerprint=sample.host, missing_ok=True).transfer.entries == 0
@@ -120,6 +130,8 @@ def test_a_store_gives_back_whole_entries_only(sample, tmp_path):
     cut(sample.victim)
     assert push(sample.path, store, fingerprint=sample.host).transfer.entries
     fix(sample.path, deep=True, no_undo=True)
+    if sample.keeps_a_part:
+        shutil.rmtree(sample.victim.parent)
     wanted = contents(sample.path)
     shutil.rmtree(sample.path)
     assert pull(store, new, fingerprint=sample.host).exit_code() == 0

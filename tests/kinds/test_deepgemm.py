@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from cachedoctor import bisect, fix, prune, scan, undo
+from cachedoctor import bisect, fix, migrate, prune, scan, undo
 from cachedoctor.system import disk
 from tests.support.common import cli, contents, cut, rules
 from tests.support.samples import SAMPLES
@@ -86,3 +86,16 @@ def test_bisect_takes_a_users_file_out_of_a_trial_with_its_entry(sample):
 def test_bisect_finds_an_empty_entry_folder(sample):
     (empty := sample.path / f"kernel.gemm.{7:032x}").mkdir()
     assert bisected(sample).to_json()["verdict"] == "cache" and not empty.exists()
+
+
+@pytest.mark.parametrize("lost", ["kernel.cubin", ".committed"])
+def test_the_newer_layout_goes_and_travels_whole(sample, tmp_path, lost):
+    for folder in list(sample.path.iterdir()):
+        entry = folder.rename(folder.with_name(folder.name.removeprefix("kernel.")))
+        (entry / "meta.json").write_text("{}")
+        (entry / ".committed").touch()
+    (entry / lost).unlink()
+    migrate(sample.path, tmp_path / "copy.tar")
+    migrate(tmp_path / "copy.tar", tmp_path / "copy")
+    assert fix(sample.path).exit_code() == 0 and not entry.exists()
+    assert len(contents(sample.path)) == 8 and contents(tmp_path / "copy") == contents(sample.path)

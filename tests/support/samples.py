@@ -2,10 +2,12 @@
 
 import shutil
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from cachedoctor import fix
+from cachedoctor.formats import ninja
 from tests.support import fleet
 from tests.support.common import FIXTURES, one, unpack
 
@@ -22,6 +24,8 @@ class Sample(NamedTuple):
     """Whether `push` sends it."""
     is_bisected: bool = True
     """Whether its variable names a folder, in which a job can look for the victim."""
+    keeps_a_part: bool = False
+    """Whether a repair keeps the rest of the victim's entry, which no store takes."""
     host: object = fleet.GPU_HOST
 
 
@@ -30,7 +34,7 @@ SAMPLES = {}
 
 def sample(make):
     """Register a function, which has the name of its kind, to lay out a cache in a folder."""
-    SAMPLES[make.__name__] = make
+    SAMPLES[make.__name__.replace("_", "-")] = make
     return make
 
 
@@ -75,6 +79,74 @@ def deepgemm(folder):
     return Sample(root, entry / "kernel.cubin", [entry / "kernel.cu", entry])
 
 
+def _library(folder):
+    """The bytes of a real shared library."""
+    data = min(unpack("inductor-cpu", folder / "parts").rglob("*.so")).read_bytes()
+    shutil.rmtree(folder / "parts")
+    return data
+
+
+def ninja_build(folder, start, source, name, library):
+    """Lay out a finished build that copies its source, as ninja 1.13 would leave it."""
+    for path in (folder, source.parent):
+        path.mkdir(parents=True, exist_ok=True)
+    source.write_text(f"// {name}\n")
+    made = folder / "cpp_0.o", folder / f"{name}.so"
+    text = (
+        f"ninja_required_version = 1.3\n{start}\nrule copy\n  command = cp -- $in $out\n"
+        f"build {made[0]}: copy {source}\nbuild {made[1]}: copy {made[0]}\ndefault {made[1]}\n"
+    )
+    (folder / "build.ninja").write_text(text)
+    log = ninja.Log(7, {})
+    for edge, path in zip(ninja.parse_build_file(text), made, strict=True):
+        path.write_bytes(library)
+        time = path.stat().st_mtime_ns
+        log.records[edge.output] = ninja.LogRecord(0, 9, time, log.hash_of(edge.command))
+    (folder / ".ninja_log").write_bytes(ninja.render_log(log))
+    return made[1]
+
+
+@sample
+def tvm_ffi(folder):
+    root, library = folder / "tvm-ffi", _library(folder)
+    for number, name in enumerate(("first", "second")):
+        build = root / f"{name}_{number:016x}"
+        start = "cxx = c++\nldflags = -shared -ltvm_ffi"
+        victim = ninja_build(build, start, build / "main.cpp", name, library)
+    return Sample(root, victim, keeps_a_part=True)
+
+
+@sample
+def flashinfer(folder):
+    root, library = folder / ".cache/flashinfer", _library(folder)
+    for name in ("first", "second"):
+        build, sources = (root / "0.7.8/90a" / part / name for part in ("cached_ops", "generated"))
+        victim = ninja_build(build, f"name = {name}", sources / "a.cu", name, library)
+    host = replace(fleet.GPU_HOST, packages={"flashinfer-python": "0.7.8"})
+    return Sample(root, victim, host=host, keeps_a_part=True)
+
+
+@sample
+def tilelang(folder):
+    root, library = folder / "tilelang", _library(folder)
+    for number in range(3):
+        entry = root / f"0.1.12/linux-x86_64/kernels/{number:064x}"
+        entry.mkdir(parents=True)
+        for name in ("device_kernel.cu", "host_kernel.cu", "params.pkl", "executable.so"):
+            (entry / name).write_bytes(library if name.endswith(".so") else b"")
+    host = replace(fleet.GPU_HOST, packages={"tilelang": "0.1.12"})
+    return Sample(root, entry / "executable.so", [entry], host=host)
+
+
+@sample
+def jiterator(folder):
+    (root := folder / "kernels").mkdir()
+    for number in range(3):
+        victim = root / f"reduction_prod_arch9.0_nvrtc13.0_sass_30554_{number:040x}"
+        shutil.copy(one(FIXTURES / "caches/triton-3.6.0", "*.cubin"), victim)
+    return Sample(root, victim)
+
+
 @sample
 def extension(folder):
     build = folder / "torch_extensions/py311_cpu/tiny"
@@ -83,8 +155,7 @@ def extension(folder):
         "ninja_required_version = 1.3\ncxx = c++\n\ncflags = -DTORCH_EXTENSION_NAME=tiny -O2\n\n"
         "build main.o: compile /src/main.cpp\n\nbuild tiny.so: link main.o\n"
     )
-    shutil.copy(min(unpack("inductor-cpu", folder / "parts").rglob("*.so")), build / "tiny.so")
-    shutil.rmtree(folder / "parts")
+    (build / "tiny.so").write_bytes(_library(folder))
     return Sample(folder / "torch_extensions", build / "tiny.so", is_stored=False)
 
 

@@ -8,6 +8,7 @@ import re
 import sys
 from collections.abc import Callable, Mapping
 
+from cachedoctor.core.engines import SGLANG, InEngine
 from cachedoctor.core.location import CacheLocation, JobSettings
 from cachedoctor.kinds.inductor.layout import HEADERS
 from cachedoctor.recorder import INDUCTOR_DEFAULT
@@ -70,10 +71,10 @@ class _InductorLocation(CacheLocation):
         return ConfiguredPath(default_root(), "Inductor's default")
 
     def default_roots(self) -> list[ConfiguredPath]:
-        root, default = self.configured(), default_root()
+        roots, default = super().default_roots(), default_root()
         # Precompiled headers go to the default root whatever the variable says.
         headers = ConfiguredPath(os.path.join(default, HEADERS), _FOUND_BY_HEADERS)
-        return [root] if root.path == default else [root, headers]
+        return roots if roots[0].path == default else [*roots, headers]
 
     def settings_for(self, path: str | None = None) -> JobSettings | None:
         path, default = path or self.configured().path, default_root()
@@ -106,4 +107,6 @@ class _InductorLocation(CacheLocation):
         return JobSettings([os.path.join(parent, os.path.basename(headers))], {"TMPDIR": parent})
 
 
-LOCATION = _InductorLocation("Inductor", "TORCHINDUCTOR_CACHE_DIR")
+LOCATION = _InductorLocation(
+    "Inductor", "TORCHINDUCTOR_CACHE_DIR", in_engines=[InEngine(SGLANG, "inductor")]
+)

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Mapping
 
+from cachedoctor.core.engines import SGLANG, VLLM, InEngine
 from cachedoctor.core.location import CacheLocation, JobSettings
 from cachedoctor.kinds.inductor.location import LOCATION as INDUCTOR
 from cachedoctor.kinds.triton.layout import scheme_of_key
@@ -64,4 +65,9 @@ class _TritonLocation(CacheLocation):
         return os.sep.join(parts[: keys[-1]]) if keys else None
 
 
-LOCATION = _TritonLocation("Triton", VARIABLE, library="libtriton")
+LOCATION = _TritonLocation(
+    "Triton",
+    VARIABLE,
+    library="libtriton",
+    in_engines=[InEngine(SGLANG, "triton"), InEngine(VLLM, "rocm_segmented_attention/triton")],
+)

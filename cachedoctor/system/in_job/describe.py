@@ -65,6 +65,17 @@ def _glibc_version() -> str | None:
     return None
 
 
+def _distributions() -> dict[str, tuple[str, str]]:
+    """Read versions from the names of folders, as `importlib.metadata` opens a file for each."""
+    found: dict[str, tuple[str, str]] = {}
+    for folder in filter(os.path.isabs, sys.path):
+        with contextlib.suppress(OSError):
+            for name in sorted(os.listdir(folder)):
+                if match := re.fullmatch(r"([\w.]+)-(.+)\.dist-info", name):
+                    found.setdefault(re.sub(r"[._]+", "-", match[1]).lower(), (match[2], folder))
+    return found
+
+
 def python() -> dict[str, Any]:
     torch_folder = _folder("torch")
     compilers = [os.environ["CC"]] if os.environ.get("CC") else ["gcc", "clang", "cl"]
@@ -86,6 +97,7 @@ def python() -> dict[str, Any]:
             "lib": sysconfig.get_config_var("LIBDIR") or "",
             "prefix": sys.base_prefix,
         },
+        "distributions": _distributions(),
     }
 
 

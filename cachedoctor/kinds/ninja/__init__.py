@@ -1,0 +1,1 @@
+"""What the caches share that ninja builds: FlashInfer's and tvm-ffi's."""
