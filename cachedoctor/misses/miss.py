@@ -10,6 +10,8 @@ from cachedoctor.misses.changes import Change
 from cachedoctor.misses.siblings import SiblingMatch
 
 DYNAMO = "dynamo"
+BUILD = "build"
+"""The layer of every compiler beside torch's and Triton."""
 
 
 @dataclass(frozen=True)
@@ -92,7 +94,7 @@ class Miss:
             CPP: "C++ kernel ",
             TRITON: "Triton kernel ",
             AUTOTUNE: "autotuning of ",
-            **dict.fromkeys((AOT, FX, DYNAMO), ""),
+            **dict.fromkeys((AOT, FX, DYNAMO, BUILD), ""),
         }[self.layer]
         return f"{kind}{name} ({location})" if location else kind + name
 

@@ -8,11 +8,17 @@ from cachedoctor import words
 from cachedoctor.core.key import AOT, AUTOTUNE, CPP, FX, TRITON, VLLM
 from cachedoctor.core.results import SCHEMA
 from cachedoctor.misses.changes import Change
-from cachedoctor.misses.miss import DYNAMO, Cause, Miss
+from cachedoctor.misses.miss import BUILD, DYNAMO, Cause, Miss
 from cachedoctor.report.page import TextReport
 from cachedoctor.words import grouped, listed
 
-_NOUNS = {VLLM: "vLLM model", FX: "graph", TRITON: "Triton kernel", CPP: "C++ kernel"}
+_NOUNS = {
+    VLLM: "vLLM model",
+    FX: "graph",
+    TRITON: "Triton kernel",
+    CPP: "C++ kernel",
+    BUILD: "other build",
+}
 _REPEATED = {
     AOT: ("graph", "traced"),
     DYNAMO: ("function", "traced"),

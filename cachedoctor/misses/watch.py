@@ -26,6 +26,7 @@ from cachedoctor.misses.known_keys import KeyHistory, KeyIndex
 from cachedoctor.misses.lookups import WatchedJob
 from cachedoctor.misses.miss import Miss
 from cachedoctor.misses.report import MissReport
+from cachedoctor.misses.unrecorded import UnrecordedCaches
 from cachedoctor.misses.verdicts import MissClassifier
 from cachedoctor.recorder import STARTED, WATCH_VARIABLE, WHOLE
 from cachedoctor.recorder.names import is_record
@@ -70,6 +71,7 @@ def watch(
     advice = "Set TMPDIR to a folder with room."
     with as_error(advice), private_folder() as folder:
         whole = os.path.join(folder, WHOLE)
+        others = UnrecordedCaches(pool or Pool())
         started, census = time.time(), ProcessMonitor(whole)
         watching = hook_settings.with_recorder(variables, WATCH_VARIABLE, folder)
         with open(whole, "x") as inherited_file, contextlib.ExitStack() as stack:
@@ -86,10 +88,12 @@ def watch(
     compiled = [
         verdicts.label(lookup) for lookup in job.misses if lookup.layer in verdicts.COMPILING
     ]
+    builds = list(others.builds())
+    compiled += [build.name for build in builds]
     gaps = list(_gaps(job, scratch, census))
     if survivor:
         gaps.append(f"A process of the job is still running, and may yet compile: {survivor[:80]}")
-    saw_nothing = not (gaps or status or job.hits or job.misses)
+    saw_nothing = not (gaps or status or job.hits or job.misses or builds)
     if must_see and saw_nothing and (filled := cache_filled_since(started, pool or Pool())):
         gaps.append(f"Something compiled into {filled} meanwhile. {_NO_LOOKUP}")
     notes = [*gaps, *_recorder_notes(job), *_hook_notes(job, {**os.environ, **variables})]
@@ -97,11 +101,12 @@ def watch(
         raise CacheDoctorError(" ".join(["The job's hits are unproven.", *notes]))
     if status:
         notes.append(_failure_note(job, status))
-    elif not (gaps or job.hits or job.misses):
+    elif saw_nothing:
         notes.append(_NO_LOOKUP)
     hits = Counter(lookup.layer for lookup in job.hits)
     lookups = hits + Counter(lookup.layer for lookup in job.misses)
-    return MissReport(misses, lookups, hits, "job", notes, status, compiled)
+    lookups.update(build.layer for build in builds)
+    return MissReport(misses + builds, lookups, hits, "job", notes, status, compiled)
 
 
 def _failure_note(job: WatchedJob, status: int) -> str:
@@ -306,6 +311,7 @@ def cache_filled_since(started: float, pool: Pool) -> str | None:
     """Return one of this environment's caches that has gained a kernel or a graph."""
     with contextlib.suppress(CacheDoctorError):
         for entry in CacheSet(find_trees(None), pool).entries:
-            if entry.role in (Role.KERNEL, Role.GRAPH) and entry.time >= started:
+            is_work = entry.role in (Role.KERNEL, Role.GRAPH) and entry.root.kind.is_recorded
+            if is_work and entry.time >= started:
                 return paths.display_path(entry.root.outer.path)
     return None

@@ -85,3 +85,14 @@ def test_foreign_files_survive_and_an_unnamed_cache_is_not_pruned(filled):
     assert job.cli(home, "fix", "--deep")["actions"] == [] and contents(filled.root) == before
     job.cli(home, "prune", filled.root, "--max-files=0")
     assert {path.read_text() for path in mine} == {"mine"}
+
+
+def test_expect_hits_names_a_build_and_its_cause(filled, tmp_path):
+    job, expect_hits = filled.producer, [*CLI, "run", "--expect-hits", "--no-repair", "--"]
+    assert job.work(filled.home, *expect_hits) == "hit"
+    if job.name != "tilelang":
+        shutil.copytree(filled.root, job.root(tmp_path))
+    done = job.start(tmp_path, *expect_hits)
+    assert done.returncode == 1 and "1 other build compiled" in done.stderr, done.stderr
+    wanted = ["kernel fill"] if job.name == "tilelang" else ["module tiny", "lost  Its build names"]
+    assert all(text in done.stderr for text in wanted), done.stderr

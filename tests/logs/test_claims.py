@@ -98,7 +98,15 @@ def test_other_tools(row):
         return
     (cause,) = causes
     assert (cause["rule"], cause["tool"]["variable"]) == ("other-cache", VARIABLES[row["tool"]])
-    assert cause["tool"]["folder"] in cause["meaning"] and "cachedoctor" not in cause["advice"]
+    assert cause["tool"]["folder"] in cause["meaning"]
+    is_repaired = row["tool"] in ("flashinfer", "deepgemm", "tilelang")
+    assert ("cachedoctor fix" in cause["advice"]) == is_repaired
+
+
+def test_deepep_is_not_taken_for_deepgemm():
+    log = "RuntimeError: Assertion exception (/DeepEP/csrc/jit/compiler.hpp:9): runtime != nullptr"
+    (cause,) = cli_json("explain", "-", input=log)["causes"]
+    assert (cause["rule"], cause["tool"]["variable"]) == ("other-cache", "EP_JIT_CACHE_DIR")
 
 
 def test_another_tools_cache_is_not_looked_at(tmp_path):
