@@ -31,6 +31,8 @@ class Rule(NamedTuple):
     """Whether a move of the cache is what causes it."""
     is_about_tools: bool = False
     """Whether the toolchain or the program is at fault, and not the cache or its setup."""
+    gives_way: bool = False
+    """Whether a store's entry should take the place of one that has this fault, and is whole."""
 
 
 _CRASH = "Jobs may crash."
@@ -218,6 +220,7 @@ _CACHE = [
         "times.",
         Advice((FIX, " gives it new times, as its inputs are proven to be the same.")),
         _MISS,
+        gives_way=True,
     ),
     Rule(
         "build-stale",

@@ -6,6 +6,7 @@ from cachedoctor import words
 from cachedoctor.caches.cacheset import CacheSet
 from cachedoctor.core.options import ScanOptions
 from cachedoctor.core.results import Report
+from cachedoctor.core.rules import RULES
 from cachedoctor.errors import CacheDoctorError
 from cachedoctor.jobs.work import Work
 from cachedoctor.repair import journal
@@ -33,7 +34,7 @@ def repair(work: Work) -> None:
     made = (a for a in report.actions or () if a.status == "done" and a.rule not in _HARMLESS)
     work.say(outcome={"repaired": count_entries(made) or _repaired_by_another(work, caches)})
     left = [f for f in report.findings if f.severity == "error" and f.rule not in _NO_DAMAGE]
-    work.is_checked = not left
+    work.is_checked = not (left or any(RULES[f.rule].gives_way for f in report.findings))
     if left:
         line = words.command("scan")
         text = f"{words.count(len(left), 'error')} left in the cache, such as {left[0].rule}."

@@ -74,9 +74,10 @@ class TvmFfi(NinjaKind):
                     is_interchangeable=True,
                     opened_without_lock=(name,),
                 )
-        elif _is_build(directory.path):
+            return
+        if _is_build(directory.path):
             yield self.module_entry(directory)
-            yield from lock_entries(directory, _LOCK.__eq__)
+        yield from lock_entries(directory, _LOCK.__eq__)
 
     def check(
         self, entry: Entry, directory: ScannedDirectory, options: ScanOptions

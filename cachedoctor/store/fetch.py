@@ -20,6 +20,7 @@ from cachedoctor.core.options import ScanOptions
 from cachedoctor.core.plan import Action
 from cachedoctor.core.protocols import Portable
 from cachedoctor.core.requirements import Fingerprint
+from cachedoctor.core.rules import RULES
 from cachedoctor.kinds.registry import KINDS
 from cachedoctor.store import environments
 from cachedoctor.store.index import OTHER, RECORD, IndexEntry
@@ -228,7 +229,7 @@ class Pull:
                 paths.display_path(unpacker.folder), cache_dir
             )
 
-        self.taken += taken
+        self.taken += _delivered(taken, copy.plans, unpacker)
         self.plans += copy.plans
         self.actions += [action.renamed(shown) for action in copy.actions]
         self.findings += [finding.renamed(shown) for finding in copy.findings]
@@ -261,13 +262,27 @@ class Pull:
         return self._opened({folder: folder for folder in sorted(outer)})
 
 
+def _delivered(
+    rows: list[IndexEntry], plans: list[DirectoryCopy], unpacker: Unpacker
+) -> list[IndexEntry]:
+    """Leave out the entries that the copy has refused. An adapted one has other names by now."""
+    sources = {plan.source_of(file) for plan in plans for file in plan.files}
+    return [r for r in rows if r.build or not sources.isdisjoint(map(unpacker.path, r.files))]
+
+
+def _is_fatal(fault: Finding) -> bool:
+    if fault.fix:
+        return fault.fix.removes_files
+    return fault.rule == "unreadable" or RULES[fault.rule].gives_way
+
+
 def _damaged_entries(caches: CacheSet, folders: Container[str], options: ScanOptions) -> set[Entry]:
     """Find the entries in those folders that a copy would not take whole."""
     options = options._replace(rules=frozenset(), is_for_copy=True)
 
     def check(directory: ScannedDirectory) -> list[Entry]:
-        found = check_directory(directory, options) if directory.path in folders else []
-        fatal = [f for f in found if f.rule == "unreadable" or (f.fix and f.fix.removes_files)]
-        return list(findings_by_entry(directory, fatal))
+        own = options._replace(arrives_here=directory.path == directory.job_folder)
+        found = check_directory(directory, own) if directory.path in folders else []
+        return list(findings_by_entry(directory, list(filter(_is_fatal, found))))
 
     return {entry for _, entries in caches.visit("Checking", check).results for entry in entries}

@@ -169,3 +169,34 @@ def test_a_receipt_of_version_1_still_proves_its_build(tmp_path):
     root = unpack("receipt-v1", tmp_path)
     os.utime(one(root, "main.cpp"))
     assert not rules(fix(root)) and not has_work(root)
+
+
+@pytest.mark.parametrize("swap", ["link", "folder"])
+def test_a_path_that_leads_to_another_header_since_the_build_proves_nothing(tmp_path, swap):
+    job, home = Producer("tvm-ffi", tmp_path / "tools"), tmp_path / "home"
+    (other := tmp_path / "tools/other").mkdir()
+    (other / "answer.h").write_text("#define ANSWER 43\n")
+    (job.headers / "answer.h").rename(job.headers / "first.h")
+    (job.headers / "answer.h").symlink_to("first.h")
+    job.work(home)
+    if swap == "link":
+        (job.headers / "answer.h").unlink()
+        (job.headers / "answer.h").symlink_to(other / "answer.h")
+    else:
+        job.headers.rename(tmp_path / "tools/earlier")
+        (other.rename(job.headers) / "notes").touch()
+    migrate(job.root(home), tmp_path / "copy.tar")
+    os.utime(job.headers / "answer.h")
+    migrate(tmp_path / "copy.tar", job.root(tmp_path / "new"))
+    assert job.work(tmp_path / "new", result=43) == "compiled"
+
+
+def test_a_module_that_hits_replaces_one_that_would_be_built_again(filled, tmp_path):
+    job, store = filled.producer, tmp_path / "store"
+    assert job.cli(tmp_path / "early", "push", filled.archive, store)["exit"] == 0
+    set_header(filled, 43)
+    assert job.cli(filled.home, "pull", store)["transfer"]["entries"] == 0
+    assert (
+        job.work(tmp_path / "first", *CLI, "run", "--store", store, "--", result=43) == "compiled"
+    )
+    assert job.work(filled.home, *CLI, "run", "--store", store, "--", result=43) == "hit"

@@ -1,11 +1,11 @@
 """A kind whose modules ninja builds in place, and judges by command lines and file times."""
 
-import contextlib
 import os
 import posixpath
 import re
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import ClassVar
 
 from cachedoctor.core.copy_plan import DirectoryCopy, PlannedFile
@@ -17,11 +17,12 @@ from cachedoctor.core.protocols import MergesCopies, PlansCopies, Portable, Relo
 from cachedoctor.core.requirements import Facts, Requirements
 from cachedoctor.formats import binaries
 from cachedoctor.formats.ninja import BUILD_FILE, DEPS, LOG
+from cachedoctor.kinds.ninja.build import Build
 from cachedoctor.kinds.ninja.module import Module, Package
 from cachedoctor.kinds.ninja.receipt import RECEIPT
 from cachedoctor.kinds.shared_checks import gpu_requirements
 from cachedoctor.system import files, processes
-from cachedoctor.system.folders import Listing, list_folder
+from cachedoctor.system.folders import list_folder
 
 MODULE = "module"
 TVM_FFI = Package("apache-tvm-ffi", "tvm_ffi", "_version.py")
@@ -89,19 +90,20 @@ class NinjaKind(Kind, Portable, PlansCopies, MergesCopies, Relocatable):
             if self._is_being_built(directory.path):
                 plan.drop([copy])
                 plan.leave(copy.entry.path, "A job is building it.")
-            elif receipt := directory.parsed.new_receipt():
+                continue
+            found = directory.parsed.check(options)
+            copy.overwrites = copy.is_whole and all(finding.fixable for finding in found)
+            if receipt := directory.parsed.new_receipt():
                 data = receipt.render()
                 copy.files = [file for file in copy.files if file.name != RECEIPT]
                 copy.files.insert(0, PlannedFile(RECEIPT, BUILD_FILE, len(data), data))
 
     def merge_copy(self, plan: DirectoryCopy, other: str) -> None:
-        """Keep a build that has its library, and replace one that was never finished."""
+        """Let a module that will hit replace one that will not. Two builds are never mixed."""
         for copy in [copy for copy in plan.entries if copy.entry.category == MODULE]:
-            is_finished = _is_whole(list_folder(other), copy.entry.name + ".so")
-            has_library = any(file.name.endswith(".so") for file in copy.files)
-            if is_finished or not has_library or self._is_being_built(other):
+            may_replace = copy.overwrites and other == plan.destination
+            if not may_replace or _will_hit(other, copy.entry.name) or self._is_being_built(other):
                 plan.drop([copy])
-            copy.overwrites = True
 
     def relocate(self, entry: Entry, path: str, move: Callable[[str], str]) -> bytes | None:
         if entry.category != MODULE or os.path.basename(path) not in _RECORDS:
@@ -128,7 +130,8 @@ def _target(text: str) -> str:
     return f"cuda:{min(found)}" if len(found) == 1 else ""
 
 
-def _is_whole(listing: Listing, name: str) -> bool:
-    with contextlib.suppress(OSError):
-        return name in listing.files and not binaries.binary_problem(listing, name, deep=False)
-    return False
+def _will_hit(folder: str, name: str) -> bool:
+    build, listing, library = Build.read(folder), list_folder(folder), name + ".so"
+    if library not in listing.files or binaries.binary_problem(listing, library, deep=False):
+        return False
+    return not build.outdated(partial(os.path.join, folder))

@@ -94,7 +94,8 @@ class Module:
         is_moved = self.old_root not in ("", new_root)
         build = self.build.moved({self.old_root: new_root} if is_moved else {})
         if build is None:
-            return [*damage, self._builds_again(f"ninja cannot be given the path {new_root}")]
+            unmovable = self._builds_again(f"ninja cannot be given the path {new_root}")
+            return [*damage, unmovable.advising("Choose a path with no space, `$` or `:`.")]
         fix = RewriteEntry(self._changed_files(build))
         found = None
         if is_here and not damage and self._library in self._listing.files:

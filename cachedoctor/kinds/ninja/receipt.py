@@ -10,6 +10,7 @@ import functools
 import json
 import os
 import posixpath
+import stat
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -20,6 +21,7 @@ from cachedoctor.system.folders import Listing
 
 RECEIPT = OWN_PREFIX + "inputs.json"
 VERSION = 1
+_MOST_STEPS = 100_000
 
 
 class Receipt(NamedTuple):
@@ -60,11 +62,46 @@ class Receipt(NamedTuple):
 
 
 def are_as_built(build: Build, inputs: Sequence[str], locate: Locate) -> bool:
-    """Tell whether files have not been touched since a build. No tool can set a change time."""
+    """Tell whether paths lead to the files that a build read, and those are untouched since.
+
+    This goes by change times, which no tool can set.
+    """
     with contextlib.suppress(OSError, ValueError):
-        built = min(os.stat(locate(path)).st_mtime_ns for path in build.outputs)
-        return all(os.stat(path).st_ctime_ns <= built for path in inputs)
+        outputs = list(map(locate, build.outputs))
+        built = min(os.stat(path).st_mtime_ns for path in outputs)
+        # What lies around the build can only have been swapped together with it.
+        steps = _steps_to(inputs) - _steps_to(outputs[:1])
+        return not any(_may_be_newer(step, built) for step in steps)
     return False
+
+
+def _steps_to(targets: Sequence[str]) -> set[str]:
+    """Return every file, folder and link that the system passes on its way to some paths."""
+    steps: set[str] = set()
+    seen: set[str] = set()
+    waiting = list(targets)
+    while waiting:
+        if (path := waiting.pop()) in seen:
+            continue
+        if len(seen) > _MOST_STEPS:
+            raise ValueError("its links do not end")
+        seen.add(path)
+        folder, name = os.path.split(path.rstrip(os.sep) or os.sep)
+        step = os.path.join(os.path.realpath(folder), name)
+        waiting.append(folder)
+        if name not in ("", os.curdir, os.pardir):
+            steps.add(step)
+        if os.path.islink(step):
+            waiting.append(os.path.join(os.path.dirname(step), os.readlink(step)))
+    return steps
+
+
+def _may_be_newer(path: str, time_ns: int) -> bool:
+    status = os.lstat(path)
+    # A folder changes with each new file too. Only a rename changes its parent as well.
+    if stat.S_ISDIR(status.st_mode) and os.stat(os.path.dirname(path)).st_ctime_ns <= time_ns:
+        return False
+    return status.st_ctime_ns > time_ns
 
 
 def _runs(build: Build) -> list[list[int]]:
