@@ -10,12 +10,15 @@ import msgspec
 from cachedoctor.archives import archive, streams
 from cachedoctor.archives.tar_reader import InvalidArchiveError
 from cachedoctor.archives.unpacker import MAX_BYTES, MAX_MEMBERS, safe_member_name
+from cachedoctor.kinds.registry import LOCATIONS
 
 INDEX_VERSION = 1
 # A revision adds fields that earlier readers pass over. Since 2, no pack holds a job's variables.
 REVISION = 2
 KERNEL, GRAPH, RECORD, OTHER = "kernel", "graph", "record", "other"
 RENEWAL_VERSION = 1
+# Any other name that begins with @ is a folder of the user's.
+_ENGINE_MARKS = {"@" + place.engine.name for at in LOCATIONS for place in at.in_engines}
 
 
 class IndexEntry(NamedTuple):
@@ -49,7 +52,8 @@ class Cache(NamedTuple):
 
     @property
     def engine(self) -> str:
-        return self.place.partition("/")[0][1:] if self.place.startswith("@") else ""
+        first = self.place.partition("/")[0]
+        return first[1:] if first in _ENGINE_MARKS else ""
 
     @property
     def relative_path(self) -> str:

@@ -65,3 +65,10 @@ def test_a_variable_comes_before_the_engine_and_a_dest_before_both(
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / "own"))
     assert filled() == [str(tmp_path / "own")]
     assert filled(tmp_path / "dest") == [str(tmp_path / "dest/triton")]
+
+
+def test_a_users_folder_that_begins_with_an_at_sign_is_no_engine(tmp_path):
+    fleet.kernels_in(tmp_path / "node/@team/triton", range(2))
+    push(tmp_path / "node", tmp_path / "store", fingerprint=fleet.GPU_HOST)
+    report = pull(tmp_path / "store", tmp_path / "dest", fingerprint=fleet.GPU_HOST)
+    assert [root.path for root in report.roots] == [str(tmp_path / "dest/@team/triton")]
