@@ -14,6 +14,7 @@ from cachedoctor.core.location import CacheLocation, JobSettings
 from cachedoctor.core.model import Entry, Evidence, Kind, Position, Role, Root, ScannedDirectory
 from cachedoctor.core.options import ScanOptions
 from cachedoctor.core.protocols import ChecksHost, JobDirectory, WritesOnHit
+from cachedoctor.formats.ninja import BUILD_FILE, DEPS, LOG
 from cachedoctor.kinds.shared_checks import check_binary, check_blank_folder
 from cachedoctor.recorder import EXTENSIONS_DEFAULT
 from cachedoctor.system import files, paths, processes
@@ -24,8 +25,7 @@ from cachedoctor.system.pool import Pool
 from cachedoctor.system.processes import Process
 from cachedoctor.system.settings import ConfiguredPath, from_variable, user_cache_folder
 
-LOCK, NINJA_FILE = "lock", "build.ninja"
-_NINJA_RECORDS = (".ninja_deps", ".ninja_log")
+LOCK = "lock"
 _DEFAULT_NAME = "torch_extensions"
 # Below the default root there is a folder for each Python and accelerator, such as py311_cu128.
 _PLATFORM = re.compile(r"py[0-9]+[a-z]*_\w+")
@@ -51,8 +51,8 @@ class Build(NamedTuple):
 
         The libraries come first, and last the file that proves the rest to be torch's.
         """
-        others = [*self.objects, *(name + ".d" for name in self.objects), *_NINJA_RECORDS]
-        return [name for name in (*self.libraries, *others, NINJA_FILE) if name in present]
+        others = [*self.objects, *(name + ".d" for name in self.objects), DEPS, LOG]
+        return [name for name in (*self.libraries, *others, BUILD_FILE) if name in present]
 
 
 def _read(folder: str, name: str) -> str:
@@ -67,7 +67,7 @@ def read_build(folder: str) -> Build | None:
 
     The ninja file of a `setup.py` links nothing.
     """
-    text = _read(folder, NINJA_FILE)
+    text = _read(folder, BUILD_FILE)
     match, outputs = _NAME.search(text), dict(_OUTPUT.findall(text))
     if not (match and text.startswith("ninja_required_version = 1.3\ncxx = ")):
         return None
@@ -75,14 +75,14 @@ def read_build(folder: str) -> Build | None:
     if not linked:
         return None
     name = re.sub(r"_v[0-9]+$", "", match[1])
-    earlier = re.findall(rf"\t({name}{_VERSION}\.(?:so|pyd))\t", _read(folder, ".ninja_log"))
+    earlier = re.findall(rf"\t({name}{_VERSION}\.(?:so|pyd))\t", _read(folder, LOG))
     objects = [file for file in outputs if file.endswith(".o")]
     return Build(name, list(dict.fromkeys(linked + earlier)), objects)
 
 
 def _detect(folder: Names) -> Evidence | None:
-    if NINJA_FILE in folder.others and read_build(folder.path):
-        return Evidence(f"its {NINJA_FILE} is one that torch writes for an extension")
+    if BUILD_FILE in folder.others and read_build(folder.path):
+        return Evidence(f"its {BUILD_FILE} is one that torch writes for an extension")
     # A job takes the lock a second before it writes that file.
     if LOCK in folder.others and _is_in_torchs_root(folder.path):
         with contextlib.suppress(OSError):
@@ -219,7 +219,7 @@ class Extensions(Kind, WritesOnHit, ChecksHost):
                 directory,
                 names,
                 self.name,
-                f"{NINJA_FILE} builds it",
+                f"{BUILD_FILE} builds it",
                 id=build.name,
                 is_atomic=False,
                 pinned_reason=why,

@@ -96,7 +96,6 @@ class Module:
         if build is None:
             unmovable = self._builds_again(f"ninja cannot be given the path {new_root}")
             return [*damage, unmovable.advising("Choose a path with no space, `$` or `:`.")]
-        fix = RewriteEntry(self._changed_files(build))
         found = None
         if is_here and not damage and self._library in self._listing.files:
             found = self._check_inputs(build, new_root, options)
@@ -106,6 +105,8 @@ class Module:
             return [*damage, *filter(None, [found])]
         if found and isinstance(found.fix, RewriteEntry):
             fix, found = found.fix, None
+        else:
+            fix = RewriteEntry(self._ninja_files(build))
         message = f"Its build names {self.old_root}."
         moved = finding("build-moved", self._path, message, fix=fix, old_root=self.old_root)
         return [*damage, moved, *filter(None, [found])]
@@ -127,12 +128,11 @@ class Module:
         checked = (check_binary("library-corrupt", listing, name, options) for name in objects)
         yield from filter(None, checked)
 
-    def _changed_files(self, build: Build) -> dict[str, bytes]:
+    def _ninja_files(self, build: Build) -> dict[str, bytes]:
         """Return ninja's files for a build. A log of an unknown version stays as it is."""
         contents = build.render() if build.log.hash_of("") is not None else {}
         contents[BUILD_FILE] = os.fsencode(build.text)
-        present = {name: data for name, data in contents.items() if name in self._listing.files}
-        return present if build is not self.build else {}
+        return {name: data for name, data in contents.items() if name in self._listing.files}
 
     def _check_inputs(self, build: Build, new_root: str, options: ScanOptions) -> Finding | None:
         """Compare what ninja would do on this host with what the receipt knows."""
@@ -185,7 +185,7 @@ class Module:
         rounded = newest + -newest % _SECOND
         newest = rounded if rounded <= time.time_ns() else newest
         times = dict.fromkeys(map(posixpath.basename, build.outputs), newest)
-        return RewriteEntry(self._changed_files(build.built_at(newest)), times)
+        return RewriteEntry(self._ninja_files(build.built_at(newest)), times)
 
     def _builds_again(self, why: str) -> Finding:
         message = f"A job on this host builds it again, as {why}."
