@@ -6,7 +6,7 @@ TESTED := 3.1.0 3.6.0 3.9.0
 RELEASES := 3.0.0 3.1.0 3.2.0 3.3.0 3.3.1 3.4.0 3.5.0 3.5.1 3.6.0 3.7.0 3.7.1 3.8.0 3.9.0
 # All but the last come from conda-forge, whose CPU builds are small.
 TORCHES := 2.4.1 2.5.1 2.7.1 2.8.0 2.14.1 2.16.0
-NEIGHBOURS := flashinfer-0.6.12 flashinfer-0.7.8 tilelang-0.1.12 tilelang-0.1.16
+NEIGHBOURS := flashinfer-0.6.12 flashinfer-0.7.8 tilelang-0.1.12 tilelang-0.1.16 cute sglang
 NOT_SLOW := not releases and not wine and not torches and not vllm and not images and not neighbours and not matrix and not slow
 NO_COMPILER := not compiler and not gpu and $(NOT_SLOW)
 # The tests start the command line hundreds of times, which is slow without bytecode.
@@ -130,6 +130,13 @@ install = rm -rf $@.partial && $(BIN)/pip install -q --no-deps --target $@.parti
 
 .tools/tilelang-%: | $(VENV)/.base
 	$(call install,tilelang==$* apache-tvm-ffi==$(if $(filter 0.1.12,$*),0.1.11,0.1.12) cloudpickle ml_dtypes tqdm 'z3-solver<4.15.5')
+
+.tools/cute: | $(VENV)/.base
+	$(call install,$(foreach part,dsl dsl-libs-base dsl-libs-core dsl-libs-cu13,nvidia-cutlass-$(part)==4.9.1) \
+		cuda-bindings==13.5.1 cuda-pathfinder quack-kernels==0.6.5 flash-attn-4==4.0.0b43 apache-tvm-ffi==0.1.12 einops)
+
+.tools/sglang: | $(VENV)/.base
+	$(call install,sglang==1.0.1 apache-tvm-ffi==0.1.12 'meteorjson<4' pyzmq pybase64)
 
 .tools/ninja-%:
 	micromamba create -y -q -p $(CURDIR)/$@ -c conda-forge ninja=$*

@@ -100,7 +100,9 @@ def settings_for(named: list[CacheTree]) -> list[JobSettings]:
                 "Give the cache that the job uses, or no PATH."
             )
     roots = [root for root in walk.outer_roots(named) if root.evidence.is_proof]
-    job_settings = (_choose_settings(kind, [r for r in roots if r.kind is kind]) for kind in KINDS)
+    # One variable may move several kinds. Those that a PATH holds come last, and so decide it.
+    kinds = sorted(KINDS, key=lambda kind: any(root.kind is kind for root in roots))
+    job_settings = (_choose_settings(kind, [r for r in roots if r.kind is kind]) for kind in kinds)
     return list(filter(None, job_settings))
 
 

@@ -97,7 +97,7 @@ class RemovalGuard:
         if entry.role is Role.LOCK and entry.group and not processes.is_locked(entry.path):
             return None
         unnamed = "such a cache is pruned only when its folder is given as a PATH"
-        return entry.pinned_reason or (None if _is_asked_for(entry.root) else unnamed)
+        return entry.pinned_reason or (None if _is_asked_for(entry.root.outer) else unnamed)
 
     def _find_job(self, root: Root) -> RunningJob | None:
         entries = self._caches.by_outer_root[root]

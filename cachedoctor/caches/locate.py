@@ -21,14 +21,21 @@ from cachedoctor.core.model import Evidence, Kind, Position, Root
 from cachedoctor.core.protocols import HasFileRoots
 from cachedoctor.core.write_protocol import find_keep_marker
 from cachedoctor.errors import CacheDoctorError, reason
-from cachedoctor.kinds.registry import DEFAULT_KIND, IN_ENGINES, KINDS, LOCATIONS
+from cachedoctor.kinds.registry import (
+    DEFAULT_KIND,
+    IN_ENGINES,
+    KINDS,
+    LOCATIONS,
+    OCCASIONAL_LOCATIONS,
+)
+from cachedoctor.kinds.unsupported import owner_of
 from cachedoctor.system import confinement, files, paths
 from cachedoctor.system.folders import names_in
 from cachedoctor.system.settings import ConfiguredPath
 
 # What a shell gives for `<(command)`. Any other FIFO may have no writer.
 _PIPE = re.compile(r"/dev/stdin|(/dev|/proc/self)/fd/[0-9]+")
-FOUND_BY_THE_JOB = "the job"
+_FOUND_BY_THE_JOB = "the job"
 _FOUND_BY_ITS_ENGINE = "the job's engine"
 
 
@@ -138,7 +145,7 @@ def job_trees(seen: Collection[str], *, to_change: bool = False) -> list[CacheTr
         else root
         for root in default_roots()
     )
-    candidates = [*usual, *(ConfiguredPath(root, FOUND_BY_THE_JOB) for root in seen)]
+    candidates = [*usual, *(ConfiguredPath(root, _FOUND_BY_THE_JOB) for root in seen)]
     present = [configured for configured in candidates if os.path.exists(configured.path)]
     return _trees_at(present, None, to_change=to_change, must_hold_cache=False, missing_ok=True)
 
@@ -231,6 +238,10 @@ def _why_no_cache(path: str) -> str:
         return f"{path} is a store. `cachedoctor pull` fetches from it, and `list` shows it."
     if marker := find_keep_marker(path):
         return f"{path} was left alone because of {marker}. Remove that file to work on it."
+    if owner := owner_of(path):
+        return (
+            f"{path} holds {owner}'s cache, which cachedoctor does not work on. It was left alone."
+        )
     return (
         f"{path} holds no cache that cachedoctor knows, and was left alone. Run "
         "`cachedoctor scan` with no PATH to see the caches that this environment uses."
@@ -253,8 +264,17 @@ def _discover(
         tree.problems.append(unreadable(path, error))
     if tree and tree.is_empty and not (tree.roots or tree.problems):
         evidence = Evidence("it is empty", is_proof=False)
-        tree.roots.append(Root(path, DEFAULT_KIND, evidence, job_path, configured.found_by))
+        tree.roots.append(
+            Root(path, _kind_set_to(configured.path), evidence, job_path, configured.found_by)
+        )
     return tree
+
+
+def _kind_set_to(path: str) -> Kind:
+    """Return the kind that an empty folder is reported as."""
+    others = (kind for kind in KINDS if kind.location in OCCASIONAL_LOCATIONS)
+    own = (k for k in others if k.location and path in k.location.roots_of_job(os.environ))
+    return next(own, DEFAULT_KIND)
 
 
 def _outermost(candidates: list[ConfiguredPath]) -> list[ConfiguredPath]:

@@ -1,30 +1,39 @@
 """Programs that move other tools' caches into a folder of their own. No shell shows that."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from cachedoctor.system import paths
-from cachedoctor.system.settings import from_variable, home_folder, user_cache_folder
+from cachedoctor.system.settings import (
+    ConfiguredPath,
+    from_variable,
+    home_folder,
+    user_cache_folder,
+)
+
+Base = Callable[[Mapping[str, str]], str]
+"""Gives a folder, such as the home folder, of a job that has an environment."""
 
 
 class Engine(NamedTuple):
     name: str
     variable: str
     default: str
-    """Its folder below the home folder, or with `follows_xdg`, below the user's cache folder."""
-    follows_xdg: bool = False
+    base: Base = home_folder
+    """The folder that `default` lies below."""
 
     @property
     def found_by(self) -> str:
         return f"{self.name}'s folder"
 
-    def folder(self, environment: Mapping[str, str]) -> str:
+    def chosen(self, environment: Mapping[str, str], cwd: str = "") -> ConfiguredPath | None:
         expanded = {self.variable: os.path.expanduser(environment.get(self.variable, ""))}
-        if chosen := from_variable(self.variable, environment=expanded):
-            return chosen.path
-        base = user_cache_folder(environment) if self.follows_xdg else home_folder(environment)
-        return paths.join(base, self.default)
+        return from_variable(self.variable, environment=expanded, cwd=cwd)
+
+    def folder(self, environment: Mapping[str, str], cwd: str = "") -> str:
+        chosen = self.chosen(environment, cwd)
+        return chosen.path if chosen else paths.join(self.base(environment), self.default)
 
 
 class InEngine(NamedTuple):
@@ -37,4 +46,4 @@ class InEngine(NamedTuple):
 
 
 SGLANG = Engine("SGLang", "SGLANG_CACHE_DIR", ".cache/sglang")
-VLLM = Engine("vLLM", "VLLM_CACHE_ROOT", "vllm", follows_xdg=True)
+VLLM = Engine("vLLM", "VLLM_CACHE_ROOT", "vllm", user_cache_folder)

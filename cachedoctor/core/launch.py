@@ -20,6 +20,7 @@ class LaunchSpec:
     backend: str
     binary: str
     symbol: str
+    """Empty if all the GPU code in the binary is to be loaded, and none of it launched."""
     arch: str = ""
     types: list[str] = field(default_factory=list)
     """The type of each parameter: `*f32`, `i64`, `descriptor`, `scratch` and so on."""

@@ -4,14 +4,13 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from cachedoctor.core.engines import InEngine
+from cachedoctor.core.engines import Base, Engine, InEngine
 from cachedoctor.system import paths, processes
 from cachedoctor.system.processes import Process, RunningJob
 from cachedoctor.system.settings import (
     ConfiguredPath,
     from_variable,
     home_folder,
-    user_cache_folder,
 )
 
 
@@ -25,7 +24,7 @@ class JobSettings(NamedTuple):
 
 
 class CacheLocation:
-    """A cache that lies at `$VARIABLE/below`, or else at `~/default/below`.
+    """A cache that lies at `$VARIABLE/below`, or else at `base/default/below`.
 
     A producer with other habits overrides the methods.
     """
@@ -51,15 +50,14 @@ class CacheLocation:
         below: str = "",
         library: str = "libtorch",
         *,
-        follows_xdg: bool = False,
+        base: Base = home_folder,
         is_list: bool = False,
         in_engines: Sequence[InEngine] = (),
     ) -> None:
         """Describe where a producer keeps its cache.
 
         `library` is the start of the name of a library that each of its jobs has loaded. With
-        `follows_xdg`, the default is below the user's cache folder. With `is_list`, the variable
-        may name several folders, of which jobs write the first.
+        `is_list`, the variable may name several folders, of which jobs write the first.
         """
         self.producer = producer
         self.variable = variable
@@ -67,7 +65,7 @@ class CacheLocation:
         self.below = below
         self.library = library
         self.in_engines = in_engines
-        self._follows_xdg, self._is_list = follows_xdg, is_list
+        self._base, self._is_list = base, is_list
         self.folder_name = producer.lower()
         """What to call its folder when advice starts a new cache. Empty if it has no folder."""
 
@@ -75,8 +73,7 @@ class CacheLocation:
         self, environment: Mapping[str, str] = os.environ, cwd: str = ""
     ) -> ConfiguredPath:
         """Return the cache of a job that has this environment."""
-        base = user_cache_folder(environment) if self._follows_xdg else home_folder(environment)
-        default = paths.join(paths.join(base, self.default), self.below)
+        default = paths.join(paths.join(self._base(environment), self.default), self.below)
         chosen = self._chosen(self.variable, environment, cwd)
         return chosen[0] if chosen else ConfiguredPath(default, f"{self.producer}'s default")
 
@@ -90,13 +87,15 @@ class CacheLocation:
         )
         return list(filter(None, found))
 
-    def engine_roots(self, environment: Mapping[str, str] = os.environ) -> dict[InEngine, str]:
+    def engine_roots(
+        self, environment: Mapping[str, str] = os.environ, cwd: str = ""
+    ) -> dict[InEngine, str]:
         """Return where each engine would move the cache of a job that has this environment."""
         is_set = bool(self._chosen(self.variable, environment))
         roots = {}
         for place in (place for place in self.in_engines if place.own_variable or not is_set):
-            chosen = self._chosen(place.own_variable, environment)
-            default = paths.join(place.engine.folder(environment), place.below)
+            chosen = self._chosen(place.own_variable, environment, cwd)
+            default = paths.join(place.engine.folder(environment, cwd), place.below)
             roots[place] = chosen[0].path if chosen else default
         return roots
 
@@ -111,6 +110,11 @@ class CacheLocation:
             ConfiguredPath(path, at.engine.found_by) for at, path in self.engine_roots().items()
         ]
         return [self.configured(), *self._chosen(self.variable, os.environ)[1:], *moved]
+
+    def roots_of_job(self, environment: Mapping[str, str], cwd: str = "") -> list[str]:
+        """Return where a job with this environment may keep the cache, whatever its engine."""
+        own = self.configured(environment, cwd).path
+        return [own, *self.engine_roots(environment, cwd).values()]
 
     def is_asked_for(self, path: str, given: str) -> bool:
         """Tell whether a PATH that the user gave means the root, and not just a folder above."""
@@ -164,3 +168,21 @@ class CacheLocation:
     def also_to_move(self, parent: str, is_usable: Callable[[str], bool]) -> JobSettings:
         """Return what else a job needs when its cache is started afresh below `parent`."""
         return JobSettings([], {})
+
+
+class EngineLocation(CacheLocation):
+    """A cache of an engine's own, at a fixed place below the engine's folder."""
+
+    def __init__(self, engine: Engine, below: str = "") -> None:
+        super().__init__(engine.name, engine.variable, below=below)
+        self._engine = engine
+
+    def configured(
+        self, environment: Mapping[str, str] = os.environ, cwd: str = ""
+    ) -> ConfiguredPath:
+        found_by = (
+            self.variable if self._engine.chosen(environment) else f"{self.producer}'s default"
+        )
+        return ConfiguredPath(
+            paths.join(self._engine.folder(environment, cwd), self.below), found_by
+        )

@@ -48,6 +48,8 @@ class Kind(ABC):
     """Whether every job writes in the root, so that `preflight` checks the folder."""
     is_group: ClassVar[bool] = False
     """Whether a root, with the roots nested in it, ages and is pruned as a whole."""
+    places_nested_roots: ClassVar[bool] = False
+    """Whether it fixes the place of the roots nested in it, so that a store keeps them there."""
     is_always_nested: ClassVar[bool] = False
     """Whether its root counts as a part of any root that it lies in."""
     counts_kernels: ClassVar[bool] = True
@@ -165,6 +167,11 @@ class Root:
         return self.job_view.target
 
     @property
+    def home(self) -> Root:
+        """Return the root whose records tell of this one's entries."""
+        return self.parent if self.parent and self.kind.is_always_nested else self
+
+    @property
     def folder(self) -> str:
         return os.path.dirname(self.path) if self.evidence.shape is Shape.FILE else self.path
 
@@ -214,6 +221,10 @@ class Role(Enum):
     LOCK = auto()
     RECORD = auto()
     OTHER = auto()
+
+
+TUNING_RESULT = "tuning result"
+"""The category of what a job writes only when it has tuned a kernel."""
 
 
 @dataclass(slots=True, eq=False, repr=False)

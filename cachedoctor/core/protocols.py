@@ -341,6 +341,14 @@ class WritesOnHit(ABC):
         return FirstStart([], [], [])
 
 
+class NotesInputs(ABC):
+    """A kind whose entries do not tell what they were built from."""
+
+    @abstractmethod
+    def note_inputs(self, entry: Entry) -> None:
+        """Write that down beside an entry which a job here has just built. It may raise OSError."""
+
+
 class JobDirectory(NamedTuple):
     """A folder in which the job will keep a cache."""
 
@@ -377,7 +385,7 @@ class HasKeys(ABC):
 
 
 class Launchable(ABC):
-    """A kind whose kernels `verify` can launch. Those of the others are only checked."""
+    """A kind whose kernels `verify` can launch. Those of the others are only loaded."""
 
     @abstractmethod
     def launch_candidates(

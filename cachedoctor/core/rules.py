@@ -142,7 +142,13 @@ _CACHE = [
         _REBUILT,
         _WRONG,
     ),
-    Rule("autotune-corrupt", "error", "An autotuning result is not valid JSON.", _REBUILT, _CRASH),
+    Rule(
+        "autotune-corrupt",
+        "error",
+        "An autotuning result is cut short or damaged.",
+        _REBUILT,
+        _CRASH,
+    ),
     Rule("graph-corrupt", "error", "A pickled graph is cut short or altered.", _REBUILT, _CRASH),
     Rule("library-corrupt", "error", "A compiled library is empty or cut short.", _REBUILT, _CRASH),
     Rule(
@@ -201,7 +207,7 @@ _CACHE = [
     Rule(
         "lock-stale",
         "error",
-        "A killed build of a torch extension left a lock, on which every later job waits.",
+        "A killed build of a torch extension or of AITER left a lock, on which later jobs wait.",
         Advice((FIX, " quarantines the lock."), "Then restart the jobs that were waiting."),
         "Jobs wait for ever.",
     ),

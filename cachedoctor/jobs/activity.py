@@ -16,6 +16,7 @@ from cachedoctor.recorder.activity import (
     PULLED,
     PYTHON,
     REPEAT_SECONDS,
+    SETTINGS,
     USED,
     append,
     line,
@@ -37,6 +38,8 @@ class Activity:
         self.path = path
         self.used: set[tuple[str, str]] = set()
         """Each entry as its root and its key."""
+        self.settings: list[tuple[str, str]] = []
+        """Each working folder of the job's, with the variables that move caches as JSON."""
         self.python: str | None = None
         self.in_store: set[str] = set()
         """The keys that need no push."""
@@ -58,6 +61,9 @@ class Activity:
         if word == PYTHON:
             self.python = self.python or root
             return
+        if word == SETTINGS:
+            self.settings += [] if (root, name) in self.settings else [(root, name)]
+            return
         if word == PULLED:
             self.in_store.add(name)
             return
@@ -65,7 +71,10 @@ class Activity:
             self.used.add((root, name))
         else:
             self._built.add((word, root, name))
-        self._has_work_to_send |= word != USED or name not in self.in_store
+        self.note_news(is_work=word != USED or name not in self.in_store)
+
+    def note_news(self, *, is_work: bool) -> None:
+        self._has_work_to_send |= is_work
         self._last_news = time.monotonic()
         self._first_news = min(self._first_news, self._last_news)
 
@@ -104,13 +113,14 @@ class Activity:
         self._again_at = time.monotonic() + self._pause
         self._pause = min(2 * self._pause, _AT_THE_LATEST)
 
-    def describe(self) -> str:
+    def describe(self, other_builds: int) -> str:
         if self._file and self.has_lost_track:
             return "lost track of the job when TMPDIR was emptied"
-        if not (self.used or self._built):
+        if not (self.used or self._built or other_builds):
             return "saw no compile and no hit"
         counts = Counter(word for word, _, _ in self._built)
         parts = [words.count(counts[word], word) for word in (KERNEL, GRAPH, MODEL) if counts[word]]
+        parts += [words.count(other_builds, "other build")] if other_builds else []
         return f"compiled {words.listed(parts) or 0}"
 
 

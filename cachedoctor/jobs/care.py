@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 
 from cachedoctor import words
 from cachedoctor.jobs.activity import Activity
+from cachedoctor.jobs.builds import BuildWatcher
 from cachedoctor.jobs.helper import SILENCE, Helper, Outcome, Task
 from cachedoctor.system.foreground import Foreground
 
@@ -37,6 +38,7 @@ class Caretaker:
         self._wanted, self._environment = wanted, environment
         self._foreground, self._longest_wait, self._tell = foreground, longest_wait, tell
         self._started = self._last_seen_running = 0.0
+        self._builds = BuildWatcher(self.activity)
         self._pusher: Helper | None = None
         self._has_pushed_at_sigterm = False
 
@@ -54,11 +56,13 @@ class Caretaker:
 
     def job_begins(self) -> None:
         self._started = time.time()
+        self._builds = BuildWatcher(self.activity)
 
     def during(self) -> None:
         """Push in the background when that is due. Call this often."""
         self._last_seen_running = time.monotonic()
         self.activity.read()
+        self._builds.keep_watching()
         if self._pusher and not self._pusher.is_at_work():
             self._add(self._pusher.outcome)
             if self._pusher.outcome.has_failed:
@@ -73,12 +77,17 @@ class Caretaker:
 
     def after_success(self) -> None:
         self._finish_pushing()
-        if self._wanted.push or self._wanted.max_size is not None:
-            self._wait(self._start(push=self._wanted.push, max_size=self._wanted.max_size))
+        wanted, has_built = self._wanted, self._has_built()
+        if has_built or wanted.push or wanted.max_size is not None:
+            self._wait(
+                self._start(note_builds=has_built, push=wanted.push, max_size=wanted.max_size)
+            )
 
     def after_failure(self, *, will_retry: bool) -> Outcome:
         self._finish_pushing()
-        outcome = self._wait(self._start(check=True, repair=self._wanted.repair))
+        outcome = self._wait(
+            self._start(check=True, repair=self._wanted.repair, note_builds=self._has_built())
+        )
         if will_retry and outcome.repaired and self._wanted.pull:
             self._wait(self._start(pull=True))
         return outcome
@@ -102,7 +111,7 @@ class Caretaker:
         wanted, total = self._wanted, self.total
         parts = [_counted("repaired", total.repaired)] if wanted.repair else []
         parts += [_counted("pulled", total.pulled)] if wanted.pull else []
-        parts.append(self.activity.describe())
+        parts.append(self.activity.describe(total.built))
         parts += [_counted("pushed", total.pushed)] if wanted.push else []
         parts += [f"freed {words.size(total.freed)}"] if total.freed else []
         return ", ".join(parts) + "."
@@ -123,9 +132,10 @@ class Caretaker:
             python=self._wanted.python,
             seen_python=self.activity.python,
             pulled_for=self.total.pulled_for,
-            has_pulled=bool(self.total.pulled),
             limits=self._wanted.limits,
             used=sorted(self.activity.used),
+            settings=self.activity.settings,
+            may_write=self._wanted.repair,
             activity_file=self.activity.path,
             folder=self._wanted.folder,
             started=self._started,
@@ -133,6 +143,10 @@ class Caretaker:
             patience=SILENCE if "store" in self.warnings else _TO_UPLOAD,
         )
         return Helper(task, self._environment, self.warn)
+
+    def _has_built(self) -> bool:
+        self._builds.finish()
+        return self._builds.has_seen_any
 
     def _finish_pushing(self) -> None:
         if self._pusher:
@@ -156,7 +170,7 @@ class Caretaker:
         return min(began + self._longest_wait, grace)
 
     def _add(self, outcome: Outcome) -> None:
-        for name in ("repaired", "pulled", "pushed", "freed"):
+        for name in ("repaired", "pulled", "built", "pushed", "freed"):
             setattr(self.total, name, getattr(self.total, name) + getattr(outcome, name))
         self.total.pulled_for |= outcome.pulled_for
         self.activity.expect(outcome.in_store)

@@ -23,6 +23,7 @@ class Task(NamedTuple):
 
     check: bool = False
     repair: bool = False
+    note_builds: bool = False
     pull: bool = False
     push: bool = False
     max_size: int | None = None
@@ -33,10 +34,13 @@ class Task(NamedTuple):
     seen_python: str | None = None
     pulled_for: Mapping[str, Any] = {}
     """The fingerprint of the pull as JSON, by the path of its interpreter."""
-    has_pulled: bool = False
     limits: tuple[str | None, int | None, int | None] = (None, None, None)
     used: Sequence[tuple[str, str]] = ()
     """The root and the key of each entry that the job has used."""
+    settings: Sequence[tuple[str, str]] = ()
+    """What the job has told of its variables."""
+    may_write: bool = False
+    """Whether it may add files of our own to the caches."""
     activity_file: str = ""
     folder: str | None = None
     """Where the job starts, if that is not where we do."""
@@ -56,6 +60,8 @@ class Outcome:
     caches: int | None = None
     """How many caches were checked, if the check came to an end."""
     pulled: int = 0
+    built: int = 0
+    """How many entries were built unseen by the recorder."""
     pushed: int = 0
     freed: int = 0
     in_store: list[str] = field(default_factory=list)

@@ -1,10 +1,12 @@
-"""The helper's repair, before a job and after one that has failed."""
+"""The helper's repair, before a job and after one that has failed, and its look at new builds."""
 
 import contextlib
 
 from cachedoctor import words
+from cachedoctor.caches import unrecorded
 from cachedoctor.caches.cacheset import CacheSet
 from cachedoctor.core.options import ScanOptions
+from cachedoctor.core.protocols import NotesInputs
 from cachedoctor.core.results import Report
 from cachedoctor.core.rules import RULES
 from cachedoctor.errors import CacheDoctorError
@@ -13,6 +15,7 @@ from cachedoctor.repair import journal
 from cachedoctor.repair.fix import fix_caches
 from cachedoctor.report.groups import count_entries
 from cachedoctor.system import disk, settings
+from cachedoctor.system.confinement import confined
 from cachedoctor.system.interpreter import Interpreter
 
 _HARMLESS = ("temp-leftover",)
@@ -57,3 +60,16 @@ def _repaired_by_another(work: Work, caches: CacheSet) -> int:
     runs = (run for root in caches.outer_roots for run in journal.runs_of(root.path))
     later = (r for r in runs if isinstance(r, journal.Run) and r.time >= work.task.started)
     return sum(sum(run.actions.values()) for run in later)
+
+
+def note_builds(work: Work) -> None:
+    """Count what the job built unseen, and let each kind note what that was built from."""
+    caches = work.caches(to_change=True)
+    builds = filter(unrecorded.is_build, caches.entries)
+    new = [entry for entry in builds if unrecorded.built_at(entry) >= work.task.started]
+    work.say(outcome={"built": len(new)})
+    with confined([tree.folder for tree in caches.trees]):
+        for entry in new if work.task.may_write else ():
+            if isinstance(entry.root.kind, NotesInputs):
+                with contextlib.suppress(OSError):
+                    entry.root.kind.note_inputs(entry)

@@ -8,7 +8,7 @@ import sys
 
 from cachedoctor.caches.locate import default_roots
 from cachedoctor.jobs.helper import Task
-from cachedoctor.jobs.repairing import repair
+from cachedoctor.jobs.repairing import note_builds, repair
 from cachedoctor.jobs.turns import turn
 from cachedoctor.jobs.work import DoneByAnotherError, Work
 from cachedoctor.system import signals
@@ -24,6 +24,9 @@ def carry_out(work: Work) -> None:
         if task.check:
             with work.step("repair the cache", "repair"):
                 repair(work)
+        if task.note_builds:
+            with work.step("look at what the job built", "builds"):
+                note_builds(work)
         if task.pull or task.push or task.max_size is not None:
             _share(work)
         work.tell_others({"done": True})

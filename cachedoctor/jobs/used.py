@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from cachedoctor.caches.cacheset import CacheSet
 from cachedoctor.caches.dependencies import Dependencies
-from cachedoctor.core.model import Entry, Root
+from cachedoctor.core.model import Entry
 
 
 def touched_since(caches: CacheSet, started: float) -> list[Entry]:
@@ -24,10 +24,9 @@ def used_entries(
     folders = {root for root, _ in keys}
     groups = {root.outer for root in caches.roots if real(root.path) in folders}
 
-    def home(root: Root) -> str:
-        return real((root.parent if root.parent and root.kind.is_always_nested else root).path)
-
-    seen = {e for e in caches.entries if (home(e.root), e.key) in keys or e.group in groups}
+    seen = {
+        e for e in caches.entries if (real(e.root.home.path), e.key) in keys or e.group in groups
+    }
     seen.update(touched)
     # A hit does not read all that it needs.
     needs = Dependencies(list(seen), caches.pool)

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from typing import Any
 
+from cachedoctor.caches import unrecorded
 from cachedoctor.caches.cacheset import CacheSet
 from cachedoctor.caches.locate import job_trees
 from cachedoctor.core.finding import Finding
@@ -15,6 +16,7 @@ from cachedoctor.core.options import ScanOptions, scan_options
 from cachedoctor.errors import CacheDoctorError, reason
 from cachedoctor.jobs.helper import SILENCE, Task
 from cachedoctor.jobs.turns import Message
+from cachedoctor.kinds.registry import PACKAGES
 from cachedoctor.system import disk, locks
 from cachedoctor.system.interpreter import Interpreter
 from cachedoctor.system.limits import Target
@@ -86,7 +88,12 @@ class Work:
         with contextlib.suppress(CacheDoctorError):
             if self.task.python:
                 named = Interpreter(self.task.python)
-                if named.python.torch_version or named.python.triton_version:
+                python = named.python
+                if (
+                    python.torch_version
+                    or python.triton_version
+                    or python.distributions.keys() & PACKAGES
+                ):
                     return named
         return Interpreter()
 
@@ -95,6 +102,7 @@ class Work:
 
     def caches(self, *, to_change: bool = False) -> CacheSet:
         seen = sorted({root for root, _ in self.task.used if root})
+        seen += unrecorded.roots_of_job(self.task.settings)
         return CacheSet(job_trees(seen, to_change=to_change), self.pool)
 
 

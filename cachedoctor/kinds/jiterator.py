@@ -5,60 +5,39 @@ kill can leave a short file, on which the driver fails until the file is gone.
 """
 
 import re
-from collections.abc import Iterator
 
-from cachedoctor.core.checks import temporary_file
 from cachedoctor.core.finding import Finding, damaged
 from cachedoctor.core.location import CacheLocation
-from cachedoctor.core.model import Entry, Evidence, Kind, Position, Role, ScannedDirectory
+from cachedoctor.core.model import Entry
 from cachedoctor.core.options import ScanOptions
-from cachedoctor.core.protocols import Portable
 from cachedoctor.core.requirements import Requirements
 from cachedoctor.kinds.shared_checks import check_binary, gpu_requirements
+from cachedoctor.kinds.single_files import SingleFiles
 from cachedoctor.system import files
-from cachedoctor.system.folders import Names
+from cachedoctor.system.folders import Listing
+from cachedoctor.system.settings import user_cache_folder
 
-_NAME = re.compile(
-    r"(?P<kernel>\w+)_arch(?P<major>[0-9]+)\.(?P<minor>[0-9])_nvrtc[0-9]+\.[0-9]+"
-    r"_(?P<form>sass|ptx)_[0-9]+_[0-9a-f]{40}(?P<temporary>_tmp_[0-9]+)?"
+_NAME = (
+    r"(?P<name>\w+)_arch(?P<major>[0-9]+)\.(?P<minor>[0-9])_nvrtc[0-9]+\.[0-9]+"
+    r"_(sass|ptx)_[0-9]+_[0-9a-f]{40}"
 )
 
 
-class Jiterator(Kind, Portable):
+class Jiterator(SingleFiles):
     name, title = "jiterator", "torch's jiterator"
     location = CacheLocation(
-        "jiterator", "PYTORCH_KERNEL_CACHE_PATH", "torch/kernels", follows_xdg=True
+        "jiterator", "PYTORCH_KERNEL_CACHE_PATH", "torch/kernels", base=user_cache_folder
     )
-    is_recorded = False
+    file, temporary = _NAME, _NAME + "_tmp_[0-9]+"
 
-    def detect(self, directory: Names, position: Position) -> Evidence | None:
-        named = (name for name in directory.others if "_nvrtc" in name and _NAME.fullmatch(name))
-        return next((Evidence(f"{name} is named as torch names a kernel") for name in named), None)
+    def target_of(self, match: re.Match[str]) -> str:
+        return f"cuda:sm_{match['major']}{match['minor']}"
 
-    def entries(self, directory: ScannedDirectory) -> Iterator[Entry]:
-        for match in filter(None, map(_NAME.fullmatch, sorted(directory.listing.files))):
-            if match["temporary"]:
-                yield temporary_file(directory, match[0])
-                continue
-            yield Entry(
-                directory,
-                [match[0]],
-                "kernel",
-                "its name holds a kernel, a GPU, a version of NVRTC and a hash",
-                Role.KERNEL,
-                name=match["kernel"],
-                target=f"cuda:sm_{match['major']}{match['minor']}",
-                is_interchangeable=True,
-            )
-
-    def check(
-        self, entry: Entry, directory: ScannedDirectory, options: ScanOptions
-    ) -> Iterator[Finding]:
-        listing, match = directory.listing, _NAME.fullmatch(entry.id)
-        if match and match["form"] == "sass":
-            yield from filter(None, [check_binary("binary-corrupt", listing, entry.id, options)])
-        elif not _is_whole_ptx(listing.read(entry.id, files.MAX_TEXT)):
-            yield damaged("binary-corrupt", listing, entry.id, "is cut short")
+    def check_file(self, listing: Listing, name: str, options: ScanOptions) -> Finding | None:
+        if name.split("_")[-3] == "sass":
+            return check_binary("binary-corrupt", listing, name, options)
+        is_whole = _is_whole_ptx(listing.read(name, files.MAX_TEXT))
+        return None if is_whole else damaged("binary-corrupt", listing, name, "is cut short")
 
     def requirements(self, entry: Entry) -> Requirements:
         """Require the GPU, and the torch whose source the name hashes."""

@@ -10,6 +10,7 @@ from cachedoctor.core.model import Entry, Role, ScannedDirectory
 from cachedoctor.core.options import ScanOptions
 from cachedoctor.core.requirements import Requirements
 from cachedoctor.core.rules import Severity
+from cachedoctor.formats import gpu_code
 from cachedoctor.formats.binaries import binary_problem, cubin_arch
 from cachedoctor.system import files
 from cachedoctor.system.folders import Listing
@@ -138,3 +139,9 @@ def gpu_requirements(entry: Entry, assumed: Sequence[str], **facts: str) -> Requ
     """Require the GPU that an entry names, and those facts. Its key may hold more."""
     arch = entry.target.partition(":")[2]
     return Requirements({"target": arch, **facts} if arch else facts, assumed, is_vague=True)
+
+
+def embedded_target(path: str) -> dict[str, str]:
+    """Return the `target` of the GPU code in a file, if that is for one GPU. Raises OSError."""
+    arch = gpu_code.only_arch(files.read(path, files.MAX_BINARY))
+    return {"target": arch} if arch else {}

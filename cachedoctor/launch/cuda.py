@@ -6,7 +6,17 @@ import os
 from typing import Any
 
 from cachedoctor.core.launch import LaunchSpec
-from cachedoctor.launch.driver import Device, GpuDriver, Loaded, pointers_to
+from cachedoctor.formats import gpu_code
+from cachedoctor.launch.driver import (
+    NO_BINARY,
+    Device,
+    DriverError,
+    GpuDriver,
+    Loaded,
+    OtherDevice,
+    pointers_to,
+)
+from cachedoctor.system import files
 
 _MAJOR, _MINOR, _MAX_SHARED_OPT_IN = 75, 76, 97
 _DYNAMIC_SHARED, _NON_PORTABLE_CLUSTER = 8, 14
@@ -85,6 +95,24 @@ class Cuda(GpuDriver):
             self.get(ctypes.c_void_p, "LibraryGetModule", library)
         finally:
             self.call("LibraryUnload", library)
+
+    def load_all(self, path: str) -> None:
+        """Load and unload every image in a file. Raises `OtherDevice` if none is for this GPU."""
+        data, is_any_loaded = files.read(path, files.MAX_BINARY), False
+        for image in gpu_code.images(data):
+            # The driver takes no length with an image.
+            if image.end > len(data):
+                raise DriverError("Its GPU code is cut short")
+            try:
+                module = self.get(ctypes.c_void_p, "ModuleLoadData", data[image.start : image.end])
+            except DriverError as error:
+                if error.code == NO_BINARY or self.device.arch not in image.archs:
+                    continue
+                raise
+            self.call("ModuleUnload", module)
+            is_any_loaded = True
+        if not is_any_loaded:
+            raise OtherDevice(f"It has no code for {self.device.arch}")
 
     def sizes(self, kernel: Loaded) -> list[int] | None:
         if not self.has("FuncGetParamInfo"):

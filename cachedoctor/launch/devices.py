@@ -154,6 +154,8 @@ class Launcher:
         python = [sys.executable, "-I", "-S"]
         self._command = [*python, "-c", _BOOT, backend, str(device), _PACKAGE_HOME]
         self._env = {**os.environ, "CUDA_CACHE_DISABLE": "0" if builds else "1"}
+        # Otherwise the driver reads a kernel only when it is asked for by name.
+        self._env["CUDA_MODULE_LOADING"] = "EAGER"
         if builds:
             self._env["CUDA_CACHE_PATH"] = builds
         if libraries:

@@ -12,18 +12,19 @@ from cachedoctor.caches.selection import matches
 from cachedoctor.core.arguments import Paths, StrPath, Words, read_options, values_of
 from cachedoctor.core.discovery import CacheTree
 from cachedoctor.core.finding import EntryLabel, Finding, finding, in_order
-from cachedoctor.core.launch import Candidate, Remover, Verdict
+from cachedoctor.core.launch import Candidate, LaunchSpec, Remover, Verdict
 from cachedoctor.core.model import Entry, Kind, Role, Root, ScannedDirectory
 from cachedoctor.core.options import ScanOptions
 from cachedoctor.core.protocols import Launchable, NamesEntries
 from cachedoctor.core.results import Verification
 from cachedoctor.core.walk import Foreign
 from cachedoctor.errors import CacheDoctorError
+from cachedoctor.formats import gpu_code
 from cachedoctor.launch.devices import Devices
 from cachedoctor.launch.guests import GuestAssigner
 from cachedoctor.scanning.scan import allow_other_cpus
 from cachedoctor.scanning.scanner import scan_caches
-from cachedoctor.system import disk
+from cachedoctor.system import disk, files
 from cachedoctor.system.child import Guest
 from cachedoctor.system.files import attributes_of
 from cachedoctor.system.limits import Target
@@ -158,7 +159,7 @@ def collect(caches: CacheSet, options: ScanOptions) -> CollectedKernels:
         if isinstance(kind, Launchable):
             candidates = list(kind.launch_candidates(directory, options))
         else:
-            candidates = [_checked(kernel, directory, options) for kernel in kernels]
+            candidates = [own for kernel in kernels for own in _checked(kernel, directory, options)]
         return directory.entries, candidates, statuses
 
     visited = caches.visit("Checking", read)
@@ -174,14 +175,28 @@ def collect(caches: CacheSet, options: ScanOptions) -> CollectedKernels:
     return collected
 
 
-def _checked(kernel: Entry, directory: ScannedDirectory, options: ScanOptions) -> Candidate:
-    """Take a kernel that cannot be launched as far as a deep check."""
+def _checked(kernel: Entry, directory: ScannedDirectory, options: ScanOptions) -> list[Candidate]:
+    """Take a kernel that cannot be launched as far as a deep check, and loading its GPU code."""
     verdict = Verdict(kernel.path, kernel.name, "checked", target=kernel.target)
     for found in kernel.root.kind.check(kernel, directory, options._replace(deep=True)):
         if found.severity == "error":
             advice: Remover | None = "fix" if found.fixable else None
             verdict = verdict.ended("failed", f"{found.rule}: {found.message}", advice)
-    return Candidate(verdict)
+    binaries = _with_gpu_code(kernel) if verdict.status != "failed" else []
+    specs = [LaunchSpec("cuda", binary, symbol="") for binary in binaries]
+    return [Candidate(verdict, spec) for spec in specs] or [Candidate(verdict)]
+
+
+def _with_gpu_code(kernel: Entry) -> list[str]:
+    """Return a kernel's files that hold code for a GPU. A library holds that of its objects."""
+    libraries = [path for path in kernel.file_paths if path.endswith(".so")]
+    return [path for path in libraries or kernel.file_paths if _has_gpu_code(path)]
+
+
+def _has_gpu_code(path: str) -> bool:
+    with contextlib.suppress(OSError):
+        return any(gpu_code.images(files.read(path, files.MAX_BINARY)))
+    return False
 
 
 def _named(candidate: Candidate, names: dict[str, str]) -> Candidate:

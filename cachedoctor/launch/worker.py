@@ -29,6 +29,7 @@ DRIVERS: dict[str, Callable[[int], Driver]] = {"cuda": Cuda, "hip": Hip, "cpu": 
 _TOO_LARGE = (drivers.OUT_OF_MEMORY, drivers.OUT_OF_RESOURCES, drivers.TOO_MANY_BLOCKS)
 # The last four come from descriptor metadata that makes no sense.
 _NO_ARGUMENTS = (Unavailable, DriverError, LookupError, TypeError, ValueError, StopIteration)
+_NOT_LAUNCHED = "The driver loaded its code. It was not launched, as its arguments are unknown."
 _PR_SET_NO_NEW_PRIVS = 38
 
 Reply = dict[str, Any]
@@ -62,6 +63,9 @@ class Worker:
         if misfit := _misfit(spec, self.driver.device):
             return misfit
         try:
+            if not spec.symbol and isinstance(self.driver, Cuda):
+                self.driver.load_all(spec.binary)
+                return {"status": "loaded", "detail": _NOT_LAUNCHED}
             kernel = self.driver.load(spec)
         except drivers.OtherDevice as error:
             return {"status": "skipped", "detail": f"{error}.", "other_device": True}

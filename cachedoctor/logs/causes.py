@@ -4,10 +4,11 @@ from typing import Literal
 
 from cachedoctor.core.advice import ELSEWHERE, FIX_DEEP, SHOW_STALE, VERIFY, Advice
 from cachedoctor.core.rules import RULES, Rule
-from cachedoctor.logs.tools import TOOLS, Tool
+from cachedoctor.logs.tools import TOOLS, WAITING, Tool
 
 Blame = Literal["cache", "suspect", "unknown", "not-cache"]
 BISECT = "`cachedoctor bisect -- CMD` runs the job with and without the cache to find out."
+CUT_LIBRARY = "That can be a cut library in any compiler's cache, which `cachedoctor scan` finds."
 _NO_WIPE = "Clearing the cache will not help."
 _FIND_IT = "`cachedoctor bisect --fix -- CMD` finds out, and quarantines the guilty entries alone."
 # Our own interpreter may not be the job's, and to another one a valid cache is stale.
@@ -173,9 +174,26 @@ def _tool_case(tool: Tool) -> tuple[str, Advice]:
     return meaning, Advice(*first, f"{_OWN_FOLDER} in {tool.variable}.")
 
 
+def _waiting_case(tool: Tool) -> tuple[str, Advice]:
+    meaning = (
+        f"The log ends while {tool.name} builds a module, or waits for its lock. That is in "
+        f"{tool.folder} unless {tool.variable} moves it."
+    )
+    return meaning, Advice(
+        "While nvcc or ninja is running, wait: one module can take half an hour.",
+        "If neither is, another job or a dead one holds the lock. `cachedoctor scan` names a "
+        f"stale one, and a local folder in {tool.variable} keeps other nodes out.",
+    )
+
+
 # By rule and case, the meaning and the advice where a log shows more than the rule says.
 _CASES = {
     **{("other-cache", tool.name): _tool_case(tool) for tool in TOOLS},
+    **{("other-cache", tool.name + WAITING): _waiting_case(tool) for tool in TOOLS},
+    ("cache-damaged", "signal"): (
+        f"The job died of SIGBUS, with no word on where. {CUT_LIBRARY}",
+        CAUSES["cache-damaged"].advice,
+    ),
     ("name-too-long", "back end"): (
         "A name in the cache is over the limit. A back end made it, not Triton, so the hook "
         "cannot shorten it.",

@@ -12,6 +12,7 @@ from cachedoctor.logs import reader
 from cachedoctor.logs.causes import blame_of
 from cachedoctor.logs.reader import MAX_LINE, clean, unfold
 from cachedoctor.logs.signatures import MARKS, SIGNATURES, TRIGGERS, UNKNOWN, Signature
+from cachedoctor.logs.tools import TOOLS, WAITING
 
 # Enough for the tracebacks of 64 ranks that are printed into each other.
 REMEMBERED = 4000
@@ -199,6 +200,14 @@ class _Reader:
         else:
             self._note(signature, error, number)
 
+    def read_last_words(self, lines: list[str], count: int) -> None:
+        """Note a log that ends while a tool waits. `lines` are the last of `count`."""
+        index = max((index for index, line in enumerate(lines) if line.strip()), default=0)
+        for tool in TOOLS:
+            if lines and tool.waits and re.search(tool.waits, lines[index]):
+                signature = Signature("other-cache", tool.waits, case=tool.name + WAITING)
+                self._note(signature, LoggedError(lines, index), count - len(lines) + index + 1)
+
     def _fits(self, signature: Signature, error: LoggedError) -> bool:
         if signature.after and signature.after not in self.marks:
             return False
@@ -253,6 +262,8 @@ def diagnose(blocks: Iterable[str]) -> Diagnosis:
             reader.read(LoggedError(lines, len(earlier) + index), number + index + 1)
         number += len(lines) - len(earlier)
         earlier = [line[:MAX_LINE] for line in lines[-REMEMBERED:]]
+    if not any(match.rule == UNKNOWN or not match.warning for match in reader.found.values()):
+        reader.read_last_words(earlier, number)
     for match in reader.found.values():
         match.path = match.path or reader.marks.get(match.path_from)
     return _conclude(list(reader.found.values()))

@@ -1,6 +1,9 @@
 """The text report of `explain`."""
 
+import re
+
 from cachedoctor import words
+from cachedoctor.logs.causes import CUT_LIBRARY
 from cachedoctor.logs.diagnose import Match
 from cachedoctor.logs.explain import Explanation, LogCause
 from cachedoctor.report.groups import group_findings
@@ -44,6 +47,8 @@ def _add_unknown(page: TextReport, explanation: Explanation) -> None:
     page.add(f"Cause unknown: {what} a fault that cachedoctor knows.", style="warning")
     if explanation.unknown:
         _add_evidence(page, explanation.unknown)
+        if re.search("Segmentation fault|SIGSEGV", explanation.unknown.evidence):
+            page.add(CUT_LIBRARY, 2)
     page.add(f"{_BLAME['unknown']} Running the job with and without it does.", 2)
 
 

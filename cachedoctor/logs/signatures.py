@@ -196,7 +196,7 @@ SIGNATURES = (
     S("compile-failed", r"\b(Cpp|CUDA|XPU)CompileError\b(?!\()|C\+\+ compile error", weak=True, case="unread"),
     S("compile-failed", r"CalledProcessError.*(gcc|g\+\+|clang|\bcc\b|cl\.exe|tcc|ptxas)", weak=True, case="unread"),
     S("cache-damaged", r"Bus error|SIGBUS|Segmentation fault|SIGSEGV", near=r"triton|_inductor|create_module", weak=True),
-    S("cache-damaged", r"Bus error|SIGBUS", weak=True),
+    S("cache-damaged", r"Bus error|SIGBUS", weak=True, case="signal"),
     S("inductor-error", r"\b(InductorError|BackendCompilerFailed)\b(?!\()", weak=True),
     S("entry-suspect", _EXCEPTION, unless=_NOT_OF_THE_CODE, is_raised=True, in_generated_code=True, weak=True),
     S(UNKNOWN, _EXCEPTION, unless=_AFTERMATH, is_raised=True),

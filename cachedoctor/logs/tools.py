@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from cachedoctor.kinds.registry import LOCATIONS
+
 
 class Tool(NamedTuple):
     name: str
@@ -14,8 +16,14 @@ class Tool(NamedTuple):
     """A pattern for the frames of the code that reads and writes it."""
     messages: str = ""
     """A pattern for the tool's own words about a fault there."""
-    is_repaired: bool = False
-    """Whether `fix` knows its cache."""
+    waits: str = ""
+    """A pattern for the last line of a job that waits for a build or its lock."""
+
+    @property
+    def is_repaired(self) -> bool:
+        """Tell whether `fix` knows its cache."""
+        in_engines = (place.engine.variable for at in LOCATIONS for place in at.in_engines)
+        return self.variable in {*(location.variable for location in LOCATIONS), *in_engines}
 
 
 _DEEP_EP = r"(DeepEP|deep_ep)/"
@@ -29,7 +37,7 @@ TOOLS = (
         code=r"flashinfer/jit/(core|env|cubin_loader)\.py",
         messages=r"flashinfer\.jit: (Failed to acquire lock|sha256 mismatch)"
         r"|Header \S+ (not found at .*Try clearing the cache|at \S+ has wrong checksum)",
-        is_repaired=True,
+        waits=r"flashinfer\.jit: (Loading JIT ops|Building JIT module|Compiling )",
     ),
     Tool(
         "DeepGEMM",
@@ -39,7 +47,6 @@ TOOLS = (
         code=r"deep_gemm/jit/(compiler|runtime)\.py",
         messages=r"Corrupted JIT cache directory|missing CUDA CUBIN"
         rf"|^(?!.*{_DEEP_EP}).*{_JIT_ASSERTION}",
-        is_repaired=True,
     ),
     Tool(
         "DeepEP",
@@ -47,10 +54,12 @@ TOOLS = (
         "EP_JIT_CACHE_DIR",
         paths=r"/\.deep_ep\b",
         messages=rf"{_DEEP_EP}\S*{_JIT_ASSERTION}",
-        is_repaired=True,
     ),
     Tool(
-        "tvm-ffi", "~/.cache/tvm-ffi", "TVM_FFI_CACHE_DIR", r"\.cache/tvm-ffi\b", is_repaired=True
+        "tvm-ffi",
+        "~/.cache/tvm-ffi",
+        "TVM_FFI_CACHE_DIR",
+        r"\.cache/tvm-ffi\b",
     ),
     Tool(
         "TileLang",
@@ -62,7 +71,6 @@ TOOLS = (
         r"|(Kernel|Binary) cache entry at .* failed \w+ verification"
         r"|Invalid (parameter metadata in kernel cache entry|binary cache metadata)"
         r"|Published kernel cache entry was not found|Error during atomic cache save",
-        is_repaired=True,
     ),
     Tool(
         "CuTe DSL",
@@ -74,6 +82,55 @@ TOOLS = (
         r"|DSLRuntimeError: .*CRC32 checksum",
     ),
     Tool(
+        "quack",
+        "$TMPDIR/$USER/quack_cache",
+        "QUACK_CACHE_DIR",
+        paths=r"/quack_cache/",
+        code=r"quack/cache/jit\.py",
+        messages=r"quack cache: corrupt cached object",
+    ),
+    Tool(
+        "FlashAttention-4",
+        "$TMPDIR/$USER/flash_attention_cute_dsl_cache",
+        "FLASH_ATTENTION_CUTE_DSL_CACHE_DIR",
+        paths=r"/flash_attention_cute_dsl_cache/",
+        code=r"flash_attn/cute/cache_utils\.py",
+    ),
+    Tool(
+        "SGLang's JIT",
+        "~/.cache/sglang/jit",
+        "SGLANG_JIT_CACHE_DIR",
+        paths=r"/sgl_kernel_jit_[^/]+/build-",
+        messages=r"Cached JIT module \S+ failed to load",
+    ),
+    Tool(
+        "FlashInfer's autotuner",
+        "~/.cache/vllm/flashinfer_autotune_cache or SGLang's folder",
+        "VLLM_CACHE_ROOT",
+        paths=r"/flashinfer_autotune_cache/|/flashinfer/autotune/",
+        code=r"flashinfer/autotuner(/autotuner)?\.py.* in load_configs",
+    ),
+    Tool(
+        "torch's jiterator",
+        "~/.cache/torch/kernels",
+        "PYTORCH_KERNEL_CACHE_PATH",
+        paths=r"\.cache/torch/kernels\b",
+    ),
+    Tool(
+        "DeepSpeed",
+        "~/.triton/autotune",
+        "TRITON_CACHE_DIR",
+        paths=r"/Fp16Matmul_[24]d_kernel\.pickle",
+        code=r"deepspeed/ops/transformer/inference/triton/matmul_ext\.py",
+    ),
+    Tool(
+        "AITER",
+        "~/.aiter/jit or its package",
+        "AITER_JIT_DIR",
+        paths=r"aiter/jit/build/lock_",
+        waits=r"waiting for baton release",
+    ),
+    Tool(
         "unsloth",
         "./unsloth_compiled_cache",
         "UNSLOTH_COMPILE_LOCATION",
@@ -83,4 +140,6 @@ TOOLS = (
     ),
     Tool("the CUDA driver", "~/.nv/ComputeCache", "CUDA_CACHE_PATH", paths=r"ComputeCache"),
 )
-TOOL_BY_NAME = {tool.name: tool for tool in TOOLS}
+WAITING = ", waiting"
+"""It follows a tool's name in the case of a log that ends while the tool waits."""
+TOOL_BY_NAME = {tool.name + end: tool for tool in TOOLS for end in ("", WAITING)}

@@ -1,68 +1,74 @@
-"""The builds of the compilers that the recorder does not see. Their caches' files show them."""
+"""The misses of the compilers that the recorder does not see."""
+
+from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+import time
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from cachedoctor.caches import unrecorded
 from cachedoctor.caches.cacheset import CacheSet
 from cachedoctor.caches.locate import trees_among
-from cachedoctor.core.checks import check_directory, noun_for
+from cachedoctor.core.checks import check_directory, entry_label
 from cachedoctor.core.copying import findings_by_entry
-from cachedoctor.core.model import Role, ScannedDirectory
+from cachedoctor.core.model import Entry, ScannedDirectory
 from cachedoctor.core.options import scan_options
 from cachedoctor.errors import CacheDoctorError
-from cachedoctor.kinds.registry import KINDS
+from cachedoctor.kinds.registry import OCCASIONAL_LOCATIONS
 from cachedoctor.misses.miss import BUILD, Cause, Miss
-from cachedoctor.system import files
+from cachedoctor.system import paths
 from cachedoctor.system.interpreter import Interpreter
 from cachedoctor.system.limits import Target
 from cachedoctor.system.pool import Pool
 
 
-class _Kernel(NamedTuple):
-    name: str
-    binary: files.Stamp
+class _Build(NamedTuple):
+    entry: Entry
+    time: float
     fault: str
     """What a scan says of it."""
 
 
 class UnrecordedCaches:
-    """Compares their kernels with those that they held when this was made."""
+    """Compares their entries with those that they held when this was made."""
 
     def __init__(self, pool: Pool) -> None:
-        self._pool = pool
-        self._before = self._kernels(is_checked=True)
+        self._pool, self._started = pool, time.time()
+        self._usual = [root.path for at in OCCASIONAL_LOCATIONS for root in at.default_roots()]
+        self._before = self._read(self._usual, is_checked=True)
 
-    def builds(self) -> Iterator[Miss]:
-        for place, kernel in sorted(self._kernels(is_checked=False).items()):
+    def builds(self, told: Iterable[Sequence[str]]) -> Iterator[Miss]:
+        """Yield what has been built since, also where the job has `told` that it looks."""
+        after = self._read([*self._usual, *unrecorded.roots_of_job(told)], is_checked=False)
+        for place, (entry, built_at, _) in sorted(after.items()):
             old = self._before.get(place)
-            if old is None:
-                yield Miss(BUILD, Cause("new"), function=kernel.name)
-            elif old.binary != kernel.binary:
+            is_usual = any(paths.is_within(entry.folder, root) for root in self._usual)
+            if old and old.time != built_at:
                 why = old.fault or "its entry was there, but a source, a flag or a tool differs"
-                yield Miss(BUILD, Cause("lost", reason=why), function=kernel.name)
+                yield _miss(entry, Cause("lost", reason=why))
+            elif not old and (is_usual or built_at >= self._started):
+                yield _miss(entry, Cause("new"))
 
-    def _kernels(self, *, is_checked: bool) -> dict[tuple[str, str], _Kernel]:
+    def _read(self, roots: list[str], *, is_checked: bool) -> dict[tuple[str, str], _Build]:
         options = scan_options(Target(), Interpreter())
 
-        def read(directory: ScannedDirectory) -> dict[tuple[str, str], _Kernel]:
-            kind, kernels = directory.root.kind, {}
-            entries = [e for e in directory.entries if e.role is Role.KERNEL and e.sizes]
-            if kind.is_recorded or not entries:
-                return {}
-            found = check_directory(directory, options) if is_checked else []
+        def read(directory: ScannedDirectory) -> list[_Build]:
+            entries = list(filter(unrecorded.is_build, directory.entries))
+            found = check_directory(directory, options) if entries and is_checked else []
             faults = findings_by_entry(directory, found)
-            for entry in entries:
-                name = f"{kind.title} {noun_for(kind, entry.category)} {entry.name or entry.id}"
-                binary = files.stamp_of(directory.listing.files[next(iter(entry.sizes))])
-                fault = " ".join(finding.message for finding in faults.get(entry, ()))
-                kernels[entry.folder, entry.id] = _Kernel(name, binary, fault)
-            return kernels
+            return [
+                _Build(e, unrecorded.built_at(e), " ".join(f.message for f in faults.get(e, ())))
+                for e in entries
+            ]
 
-        locations = (kind.location for kind in KINDS if kind.location and not kind.is_recorded)
-        roots = [root.path for location in locations for root in location.default_roots()]
         # A cache that cannot be read must not cost the job, or its report.
         with contextlib.suppress(CacheDoctorError):
-            visited = CacheSet(trees_among(roots), self._pool).visit("", read)
-            return {place: kernel for _, own in visited.results for place, kernel in own.items()}
+            results = CacheSet(trees_among(roots), self._pool).visit("", read).results
+            return {(b.entry.folder, b.entry.id): b for _, builds in results for b in builds}
         return {}
+
+
+def _miss(entry: Entry, cause: Cause) -> Miss:
+    noun, name, _ = entry_label(entry)
+    return Miss(BUILD, cause, function=f"{entry.root.kind.title} {noun} {name or entry.id[:12]}")

@@ -88,7 +88,7 @@ def watch(
     compiled = [
         verdicts.label(lookup) for lookup in job.misses if lookup.layer in verdicts.COMPILING
     ]
-    builds = list(others.builds())
+    builds = list(others.builds((event.root, event.reason) for event in job.of("settings")))
     compiled += [build.name for build in builds]
     gaps = list(_gaps(job, scratch, census))
     if survivor:

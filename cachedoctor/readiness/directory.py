@@ -7,10 +7,11 @@ from cachedoctor import words
 from cachedoctor.core.finding import Finding, finding
 from cachedoctor.core.location import CacheLocation
 from cachedoctor.core.protocols import ChecksHost
-from cachedoctor.kinds.registry import JOB_LOCATIONS, KINDS, LOCATIONS
+from cachedoctor.kinds.registry import JOB_LOCATIONS, KINDS, LOCATIONS, OCCASIONAL_LOCATIONS
 from cachedoctor.system import mounts, paths, settings
 from cachedoctor.system.files import is_writable
-from cachedoctor.system.limits import nearest_folder, why_unwritable
+from cachedoctor.system.limits import why_unwritable
+from cachedoctor.system.paths import nearest_folder
 from cachedoctor.words import listed
 
 _NO_ROOM, _LITTLE_ROOM = 8 << 20, 512 << 20
@@ -27,9 +28,9 @@ _IN_PLACE = {
         "TORCHINDUCTOR_CACHE_DIR to DEST"
     ),
 }
-_MOVABLE = JOB_LOCATIONS + [
-    location for location in LOCATIONS if location.folder_name and location not in JOB_LOCATIONS
-]
+# Of the caches that one variable moves, the first stands for all.
+_BY_VARIABLE = words.grouped(JOB_LOCATIONS + LOCATIONS, lambda location: location.variable)
+_MOVABLE = [first for first, *_ in _BY_VARIABLE.values() if first.folder_name]
 
 
 def check_job_directory(path: str) -> list[Finding]:
@@ -103,7 +104,7 @@ def _to_move(path: str, is_usable: Callable[[str], bool]) -> list[CacheLocation]
     failing = [
         location
         for location, root in roots.items()
-        if not (os.path.exists(root) or is_usable(root))
+        if location not in OCCASIONAL_LOCATIONS and not (os.path.exists(root) or is_usable(root))
     ]
     return [location for location in roots if location in (there or _named_in(path)) + failing]
 

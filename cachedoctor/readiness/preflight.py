@@ -22,7 +22,7 @@ from cachedoctor.core.arguments import (
 from cachedoctor.core.finding import Finding, in_order
 from cachedoctor.core.model import Root
 from cachedoctor.core.options import ScanOptions
-from cachedoctor.core.protocols import ChecksHost, JobDirectory, WritesOnHit
+from cachedoctor.core.protocols import ChecksHost, JobDirectory, Portable, WritesOnHit
 from cachedoctor.core.results import Report
 from cachedoctor.core.rules import RULES
 from cachedoctor.errors import CacheDoctorError
@@ -90,7 +90,9 @@ def preflight(
             found += _check_host([], options)
         else:
             written = (
-                _directories(cache_paths, in_place) if given else _default_directories(interpreter)
+                _directories(cache_paths, in_place)
+                if given
+                else _default_directories(interpreter, in_place)
             )
             found += [*tools, *_check_host(_job_directories(written, in_place, for_root), options)]
         # In a read-only cache every miss is a crash.
@@ -164,9 +166,10 @@ def _host_line(interpreter: Interpreter) -> str:
     return f"Python {python.version}, {torch}, {triton}, {gpus}."
 
 
-def _default_directories(interpreter: Interpreter) -> list[str]:
+def _default_directories(interpreter: Interpreter, caches: CacheSet) -> list[str]:
     kinds = (k for k in KINDS if isinstance(k, ChecksHost) and k.is_installed(interpreter))
-    return [kind.location.configured().path for kind in kinds if kind.location]
+    others = [display_path(root.path) for root in caches.roots if _is_another_compilers(root)]
+    return [kind.location.configured().path for kind in kinds if kind.location] + others
 
 
 def _directories(cache_paths: list[str], caches: CacheSet) -> list[str]:
@@ -208,7 +211,12 @@ def _check_host(directories: list[JobDirectory], options: ScanOptions) -> list[F
 
 
 def _is_own_directory(root: Root) -> bool:
-    return root.kind.is_job_directory and not (root.parent and root.parent.kind.is_job_directory)
+    is_written = root.kind.is_job_directory or _is_another_compilers(root)
+    return is_written and not (root.parent and root.parent.kind.is_job_directory)
+
+
+def _is_another_compilers(root: Root) -> bool:
+    return isinstance(root.kind, Portable) and not root.kind.is_recorded
 
 
 def _check_source(paths: list[str], interpreter: Interpreter, pool: Pool) -> Iterator[Finding]:
@@ -235,10 +243,12 @@ def _check_read_only(caches: CacheSet, interpreter: Interpreter) -> Iterator[Fin
     for root in by_root:
         if isinstance(root.kind, WritesOnHit):
             yield from root.kind.check_read_only(root, by_root, interpreter, caches.pool)
-    with_libraries = (entry.root.outer for entry in caches.entries if entry.path.endswith(".so"))
+    with_libraries = (
+        e.root.outer for e in caches.entries if any(n.endswith(".so") for n in e.sizes)
+    )
     for path in dict.fromkeys(display_path(root.path) for root in with_libraries):
-        for finding in check_executable(path):
-            yield finding.advising("Mount it with exec, or copy it to a mount that has that.")
+        for noexec in check_executable(path):
+            yield noexec.advising("Mount it with exec, or copy it to a mount that has that.")
 
 
 def _only_for_hits(

@@ -14,6 +14,8 @@ from . import ACTIVITY_VARIABLE
 USED, KERNEL, GRAPH, MODEL = "used", "kernel", "graph", "model"
 PYTHON = "python"
 """This word comes with the path of an interpreter that has looked something up."""
+SETTINGS = "settings"
+"""This word comes with a working folder, and with the variables that move caches, as JSON."""
 PULLED = "pulled"
 """`run` itself writes this word, with no root, for each key that the job's store has."""
 REPEAT_SECONDS = 5

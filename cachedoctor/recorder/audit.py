@@ -9,7 +9,7 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import Any
 
-from . import activity, cpp, graphs, imports, kernels, log, models, trial
+from . import activity, cpp, graphs, imports, kernels, log, models, settings, trial
 
 # Below an Inductor root. The group that matches is the name that all of an entry's files share.
 _ENTRY = re.compile(
@@ -142,13 +142,23 @@ def hide_from_dynamo(module: Any) -> None:
 
     After a graph break, Dynamo would try to compile whatever of ours the job sets off.
     """
-    entries: list[Any] = [_on_event, imports.Finder.find_spec]
+    entries: list[Any] = [_on_event, imports.Finder.find_spec, settings.putenv]
     if hasattr(module, "set_code_exec_strategy"):
         skip = module.FrameAction.SKIP
         for function in entries:
             module.set_code_exec_strategy(function.__code__, module.FrameExecStrategy(skip, skip))
         return
-    for ours in (sys.modules[__name__], activity, cpp, graphs, kernels, log, models, trial):
+    for ours in (
+        sys.modules[__name__],
+        activity,
+        cpp,
+        graphs,
+        kernels,
+        log,
+        models,
+        settings,
+        trial,
+    ):
         entries += [value for value in vars(ours).values() if isinstance(value, FunctionType)]
     for function in entries:
         sys.modules["torch"]._C._dynamo.eval_frame.skip_code(function.__code__)

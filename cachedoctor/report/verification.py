@@ -28,6 +28,8 @@ def headline(result: Verification) -> str:
     if launched:
         device = f" on {words.listed(result.devices)}" if result.devices else ""
         line = f"Launched {share}{device}."
+    elif loaded := counts.get("loaded"):
+        line = f"Loaded {loaded:,} of {words.count(total, 'kernel')}, and launched none."
     elif valid:
         line = f"The files of {share} are valid. Nothing was launched."
     else:

@@ -12,7 +12,7 @@ from cachedoctor.system import disk, files, paths, rights
 from cachedoctor.system.confinement import confined
 from cachedoctor.system.files import Attributes, attributes_of
 from cachedoctor.system.folders import list_folder
-from cachedoctor.system.limits import nearest_folder
+from cachedoctor.system.paths import nearest_folder
 
 UNFINISHED = ".part"
 LAYOUT, NEXT_LAYOUT = "v1", "v2"

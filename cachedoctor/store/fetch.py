@@ -22,8 +22,9 @@ from cachedoctor.core.protocols import Portable
 from cachedoctor.core.requirements import Fingerprint
 from cachedoctor.core.rules import RULES
 from cachedoctor.kinds.registry import KINDS
-from cachedoctor.store import environments
-from cachedoctor.store.index import OTHER, RECORD, IndexEntry
+from cachedoctor.store import environments, job_roots
+from cachedoctor.store.index import OTHER, RECORD, Cache, IndexEntry
+from cachedoctor.store.job_roots import JobRoots
 from cachedoctor.store.naming import describe, differences, name_entries
 from cachedoctor.store.packs import DamagedPack, Pack, Store, StoreListing
 from cachedoctor.system import disk, paths
@@ -49,13 +50,26 @@ def _set_compile_times(entries: list[IndexEntry], unpacker: Unpacker) -> None:
             disk.set_written_time(unpacker.path(name), milliseconds * 10**6)
 
 
+def usual_folder(cache: Cache) -> str | None:
+    """Return where this environment keeps a cache, or None if its kind is a later release's."""
+    location = _KINDS[cache.kind].location if cache.kind in _KINDS else None
+    if location is None:
+        return None
+    moved = location.engine_roots().items()
+    in_engine = (path for place, path in moved if place.engine.name == cache.engine)
+    return next(in_engine, None) or location.pulled_here(cache.relative_path)
+
+
 class RemoteIndex:
-    def __init__(self, store: Store, host: Fingerprint, folder: str | None) -> None:
+    def __init__(
+        self, store: Store, host: Fingerprint, folder: str | None, moved: JobRoots | None = None
+    ) -> None:
         """List the packs that fit `host`.
 
-        Without a `folder`, each kind goes where this environment keeps it.
+        Without a `folder`, each kind goes where this environment keeps it, or has `moved` it.
         """
         self._store, self._host, self._folder = store, host, folder
+        self._moved = moved or {}
         self.damaged: dict[str, DamagedPack] = {}
         self.listing = store.retrying(self._list)
 
@@ -75,22 +89,20 @@ class RemoteIndex:
     def rows(self) -> list[IndexEntry]:
         return [entry for pack in self.listing.packs for entry in pack.contents.entries]
 
-    def _cache_dir(self, pack: Pack) -> str | None:
-        """Return the folder that a pack fills, or None if only a later release knows its kind."""
+    def _folders_for(self, pack: Pack) -> list[str]:
         cache = pack.contents.cache
-        kind = _KINDS.get(cache.kind)
-        if kind is None or kind.location is None:
-            return None
-        if self._folder:
-            return kind.location.pulled_into(paths.join(self._folder, cache.relative_path))
-        moved = kind.location.engine_roots().items()
-        in_engine = (path for place, path in moved if place.engine.name == cache.engine)
-        return next(in_engine, None) or kind.location.pulled_here(cache.relative_path)
+        if (usual := usual_folder(cache)) is None:
+            return []
+        if self._folder and (location := _KINDS[cache.kind].location):
+            return [location.pulled_into(paths.join(self._folder, cache.relative_path))]
+        return job_roots.folders_for(self._moved.get(cache), usual)
 
     @property
     def cache_dirs(self) -> list[str]:
         """The folders to fill, inner ones first, so that no graph appears before its kernels."""
-        return sorted(set(filter(None, map(self._cache_dir, self.listing.packs))), reverse=True)
+        return sorted(
+            {f for pack in self.listing.packs for f in self._folders_for(pack)}, reverse=True
+        )
 
     @property
     def top_level_kinds(self) -> list[str]:
@@ -100,7 +112,7 @@ class RemoteIndex:
 
     def _packs(self, cache_dir: str) -> list[Pack]:
         valid = (pack for pack in self.listing.packs if pack.name not in self.damaged)
-        return [pack for pack in valid if self._cache_dir(pack) == cache_dir]
+        return [pack for pack in valid if cache_dir in self._folders_for(pack)]
 
     def kinds(self, cache_dir: str) -> list[Kind]:
         """Return the kinds whose root is `cache_dir`. A model has a root of its own below it."""

@@ -3,7 +3,7 @@
 import os
 import posixpath
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from functools import partial
 from typing import NamedTuple
@@ -106,9 +106,7 @@ def _stored_root(root: Root) -> Root:
 
     A model is stored as one cache. Elsewhere each root is, as nodes may keep them apart.
     """
-    if root.outer.kind.is_group:
-        return root.outer
-    return root.parent if root.parent and root.kind.is_always_nested else root
+    return root.outer if root.outer.kind.places_nested_roots else root.home
 
 
 def _cache_dir(root: Root) -> str | None:
@@ -123,31 +121,42 @@ def _place(root: Root, cache_dir: str, pushed: str) -> Cache:
     return Cache.at(root.kind.name, relative_path(cache_dir, pushed), engine)
 
 
-def name_entries(caches: CacheSet, entries: Iterable[Entry], host: Fingerprint) -> NamedEntries:
-    """Name some of the caches' entries. `host` is trusted to have made them."""
+def _places(caches: CacheSet) -> dict[Root, tuple[Cache, str]]:
+    """Return the stored cache and the folder of each root under which a store keeps entries."""
     tree_of = {root: tree for tree in caches.trees for root in tree.roots}
     folders = {root: _cache_dir(root) for root in map(_stored_root, tree_of)}
-    places = {
-        root: _place(root, path, tree_of[root].folder) for root, path in folders.items() if path
-    }
+    return {r: (_place(r, path, tree_of[r].folder), path) for r, path in folders.items() if path}
+
+
+def folders_by_cache(caches: CacheSet, entries: Iterable[Entry]) -> dict[Cache, set[str]]:
+    """Return the folders in which those entries lie, for each cache of a store."""
+    places, found = _places(caches), defaultdict(set)
+    for root in places.keys() & {_stored_root(entry.root) for entry in entries}:
+        cache, folder = places[root]
+        found[cache].add(paths.display_path(folder))
+    return found
+
+
+def name_entries(caches: CacheSet, entries: Iterable[Entry], host: Fingerprint) -> NamedEntries:
+    """Name some of the caches' entries. `host` is trusted to have made them."""
+    places = _places(caches)
     storable = (entry for entry in entries if entry.role not in _NEVER_STORED)
-    chosen = [entry for entry in storable if folders[_stored_root(entry.root)]]
+    chosen = [entry for entry in storable if _stored_root(entry.root) in places]
     labels = dict(
         zip(chosen, caches.pool.map("Naming", partial(_label, host), chosen), strict=True)
     )
-    naming = NamedEntries(
-        {}, {}, Counter(), [root for root, folder in folders.items() if not folder]
-    )
+    stored_roots = dict.fromkeys(map(_stored_root, caches.roots))
+    naming = NamedEntries({}, {}, Counter(), [root for root in stored_roots if root not in places])
     made_elsewhere = _made_by_another(labels)
     for entry, label in labels.items():
-        root = _stored_root(entry.root)
+        cache, folder = places[_stored_root(entry.root)]
         if isinstance(label, _Label) and label.needs_maker:
             label = made_elsewhere.get(entry.root.outer, label)
         if isinstance(label, str):
             naming.unnamed[entry.root.outer, label] += 1
-        elif label and (folder := folders[root]):
+        elif label:
             name = posixpath.join(relative_path(entry.folder, folder), label.name)
-            naming.keys[entry] = StoreKey(folder_name(label.facts), places[root], name)
+            naming.keys[entry] = StoreKey(folder_name(label.facts), cache, name)
             naming.cache_dirs[entry] = folder
     return naming
 

@@ -2,11 +2,15 @@
 
     v1/<fingerprint>/<time>-<random>.tar.zst
     v1/<fingerprint>/<time>-<random>.<SHA-256 of the index>.json.zst
-    v1/<fingerprint>/<time>-<random>.used.zst
-No two writers choose one name, so none needs a lock. An index is written last and deleted first.
+    v1/<fingerprint>/<time>-<random>.used.zst    v1/job/roots.json
+
+No writer needs a lock: the last name is replaced whole, and the others are chosen once. An
+index is written last and deleted first.
 """
 
+import contextlib
 import hashlib
+import itertools
 import os
 import re
 import secrets
@@ -23,8 +27,10 @@ from cachedoctor.archives.tar_writer import ArchiveSpec
 from cachedoctor.archives.unpacker import NameConflictError, Unpacker
 from cachedoctor.errors import CacheDoctorError, as_error
 from cachedoctor.store import index as indexes
+from cachedoctor.store import job_roots
 from cachedoctor.store.backends import LAYOUT, UNFINISHED, Backend, Object, ObjectNotFoundError
 from cachedoctor.store.index import Cache, Index, IndexEntry, Uses, parse_renewal, render_renewal
+from cachedoctor.store.job_roots import JobRoots
 from cachedoctor.store.naming import FOLDER_NAME
 from cachedoctor.system import disk, files
 from cachedoctor.system.confinement import confined
@@ -39,10 +45,12 @@ _RENEWAL_NAME = re.compile(_STEM + re.escape(_RENEWAL), re.A)
 _OWN_NAME = re.compile(
     _STEM + rf"\.(tar|used|[0-9a-f]{{64}}\.json)\.zst({re.escape(UNFINISHED)})?", re.A
 )
+_JOB_ROOTS = f"{LAYOUT}/job/roots.json"
 _PATIENCE, _LONGEST_PAUSE = 120, 2
 # An error in transit must not pass for damage in the store, which `compact` deletes.
 _READS = 2
 _AT_ONCE = 16
+_MOST_CHUNKS = 64
 
 
 @dataclass
@@ -280,6 +288,18 @@ class Store:
         self.traffic.requests += 1
         self.traffic.received += listed.size
         return parse_renewal(b"".join(self._objects.read(listed.name)))
+
+    def read_job_roots(self) -> JobRoots:
+        self.traffic.requests += 1
+        with contextlib.suppress(ObjectNotFoundError):
+            chunks = itertools.islice(self._objects.read(_JOB_ROOTS), _MOST_CHUNKS)
+            return job_roots.parse(b"".join(chunks))
+        return {}
+
+    def write_job_roots(self, notes: JobRoots) -> None:
+        data = job_roots.render(notes)
+        self._objects.write(_JOB_ROOTS, iter([data]), len(data))
+        self.traffic.requests += 1
 
     def _upload(self, name: str, path: str) -> None:
         size = os.path.getsize(path)

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from cachedoctor.errors import CacheDoctorError
 from cachedoctor.system.files import is_writable
 from cachedoctor.system.folders import names_in
+from cachedoctor.system.paths import nearest_folder
 
 WINDOWS_MAX_PATH = 259
 _EXTENDED_MAX_PATH = 32_000
@@ -87,13 +88,6 @@ class Target:
         return replace(
             base, max_name=self.max_name or base.max_name, max_path=self.max_path or base.max_path
         )
-
-
-def nearest_folder(path: str) -> str:
-    """Return `path` if it is a folder, or else its closest ancestor that exists."""
-    while not os.path.isdir(path) and os.path.dirname(path) != path:
-        path = os.path.dirname(path)
-    return path
 
 
 def probe(path: str) -> Limits:

@@ -160,3 +160,10 @@ class PathMapping(NamedTuple):
         if self.source == self.target:
             return path
         return join(self.target, self.relative(path))
+
+
+def nearest_folder(path: str) -> str:
+    """Return `path` if it is a folder, or else its closest ancestor that exists."""
+    while not os.path.isdir(path) and os.path.dirname(path) != path:
+        path = os.path.dirname(path)
+    return path

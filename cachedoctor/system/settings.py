@@ -30,6 +30,17 @@ def user_cache_folder(environment: Mapping[str, str] = os.environ) -> str:
     return chosen.path if chosen else os.path.join(home_folder(environment), ".cache")
 
 
+def user_temp_folder(environment: Mapping[str, str] = os.environ) -> str:
+    """Return the folder with the user's name below the temporary folder."""
+    import getpass
+
+    chosen = from_variable("TMPDIR", environment=environment)
+    # It fails for a user with no name, and where every disk is full.
+    with contextlib.suppress(KeyError, ImportError, OSError):
+        return os.path.join(chosen.path if chosen else temp_dir(), getpass.getuser())
+    return chosen.path if chosen else "/tmp"
+
+
 def candidate_folders() -> list[str]:
     """Return the folders that could take a new cache, the best first."""
     found = [user_cache_folder(), os.path.expanduser("~")]
@@ -60,17 +71,11 @@ def spare_state_folder() -> str | None:
     """Return a temporary folder, if the default one cannot be written, as in many containers."""
     if sys.platform == "win32" or from_variable("CACHEDOCTOR_STATE_DIR"):
         return None
-    if _can_make(_usual_state_folder()):
+    if os.access(paths.nearest_folder(_usual_state_folder()), os.W_OK):
         return None
     with contextlib.suppress(FileNotFoundError):
         return os.path.join(temp_dir(), f"cachedoctor-state-{os.geteuid()}")
     return None
-
-
-def _can_make(folder: str) -> bool:
-    return os.access(
-        next(filter(os.path.exists, (folder, *paths.ancestors(folder))), folder), os.W_OK
-    )
 
 
 def _is_private(folder: str) -> bool:

@@ -27,8 +27,8 @@ from cachedoctor.kinds.inductor.location import LOCATION as INDUCTOR_LOCATION
 from cachedoctor.kinds.registry import JOB_LOCATIONS
 from cachedoctor.system import disk, paths, scratch
 from cachedoctor.system.confinement import confined
-from cachedoctor.system.limits import Limits, nearest_folder
-from cachedoctor.system.paths import PathMapping
+from cachedoctor.system.limits import Limits
+from cachedoctor.system.paths import PathMapping, nearest_folder
 from cachedoctor.transfer.dest_path import GZIP, MEGA, OCI, ZSTD, DestinationPath, check_again
 from cachedoctor.transfer.merge import merge_plans
 from cachedoctor.transfer.pipeline import Destination

@@ -17,8 +17,9 @@ from cachedoctor.errors import CacheDoctorError, reason
 from cachedoctor.system import disk, paths, signals
 from cachedoctor.system.confinement import Located, confined
 from cachedoctor.system.files import Attributes, attributes_of, chunks_of
-from cachedoctor.system.limits import Limits, nearest_folder, probe
+from cachedoctor.system.limits import Limits, probe
 from cachedoctor.system.locks import locked
+from cachedoctor.system.paths import nearest_folder
 from cachedoctor.system.pool import Pool
 from cachedoctor.transfer.merge import merge_plans
 from cachedoctor.transfer.pipeline import Destination

@@ -1,14 +1,17 @@
 """`run` around the other compilers of a serving stack, on the GPU."""
 
 import importlib.util
+import json
 import os
 import shutil
 import sys
 
 import pytest
 
+from cachedoctor import verify
 from tests.support.common import CLI, WORKLOADS, cut, run
 from tests.support.jobs import Node, warnings_in
+from tests.support.samples import SAMPLES
 
 pytestmark = pytest.mark.gpu
 
@@ -50,6 +53,34 @@ def test_a_store_warms_a_new_home_and_a_cut_binary_is_no_crash(tmp_path, name, m
     assert all(path.stat().st_mtime <= built[key] + 1 for key, path in arrived.items())
     assert run(*CLI, "scan", "--deep", "--fail-on=warning", env=second.env).returncode == 0
 
+    verified = json.loads(run(*CLI, "verify", "--format=json", env=second.env).stdout)["kernels"]
+    assert verified and {kernel["status"] for kernel in verified} == {"loaded"}, verified
+    assert "launched none" in run(*CLI, "verify", env=second.env).stdout
+
     cut(min(arrived.values()))
     assert second.run("--no-repair", job=job).returncode != 0
     assert "repaired 1 entry" in started(second)
+
+
+def test_verify_loads_the_code_in_an_object(tmp_path):
+    result = verify(SAMPLES["quack"](tmp_path).path)
+    assert [(kernel.name, kernel.status) for kernel in result.kernels] == [("fill", "loaded")] * 3
+
+
+def test_helion_tunes_once_for_two_nodes_and_again_after_damage(tmp_path):
+    if not importlib.util.find_spec("helion"):
+        pytest.skip("helion is not installed")
+    job, store = (
+        [sys.executable, WORKLOADS / "serving.py", "helion"],
+        ["--store", tmp_path / "store"],
+    )
+    settings = {"TRITON_CACHE_DIR": None, "PYTHONPATH": os.environ.get("PYTHONPATH", "")}
+    first, second = (Node(tmp_path / home, None, **settings) for home in ("a", "longer"))
+    done = first.run(*store, job=job)
+    assert done.returncode == 0 and "1 other build" in done.stderr, done.stderr
+    shutil.rmtree(first.home)
+    done = second.run(*store, "--expect-hits", job=job)
+    assert done.returncode == 0, done.stderr
+    cut(min((second.home / "inductor/helion").glob("*.best_config")))
+    assert run(*CLI, "scan", env=second.env).returncode == 1
+    assert "Helion tuning result" in second.run("--expect-hits", job=job).stderr

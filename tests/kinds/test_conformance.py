@@ -56,8 +56,8 @@ def names_the_source(folder, tmp_path):
 
 
 def test_every_kind_has_a_sample():
-    # A kind that is always nested has no cache of its own.
-    assert SAMPLES.keys() == {kind.name for kind in KINDS if not kind.is_always_nested}
+    # A kind that is always nested has no cache of its own, and of AITER's only a lock is known.
+    assert {*SAMPLES, "aiter"} == {kind.name for kind in KINDS if not kind.is_always_nested}
 
 
 def test_a_healthy_cache_is_found_and_left_alone(kind, sample):

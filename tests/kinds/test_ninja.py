@@ -200,3 +200,12 @@ def test_a_module_that_hits_replaces_one_that_would_be_built_again(filled, tmp_p
         job.work(tmp_path / "first", *CLI, "run", "--store", store, "--", result=43) == "compiled"
     )
     assert job.work(filled.home, *CLI, "run", "--store", store, "--", result=43) == "hit"
+
+
+@pytest.mark.parametrize("ninja", [NINJA, "/usr/bin/ninja"])
+def test_a_ninja_with_another_log_is_named_just_when_it_builds_again(filled, tmp_path, ninja):
+    job = filled.producer
+    (tmp_path / "ninja").symlink_to(ninja)
+    env = job.env(filled.home) | {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    is_named = "does not read the log" in " ".join(run(*CLI, "scan", env=env).stdout.split())
+    assert is_named == has_work(filled.root, ninja) == (ninja != NINJA)

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from tests.support.common import CLI, contents, cut, one, rules, snapshot
+from tests.support.common import CLI, contents, cut, one, rules, run, snapshot
 from tests.support.neighbours import Filled
 
 LARGE = ("flashinfer-0.6.12", "flashinfer-0.7.8", "tilelang-0.1.12", "tilelang-0.1.16")
@@ -96,3 +96,13 @@ def test_expect_hits_names_a_build_and_its_cause(filled, tmp_path):
     assert done.returncode == 1 and "1 other build compiled" in done.stderr, done.stderr
     wanted = ["kernel fill"] if job.name == "tilelang" else ["module tiny", "lost  Its build names"]
     assert all(text in done.stderr for text in wanted), done.stderr
+
+
+def test_another_spelling_of_cuda_home_is_named(filled, tmp_path):
+    job, home = filled.producer, filled.home
+    if job.name != "flashinfer":
+        pytest.skip("its commands do not name CUDA")
+    (tmp_path / "cuda").symlink_to(toolkit := job.env(home)["CUDA_HOME"])
+    prefix = ["env", f"CUDA_HOME={tmp_path}/cuda"]
+    assert f"CUDA_HOME={toolkit}" in run(*prefix, *CLI, "scan", env=job.env(home)).stdout
+    assert job.work(home, *prefix) == "compiled"

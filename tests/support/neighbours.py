@@ -6,15 +6,39 @@ import shutil
 import sys
 from pathlib import Path
 
+from cachedoctor.kinds.registry import LOCATIONS
 from tests.support.common import CLI, PROJECT, WORKLOADS, run
 
 TOOLS = PROJECT / ".tools"
+CUTE = ["cute", "cute/nvidia_cutlass_dsl/dsl_packages", "triton-3.6.0"]
 NINJA = TOOLS / "tvm-ffi/bin/ninja"
-# By producer: its variable, and its root below the home folder.
-_PLACES = {
-    "tvm_ffi": ("TVM_FFI_CACHE_DIR", ".cache/tvm-ffi"),
-    "flashinfer": ("FLASHINFER_WORKSPACE_BASE", ".cache/flashinfer"),
-    "tilelang": ("TILELANG_CACHE_DIR", ".tilelang/cache"),
+# By job: its function in the workload, the tools that it needs, and its cache below the home folder.
+_JOBS = {
+    "tvm-ffi": ("tvm_ffi", ["tvm-ffi"], ".cache/tvm-ffi"),
+    **{
+        f"flashinfer-{v}": ("flashinfer", [f"flashinfer-{v}"], ".cache/flashinfer")
+        for v in ("0.6.12", "0.7.8")
+    },
+    **{
+        f"tilelang-{v}": ("tilelang", [f"tilelang-{v}"], ".tilelang/cache")
+        for v in ("0.1.12", "0.1.16")
+    },
+    "cute-dsl": ("cute_dsl", CUTE, "tmp/me/cutlass_python_cache"),
+    "quack": ("quack", CUTE, "tmp/me/quack_cache"),
+    "flash-attention": ("flash_attention", CUTE, "tmp/me/flash_attention_cute_dsl_cache"),
+    "sglang-cute": ("sglang_cute", ["sglang", *CUTE], ".cache/sglang/cute_aot"),
+    "sglang-jit": ("sglang_jit", ["sglang", "triton-3.6.0"], ".cache/sglang/jit"),
+    "sglang-graphs": (
+        "sglang_graphs",
+        ["sglang", "triton-3.6.0"],
+        ".cache/sglang/torch_compile_cache",
+    ),
+    "flashinfer-cute": ("flashinfer_cute", ["flashinfer-0.7.8", *CUTE], ".cache/flashinfer"),
+    "flashinfer-tuning": (
+        "flashinfer_tuning",
+        ["flashinfer-0.7.8"],
+        ".cache/vllm/flashinfer_autotune_cache",
+    ),
 }
 
 
@@ -22,9 +46,10 @@ class Producer:
     """One install of a compiler. Each job of it gets a home folder, which holds its cache."""
 
     def __init__(self, tool, folder, ninja=NINJA):
-        assert (TOOLS / tool).is_dir(), f"run `make .tools/{tool}`"
-        self.name = "tvm_ffi" if tool == "tvm-ffi" else tool.partition("-")[0]
-        self.site, self.headers, self._folder = TOOLS / tool, folder / "include", folder
+        self.name, (first, *others), self._below = _JOBS[tool]
+        assert (TOOLS / first).is_dir(), f"run `make .tools/{first}`"
+        self.site, self.headers, self._folder = TOOLS / first, folder / "include", folder
+        self._others = [TOOLS / other for other in others]
         self.headers.mkdir(parents=True)
         (self.headers / "answer.h").write_text("#define ANSWER 42\n")
         (folder / "ninja").symlink_to(ninja)
@@ -44,11 +69,13 @@ class Producer:
             "LIBRARY_PATH": self._folder,
             "FLASHINFER_CUDA_ARCH_LIST": "9.0a",
             "FLASHINFER_NO_DOWNLOAD": 1,
+            "CUTE_DSL_ARCH": "sm_90a",
+            "QUACK_ARCH": "sm_90",
             "TVM_FFI_DISABLE_TORCH_C_DLPACK": 1,
         }
 
     def root(self, home):
-        return home / _PLACES[self.name][1]
+        return home / self._below
 
     def env(self, home):
         (home / "tmp").mkdir(parents=True, exist_ok=True)
@@ -58,8 +85,11 @@ class Producer:
             "WATCHED": self.root(home),
             "HEADERS": self.headers,
             "PATH": f"{self._folder}:{os.environ['PATH']}",
-            "PYTHONPATH": self.site,
-            _PLACES[self.name][0]: None,
+            "PYTHONPATH": os.pathsep.join(map(str, [self.site, *self._others])),
+            "USER": "me",
+            "LOGNAME": "me",
+            "XDG_CACHE_HOME": None,
+            **{location.variable: None for location in LOCATIONS},
             **self._cuda,
         }
 
@@ -74,9 +104,9 @@ class Producer:
         assert report["result"] == result
         return report["work"]
 
-    def cli(self, home, *arguments):
+    def cli(self, home, command, *arguments):
         """Run cachedoctor in the job's environment, and return its report."""
-        done = run(*CLI, *arguments, "--format=json", env=self.env(home))
+        done = run(*CLI, command, "--format=json", *arguments, env=self.env(home))
         assert done.stdout and "Traceback" not in done.stderr, done.stderr
         return {**json.loads(done.stdout), "exit": done.returncode}
 

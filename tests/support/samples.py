@@ -147,6 +147,82 @@ def jiterator(folder):
     return Sample(root, victim)
 
 
+def cute_file(folder, name):
+    """The bytes of a real file of the CuTe DSL's."""
+    data = (unpack("cute-4.9.1", folder) / name).read_bytes()
+    shutil.rmtree(folder / "cute-4.9.1")
+    return data
+
+
+def _files(root, pattern, data, **traits):
+    """Lay out three files, each named by the pattern and its number."""
+    for number in range(3):
+        victim = root / pattern.format(number)
+        victim.parent.mkdir(parents=True, exist_ok=True)
+        victim.write_bytes(data)
+    return Sample(root, victim, **traits)
+
+
+@sample
+def cute_dsl(folder):
+    return _files(folder / "dsl", "cute_dsl_{:064x}.mlir", cute_file(folder, "answer.mlir"))
+
+
+@sample
+def quack(folder):
+    return _files(folder / "quack", "f" * 64 + "/{:064x}.o", cute_file(folder, "fill.o"))
+
+
+@sample
+def flash_attention(folder):
+    return _files(folder / "fa", "f" * 64 + "/fwd/{:064x}.o", cute_file(folder, "fill.o"))
+
+
+@sample
+def helion(folder):
+    return _files(folder / "helion", "{:064x}.best_config", b'{\n  "config": "{}", "key": {}}')
+
+
+TABLE = b'{"_metadata": {"gpu": "NVIDIA H200"}}'
+
+
+@sample
+def vllm_tuning(folder):
+    pattern = "0.7.8/90a/" + "f" * 64 + "/autotune_configs_dp0_rank{}.json"
+    return _files(folder / "flashinfer_autotune_cache", pattern, TABLE)
+
+
+@sample
+def vllm_tuning_moved(folder):
+    return _files(folder / "tables", "f" * 64 + "/autotune_configs_dp0_rank{}.json", TABLE)
+
+
+@sample
+def sglang_tuning(folder):
+    pattern = "0.7.8/sm90/" + "f" * 16 + "/rank_tp{}_pp0_dp0.json"
+    return _files(folder / "flashinfer/autotune", pattern, TABLE)
+
+
+@sample
+def sglang_jit(folder):
+    root, library = folder / "jit", _library(folder)
+    for name in ("sgl_kernel_jit_first", "sgl_kernel_jit_second"):
+        entry = root / "sm90a" / name / f"build-{1:016x}/deps-{2:016x}"
+        entry.mkdir(parents=True)
+        (entry / "sgl_deps.json").write_text("[]")
+        (entry / f"{name}.so").write_bytes(library)
+    return Sample(root, entry / f"{name}.so", [entry])
+
+
+@sample
+def sglang(folder):
+    root = folder / "sglang/torch_compile_cache"
+    kernels = fleet.kernels_in(root / "0123456789/rank_0_0/backbone/triton_cache", range(3))
+    (kernels.parent / "inductor_cache").mkdir()
+    victim = min(kernels.rglob("*.cubin"))
+    return Sample(root, victim, list(victim.parent.iterdir()))
+
+
 @sample
 def extension(folder):
     build = folder / "torch_extensions/py311_cpu/tiny"

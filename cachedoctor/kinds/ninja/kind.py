@@ -4,32 +4,47 @@ import os
 import posixpath
 import re
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import ClassVar
 
 from cachedoctor.core.copy_plan import DirectoryCopy, PlannedFile
 from cachedoctor.core.copying import copy_entries
-from cachedoctor.core.finding import Finding
-from cachedoctor.core.model import Entry, Kind, Role, ScannedDirectory
+from cachedoctor.core.finding import Finding, finding
+from cachedoctor.core.model import Entry, Kind, Role, Root, ScannedDirectory
 from cachedoctor.core.options import ScanOptions
-from cachedoctor.core.protocols import MergesCopies, PlansCopies, Portable, Relocatable
+from cachedoctor.core.protocols import (
+    ChecksHost,
+    JobDirectory,
+    MergesCopies,
+    NotesInputs,
+    PlansCopies,
+    Portable,
+    Relocatable,
+    WritesOnHit,
+)
 from cachedoctor.core.requirements import Facts, Requirements
+from cachedoctor.core.write_protocol import own_temporary
 from cachedoctor.formats import binaries
 from cachedoctor.formats.ninja import BUILD_FILE, DEPS, LOG
 from cachedoctor.kinds.ninja.build import Build
 from cachedoctor.kinds.ninja.module import Module, Package
 from cachedoctor.kinds.ninja.receipt import RECEIPT
+from cachedoctor.kinds.ninja.tools import ninja_program
 from cachedoctor.kinds.shared_checks import gpu_requirements
-from cachedoctor.system import files, processes
+from cachedoctor.system import disk, files, processes
 from cachedoctor.system.folders import list_folder
+from cachedoctor.system.interpreter import Interpreter
+from cachedoctor.system.pool import Pool
 
 MODULE = "module"
 TVM_FFI = Package("apache-tvm-ffi", "tvm_ffi", "_version.py")
 _RECORDS = (BUILD_FILE, LOG, DEPS)
 
 
-class NinjaKind(Kind, Portable, PlansCopies, MergesCopies, Relocatable):
+class NinjaKind(
+    Kind, Portable, PlansCopies, MergesCopies, Relocatable, NotesInputs, ChecksHost, WritesOnHit
+):
     keeps_times = True
     is_recorded = False
     # A library may hold kernels for every GPU.
@@ -82,6 +97,32 @@ class NinjaKind(Kind, Portable, PlansCopies, MergesCopies, Relocatable):
         """Tell whether ninja is at work. It goes on if only its job is killed."""
         return processes.is_locked(self.lock_of(folder)) or processes.is_running_in("ninja", folder)
 
+    def note_inputs(self, entry: Entry) -> None:
+        if entry.category != MODULE or self._is_being_built(entry.folder):
+            return
+        if receipt := self.module_of(entry).new_receipt():
+            path, temporary = (
+                os.path.join(entry.folder, n) for n in (RECEIPT, own_temporary(os.getpid(), 0))
+            )
+            like = files.attributes_of(os.lstat(os.path.join(entry.folder, BUILD_FILE)))
+            with disk.publishing(path, temporary, like) as file:
+                file.write(receipt.render())
+
+    def check_host(
+        self, directories: list[JobDirectory], options: ScanOptions
+    ) -> Iterator[Finding]:
+        own = [directory.path for directory in directories if directory.kind is self]
+        if own and not ninja_program(options.interpreter):
+            message = f"{self.title} runs ninja at every load, and there is none on PATH."
+            yield finding("compiler-missing", own[0], message, advice="`pip install ninja`")
+
+    def check_read_only(
+        self, root: Root, by_root: Mapping[Root, list[Entry]], interpreter: Interpreter, pool: Pool
+    ) -> Iterator[Finding]:
+        message = f"{self.title} writes a lock and runs ninja at every load, even for a hit."
+        advice = "Give each job a writable copy, as `cachedoctor run --store` does."
+        yield finding("dir-unwritable", root.path, message, advice=advice)
+
     def plan_copy(
         self, directory: ScannedDirectory, plan: DirectoryCopy, options: ScanOptions, *, slim: bool
     ) -> None:
@@ -121,6 +162,8 @@ class NinjaKind(Kind, Portable, PlansCopies, MergesCopies, Relocatable):
         return needs._replace(library=entry.path if entry.path.endswith(".so") else None)
 
     def normalized_code(self, entry: Entry) -> list[bytes]:
+        if entry.category != MODULE:
+            return super().normalized_code(entry)
         return [binaries.normalized_code(files.read(entry.path, files.MAX_BINARY))]
 
 

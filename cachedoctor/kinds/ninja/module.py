@@ -14,6 +14,7 @@ from cachedoctor.core.finding import Finding, RemoveEntry, RewriteEntry, finding
 from cachedoctor.core.model import Root
 from cachedoctor.core.options import ScanOptions
 from cachedoctor.formats.ninja import BUILD_FILE
+from cachedoctor.kinds.ninja import tools
 from cachedoctor.kinds.ninja.build import Build, Locate, time_of
 from cachedoctor.kinds.ninja.receipt import Receipt, are_as_built
 from cachedoctor.kinds.shared_checks import check_binary
@@ -49,6 +50,7 @@ class Module:
         self.build = Build.read(listing.path)
         self._root, self._listing, self._library = root, listing, library
         self._packages = packages
+        self._checked: tuple[ScanOptions, list[Finding]] | None = None
 
     @cached_property
     def old_root(self) -> str:
@@ -85,6 +87,11 @@ class Module:
     # Checks.
 
     def check(self, options: ScanOptions) -> list[Finding]:
+        if self._checked is None or self._checked[0] is not options:
+            self._checked = options, self._check(options)
+        return self._checked[1]
+
+    def _check(self, options: ScanOptions) -> list[Finding]:
         damage = list(self._check_binaries(options))
         if not self.build.edges:
             return damage
@@ -98,7 +105,7 @@ class Module:
             return [*damage, unmovable.advising("Choose a path with no space, `$` or `:`.")]
         found = None
         if is_here and not damage and self._library in self._listing.files:
-            found = self._check_inputs(build, new_root, options)
+            found = self._check_inputs(build, new_root, options) or self._check_tools(options)
         if found and isinstance(found.fix, RemoveEntry):
             return [found]
         if not is_moved:
@@ -165,6 +172,11 @@ class Module:
             return self._builds_again(why)
         message = f"ninja would build it again, as {why}. Every input has the same content."
         return finding("build-outdated", self._path, message, fix=self._renewal(wanted, locate))
+
+    def _check_tools(self, options: ScanOptions) -> Finding | None:
+        for why, advice in tools.differences(self.build, options.interpreter):
+            return self._builds_again(why).advising(advice)
+        return None
 
     def _new_installs(self, interpreter: Interpreter) -> dict[str, str]:
         """Map the build's Python folders to the job's, if those are known to be others."""

@@ -88,7 +88,7 @@ class Vllm(
     location = LOCATION
     nouns = layout.NOUNS
     write_protocol = _HandlesLast()
-    is_group = True
+    is_group = places_nested_roots = True
     depends_on_the_cpu = True
 
     def detect(self, directory: Names, position: Position) -> Evidence | None:

@@ -4,10 +4,11 @@ import contextlib
 import os
 import re
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 from cachedoctor.core.checks import temporary_file
-from cachedoctor.core.location import CacheLocation, JobSettings
+from cachedoctor.core.engines import VLLM
+from cachedoctor.core.location import EngineLocation, JobSettings
 from cachedoctor.core.model import Descend, Entry, Evidence, Position, Role, Root, ScannedDirectory
 from cachedoctor.core.options import WRITER_LIFETIME
 from cachedoctor.formats import serialized
@@ -16,7 +17,6 @@ from cachedoctor.system import files, paths, processes
 from cachedoctor.system.files import is_remains_of
 from cachedoctor.system.folders import Listing, Names, list_names, names_in
 from cachedoctor.system.processes import Process, RunningJob
-from cachedoctor.system.settings import ConfiguredPath, from_variable, user_cache_folder
 
 HANDLES, MODEL, KEY_FACTORS = "vllm_compile_cache.py", "model", "cache_key_factors.json"
 NOTES = (KEY_FACTORS, "computation_graph.py", "transformed_code.py")
@@ -211,20 +211,12 @@ def _graphs(directory: ScannedDirectory) -> Iterator[Entry]:
         yield Entry(directory, notes, DEBUGGING, _EXACT, is_atomic=False, is_interchangeable=True)
 
 
-class _VllmLocation(CacheLocation):
+class _VllmLocation(EngineLocation):
     """The location of vLLM's cache, which the variable leads to. A root is one model's folder."""
 
     caching_off = ("VLLM_DISABLE_COMPILE_CACHE",)
     is_pruned_unnamed = True
     path_pattern = rf"{MODELS}|\.cache/vllm"
-
-    def configured(
-        self, environment: Mapping[str, str] = os.environ, cwd: str = ""
-    ) -> ConfiguredPath:
-        expanded = {self.variable: os.path.expanduser(environment.get(self.variable, ""))}
-        default = os.path.join(user_cache_folder(environment), "vllm", MODELS)
-        chosen = from_variable(self.variable, MODELS, environment=expanded, cwd=cwd)
-        return chosen or ConfiguredPath(default, "vLLM's default")
 
     def settings_for(self, path: str | None = None) -> JobSettings | None:
         """Return the settings that make a job use the cache that holds a model.
@@ -262,4 +254,4 @@ class _VllmLocation(CacheLocation):
         return not {"vllm", MODELS}.isdisjoint(path.split("/"))
 
 
-LOCATION = _VllmLocation("vLLM", "VLLM_CACHE_ROOT", below=MODELS)
+LOCATION = _VllmLocation(VLLM, MODELS)

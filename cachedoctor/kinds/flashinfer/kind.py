@@ -8,9 +8,11 @@ import contextlib
 import functools
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
+from cachedoctor.core.copy_plan import DirectoryCopy
 from cachedoctor.core.engines import SGLANG, InEngine
+from cachedoctor.core.finding import Finding
 from cachedoctor.core.location import CacheLocation
 from cachedoctor.core.model import (
     UNPACKED,
@@ -21,13 +23,16 @@ from cachedoctor.core.model import (
     Root,
     ScannedDirectory,
 )
+from cachedoctor.core.options import ScanOptions
 from cachedoctor.core.protocols import CompileCost, EntryLinks, HasDependencies
 from cachedoctor.core.requirements import Requirements, package_fact
 from cachedoctor.formats.ninja import BUILD_FILE, DEPS
+from cachedoctor.kinds.flashinfer import cute_modules
+from cachedoctor.kinds.flashinfer.cute_modules import CUTE_MODULE
 from cachedoctor.kinds.ninja.build import Build
 from cachedoctor.kinds.ninja.kind import MODULE, TVM_FFI, NinjaKind
 from cachedoctor.kinds.ninja.module import Package
-from cachedoctor.kinds.shared_checks import lock_entries
+from cachedoctor.kinds.shared_checks import gpu_requirements, lock_entries
 from cachedoctor.system import files
 from cachedoctor.system.folders import Names, names_in
 
@@ -91,7 +96,8 @@ class FlashInfer(NinjaKind, HasDependencies):
     def detect(self, directory: Names, position: Position) -> Evidence | None:
         for version in filter(VERSION.fullmatch, directory.folders):
             for archs in filter(_ARCHS.fullmatch, names_in(directory.child(version))):
-                if any(map(_is_build, _builds(os.path.join(directory.path, version, archs)))):
+                builds = _builds(os.path.join(directory.path, version, archs))
+                if any(_is_build(build) or cute_modules.is_cute_module(build) for build in builds):
                     return Evidence(f"{version}/{archs} holds a build of FlashInfer's")
         return None
 
@@ -111,6 +117,20 @@ class FlashInfer(NinjaKind, HasDependencies):
             yield from _source_entries(directory, parts)
         elif len(parts) == 4 and _is_build(directory.path):
             yield self.module_entry(directory)
+        elif len(parts) == 4:
+            yield from cute_modules.find_entries(directory, self.lock_of(directory.path))
+
+    def check(
+        self, entry: Entry, directory: ScannedDirectory, options: ScanOptions
+    ) -> Iterable[Finding]:
+        if entry.category == CUTE_MODULE:
+            return cute_modules.check(entry, directory.listing, options)
+        return super().check(entry, directory, options)
+
+    def merge_copy(self, plan: DirectoryCopy, other: str) -> None:
+        cute = (copy for copy in plan.entries if copy.entry.category == CUTE_MODULE)
+        plan.drop([copy for copy in cute if not cute_modules.may_join(copy.entry, other)])
+        super().merge_copy(plan, other)
 
     def links(self, entry: Entry) -> EntryLinks | None:
         """Name the sources. A job writes a missing one again, and then builds the module again."""
@@ -119,7 +139,7 @@ class FlashInfer(NinjaKind, HasDependencies):
 
     def compile_cost(self, entry: Entry) -> CompileCost:
         if entry.category != MODULE:
-            return CompileCost(0)
+            return CompileCost.by_size(entry) if entry.category == CUTE_MODULE else CompileCost(0)
         with contextlib.suppress(OSError):
             records = Build.read(entry.folder).log.records.values()
             return CompileCost(max((record.end for record in records), default=0) / 1000)
@@ -129,7 +149,12 @@ class FlashInfer(NinjaKind, HasDependencies):
         version, archs, *_ = entry.root.parts_of(entry.folder)
         arch = re.fullmatch(r"([0-9]+)[a-z]?", archs)
         target = {"target": f"sm_{arch[1]}"} if arch else {}
-        return self.module_requirements(entry, {"flashinfer": version.partition("+")[0], **target})
+        facts = {"flashinfer": version.partition("+")[0], **target}
+        if entry.category == CUTE_MODULE:
+            return gpu_requirements(
+                entry, ["cutedsl", "tvmffi", "torch", "platform", "python"], **facts
+            )
+        return self.module_requirements(entry, facts)
 
 
 def _source_entries(directory: ScannedDirectory, parts: tuple[str, ...]) -> Iterator[Entry]:

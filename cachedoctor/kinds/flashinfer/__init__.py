@@ -1,0 +1,1 @@
+"""FlashInfer's cache, and the tables in which the engines keep its tuning results."""
