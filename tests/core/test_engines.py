@@ -6,7 +6,7 @@ import pytest
 
 from cachedoctor import prune, pull, push, scan
 from tests.support import fleet
-from tests.support.common import contents, cut, rules
+from tests.support.common import contents, cut, rules, unpack
 from tests.support.samples import SAMPLES
 
 PLACES = [
@@ -72,3 +72,9 @@ def test_a_users_folder_that_begins_with_an_at_sign_is_no_engine(tmp_path):
     push(tmp_path / "node", tmp_path / "store", fingerprint=fleet.GPU_HOST)
     report = pull(tmp_path / "store", tmp_path / "dest", fingerprint=fleet.GPU_HOST)
     assert [root.path for root in report.roots] == [str(tmp_path / "dest/@team/triton")]
+
+
+def test_a_store_of_version_1_still_names_its_engine(tmp_path, move_home):
+    home = move_home("home")
+    pull(unpack("engines-v1", tmp_path) / "store", fingerprint=fleet.GPU_HOST)
+    assert len(contents(home / ".cache/sglang/deep_gemm/cache")) == 6

@@ -74,7 +74,7 @@ def test_helion_tunes_once_for_two_nodes_and_again_after_damage(tmp_path):
         [sys.executable, WORKLOADS / "serving.py", "helion"],
         ["--store", tmp_path / "store"],
     )
-    settings = {"TRITON_CACHE_DIR": None, "PYTHONPATH": os.environ.get("PYTHONPATH", "")}
+    settings = {"TRITON_CACHE_DIR": None, "PYTHONPATH": f"{os.getenv('PYTHONPATH')}:{WORKLOADS}"}
     first, second = (Node(tmp_path / home, None, **settings) for home in ("a", "longer"))
     done = first.run(*store, job=job)
     assert done.returncode == 0 and "1 other build" in done.stderr, done.stderr

@@ -99,7 +99,7 @@ def test_other_tools(row):
     (cause,) = causes
     assert (cause["rule"], cause["tool"]["variable"]) == ("other-cache", VARIABLES[row["tool"]])
     assert cause["tool"]["folder"] in cause["meaning"]
-    is_repaired = row["tool"] in ("flashinfer", "deepgemm", "tilelang")
+    is_repaired = row["tool"] in ("flashinfer", "deepgemm", "tilelang", "cutedsl")
     assert ("cachedoctor fix" in cause["advice"]) == is_repaired
 
 
