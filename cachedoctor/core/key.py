@@ -39,7 +39,9 @@ class Key(NamedTuple):
     inputs: tuple[str, ...] = ()
     source: tuple[SourceLine, ...] = ()
     variables: tuple[str, ...] = ()
-    """The names of Inductor's environment variables that were set."""
+    """The environment variables that were set for a graph, or the constants that a kernel tunes."""
+    packages: Mapping[str, str] = {}
+    """The version of each package that a graph was traced from."""
     graphs: tuple[str, ...] = ()
     """An AOT entry's forward and backward, by their ids."""
     guards: str = ""

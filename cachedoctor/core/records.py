@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 from collections.abc import Container, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from cachedoctor.core.key import Key, SourceLine
@@ -123,6 +123,7 @@ class _StoredKey:
     inputs: tuple[str, ...] = ()
     variables: tuple[str, ...] = ()
     source: tuple[SourceLine, ...] = ()
+    packages: dict[str, str] = field(default_factory=dict)
     name: str = ""
     file: str = ""
     line: int = 0

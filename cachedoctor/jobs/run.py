@@ -63,6 +63,8 @@ def run(
     environment = prefix.applied_to({**hook_settings.own_environment(), **variables})
     if record or wanted.store or wanted.max_size is not None:
         variables = with_records(variables)
+    if not _is_on("NO_SHORTCUTS"):
+        variables = hook_settings.with_shortcuts(variables)
     if may_drop_python_path(arguments):
         variables = hook_settings.deferred(variables)
     arguments = with_our_python_path(arguments, hook_settings.FOLDERS)
@@ -107,11 +109,10 @@ def _steps(
     """Return the steps that the options ask for, or where they are not given, the variables."""
     url = _variable("STORE") if store is None else required("--store", store)
     size = _variable("MAX_SIZE") or None if max_size is None else max_size
-    only_reads = _variable("NO_PUSH").lower() not in ("", "0", "false", "no", "off")
     return Task(
         repair=not no_repair,
         pull=bool(url),
-        push=bool(url) and not (no_push or only_reads),
+        push=bool(url) and not (no_push or _is_on("NO_PUSH")),
         max_size=None if size is None else parse_size(size),
         store=url,
     )
@@ -119,6 +120,10 @@ def _steps(
 
 def _variable(name: str) -> str:
     return os.environ.get("CACHEDOCTOR_" + name, "").strip()
+
+
+def _is_on(name: str) -> bool:
+    return _variable(name).lower() not in ("", "0", "false", "no", "off")
 
 
 def _longest_wait() -> float:

@@ -127,6 +127,18 @@ _OTHER_CAUSES = [
         Advice("Try a newer torch, or keep that code out with `torch.compiler.disable`.", _NO_WIPE),
     ),
     Rule(
+        "gpu-too-new",
+        "error",
+        "The GPU is newer than this Triton, which cannot compile for it.",
+        Advice("Upgrade torch and Triton.", _NO_WIPE),
+    ),
+    Rule(
+        "locale",
+        "error",
+        "The job's locale cannot read or write a character in a kernel's source or its path.",
+        Advice("Have Python use UTF-8: `export PYTHONUTF8=1`.", _NO_WIPE),
+    ),
+    Rule(
         "torch-build",
         "error",
         "torch, or an extension, was built without kernels for this GPU.",
@@ -243,6 +255,10 @@ _CASES = {
             "With a CMD that fails on this line of the log, `cachedoctor bisect --fix -- CMD`"
             " does so.",
         ),
+    ),
+    ("cache-disabled", "vLLM"): (
+        "With TORCHINDUCTOR_FORCE_DISABLE_CACHES=1, torch saves no graph, and vLLM fails so.",
+        Advice("Unset it in the job's environment. VLLM_DISABLE_COMPILE_CACHE=1 is vLLM's switch."),
     ),
     ("cache-disabled", "redis"): (
         "A remote cache is turned on, and its client is not installed.",

@@ -50,6 +50,8 @@ _CANDIDATES = re.compile(
 _CACHE = re.compile("|".join(filter(None, (location.path_pattern for location in LOCATIONS))))
 _INSTALLED = re.compile(r"(site|dist)-packages[/\\]")
 _LINE_PATTERNS = {signature.line for signature in SIGNATURES}
+_WHOLE_STORIES = {signature.rule for signature in SIGNATURES if signature.is_whole_story}
+_ECHOES = (UNKNOWN, "compile-failed", "inductor-error")
 _NEAR = 30
 _PATH_ATTEMPTS = 100
 _SHAPE = bytes(range(256)).lower().translate(bytes.maketrans(b"123456789", b"000000000"))
@@ -274,6 +276,8 @@ def _conclude(found: list[Match]) -> Diagnosis:
 
     A warning accounts for no crash, and an innocent cause for none but its own.
     """
+    if any(match.rule in _WHOLE_STORIES and not match.warning for match in found):
+        found = [match for match in found if match.rule not in _ECHOES]
     known = [match for match in found if match.rule != UNKNOWN]
     errors = [match for match in known if not match.warning]
     strong = [match for match in known if not match.weak]

@@ -17,7 +17,7 @@ from cachedoctor.core.finding import Finding
 from cachedoctor.core.results import SCHEMA, Report
 from cachedoctor.core.rules import CACHE_RULES, suggestion
 from cachedoctor.errors import CacheDoctorError, as_error, required
-from cachedoctor.kinds.registry import LOCATIONS
+from cachedoctor.kinds.registry import JOB_LOCATIONS, LOCATIONS
 from cachedoctor.kinds.shared_checks import unquoted
 from cachedoctor.logs import reader, tools
 from cachedoctor.logs.causes import CAUSES, Blame, blame_of, rule_of
@@ -163,7 +163,7 @@ def explain(subject: StrPath, *, progress: Progress | None = None) -> Explanatio
                 "`cachedoctor explain -`."
             ) from None
     matches = list(map(_settled, matches))
-    others = [replace(m, rule=m.alternative, case="") for m in matches if m.alternative]
+    others = [replace(m, rule=m.alternative) for m in matches if m.alternative]
     caches = CacheScans(progress)
     return Explanation([_with_cache_state(match, caches) for match in matches + others], unknown)
 
@@ -181,6 +181,9 @@ def _open_text(read: streams.Read) -> streams.Read:
 def _settled(match: Match) -> Match:
     """Choose between two possible causes, where this environment shows which it was."""
     if match.alternative == "dir-unquoted" and is_own_root_garbled(match.path or ""):
+        return replace(match, rule=match.alternative, alternative="", path=None)
+    is_off = any(os.environ.get(name) == "1" for at in JOB_LOCATIONS for name in at.caching_off)
+    if match.alternative == "cache-disabled" and is_off:
         return replace(match, rule=match.alternative, alternative="", path=None)
     return match
 

@@ -33,6 +33,8 @@ class Signature(NamedTuple):
     """A mark that the log must have shown before."""
     path_from: str = ""
     """A mark that names the path, if the error names none."""
+    is_whole_story: bool = False
+    """The failures of the compiler and the exceptions around it are its echoes."""
     garbles_path: bool = False
     """The error names only pieces of the path, so none is reported."""
 
@@ -129,6 +131,8 @@ SIGNATURES = (
     S("concurrent-race", r"Error: /\S+\.so: cannot open shared object file: No such", in_cache=True, alternative="library-foreign"),
     S("library-foreign", r"PY_SSIZE_T_CLEAN macro must be defined", near=r"triton|_inductor"),
     S("header-corrupt", r"cannot read PCH file|while reading precompiled header|\.gch: (not a PCH|too short)|malformed or corrupted (AST|precompiled)"),
+    # A byte that can begin a character of UTF-8 is no sign of damage.
+    S("locale", r"'(ascii|charmap|gbk|cp\d+)' codec can't (encode|decode byte 0x[c-e])", near=r"triton|_inductor|InductorError"),
     # Entries.
     # A graph unpacks its bundle just before this, unless vLLM saved it or another device compiled it.
     S("member-missing", rf"{_BUNDLER}.*(torch_compile_cache|[/\\]triton[/\\][1-9])", alternative="bundle-incomplete", warning=True),
@@ -148,7 +152,7 @@ SIGNATURES = (
     # Serialized files, and vLLM's.
     S("artifact-corrupt", r"Bytes object is corrupted, checksum does not match|Input data is too short to contain checksum"),
     S("artifact-corrupt", r"Compiling model again due to a load failure.*(truncated|corrupted|invalid load key|Ran out of input)", warning=True),
-    S("entry-partial", r"failed to get the (hash|file path) of the compiled graph|vLLM failed to compile the model\. The most likely", case="vLLM"),
+    S("entry-partial", r"failed to get the (hash|file path) of the compiled graph|vLLM failed to compile the model\. The most likely", case="vLLM", alternative="cache-disabled"),
     S("entry-suspect", r"standalone compile artifacts\. num_artifacts=0\b", case="empty", path_from=LOADED, warning=True),
     S("handle-stale", rf"({_NOT_FOUND}|AssertionError|No such file).*artifact_shape_", alternative="handle-dangling"),
     S("handle-dangling", rf"({_NOT_FOUND}|AssertionError|No such file).*artifact_compile_range_", alternative="handle-stale"),
@@ -174,6 +178,7 @@ SIGNATURES = (
     S("python-headers-missing", r"Python\.h'?:? (No such file|file not found|not found)|include file:? 'Python\.h'|(fatal error|C1083).*Python\.h|cannot open file 'python3\d*\.lib'"),
     S("triton-missing", r"\bTritonMissing\b(?!\()|Cannot find a working triton installation|No module named '?triton'?\s*$|DLL load failed while importing libtriton"),
     S("gpu-too-old", r"\bGPUTooOldForTriton\b(?!\()|too old to be supported by the triton|only supports devices of CUDA Capability"),
+    S("gpu-too-new", r"Value 'sm_\w+' is not defined for option 'gpu-name'|'(sm_|gfx)\w+' is not a recognized processor|computeCapability not supported", is_whole_story=True),
     S("compiler-missing", r"\bInvalidCxxCompiler\b(?!\()|No working C\+\+ compiler|Failed to find C compiler|Compiler: \S+ is not found|No such file or directory: '(\S*/)?(gcc|g\+\+|cc|clang|cl)'"),
     S("triton-mismatch", r"cannot import name '\w+' from 'triton|module 'triton[\w.]*' has no attribute|No module named 'triton\.\w|'(CompiledKernel|KernelMetadata)' object has no attribute '(?!module|name)\w+"),
     S("gpu-missing", r"0 active drivers|Found no NVIDIA driver|No (CUDA|HIP) GPUs are available|libcuda\.so cannot found"),
@@ -220,5 +225,14 @@ TRIGGERS = (
     *("directly load", "cache hit for", "cache miss for", "extensions root", "tuning results"),
     *("cache is disabled", "force disabled", "num_artifacts", "recompiling f", "hit config"),
     *("autotuning for f", "autotune benchmarking", "bypassing", "corrupt", "incomplete"),
-    *("checksum", "unsloth: ", "dataloader worker", "core dumped", "sigabrt", "sigill"),
+    *(
+        "recognized processor",
+        "codec can",
+        "checksum",
+        "unsloth: ",
+        "dataloader worker",
+        "core dumped",
+        "sigabrt",
+        "sigill",
+    ),
 )

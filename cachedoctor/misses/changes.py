@@ -15,6 +15,7 @@ _MAX_DIFF_LINES, _MAX_VALUE = 6, 4000
 # As `repr`, `hex` and `id` give it.
 _ADDRESS = re.compile(r"(?<= at )0x[0-9a-fA-F]+|\b0x[57][0-9a-fA-F]{11}\b|\b(1[34]|9)[0-9]{13}\b")
 _SYMBOL = re.compile(r"\b[su][0-9]+\b")
+_THREADS = "cpp_runtime_thread_count"
 _MATMUL = "torch.backends.cuda.matmul"
 # The first pattern that matches a part gives its name.
 _NAMES = (
@@ -32,7 +33,7 @@ _NAMES = (
     (r"deterministic_algorithms(_settings\[0\])?", "torch.use_deterministic_algorithms"),
     (r"deterministic_algorithms_settings\[1\]", "torch.use_deterministic_algorithms(warn_only)"),
     (r"deterministic\w+\[2\]", "torch.utils.deterministic.fill_uninitialized_memory"),
-    (r"cpp_runtime_thread_count", "torch.set_num_threads"),
+    (_THREADS, "the number of CPU threads"),
     (r"default_dtype", "torch.set_default_dtype"),
     (r"grad_enabled", "torch.set_grad_enabled (torch.no_grad, torch.inference_mode)"),
     (r"disable_amp", "torch.autocast"),
@@ -165,6 +166,11 @@ def _input_change(difference: inputs.Difference) -> Change:
 def _display_name(name: str, old: Key, new: Key) -> str:
     matches = ((re.fullmatch(pattern, name, re.S), shown) for pattern, shown in _NAMES)
     shown = next((match.expand(shown) for match, shown in matches if match), name)
+    if name == _THREADS:
+        setters = (
+            setter for setter in new.variables + old.variables if "threads" in setter.lower()
+        )
+        return next((s for s in setters if not s.startswith("TORCHINDUCTOR_")), shown)
     setting = name.removeprefix("inductor_config[").removesuffix("]")
     variable = "TORCHINDUCTOR_" + setting.replace(".", "_").upper()
     return f"{shown} ({variable})" if variable in old.variables + new.variables else shown
@@ -191,7 +197,7 @@ def _part_change(name: str, old: Key, new: Key) -> Change:
     if topic == differ.CODE and "\n" in before + after:
         diff = code.text_diff(before.splitlines(), after.splitlines())
         return _diff_change(shown, diff._replace(place=os.path.basename(new.file)))
-    case = name if name == "assembler" else ""
+    case = {"assembler": "assembler", _THREADS: "threads"}.get(name, "")
     return Change(shown, before[:_MAX_VALUE], after[:_MAX_VALUE], topic, case=case)
 
 

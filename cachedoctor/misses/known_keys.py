@@ -7,6 +7,7 @@ from typing import Any
 from cachedoctor.core.key import AOT, FX, Key
 from cachedoctor.misses.lookups import MISS
 from cachedoctor.misses.miss import Cause
+from cachedoctor.recorder.names import PACKAGE
 
 _SIZE = re.compile(r"L\['t([0-9]{1,4})'\]")
 
@@ -75,11 +76,15 @@ class KeyIndex:
 class KeyHistory:
     def __init__(self, records: Iterable[list[dict[str, Any]]], before: float) -> None:
         """Collect the outcomes from before a time. Each record is the events of one process."""
+        self.before = before
         self.outcomes: dict[str, set[str]] = {}
+        self.packages: list[tuple[float, str]] = []
+        """When a job found or stored a graph of each `name==version`."""
         self._processes: list[set[str]] = []
         for events in records:
             earlier = [event for event in events if event["time"] < before]
             self._processes.append({event["id"] for event in earlier})
+            self.packages += [(e["time"], e["id"]) for e in earlier if e["layer"] == PACKAGE]
             for event in earlier:
                 self.outcomes.setdefault(event["id"], set()).add(event["outcome"])
 

@@ -9,6 +9,8 @@ from cachedoctor.core.key import AOT, FX
 from cachedoctor.misses.miss import DYNAMO
 
 HIT, MISS, BYPASS, OFF, UNSAVED = "hit", "miss", "bypass", "off", "unsaved"
+RESTARTED = "restarted"
+
 _Record = tuple[dict[str, Any], list[dict[str, Any]]]
 """The header and the events of one process."""
 
@@ -25,6 +27,8 @@ class Lookup:
     line: int = 0
     compile: str = ""
     """Dynamo's id for the compile that it belongs to."""
+    attempt: int = 0
+    """How often Dynamo had begun that compile anew."""
     serial: int = 0
     """Tells apart the graphs of one compile that have no key."""
     is_backward: bool = False
@@ -86,6 +90,7 @@ class _Process:
         self._generated: list[Lookup] = []
 
     def add(self, event: Lookup) -> None:
+        self._drop_thrown_away(event)
         if event.layer == DYNAMO:
             self._add_dynamos(event)
         elif event.outcome == "generated" and self._generated:
@@ -107,6 +112,14 @@ class _Process:
             self._keep(event)
         else:
             self.lookups.append(event)
+
+    def _drop_thrown_away(self, event: Lookup) -> None:
+        """Mark the AOT lookup of an earlier attempt. Nothing can be saved for it, or need be."""
+        outer = self._waiting.get(event.compile)
+        if outer and outer.attempt < event.attempt:
+            outer.outcome = RESTARTED
+            del self._waiting[event.compile]
+            self._outer.pop(event.compile, None)
 
     def _add_outer(self, event: Lookup) -> None:
         """Link an AOT lookup to its graph's.
@@ -188,7 +201,10 @@ class WatchedJob:
         )
         missed = {lookup.identity for lookup in self.misses}
         # torch 2.4 says only that it `asked`.
-        hits = (event for event in self.events if event.outcome in (HIT, "asked"))
+        outcomes = [HIT, "asked"]
+        if not any(miss.is_vllms and miss.layer == FX for miss in self.misses):
+            outcomes.append("handleless")
+        hits = (event for event in self.events if event.outcome in outcomes)
         self.hits = [hit for hit in self._deduplicate(hits) if hit.identity not in missed]
 
     @staticmethod

@@ -26,6 +26,11 @@ class Cause:
     """Chooses among a verdict's remedies."""
 
     @property
+    def recurs(self) -> bool:
+        """Tell whether the next start may miss for the same reason, though it has this cache."""
+        return self.verdict not in ("new", "changed", "guard", "lost", "elsewhere", "recompile")
+
+    @property
     def advice(self) -> str:
         """Return a line for each remedy. Of several, each begins with its topic."""
         topics = {

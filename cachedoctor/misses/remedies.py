@@ -23,6 +23,13 @@ _ADVICE = {
         "Fill the cache with the same packages, at the same paths, and on the same hardware as "
         "the job has."
     ),
+    ("changed", "package"): (
+        "The graph runs that package's code. Install the earlier version, or fill the cache again."
+    ),
+    ("changed", "threads"): (
+        "Set OMP_NUM_THREADS to one value both when filling the cache and when using it. torchrun "
+        "sets it to 1 for several ranks."
+    ),
     ("changed", "assembler"): (
         "torch points Triton at its own ptxas only in a process that compiles a graph. Set "
         "TRITON_PTXAS_PATH for every start, or run the job under `cachedoctor run`."
@@ -88,6 +95,16 @@ _ADVICE = {
     ("lost", ""): (
         "Before a job starts on a cache that was moved or copied, run `cachedoctor fix`. If "
         "entries keep going, look for what cleans the folder."
+    ),
+    ("late", ""): "Call torch.compiler.load_cache_artifacts before the first compiled call.",
+    ("elsewhere", ""): (
+        "The job, or a library of its, moves the cache. Put the entries where it looks, with "
+        "`cachedoctor migrate`. `cachedoctor run --store URL` learns that place by itself."
+    ),
+    ("churn", "in vain"): "Its value changes no code. Drop that argument, or its tl.constexpr.",
+    ("churn", ""): (
+        "Each value is a kernel of its own. If it follows the data, drop its tl.constexpr, or "
+        "round it up to a few values."
     ),
     ("recompile", "size"): (
         "The cache keeps the new graph, but Dynamo traces it at every start. To have one graph "

@@ -7,8 +7,11 @@ from dataclasses import dataclass, field
 from cachedoctor import words
 from cachedoctor.core.key import AOT, AUTOTUNE, CPP, FX, TRITON, VLLM
 from cachedoctor.core.results import SCHEMA
+from cachedoctor.misses.account import Account
+from cachedoctor.misses.account_text import duration, write_account
 from cachedoctor.misses.changes import Change
 from cachedoctor.misses.miss import BUILD, DYNAMO, Cause, Miss
+from cachedoctor.misses.upgrades import PACKAGE
 from cachedoctor.report.page import TextReport
 from cachedoctor.words import grouped, listed
 
@@ -40,6 +43,15 @@ class MissReport:
     """The job's exit code."""
     compiled: list[str] = field(default_factory=list)
     """Each graph, kernel and model that the job compiled."""
+    account: Account | None = None
+    folders: list[str] = field(default_factory=list)
+    """The caches that the job used."""
+
+    @property
+    def time(self) -> dict[str, float] | None:
+        """Return the seconds of each phase of a job's start."""
+        seconds = self.account.seconds.items() if self.account else ()
+        return {phase: round(value, 2) for phase, value in seconds} or None
 
     @property
     def hits(self) -> int:
@@ -65,6 +77,9 @@ class MissReport:
             "misses": [miss.to_json() for miss in self.misses],
             "layers": layers,
             "notes": self.notes,
+            "time": self.time,
+            "cures": [cure.to_json() for cure in self.account.cures] if self.account else [],
+            "folders": self.folders,
         }
 
 
@@ -82,7 +97,7 @@ def _took(misses: list[Miss]) -> str:
     seconds = sum(miss.seconds for miss in misses if miss.compiled)
     if seconds < 0.05:
         return ""
-    return f", which took {seconds:.1f} s" if seconds < 10 else f", which took {seconds:,.0f} s"
+    return f", which took {duration(seconds)}"
 
 
 def _repeated(misses: list[Miss]) -> str:
@@ -104,7 +119,8 @@ def _headline(reasons: MissReport) -> str:
         return f"Not in the earlier cache: {missed}{_took(misses)}."
     if missed:
         again = "" if all(miss.verdict in ("new", "failed") for miss in misses) else " again"
-        return f"{missed} compiled{again}{_took(misses)}."
+        # The account counts each second once, and so has the only figure for a job.
+        return f"{missed} compiled{again}{'' if reasons.account else _took(misses)}."
     if repeated:
         is_compiled = any(miss.compiled for miss in misses)
         return f"{repeated}." if is_compiled else f"Nothing compiled, but {repeated}."
@@ -124,12 +140,22 @@ def write_miss_report(page: TextReport, reasons: MissReport, lead: str = "") -> 
     number = len({change for cause in causes for change in cause.changes or [cause]})
     count = "One cause:" if number == 1 else f"{number:,} causes:"
     style = "good" if not causes else "error" if any(m.compiled for m in reasons.misses) else "bold"
+    upgrades = {c: None for cause in causes for c in cause.changes if c.case == PACKAGE}
+    if upgrades:
+        changed = listed([f"{c.part} {c.before} -> {c.after}" for c in upgrades])
+        lead += f"{changed} since the last good run. "
     page.add(f"{lead}{_headline(reasons)} {count if causes else ''}".strip(), style=style)
     for cause in page.up_to(_CAUSES, causes):
         page.add()
         _add_cause(page, cause, by_cause[cause])
-    if reasons.notes and causes:
+    has_table = reasons.account is not None and reasons.account.total >= 0.05
+    if reasons.account and has_table:
         page.add()
+        write_account(page, reasons.account)
+    if (reasons.notes or reasons.folders) and (causes or has_table):
+        page.add()
+    if reasons.folders:
+        page.add(f"The job used {listed(reasons.folders)}.", style="dim")
     for note in reasons.notes:
         page.add(note, style="dim")
 

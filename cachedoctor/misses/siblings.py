@@ -4,6 +4,7 @@ import os
 from collections import deque
 from collections.abc import Collection, Hashable, Iterable
 from itertools import zip_longest
+from statistics import mode
 from typing import NamedTuple
 
 from cachedoctor.core.key import AOT, FX, Key
@@ -69,15 +70,31 @@ def _share_code(old: Key, new: Key) -> bool:
     """
     if not (old.source and new.source):
         return True
-    shares_text = not {line.text for line in old.source}.isdisjoint(
-        line.text for line in new.source
+    texts, locations = {line.text for line in old.source}, _source_locations(old)
+    shared = sum(
+        line.text in texts or (os.path.basename(line.file), line.line) in locations
+        for line in new.source
     )
-    return shares_text or not _source_locations(old).isdisjoint(_source_locations(new))
+    # Models that have nothing else in common may share a decorator, or a helper.
+    return 3 * shared > min(len(old.source), len(new.source))
+
+
+def _is_another_model(old: Key, new: Key) -> bool:
+    """Tell whether two graphs with other code are of two classes, or mostly of two files."""
+    classes = [key.name.rpartition(".")[0] for key in (old, new) if key.is_recorded]
+    if len(classes) == 2 and all(classes) and classes[0] != classes[1]:
+        return True
+    old_files, new_files = ([os.path.basename(line.file) for line in k.source] for k in (old, new))
+    if not (old_files and new_files):
+        return False
+    return mode(old_files) not in new_files and mode(new_files) not in old_files
 
 
 def _are_siblings(old: Key, new: Key) -> bool:
     if not _is_graph(new):
         return True
+    if old.parts.get("gm") != new.parts.get("gm") and _is_another_model(old, new):
+        return False
     if new.is_recorded and old.name == new.name and not new.name.startswith("<"):
         is_same_file = os.path.basename(old.file) == os.path.basename(new.file)
         if is_same_file and not (new.source and _functions(old).isdisjoint(_functions(new))):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -37,10 +38,12 @@ class UnrecordedCaches:
         self._pool, self._started = pool, time.time()
         self._usual = [root.path for at in OCCASIONAL_LOCATIONS for root in at.default_roots()]
         self._before = self._read(self._usual, is_checked=True)
+        self._after: list[Entry] = []
 
     def builds(self, told: Iterable[Sequence[str]]) -> Iterator[Miss]:
         """Yield what has been built since, also where the job has `told` that it looks."""
         after = self._read([*self._usual, *unrecorded.roots_of_job(told)], is_checked=False)
+        self._after = [build.entry for build in after.values()]
         for place, (entry, built_at, _) in sorted(after.items()):
             old = self._before.get(place)
             is_usual = any(paths.is_within(entry.folder, root) for root in self._usual)
@@ -49,6 +52,16 @@ class UnrecordedCaches:
                 yield _miss(entry, Cause("lost", reason=why))
             elif not old and (is_usual or built_at >= self._started):
                 yield _miss(entry, Cause("new"))
+
+    def used(self, started: float) -> list[str]:
+        """Return the roots with a binary that was written or read since, once `builds` has run."""
+        used = set()
+        for entry in self._after:
+            with contextlib.suppress(OSError):
+                status = os.stat(entry.file_paths[0])
+                if max(status.st_atime, status.st_mtime) >= started:
+                    used.add(paths.display_path(entry.root.path))
+        return sorted(used)
 
     def _read(self, roots: list[str], *, is_checked: bool) -> dict[tuple[str, str], _Build]:
         options = scan_options(Target(), Interpreter())

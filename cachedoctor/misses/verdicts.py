@@ -7,11 +7,12 @@ from dataclasses import replace
 
 from cachedoctor.core.key import AOT, AUTOTUNE, CPP, FX, TRITON, VLLM, Key
 from cachedoctor.misses import differ, remedies
-from cachedoctor.misses.known_keys import KeyIndex
+from cachedoctor.misses.known_keys import KeyHistory, KeyIndex
 from cachedoctor.misses.lookups import BYPASS, HIT, MISS, OFF, UNSAVED, Lookup, WatchedJob
 from cachedoctor.misses.miss import DYNAMO, Cause, Miss, cause_of, with_sizes_folded
 from cachedoctor.misses.offline import without_tuning
 from cachedoctor.misses.siblings import Siblings
+from cachedoctor.misses.upgrades import Upgrades
 
 _DAMAGED = "its entry was there, and was damaged, incomplete or written for another root"
 _GONE = "its entry was cached before, and is not in this cache now"
@@ -21,13 +22,17 @@ COMPILING = (FX, CPP, TRITON, VLLM)
 
 
 class MissClassifier:
-    def __init__(self, job: WatchedJob, library: KeyIndex, history: Mapping[str, set[str]]) -> None:
+    def __init__(
+        self, job: WatchedJob, library: KeyIndex, history: KeyHistory, unread: Mapping[str, str]
+    ) -> None:
         """Index the job's older keys.
 
-        `history` has the outcomes that earlier jobs recorded, by id.
+        `unread` has the root of each key in those caches of its environment that it did not read.
         """
         self._key_index = library
-        self._history = history
+        self._history, self._started = history.outcomes, history.before
+        self._unread = unread
+        self._unpacked = {event.id: event.time for event in job.of("unpacked")}
         self._has_failed = job.has_failed
         self._stored = Counter(name for name, _ in {(e.id, e.root) for e in job.of("stored")})
         """How many copies of each key the job wrote."""
@@ -38,6 +43,8 @@ class MissClassifier:
         older = library.ids - {lookup.id for lookup in job.misses}
         views = [view for name in sorted(older) for view in library.views(name)]
         self._siblings.add(sorted(views, key=lambda key: key.time))
+        earlier = (view for view in views if view.time < history.before)
+        self._upgrades = Upgrades(earlier, history.packages)
 
     def cause(self, lookup: Lookup) -> Cause:
         if id(lookup) not in self._causes:
@@ -72,7 +79,8 @@ class MissClassifier:
             return self.cause(lookup.forward)
         is_fresh = outer and not outer.was_there and outer.id not in self._history
         views = self._key_index.views_of_graph(outer.id if outer and is_fresh else "", lookup.id)
-        return self._by_sibling(lookup, views)
+        recorded = next((view for view in views if view.is_recorded), None)
+        return self._upgrades.cause(recorded, self._by_sibling(lookup, views))
 
     def _older_entries(self, lookup: Lookup) -> list[Key]:
         """Return the entries under a lookup's key that this job did not write.
@@ -82,7 +90,9 @@ class MissClassifier:
         entries = self._key_index.stored.get(lookup.id, [])
         if lookup.layer not in (AOT, FX, TRITON):
             return []
-        return entries[: max(0, len(entries) - self._stored[lookup.id])]
+        # Ranks that miss together each write an entry of their own.
+        others = entries[: max(0, len(entries) - self._stored[lookup.id])]
+        return [entry for entry in others if entry.time < self._started]
 
     def _failed_guards(self, lookup: Lookup) -> str:
         if lookup.guards is not None or not lookup.was_there:
@@ -93,6 +103,14 @@ class MissClassifier:
         """Return the cause that the past of this very key shows, if any."""
         if guards := self._failed_guards(lookup):
             return self._key_index.guard_cause(guards, lookup.id)
+        if self._unpacked.get(lookup.id, 0) > lookup.time:
+            return Cause(
+                "late", reason="its entry is in a blob that the job loaded only afterwards"
+            )
+        if (root := self._unread.get(lookup.id)) and not lookup.was_there:
+            return Cause(
+                "elsewhere", reason=f"its entry is in {root}, but the job looked in {lookup.root}"
+            )
         before = self._history.get(lookup.id, set())
         if lookup.was_there:
             return Cause("lost", reason=_DAMAGED)

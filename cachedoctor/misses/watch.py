@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import re
 import sys
 import time
 from collections import Counter
@@ -13,29 +12,33 @@ from collections.abc import Callable, Iterator, Sequence
 from cachedoctor import words
 from cachedoctor.caches.cacheset import CacheSet
 from cachedoctor.caches.locate import find_trees, trees_among
+from cachedoctor.caches.usage import WORK
 from cachedoctor.core import records, walk
 from cachedoctor.core.discovery import CacheTree
 from cachedoctor.core.key import CPP, TRITON, VLLM
 from cachedoctor.core.model import Role
 from cachedoctor.errors import CacheDoctorError, as_error
 from cachedoctor.kinds.inductor import cpp
+from cachedoctor.kinds.registry import JOB_LOCATIONS
 from cachedoctor.kinds.triton import detect as triton
 from cachedoctor.kinds.vllm import layout as vllm
 from cachedoctor.misses import verdicts
+from cachedoctor.misses.account import Circumstances, take_account
+from cachedoctor.misses.churn import with_churn_folded
 from cachedoctor.misses.known_keys import KeyHistory, KeyIndex
-from cachedoctor.misses.lookups import WatchedJob
+from cachedoctor.misses.lookups import RESTARTED, WatchedJob
 from cachedoctor.misses.miss import Miss
+from cachedoctor.misses.monitor import ProcessMonitor
 from cachedoctor.misses.report import MissReport
 from cachedoctor.misses.unrecorded import UnrecordedCaches
 from cachedoctor.misses.verdicts import MissClassifier
-from cachedoctor.recorder import STARTED, WATCH_VARIABLE, WHOLE
+from cachedoctor.recorder import SHORTCUTS_VARIABLE, STARTED, WATCH_VARIABLE, WHOLE
 from cachedoctor.recorder.names import is_record
-from cachedoctor.system import disk, hook_settings, paths, processes
+from cachedoctor.system import disk, hook_settings, paths
 from cachedoctor.system.child import private_folder
 from cachedoctor.system.folders import Listing, list_folder
 from cachedoctor.system.foreground import Foreground
 from cachedoctor.system.pool import Pool
-from cachedoctor.system.processes import ProcessTree
 
 # The releases of torch whose events the recorder is tested with, and those between them.
 _KNOWN_TORCH = tuple(f"2.{minor}." for minor in range(4, 17))
@@ -45,12 +48,6 @@ _TO_BE_SEEN = (
     "-I, -E or -S."
 )
 _NO_LOOKUP = f"No lookup of a graph or a kernel was seen. A process that makes them {_TO_BE_SEEN}"
-_MARK = re.compile(rf".*/cachedoctor-[^/]*/{STARTED}", re.S)
-# How many seconds a job's helpers, such as its compile workers, may outlast it.
-_TO_END = 5
-# On a busy host, a process that the job started last may take this long to show what it is.
-_TO_START = 15
-_WORKER = "compile_worker"
 WaitFor = Callable[[list[str], dict[str, str], Callable[[int], None]], int]
 
 
@@ -80,7 +77,7 @@ def watch(
             status = wait_for(command, watching, census.take)
         survivor = census.survivor() if must_see and status == 0 else None
         scratch = list_folder(folder)
-        seen = ((record.header, record.events) for record in records.read_use(folder))
+        seen = [(record.header, record.events) for record in records.read_use(folder)]
         job = WatchedJob(seen, has_failed=status != 0)
         _pass_on(scratch)
         _name_cpp_kernels(job)
@@ -101,17 +98,38 @@ def watch(
         raise CacheDoctorError(" ".join(["The job's hits are unproven.", *notes]))
     if status:
         notes.append(_failure_note(job, status))
-    elif saw_nothing:
+    elif saw_nothing and not others.used(started):
         notes.append(_NO_LOOKUP)
     hits = Counter(lookup.layer for lookup in job.hits)
     lookups = hits + Counter(lookup.layer for lookup in job.misses)
     lookups.update(build.layer for build in builds)
-    return MissReport(misses + builds, lookups, hits, "job", notes, status, compiled)
+    misses += builds
+    circumstances = Circumstances(
+        has_shortcuts=bool({**os.environ, **variables}.get(SHORTCUTS_VARIABLE)),
+        will_hit=bool(misses) and not any(miss.cause.recurs for miss in misses if miss.compiled),
+        tuning_cure=next((m.advice for m in misses if m.cause.case == "cache_results"), ""),
+        restarts=len({lookup.compile for lookup in job.of(RESTARTED)}),
+        other_builds=census.compiling if builds else (),
+    )
+    account = take_account((events for _, events in seen), circumstances)
+    folders = _outermost([*_roots_of(job), *others.used(started)])
+    return MissReport(misses, lookups, hits, "job", notes, status, compiled, account, folders)
+
+
+def _roots_of(job: WatchedJob) -> list[str]:
+    return sorted({lookup.root for lookup in job.hits + job.misses if lookup.root})
+
+
+def _outermost(folders: list[str]) -> list[str]:
+    inner = {
+        one for one in folders for other in folders if one != other and paths.is_within(one, other)
+    }
+    return sorted(set(folders) - inner)
 
 
 def _failure_note(job: WatchedJob, status: int) -> str:
     note = f"The job exited with {status}, so this report ends where the job did."
-    roots = sorted({lookup.root for lookup in job.hits + job.misses if lookup.root})
+    roots = _roots_of(job)
     if not roots or status == _CTRL_C:
         return note
     scan = words.command("scan", *roots)
@@ -156,7 +174,21 @@ def _explain(
         *records.read_keys(scratch),
         *history.without_failed(CacheSet(trees, pool).read_keys().keys),
     ]
-    return verdicts.explain(job, MissClassifier(job, KeyIndex(keys), history.outcomes))
+    index = KeyIndex(keys)
+    classifier = MissClassifier(job, index, history, _unread_keys(job, started, pool))
+    return with_churn_folded(verdicts.explain(job, classifier), job, index)
+
+
+def _unread_keys(job: WatchedJob, started: float, pool: Pool) -> dict[str, str]:
+    """Return the root of each older entry in the usual caches, where the job has left those."""
+    used = [paths.real(root) for root in _roots_of(job)]
+    usual = (location.configured().path for location in JOB_LOCATIONS)
+    unread = [root for root in usual if paths.real(root) not in used]
+    return {
+        entry.key: paths.display_path(entry.root.path)
+        for entry in CacheSet(_trees(unread), pool).entries
+        if entry.role in WORK and entry.time < started and paths.real(entry.root.path) not in used
+    }
 
 
 def _trees(cache_paths: list[str]) -> list[CacheTree]:
@@ -211,100 +243,6 @@ def _hook_notes(job: WatchedJob, environment: dict[str, str]) -> Iterator[str]:
             "the entry has short names, or was written elsewhere. Run the job with the hook, or "
             f"see `{words.command('scan', *roots)}`."
         )
-
-
-class ProcessMonitor:
-    """The processes of a job that load torch or Triton without the recorder. Linux shows them."""
-
-    def __init__(self, inherited_file: str) -> None:
-        """Track the processes of a job that inherits `inherited_file` open."""
-        self.unwatched: dict[int, str] = {}
-        """Each with its command line."""
-        self._processes = ProcessTree(os.path.realpath(inherited_file))
-        self._first = 0
-        self._watched: set[tuple[int, str, str]] = set()
-
-    def take(self, first: int) -> None:
-        self._first = first
-        for pid in {first, *self._processes.members(first)} - self.unwatched.keys():
-            with contextlib.suppress(OSError):
-                self._look_at(pid)
-
-    def survivor(self) -> str | None:
-        """Return the command of a process that outlasts the ended job, and can compile."""
-        start = time.monotonic()
-        while self._is_unsettled(time.monotonic() - start):
-            time.sleep(0.1)
-            self.take(self._first)
-        for pid in self._pythons():
-            with contextlib.suppress(OSError):
-                command, maps = _command_line(pid), processes.read_proc(pid, "maps")
-                if processes.is_compiler(maps) and _WORKER not in command:
-                    return command
-        return None
-
-    def _is_unsettled(self, waited: float) -> bool:
-        """Tell whether a process that is left may yet end, start Python or load a compiler."""
-        if waited < _TO_END and self._pythons():
-            return True
-        if not self._first or waited >= _TO_START:
-            return False
-        for pid in self._processes.members(self._first):
-            with contextlib.suppress(OSError), processes.inspecting(pid) as process:
-                is_busy = process.status() in ("running", "disk-sleep")
-                is_new = time.time() - process.create_time() < _TO_START
-                if (
-                    is_busy
-                    and is_new
-                    and not processes.is_compiler(processes.read_proc(pid, "maps"))
-                ):
-                    return True
-        return False
-
-    def _pythons(self) -> list[int]:
-        if not self._first:
-            return []
-        found = []
-        for pid in self._processes.members(self._first):
-            with contextlib.suppress(OSError), processes.inspecting(pid) as process:
-                found += [pid] if "python" in process.exe() else []
-        return found
-
-    def _look_at(self, pid: int) -> None:
-        command = _command_line(pid)
-        try:
-            program = (pid, command, processes.read_proc(pid, "environ"))
-        except PermissionError:
-            # As under sudo, which passes on none of our variables.
-            if "python" in os.path.basename(command.partition(" ")[0]):
-                self.unwatched[pid] = command
-            return
-        if program in self._watched or any(map(_MARK.fullmatch, processes.open_files(pid))):
-            self._watched.add(program)
-            return
-        maps = processes.read_proc(pid, "maps")
-        # The recorder may have started in between.
-        if not processes.is_compiler(maps) or any(map(_MARK.fullmatch, processes.open_files(pid))):
-            return
-        is_harmless = _compiles_nothing_unseen(pid, command, maps)
-        # A process that ends or starts another program meanwhile gives answers that do not agree.
-        if not is_harmless and command and command == _command_line(pid):
-            self.unwatched[pid] = command
-
-
-def _command_line(pid: int) -> str:
-    return processes.read_proc(pid, "cmdline").replace("\0", " ").strip()
-
-
-def _compiles_nothing_unseen(pid: int, command: str, maps: str) -> bool:
-    environment = processes.environment_of(pid)
-    watch = environment.get(WATCH_VARIABLE)
-    is_ours, is_torchs_probe = watch == "", "cdll.LoadLibrary" in command
-    # The hook starts the recorder for Triton.
-    is_only_for_triton = "/libtorch" not in maps or _WORKER in command
-    can_tell = watch is not None and processes.sees(pid, watch, watch)
-    is_hooked = can_tell and hook_settings.hook_is_on(environment)
-    return is_ours or is_torchs_probe or (is_hooked and is_only_for_triton)
 
 
 def cache_filled_since(started: float, pool: Pool) -> str | None:

@@ -6,10 +6,9 @@ import os
 import re
 import sys
 from collections.abc import Callable
-from types import FunctionType
 from typing import Any
 
-from . import activity, cpp, graphs, imports, kernels, log, models, settings, trial
+from . import cpp, graphs, kernels, log, models, trial
 
 # Below an Inductor root. The group that matches is the name that all of an entry's files share.
 _ENTRY = re.compile(
@@ -87,9 +86,12 @@ def _on_rename(old: Any, new: Any, *_: Any) -> None:
     log.use(graphs.root(), match[1] or match[2])
     # Loading a Mega-Cache blob or an artifact of vLLM's writes entries, and compiles none.
     if log.caller("torch.", "load_cache_artifacts"):
+        log.tell("blob", "unpacked", id=match[1] or match[2])
         return
     if match[1]:
         log.lookup(graphs.root(), "fx" if match[1][0] == "f" else "aot", match[1], "stored")
+        if log.keeps_events:
+            graphs.note_packages()
     elif path.endswith(".best_config"):
         kernels.on_best_config(graphs.root(), match[2], was_there=os.path.exists(path))
 
@@ -135,30 +137,3 @@ def watch_inductor(module: Any) -> None:
 
 def watch_triton(module: Any) -> None:
     _install()
-
-
-def hide_from_dynamo(module: Any) -> None:
-    """Make Dynamo skip the recorder's functions.
-
-    After a graph break, Dynamo would try to compile whatever of ours the job sets off.
-    """
-    entries: list[Any] = [_on_event, imports.Finder.find_spec, settings.putenv]
-    if hasattr(module, "set_code_exec_strategy"):
-        skip = module.FrameAction.SKIP
-        for function in entries:
-            module.set_code_exec_strategy(function.__code__, module.FrameExecStrategy(skip, skip))
-        return
-    for ours in (
-        sys.modules[__name__],
-        activity,
-        cpp,
-        graphs,
-        kernels,
-        log,
-        models,
-        settings,
-        trial,
-    ):
-        entries += [value for value in vars(ours).values() if isinstance(value, FunctionType)]
-    for function in entries:
-        sys.modules["torch"]._C._dynamo.eval_frame.skip_code(function.__code__)

@@ -8,7 +8,7 @@ import inspect
 import os
 import re
 import sys
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any
 
 from . import parts
@@ -30,16 +30,24 @@ def function_of(frame: FrameType) -> dict[str, Any]:
     owner = arguments.get("self")
     # Behind a decorator, the user's function is a variable of the wrapper.
     wrapped = [arguments[variable] for variable in ("fn", "func") if variable in code.co_freevars]
+    if code.co_flags & inspect.CO_VARARGS:
+        wrapped += filter(inspect.isfunction, map(arguments.get, code.co_freevars))
+        given = arguments.get("args")
+        owner = given[0] if owner is None and isinstance(given, tuple) and given else owner
     with contextlib.suppress(AttributeError, ValueError, IndexError):
         inner = wrapped[0]
         if not inspect.isroutine(inner):
             owner, inner = inner, type(inner).forward
         code = inspect.unwrap(inner).__code__
         name = getattr(code, "co_qualname", code.co_name)
-    if owner is not None and hasattr(type(owner), code.co_name):
+    if owner is not None and hasattr(type(owner), code.co_name) and _is_method(code):
         name = f"{type(owner).__name__}.{code.co_name}"
     name = _RESUMED.sub(r"\1, after a graph break at line \2", name.rpartition("<locals>.")[2])
     return {"name": name, "file": code.co_filename, "line": code.co_firstlineno}
+
+
+def _is_method(code: CodeType) -> bool:
+    return code.co_varnames[:1] == ("self",)
 
 
 def _input_name(argument: Any) -> str:

@@ -13,7 +13,8 @@ from collections.abc import Callable
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
-from . import activity, frames, log, parts
+from . import activity, frames, log, packages, parts
+from .names import PACKAGE
 
 _LOOKUP = re.compile(r"(aotautograd|fx_graph|fx_graph_bundled)_cache_(hit|miss|bypass|hash)")
 _KERNEL = re.compile(r"^(\w+) = async_compile\.", re.M)
@@ -30,6 +31,7 @@ _traced: dict[str, dict[str, Any]] = {}
 _started: dict[str, float] = {}
 # The lines of AOT keys that torch has hashed and not yet reported.
 _aot_lines: dict[str, list[str]] = {}
+_noted_packages: set[tuple[str, str]] = set()
 opened_keys: set[str] = set()
 """The keys of which torch has opened an entry, so that a miss is not for the lack of one."""
 
@@ -146,7 +148,14 @@ def _on_recompile(payload: _Thunk, frame: FrameType) -> None:
 
 def _context() -> dict[str, Any]:
     is_vllms = log.is_watched and log.caller("vllm.compilation.") is not None
-    return {"compile": _compile_id(), "is_vllms": is_vllms, **_functions.get(_compile_id(), {})}
+    context = sys.modules["torch._guards"].CompileContext.try_get()
+    attempt = getattr(context, "attempt", 0)
+    return {
+        "compile": _compile_id(),
+        "attempt": attempt,
+        "is_vllms": is_vllms,
+        **_functions.get(_compile_id(), {}),
+    }
 
 
 def setting_that_disables() -> str:
@@ -213,6 +222,8 @@ def _on_lookup(event: str, payload: _Thunk, frame: FrameType) -> None:
         with contextlib.suppress(OSError):
             os.makedirs(root(), exist_ok=True)
         log.save_key(root(), layer, key, lambda: _describe(layer, lines, is_backward=is_backward))
+    if key and outcome in ("hit", "asked"):
+        note_packages()
     if layer == "fx" and not is_backward and _is_aot_cache_off():
         log.tell("aot", "off", reason="enable_autograd_cache", **_context())
     reason = info.get("cache_bypass_reason") or ""
@@ -228,6 +239,15 @@ def _on_lookup(event: str, payload: _Thunk, frame: FrameType) -> None:
         seconds=(info.get("time_taken_ns") or 0) / 1e9,
         **_context(),
     )
+
+
+def note_packages() -> None:
+    """Record the versions under which a graph has just been found or stored."""
+    with log.optional():
+        for name, release in _packages().items():
+            if (root(), name) not in _noted_packages:
+                _noted_packages.add((root(), name))
+                log.record(root(), PACKAGE, f"{name}=={release}", "good")
 
 
 def _failed_guards(info: dict[str, Any]) -> str | None:
@@ -254,6 +274,23 @@ def _functorch_settings() -> dict[str, tuple[str, str]]:
     return {f"autograd_config[{name}]": parts.part(value) for name, value in values.items()}
 
 
+def _thread_setters() -> list[str]:
+    """Name what has set the number of threads, as far as that shows."""
+    threads = str(sys.modules["torch"].get_num_threads())
+    asked = {
+        name: os.environ.get(name, "").strip() for name in ("OMP_NUM_THREADS", "MKL_NUM_THREADS")
+    }
+    setters = [name for name, value in asked.items() if value == threads]
+    is_overridden = any(v.isdecimal() and int(v) < int(threads) for v in asked.values())
+    return setters[:1] or ["torch.set_num_threads"] * is_overridden
+
+
+def _packages() -> dict[str, str]:
+    """Return the version of each package with a line in the graph that is being compiled."""
+    lines = _traced.get(_compile_id(), {}).get("source", [])
+    return packages.versions({line[0] for line in lines})
+
+
 def _describe(layer: str, lines: list[str], *, is_backward: bool) -> dict[str, Any]:
     # torch 2.4 cuts a part at each of its line ends.
     whole = re.split(r"\n(?=\[[a-z2-7]{51}\] )", "\n".join(lines))
@@ -268,7 +305,10 @@ def _describe(layer: str, lines: list[str], *, is_backward: bool) -> dict[str, A
         "is_backward": is_backward,
         "inputs": [] if is_backward else parts.scrubbed(traced.get("inputs", [])),
         "source": [[*line[:3], texts[index], line[4]] for index, line in enumerate(source)],
-        "variables": sorted(name for name in os.environ if name.startswith("TORCHINDUCTOR_")),
+        "variables": sorted(
+            [*_thread_setters(), *(n for n in os.environ if n.startswith("TORCHINDUCTOR_"))]
+        ),
+        "packages": _packages(),
         "parts": parts.without_secrets(found),
     }
 

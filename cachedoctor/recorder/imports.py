@@ -13,9 +13,11 @@ from . import (
     ACTIVITY_VARIABLE,
     DEFAULT_FOLDERS,
     RECORD_VARIABLE,
+    SHORTCUTS_VARIABLE,
     STARTED,
     TRIAL_VARIABLE,
     WATCH_VARIABLE,
+    phases,
 )
 
 # Each module of the job's, with the function of ours that gets it once it has been executed.
@@ -24,7 +26,7 @@ _ATTACH = {
     **dict.fromkeys(("torch", "tvm_ffi", "cutlass"), "settings.watch"),
     "torch._logging._internal": "graphs.wrap_trace_structured",
     "torch._functorch._aot_autograd.autograd_cache": "graphs.wrap_debug_lines",
-    "torch._dynamo.eval_frame": "audit.hide_from_dynamo",
+    "torch._dynamo.eval_frame": "hiding.hide_from_dynamo",
     "torch._inductor.codecache": "audit.watch_inductor",
     "triton.runtime.cache": "audit.watch_triton",
     "triton.runtime.autotuner": "kernels.wrap_benchmark",
@@ -34,14 +36,35 @@ _IN_A_TRIAL = dict.fromkeys(
 )
 
 
+_IS_WATCHED = bool(os.environ.get(WATCH_VARIABLE))
+_TIMED = dict.fromkeys(phases.TIMED if _IS_WATCHED else (), "timer.time_functions")
+_SHORTCUTS = {
+    "torch._inductor.cpu_vec_isa": "shortcuts.probes.remember_answers",
+    "torch._inductor.codecache": "shortcuts.headers.skip_needless_header",
+    "triton.runtime.autotuner": "shortcuts.timings.keep_timings",
+}
+# A later step's wrapper lies around an earlier one's.
+_TABLES = (_IN_A_TRIAL, _ATTACH, _TIMED, _SHORTCUTS if os.environ.get(SHORTCUTS_VARIABLE) else {})
+
+
+def _ours(name: str) -> Any:
+    return importlib.import_module("." + name, __package__)
+
+
 def _steps(name: str) -> list[str]:
-    return [table[name] for table in (_IN_A_TRIAL, _ATTACH) if name in table]
+    return [table[name] for table in _TABLES if name in table]
+
+
+def _is_timed_import(name: str) -> bool:
+    is_compilers = _IS_WATCHED and name.partition(".")[0] in phases.COMPILERS
+    return is_compilers and not _ours("timer").is_in(phases.IMPORT)
 
 
 def _attach(module: ModuleType) -> None:
     for step in _steps(module.__name__):
-        file, _, function = step.partition(".")
-        getattr(importlib.import_module("." + file, __package__), function)(module)
+        file, _, function = step.rpartition(".")
+        with contextlib.suppress(Exception):
+            _ours("log").guarded(getattr(_ours(file), function), module)
 
 
 class Finder:
@@ -52,7 +75,7 @@ class Finder:
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
         # Another finder of this sort may ask all the others in turn.
-        if not _steps(name) or name in self._asking:
+        if name in self._asking or not (_steps(name) or _is_timed_import(name)):
             return None
         self._asking.add(name)
         try:
@@ -68,25 +91,29 @@ class Finder:
 
 def _attach_after(loader: Any, name: str) -> None:
     execute = loader.exec_module
+    if _is_timed_import(name):
+        execute = _ours("timer").timed(execute, phases.IMPORT)
 
     def exec_module(module: ModuleType) -> None:
         execute(module)
         if module.__name__ == name:
-            with contextlib.suppress(Exception):
-                importlib.import_module(".log", __package__).guarded(_attach, module)
+            _attach(module)
 
     loader.exec_module = exec_module
 
 
 def start() -> None:
     watch = os.environ.get(WATCH_VARIABLE)
-    if not (watch or os.environ.get(RECORD_VARIABLE) or os.environ.get(ACTIVITY_VARIABLE)):
+    if not (
+        watch or any(map(os.environ.get, (RECORD_VARIABLE, ACTIVITY_VARIABLE, SHORTCUTS_VARIABLE)))
+    ):
         return
     sys.meta_path.insert(0, Finder())
     # Where the hook starts us, it is too late for torch, but not for Triton.
-    for name in [name for name in _ATTACH if name.startswith("triton.") and name in sys.modules]:
+    for name in [name for name in list(sys.modules) if name.startswith("triton.")]:
         _attach(sys.modules[name])
     if watch:
+        _ours("timer").time_sources()
         # Left open, it shows in /proc, passes to a fork, and ends with an exec, as we do.
         mark = os.open(os.path.join(watch, STARTED), os.O_WRONLY | os.O_CREAT, 0o600)
         if "torch" in sys.modules or sys.platform != "linux":

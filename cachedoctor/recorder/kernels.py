@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 
-from . import activity, log, parts, trial
+from . import activity, log, parts, phases, timer, trial
 
 _COMPILER, _AUTOTUNER = "triton.compiler.compiler", "triton.runtime.autotuner"
 _INDUCTORS_TUNER = "torch._inductor.runtime.triton_heuristics"
@@ -49,9 +49,10 @@ def on_mkdir(path: str) -> None:
     if path in looked_up:
         return
     _keys.add(key)
-    was_there = os.path.isdir(path)
+    names = os.listdir(path) if os.path.isdir(path) else []
+    # A rank that has started with this one may be filling it.
+    was_there = os.path.isdir(path) and os.path.getmtime(path) < log.STARTED_AT
     looked_up[path] = (time.monotonic(), was_there)
-    names = os.listdir(path) if was_there else []
     asking = _requesting_frame(manager)
     scope = asking.f_locals
     if (log.module_of(asking), asking.f_code.co_name) == (_COMPILER, "compile"):
@@ -94,6 +95,7 @@ def on_rename(path: str) -> None:
     frame = name.startswith("__grp__") and log.caller(_COMPILER, "compile")
     if not frame or "stages" not in frame.f_locals:
         return
+    timer.retag("", phases.COMPILE)
     scope = frame.f_locals
     started, was_there = looked_up.get(folder, (time.monotonic(), False))
     root, key = os.path.split(os.path.abspath(folder))
@@ -143,6 +145,7 @@ def _on_benchmark(autotuner: Any) -> None:
     saving, running = log.caller(_AUTOTUNER, "check_disk_cache"), log.caller(_AUTOTUNER, "run")
     if not log.is_watched or (saving and "cache" in saving.f_locals):
         return
+    timer.retag(phases.UNSAVED)
     key = str(running and running.f_locals.get("key"))
     if _tuned.get(id(autotuner)) != key:
         _tuned[id(autotuner)] = key
@@ -150,7 +153,13 @@ def _on_benchmark(autotuner: Any) -> None:
         while not hasattr(function, "src"):
             function = function.fn
         can_save = hasattr(autotuner, "cache_results")
-        reason = "unsavable" if saving else "cache_results" if can_save else "old"
+        reason = (
+            "unsavable"
+            if getattr(autotuner, "cache_results", False)
+            else "cache_results"
+            if can_save
+            else "old"
+        )
         log.tell("autotune", "unsaved", reason=reason, **_about(function))
 
 
@@ -249,7 +258,17 @@ def _describe_kernel(scope: dict[str, Any]) -> dict[str, Any]:
         found.update(_code_parts(source.fn), **_argument_parts(source))
     else:
         found["code"] = parts.opaque(source.hash())
-    return {**_about_kernel(scope), "parts": parts.without_secrets(found)}
+    tuner = log.caller(_AUTOTUNER, "run")
+    tuned = (
+        {name for config in tuner.f_locals["self"].configs for name in config.kwargs}
+        if tuner
+        else ()
+    )
+    return {
+        **_about_kernel(scope),
+        "variables": sorted(tuned),
+        "parts": parts.without_secrets(found),
+    }
 
 
 def _describe_tuning(scope: dict[str, Any]) -> dict[str, Any]:

@@ -10,7 +10,7 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any
 
 from . import ONCE_VARIABLE, RECORD_VARIABLE, WATCH_VARIABLE, WHOLE, activity, names, records, trial
@@ -25,6 +25,7 @@ _thread = threading.local()
 # By root. The empty name stands for the folder of a watched job.
 _writers: dict[str, records.Writer | None] = {}
 _used: dict[tuple[str, str], float] = {}
+STARTED_AT = time.time()
 is_watched = bool(_WATCH)
 keeps_events = bool(_WATCH or _FALLBACK)
 """False where only `run` listens, which needs no key and no outcome."""
@@ -57,17 +58,24 @@ def optional() -> Iterator[None]:
         _tell_failure(error, "vague")
 
 
-def _tell_failure(error: Exception, outcome: str) -> None:
-    """Report a failure of the recorder, but raise an error that is the job's own.
+def _codes_of(error: Exception) -> list[CodeType]:
+    return [frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__)]
 
-    The job's signal handlers run in our frames too, and what they raise is the job's.
-    """
-    codes = [frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__)]
-    handlers = map(signal.getsignal, signal.valid_signals())
-    if any(getattr(handler, "__code__", None) in codes for handler in handlers):
+
+def is_the_jobs(error: Exception) -> bool:
+    """Tell whether one of the job's signal handlers, which run in our frames too, raised it."""
+    codes, handlers = _codes_of(error), map(signal.getsignal, signal.valid_signals())
+    return any(getattr(handler, "__code__", None) in codes for handler in handlers)
+
+
+def _tell_failure(error: Exception, outcome: str) -> None:
+    """Report a failure of the recorder, but raise an error that is the job's own."""
+    if is_the_jobs(error):
         raise error
     with contextlib.suppress(Exception):
-        tell("recorder", outcome, reason=f"{type(error).__name__} in {codes[-1].co_name}")
+        tell(
+            "recorder", outcome, reason=f"{type(error).__name__} in {_codes_of(error)[-1].co_name}"
+        )
 
 
 def callers() -> Iterator[FrameType]:
@@ -94,8 +102,13 @@ def _header() -> dict[str, Any]:
     return {"rank": int(rank) if rank.isdecimal() and len(rank) < 8 else None}
 
 
-def _open_in(root: str) -> records.Writer:
-    folder = os.path.join(root, names.TRITON_FOLDER if root in triton_roots else names.FOLDER)
+def folder_in(root: str) -> str:
+    return os.path.join(root, names.TRITON_FOLDER if root in triton_roots else names.FOLDER)
+
+
+def make_folder_in(root: str) -> str:
+    """Make a root's folder of records, and return it. Raises OSError."""
+    folder = folder_in(root)
     if os.path.islink(folder) or os.path.lexists(os.path.join(root, names.KEEP_MARKER)):
         raise PermissionError
     plain = os.path.join(root, names.FOLDER)
@@ -110,14 +123,14 @@ def _open_in(root: str) -> records.Writer:
         if hasattr(os, "geteuid") and os.geteuid() == 0:
             with contextlib.suppress(OSError):
                 os.chown(folder, status.st_uid, status.st_gid)
-    return records.Writer(folder, _header(), is_bounded=True)
+    return folder
 
 
 def _open(root: str) -> records.Writer | None:
     if not root:
         return records.Writer(_WATCH, _header(), is_bounded=False)
     with contextlib.suppress(OSError):
-        return _open_in(root)
+        return records.Writer(make_folder_in(root), _header(), is_bounded=True)
     # torch removes its temporary roots.
     if not os.path.isdir(root):
         return None
@@ -167,7 +180,8 @@ def tell(layer: str, outcome: str, **fields: Any) -> None:
     _write("", lambda writer: writer.add(event))
 
 
-def _record(root: str, layer: str, name: str, outcome: str) -> None:
+def record(root: str, layer: str, name: str, outcome: str) -> None:
+    """Add an event to a root's records of use."""
     event = {"layer": layer, "id": name, "outcome": outcome, "time": round(time.time(), 3)}
     _write(root, lambda writer: writer.add({**event, **_EXTRA}))
 
@@ -180,7 +194,7 @@ def use(root: str, name: str) -> None:
         threading.Thread(target=_keep_recording, name="cachedoctor", daemon=True).start()
     if now - _used.get((root, name), 0) > _REFRESH:
         _used[root, name] = now
-        _record("" if trial.is_on else root, "", name, "used")
+        record("" if trial.is_on else root, "", name, "used")
 
 
 def _keep_recording() -> None:
@@ -196,7 +210,7 @@ def _keep_recording() -> None:
 
 def lookup(root: str, layer: str, key: str, outcome: str, **fields: Any) -> None:
     if root and key:
-        _record(root, layer, key, outcome)
+        record(root, layer, key, outcome)
     tell(layer, outcome, id=key, root=root, **fields)
 
 

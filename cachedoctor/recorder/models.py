@@ -48,6 +48,10 @@ def _on_lookup(folder: str, prefix: str, file: str, scope: dict[str, Any]) -> No
     fields = {"name": prefix or _MODEL, "file": os.path.abspath(file), "was_there": was_there}
     _awaited[file] = {"root": root, "key": key, "fields": fields}
     outcome = "off" if reason else "hit" if was_there else "miss"
+    manager = getattr(scope["self"], "compiler_manager", None)
+    if outcome == "miss" and not getattr(manager, "use_aot_compile", True):
+        # It saves no handle file, so only its graphs can miss.
+        outcome = "handleless"
     activity.use(root, key)
     log.lookup(root, "vllm", key, outcome, reason=reason, **fields)
     log.save_key(root, "vllm", key, lambda: {**fields, "parts": _factors(scope)})

@@ -1,4 +1,4 @@
-"""Records of use, version 1. `docs/use.md` describes the format."""
+"""Records of use, version 1. `docs/guarantees.md` describes the format."""
 
 from __future__ import annotations
 
@@ -111,6 +111,19 @@ def _publish(folder: str, name: str, data: bytes) -> None:
             os.unlink(temporary)
 
 
+def write_key(folder: str, fields: dict[str, Any]) -> None:
+    _publish(folder, fields["id"] + KEY, render_key(fields))
+
+
+def read_key(folder: str, name: str) -> dict[str, Any]:
+    """Return the fields of a key record, or {} if there is none that can be read."""
+    with contextlib.suppress(OSError):
+        descriptor = os.open(os.path.join(folder, name + KEY), os.O_RDONLY | _FLAGS)
+        with open(descriptor, "rb") as file:
+            return parse_key(file.read(MAX_KEY_BYTES) or b"")
+    return {}
+
+
 class Writer:
     """One process's record in one folder."""
 
@@ -146,7 +159,7 @@ class Writer:
         return False
 
     def add_key(self, fields: dict[str, Any]) -> None:
-        _publish(self.folder, fields["id"] + KEY, render_key(fields))
+        write_key(self.folder, fields)
 
 
 def keep_small(folder: str) -> None:

@@ -76,9 +76,18 @@ def with_records(variables: dict[str, str]) -> dict[str, str]:
     return with_recorder(variables, recorder.RECORD_VARIABLE, settings.records_folder())
 
 
+def with_shortcuts(variables: dict[str, str]) -> dict[str, str]:
+    return with_recorder(variables, recorder.SHORTCUTS_VARIABLE, settings.records_folder())
+
+
 def own_environment() -> dict[str, str]:
     """Return the environment for cachedoctor's own processes, whose lookups need no record."""
-    names = (recorder.RECORD_VARIABLE, recorder.WATCH_VARIABLE, recorder.ACTIVITY_VARIABLE)
+    names = (
+        recorder.RECORD_VARIABLE,
+        recorder.WATCH_VARIABLE,
+        recorder.ACTIVITY_VARIABLE,
+        recorder.SHORTCUTS_VARIABLE,
+    )
     return {**os.environ, **dict.fromkeys(names, "")}
 
 

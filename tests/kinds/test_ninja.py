@@ -3,6 +3,7 @@
 import fcntl
 import os
 import shutil
+import sys
 import tarfile
 
 import pytest
@@ -207,5 +208,6 @@ def test_a_ninja_with_another_log_is_named_just_when_it_builds_again(filled, tmp
     job = filled.producer
     (tmp_path / "ninja").symlink_to(ninja)
     env = job.env(filled.home) | {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
-    is_named = "does not read the log" in " ".join(run(*CLI, "scan", env=env).stdout.split())
+    report = run(*CLI, "scan", "--python", sys.executable, env=env).stdout
+    is_named = "does not read the log" in " ".join(report.split())
     assert is_named == has_work(filled.root, ninja) == (ninja != NINJA)

@@ -7,6 +7,7 @@ import posixpath
 import re
 import time
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -175,7 +176,7 @@ class Module:
 
     def _check_tools(self, options: ScanOptions) -> Finding | None:
         for why, advice in tools.differences(self.build, options.interpreter):
-            return self._builds_again(why).advising(advice)
+            return replace(self._builds_again(why), severity="warning").advising(advice)
         return None
 
     def _new_installs(self, interpreter: Interpreter) -> dict[str, str]:

@@ -42,7 +42,11 @@ def differences(build: Build, interpreter: Interpreter) -> Iterator[tuple[str, s
             cure = f"If that is the same toolkit, spell it so: `{words.export({variable: old})}`."
             yield f"it was built with the CUDA in {old}, and {variable} is {new}", cure
     program = ninja_program(interpreter)
-    version = _version_of(program) if program else ()
+    # The one on our own PATH need not be the job's.
+    is_the_jobs = interpreter.is_named or os.path.dirname(program or "") == os.path.dirname(
+        interpreter.path
+    )
+    version = _version_of(program) if program and is_the_jobs else ()
     known = next((log for log, (first, last) in _WRITERS.items() if first <= version <= last), None)
     if known and build.log.version in _WRITERS.keys() - {known}:
         wanted = "{}.{}".format(*_WRITERS[build.log.version][1])

@@ -40,6 +40,8 @@ def _flattened(name: str, value: object, depth: int = 0) -> Iterator[tuple[str, 
     """
     if name.endswith("_hash"):
         yield name, parts.opaque(value)
+    elif name == "code" and isinstance(value, dict) and isinstance(value.get("files"), list):
+        yield from _flattened(name, value["files"], depth + 1)
     elif isinstance(value, dict) and depth < _MAX_DEPTH:
         for key, inner in value.items():
             yield from _flattened(f"{name}.{key}", inner, depth + 1)
