@@ -39,6 +39,7 @@ test-gpu:
 bench-gpu:
 	$(PYTHON) scripts/bench_gpu.py
 	$(PYTHON) scripts/bench_run.py tuning
+	$(PYTHON) scripts/bench_start.py llama own
 
 test-slow: $(VENV)/.torch $(call triton,$(TESTED))
 	$(BIN)/python -m pytest -n 2 -m slow $(PYTEST_FLAGS)
@@ -79,10 +80,11 @@ chaos: $(VENV)/.torch $(call triton,3.6.0)
 	$(BIN)/python scripts/chaos.py triton 200
 	$(BIN)/python scripts/chaos.py torch 30
 
-bench: $(VENV)/.torch $(call triton,3.6.0)
+bench: $(VENV)/.torch $(call triton,3.6.0) $(torches)
 	$(BIN)/python scripts/bench.py
 	$(BIN)/python scripts/bench_shipping.py
 	$(BIN)/python scripts/bench_run.py
+	$(BIN)/python scripts/bench_start.py
 
 fixtures: $(VENV)/.torch $(call triton,2.1.0 2.3.1 $(RELEASES)) $(torches) .tools/vllm/.ready
 	$(BIN)/python scripts/make_fixtures.py

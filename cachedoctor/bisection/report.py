@@ -120,6 +120,9 @@ def _describe_use(answer: Answer, runner: TrialRunner, suspects: Suspects) -> It
             "No Python process of the job could be watched. If it runs in a container or on "
             "another host, it did not use the copy, and this proves nothing."
         )
+    elif not all(entry.root.kind.is_recorded for entry in suspects.entries):
+        # Their use does not show.
+        return
     elif not suspects.used:
         yield f"The job was not seen to use any of the {entries}. {elsewhere}"
     elif answer.verdict == "passes":

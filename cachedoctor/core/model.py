@@ -10,7 +10,7 @@ import copy
 import math
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, InitVar, dataclass, field
 from enum import Enum, auto
 from typing import Any, ClassVar, NamedTuple
@@ -58,6 +58,8 @@ class Kind(ABC):
     """Whether an entry may hit on a CPU on which it is wrong."""
     keeps_times: ClassVar[bool] = False
     """Whether its jobs go by file times, which archives and stores then carry exactly."""
+    growing: ClassVar[Sequence[str]] = ()
+    """The categories of the entries that jobs add to, so that the latest is the one to keep."""
     is_recorded: ClassVar[bool] = True
     """Whether the recorder sees its lookups. If not, only file times show what a job has used."""
 
@@ -316,6 +318,10 @@ class Entry:
         """Return the root with which the entry ages and goes, if that is a unit such as a model."""
         outer = self.root.outer
         return outer if outer.kind.is_group else None
+
+    @property
+    def grows(self) -> bool:
+        return self.category in self.root.kind.growing
 
     @property
     def key(self) -> str:

@@ -208,7 +208,9 @@ _CACHE = [
         "lock-stale",
         "error",
         "A killed build of a torch extension or of AITER left a lock, on which later jobs wait.",
-        Advice((FIX, " quarantines the lock."), "Then restart the jobs that were waiting."),
+        Advice(
+            (FIX, " quarantines an extension's lock."), "Then restart the jobs that were waiting."
+        ),
         "Jobs wait for ever.",
     ),
     Rule(

@@ -5,11 +5,14 @@ import math
 import signal
 import time
 from collections.abc import Callable, Mapping
+from typing import Any
 
 from cachedoctor import words
 from cachedoctor.jobs.activity import Activity
 from cachedoctor.jobs.builds import BuildWatcher
+from cachedoctor.jobs.deliveries import Deliveries
 from cachedoctor.jobs.helper import SILENCE, Helper, Outcome, Task
+from cachedoctor.system import settings
 from cachedoctor.system.foreground import Foreground
 
 # Schedulers kill 30 s after their SIGTERM, unless they were told otherwise.
@@ -39,6 +42,7 @@ class Caretaker:
         self._foreground, self._longest_wait, self._tell = foreground, longest_wait, tell
         self._started = self._last_seen_running = 0.0
         self._builds = BuildWatcher(self.activity)
+        self._deliveries: Deliveries | None = None
         self._pusher: Helper | None = None
         self._has_pushed_at_sigterm = False
 
@@ -56,6 +60,9 @@ class Caretaker:
 
     def job_begins(self) -> None:
         self._started = time.time()
+        self._deliveries = self._deliveries or Deliveries(
+            self.activity, self.total.awaited, self._longest_wait, self._start_delivery
+        )
         self._builds = BuildWatcher(self.activity)
 
     def during(self) -> None:
@@ -63,6 +70,8 @@ class Caretaker:
         self._last_seen_running = time.monotonic()
         self.activity.read()
         self._builds.keep_watching()
+        if self._deliveries and (delivered := self._deliveries.advance()):
+            self._add(delivered)
         if self._pusher and not self._pusher.is_at_work():
             self._add(self._pusher.outcome)
             if self._pusher.outcome.has_failed:
@@ -93,6 +102,8 @@ class Caretaker:
         return outcome
 
     def close(self) -> None:
+        if self._deliveries:
+            self._deliveries.close()
         if self._pusher:
             self._pusher.close()
 
@@ -124,8 +135,25 @@ class Caretaker:
         return next(times, math.inf)
 
     def _start(self, *, max_size: int | None = None, **steps: bool) -> Helper:
+        return Helper(self._task(max_size, steps), self._environment, self.warn)
+
+    def _start_delivery(self, folder: str, variables: dict[str, str]) -> Helper:
+        """Repair and pull as before the job, but with the job's own variables."""
+        steps = {"check": self._wanted.repair, "repair": self._wanted.repair, "pull": True}
+        task = self._task(None, steps)._replace(
+            folder=folder,
+            just_set=sorted(variables),
+            started=0,
+            used=(),
+            settings=(),
+            patience=SILENCE,
+        )
+        ours = {"CACHEDOCTOR_STATE_DIR": settings.state_folder()}
+        return Helper(task, {**ours, **self._environment, **variables}, self.warn)
+
+    def _task(self, max_size: int | None, steps: dict[str, Any]) -> Task:
         self.activity.read()
-        task = Task(
+        return Task(
             **steps,
             max_size=max_size,
             store=self._wanted.store,
@@ -142,7 +170,6 @@ class Caretaker:
             renews=self.activity.has_news,
             patience=SILENCE if "store" in self.warnings else _TO_UPLOAD,
         )
-        return Helper(task, self._environment, self.warn)
 
     def _has_built(self) -> bool:
         self._builds.finish()
@@ -173,6 +200,7 @@ class Caretaker:
         for name in ("repaired", "pulled", "built", "pushed", "freed"):
             setattr(self.total, name, getattr(self.total, name) + getattr(outcome, name))
         self.total.pulled_for |= outcome.pulled_for
+        self.total.awaited = outcome.awaited or self.total.awaited
         self.activity.expect(outcome.in_store)
 
 

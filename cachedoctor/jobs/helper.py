@@ -39,6 +39,8 @@ class Task(NamedTuple):
     """The root and the key of each entry that the job has used."""
     settings: Sequence[tuple[str, str]] = ()
     """What the job has told of its variables."""
+    just_set: Sequence[str] = ()
+    """The variables for whose caches the running job waits."""
     may_write: bool = False
     """Whether it may add files of our own to the caches."""
     activity_file: str = ""
@@ -65,6 +67,8 @@ class Outcome:
     pushed: int = 0
     freed: int = 0
     in_store: list[str] = field(default_factory=list)
+    awaited: list[str] = field(default_factory=list)
+    """The variables by which the store's job moves its caches."""
     pulled_for: dict[str, Any] = field(default_factory=dict)
     has_failed: bool = False
 

@@ -10,6 +10,7 @@ from cachedoctor.core.model import Entry
 from cachedoctor.core.plan import Action
 from cachedoctor.core.requirements import Fingerprint
 from cachedoctor.errors import CacheDoctorError
+from cachedoctor.jobs import own_roots
 from cachedoctor.jobs.activity import keys_of_other_jobs
 from cachedoctor.jobs.helper import Task
 from cachedoctor.jobs.used import touched_since, used_entries
@@ -17,13 +18,11 @@ from cachedoctor.jobs.work import Work
 from cachedoctor.scanning.scan import remember_paths
 from cachedoctor.space.prune import prune_caches
 from cachedoctor.space.prune_plan import Selectors
-from cachedoctor.store import job_roots
 from cachedoctor.store.connect import open_store
-from cachedoctor.store.fetch import Pull, RemoteIndex, usual_folder
+from cachedoctor.store.fetch import Pull, RemoteIndex
 from cachedoctor.store.host import fingerprint_of
-from cachedoctor.store.index import RECORD, Cache
+from cachedoctor.store.index import RECORD
 from cachedoctor.store.naming import folders_by_cache
-from cachedoctor.store.packs import Store
 from cachedoctor.store.pull import check_store
 from cachedoctor.store.push import send
 from cachedoctor.system.confinement import confined
@@ -40,7 +39,11 @@ def pull(work: Work) -> None:
     store = open_store(work.task.store, work.pool, missing_ok=True, is_hurried=True)
     interpreter = work.guessed_interpreter
     moved = store.read_job_roots()
-    remote = RemoteIndex(store, host := _fingerprint(work, interpreter), None, moved)
+    is_due = partial(own_roots.is_due, moved, work.task.just_set)
+    remote = RemoteIndex(store, host := _fingerprint(work, interpreter), None, is_due)
+    work.say(
+        outcome={"awaited": sorted({name for note in moved.values() for name in note.variables})}
+    )
     keys = {
         part.partition(".")[0]
         for row in remote.rows
@@ -50,9 +53,9 @@ def pull(work: Work) -> None:
     work.say(outcome={"in_store": sorted(keys), "pulled_for": {interpreter.path: host.to_json()}})
     with scratch_folder() as scratch:
         options = work.options(interpreter, deep=False)
-        # The repair has not seen the folders that only the store knows of.
-        is_checked = work.is_checked and not moved
-        pulling = Pull(remote, host, options, work.pool, scratch, PathMapping("", ""), is_checked)
+        pulling = Pull(
+            remote, host, options, work.pool, scratch, PathMapping("", ""), work.is_checked
+        )
         for cache_dir in remote.cache_dirs:
             pulling.fill(cache_dir)
             work.say(outcome={"pulled": sum(row.role != RECORD for row in pulling.taken)})
@@ -88,22 +91,8 @@ def push(work: Work) -> None:
     assert report.transfer is not None
     work.say(outcome={"pushed": report.transfer.entries})
     work.warn_of((f for f in report.findings if f.rule == "cache-fit"), "not pushed")
-    _remember_roots(work, store, folders_by_cache(caches, entries))
+    own_roots.remember(work, store, folders_by_cache(caches, entries))
     _tell_if_for_another_python(work, interpreter, host)
-
-
-def _remember_roots(work: Work, store: Store, used: dict[Cache, set[str]]) -> None:
-    """Note for the next node where the job keeps its caches, if no pull could have known."""
-    known = store.read_job_roots()
-    if (notes := job_roots.updated(known, used, usual_folder, work.task.started)) != known:
-        store.write_job_roots(notes)
-    for cache in used.keys() & notes.keys():
-        if not notes[cache].is_steady:
-            text = f"The job keeps its cache in {min(used[cache])}, and elsewhere at each start."
-            work.say(
-                warning=f"{text} Set that before `run`, so that a pull goes there.",
-                cause="elsewhere",
-            )
 
 
 def _tell_if_for_another_python(work: Work, interpreter: Interpreter, host: Fingerprint) -> None:

@@ -17,7 +17,7 @@ _FOREIGN = Advice(
     "Without --dry-run it removes that for good.",
     f"If it shows no library, {BISECT}",
 )
-_OWN_FOLDER = "Remove the entry that the log names, or give each node a writable, local folder"
+_OWN_FOLDER = "Remove any entry that the log names, or give each node a writable, local folder"
 
 _CACHE_CAUSES = [
     Rule(

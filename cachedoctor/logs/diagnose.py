@@ -12,7 +12,7 @@ from cachedoctor.logs import reader
 from cachedoctor.logs.causes import blame_of
 from cachedoctor.logs.reader import MAX_LINE, clean, unfold
 from cachedoctor.logs.signatures import MARKS, SIGNATURES, TRIGGERS, UNKNOWN, Signature
-from cachedoctor.logs.tools import TOOLS, WAITING
+from cachedoctor.logs.tools import TOOL_BY_NAME, TOOLS, WAITING
 
 # Enough for the tracebacks of 64 ranks that are printed into each other.
 REMEMBERED = 4000
@@ -141,7 +141,9 @@ def paths_in(line: str) -> list[str]:
 
 def own_path_in(line: str) -> str | None:
     """Return the first path in a line that is not one of an installed program."""
-    found = (path for path in paths_in(line) if not _INSTALLED.search(path))
+    found = (
+        path for path in paths_in(line) if not _INSTALLED.search(path) and not path.endswith(".hpp")
+    )
     return next((path for path in found if not path.startswith(("/usr/", "/lib"))), None)
 
 
@@ -247,7 +249,8 @@ class _Reader:
         if path := error.named_path(is_in_cache=is_in_cache):
             match.path, match.is_path_of_frame = path, False
         elif signature.rule == "other-cache":
-            match.path = error.innermost_file() if signature.frame else None
+            is_in_its_cache = signature.frame == TOOL_BY_NAME[signature.case].paths
+            match.path = error.innermost_file() if is_in_its_cache else None
         elif match.path is None:
             match.path = error.running_module()
             match.is_path_of_frame = match.path is not None

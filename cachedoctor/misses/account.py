@@ -79,6 +79,8 @@ class Account:
     cures: list[Cure]
     restarts: int = 0
     """How many traces Dynamo threw away."""
+    is_warm: bool = True
+    """Whether AOT autograd's part of the tracing was found in the cache."""
 
     @property
     def total(self) -> float:
@@ -95,6 +97,7 @@ class Circumstances(NamedTuple):
     """Whether a second start like this one would compile nothing."""
     tuning_cure: str
     restarts: int
+    is_warm: bool
     other_builds: Sequence[Interval]
     """When a compiler ran for a cache that the recorder does not see."""
 
@@ -113,6 +116,12 @@ def _overlap(interval: Interval, merged: list[Interval]) -> float:
     return sum(max(0, min(interval[1], end) - max(interval[0], start)) for start, end in merged)
 
 
+def has_tag(records: Iterable[list[dict[str, Any]]], tag: str) -> bool:
+    return any(
+        stretch.tag == tag for events in records for stretch in _Process.of(events).stretches
+    )
+
+
 def take_account(records: Iterable[list[dict[str, Any]]], job: Circumstances) -> Account:
     """Add up the phases. Each record is the events of one process."""
     processes = [_Process.of(events) for events in records]
@@ -128,7 +137,7 @@ def take_account(records: Iterable[list[dict[str, Any]]], job: Circumstances) ->
     for start, end in _merged(job.other_builds):
         spent[COMPILE, ""] += end - start - _overlap((start, end), counted)
     seconds = {phase: sum(s for (own, _), s in spent.items() if own == phase) for phase in PHASES}
-    account = Account(seconds, [], job.restarts)
+    account = Account(seconds, [], job.restarts, job.is_warm)
     account.cures.extend(c for c in _cures(spent, slowest, job) if account.is_large(c.seconds))
     return account
 

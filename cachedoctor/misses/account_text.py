@@ -30,10 +30,13 @@ def write_account(page: TextReport, account: Account) -> None:
         for cure in cures:
             page.add(f"{cure.advice} That saves {duration(cure.seconds)}.", _UNDER_THE_ROW)
         if phase in _NO_CACHE and account.is_large(seconds) and not cures:
-            page.add(_NO_CACHE[phase] + _restarts(account, phase), _UNDER_THE_ROW, "dim")
+            page.add(_why_it_stays(account, phase), _UNDER_THE_ROW, "dim")
 
 
-def _restarts(account: Account, phase: str) -> str:
-    if phase != TRACE or not account.restarts:
-        return ""
-    return f" It threw {words.count(account.restarts, 'attempt')} away, as it does each time."
+def _why_it_stays(account: Account, phase: str) -> str:
+    sentences = [_NO_CACHE[phase]]
+    if phase == TRACE and not account.is_warm:
+        sentences = ["Dynamo traces at every start. A cache saves only AOT autograd's part."]
+    if phase == TRACE and account.restarts:
+        sentences.append(f"It threw {words.count(account.restarts, 'attempt')} away.")
+    return " ".join(sentences)

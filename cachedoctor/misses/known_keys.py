@@ -26,6 +26,8 @@ class KeyIndex:
             else:
                 self.stored.setdefault(key.id, []).append(key)
         for name, entries in self.stored.items():
+            if recorded := self.recorded.get(name):
+                entries[:] = [key._replace(variables=recorded.variables) for key in entries]
             if names := self._input_names(name):
                 entries[:] = [key if key.inputs else key._replace(inputs=names) for key in entries]
 

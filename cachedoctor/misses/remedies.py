@@ -81,6 +81,10 @@ _ADVICE = {
     ("never-saved", "unsavable"): (
         "Triton saves no results for an empty key, or for a configuration with a pre_hook."
     ),
+    ("never-saved", "CuTe"): (
+        "cute.compile saves nothing by itself. For FlashAttention-4, set "
+        "FLASH_ATTENTION_CUTE_DSL_CACHE_ENABLED=1."
+    ),
     ("never-saved", "old"): "This Triton cannot save autotuning results. From 3.4 it can.",
     ("never-saved", ""): (
         "Look in the job's log for a warning that the entry could not be pickled or written."

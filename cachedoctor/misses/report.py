@@ -118,7 +118,9 @@ def _headline(reasons: MissReport) -> str:
     if missed and reasons.source == "caches":
         return f"Not in the earlier cache: {missed}{_took(misses)}."
     if missed:
-        again = "" if all(miss.verdict in ("new", "failed") for miss in misses) else " again"
+        again = (
+            "" if all(miss.verdict in ("new", "failed", "churn") for miss in misses) else " again"
+        )
         # The account counts each second once, and so has the only figure for a job.
         return f"{missed} compiled{again}{'' if reasons.account else _took(misses)}."
     if repeated:

@@ -6,7 +6,7 @@ import contextlib
 import os
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from cachedoctor.caches import unrecorded
 from cachedoctor.caches.cacheset import CacheSet
@@ -17,7 +17,9 @@ from cachedoctor.core.model import Entry, ScannedDirectory
 from cachedoctor.core.options import scan_options
 from cachedoctor.errors import CacheDoctorError
 from cachedoctor.kinds.registry import OCCASIONAL_LOCATIONS
+from cachedoctor.misses.account import has_tag
 from cachedoctor.misses.miss import BUILD, Cause, Miss
+from cachedoctor.recorder.phases import CUTE
 from cachedoctor.system import paths
 from cachedoctor.system.interpreter import Interpreter
 from cachedoctor.system.limits import Target
@@ -53,6 +55,10 @@ class UnrecordedCaches:
             elif not old and (is_usual or built_at >= self._started):
                 yield _miss(entry, Cause("new"))
 
+    @property
+    def has_entries(self) -> bool:
+        return bool(self._after)
+
     def used(self, started: float) -> list[str]:
         """Return the roots with a binary that was written or read since, once `builds` has run."""
         used = set()
@@ -85,3 +91,10 @@ class UnrecordedCaches:
 def _miss(entry: Entry, cause: Cause) -> Miss:
     noun, name, _ = entry_label(entry)
     return Miss(BUILD, cause, function=f"{entry.root.kind.title} {noun} {name or entry.id[:12]}")
+
+
+def uncached_builds(records: Iterable[list[dict[str, Any]]]) -> Iterator[Miss]:
+    """Yield a miss if the CuTe DSL has compiled, for a job that has built no entry."""
+    if has_tag(records, CUTE):
+        cause = Cause("never-saved", reason="no cache kept the result", case=CUTE)
+        yield Miss(BUILD, cause, function="a function of the CuTe DSL")

@@ -15,11 +15,11 @@ from cachedoctor.caches.locate import find_trees, trees_among
 from cachedoctor.caches.usage import WORK
 from cachedoctor.core import records, walk
 from cachedoctor.core.discovery import CacheTree
-from cachedoctor.core.key import CPP, TRITON, VLLM
+from cachedoctor.core.key import AOT, CPP, FX, TRITON, VLLM
 from cachedoctor.core.model import Role
 from cachedoctor.errors import CacheDoctorError, as_error
 from cachedoctor.kinds.inductor import cpp
-from cachedoctor.kinds.registry import JOB_LOCATIONS
+from cachedoctor.kinds.registry import JOB_LOCATIONS, OCCASIONAL_LOCATIONS
 from cachedoctor.kinds.triton import detect as triton
 from cachedoctor.kinds.vllm import layout as vllm
 from cachedoctor.misses import verdicts
@@ -30,7 +30,7 @@ from cachedoctor.misses.lookups import RESTARTED, WatchedJob
 from cachedoctor.misses.miss import Miss
 from cachedoctor.misses.monitor import ProcessMonitor
 from cachedoctor.misses.report import MissReport
-from cachedoctor.misses.unrecorded import UnrecordedCaches
+from cachedoctor.misses.unrecorded import UnrecordedCaches, uncached_builds
 from cachedoctor.misses.verdicts import MissClassifier
 from cachedoctor.recorder import SHORTCUTS_VARIABLE, STARTED, WATCH_VARIABLE, WHOLE
 from cachedoctor.recorder.names import is_record
@@ -86,6 +86,7 @@ def watch(
         verdicts.label(lookup) for lookup in job.misses if lookup.layer in verdicts.COMPILING
     ]
     builds = list(others.builds((event.root, event.reason) for event in job.of("settings")))
+    builds = builds or list(uncached_builds(events for _, events in seen))
     compiled += [build.name for build in builds]
     gaps = list(_gaps(job, scratch, census))
     if survivor:
@@ -98,7 +99,7 @@ def watch(
         raise CacheDoctorError(" ".join(["The job's hits are unproven.", *notes]))
     if status:
         notes.append(_failure_note(job, status))
-    elif saw_nothing and not others.used(started):
+    elif saw_nothing and not (job.of("settings") and others.has_entries):
         notes.append(_NO_LOOKUP)
     hits = Counter(lookup.layer for lookup in job.hits)
     lookups = hits + Counter(lookup.layer for lookup in job.misses)
@@ -109,6 +110,7 @@ def watch(
         will_hit=bool(misses) and not any(miss.cause.recurs for miss in misses if miss.compiled),
         tuning_cure=next((m.advice for m in misses if m.cause.case == "cache_results"), ""),
         restarts=len({lookup.compile for lookup in job.of(RESTARTED)}),
+        is_warm=not any(lookup.layer in (AOT, FX) for lookup in job.misses),
         other_builds=census.compiling if builds else (),
     )
     account = take_account((events for _, events in seen), circumstances)
@@ -214,6 +216,10 @@ def _gaps(job: WatchedJob, scratch: Listing, census: ProcessMonitor) -> Iterator
         yield f"Process {pid} ({command[:80]}) could not be watched. It {_TO_BE_SEEN}"
     if WHOLE not in scratch.files:
         yield "The recorder could not write all that it saw. TMPDIR was full, or was emptied."
+    variables = {location.variable for location in OCCASIONAL_LOCATIONS}
+    named = {event.root for event in job.of("folder") if event.name in variables}
+    if gone := sorted(folder for folder in named if not os.path.isdir(folder)):
+        yield f"The job removed its cache in {gone[0]}, so what it built there is unknown."
     if failures := _reasons(job, "failed"):
         yield f"The recorder met {failures}, which did not affect the job. Please report it."
 

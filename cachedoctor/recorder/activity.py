@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import hashlib
 import json
 import os
 import sys
@@ -18,6 +19,8 @@ SETTINGS = "settings"
 """This word comes with a working folder, and with the variables that move caches, as JSON."""
 PULLED = "pulled"
 """`run` itself writes this word, with no root, for each key that the job's store has."""
+AWAITED = ".awaited"
+"""Beside the file: the variables for whose caches a job waits, and for how many seconds."""
 REPEAT_SECONDS = 5
 """A use is told again after this long, since the entry may have been finished meanwhile."""
 
@@ -51,3 +54,23 @@ def append(path: str, data: bytes) -> None:
             os.write(descriptor, data)
         finally:
             os.close(descriptor)
+
+
+def ready_mark(folder: str, variables: str) -> str:
+    """Return the suffix of the file by which `run` says that it has served some settings."""
+    return ".ready-" + hashlib.sha256(line(SETTINGS, folder, variables)).hexdigest()[:16]
+
+
+def awaited() -> tuple[list[str], float]:
+    with contextlib.suppress(OSError, ValueError, IndexError), open(_FILES[0] + AWAITED) as file:
+        variables, seconds = json.load(file)
+        return variables, seconds
+    return [], 0
+
+
+def wait_until_served(folder: str, variables: str, seconds: float) -> None:
+    deadline, ready = time.monotonic() + seconds, _FILES[0] + ready_mark(folder, variables)
+    while os.path.exists(_FILES[0] + AWAITED) and not os.path.exists(ready):
+        if time.monotonic() > deadline:
+            return
+        time.sleep(0.02)

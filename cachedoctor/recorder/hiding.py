@@ -49,5 +49,12 @@ def hide_from_dynamo(module: Any) -> None:
     for code in _our_codes():
         module.set_code_exec_strategy(code, module.FrameExecStrategy(skip, usual))
     # These call nothing of the job's, so all that they call is skipped too.
-    for entry in (audit._on_event, imports.Finder.find_spec, log.guarded, timer.enter, timer.leave):
+    for entry in (
+        audit._on_event,
+        settings.on_event,
+        imports.Finder.find_spec,
+        log.guarded,
+        timer.enter,
+        timer.leave,
+    ):
         module.set_code_exec_strategy(entry.__code__, module.FrameExecStrategy(skip, skip))

@@ -23,7 +23,7 @@ from . import (
 # Each module of the job's, with the function of ours that gets it once it has been executed.
 _ATTACH = {
     # Every compiler that keeps a cache imports one of these.
-    **dict.fromkeys(("torch", "tvm_ffi", "cutlass"), "settings.watch"),
+    **dict.fromkeys(("torch", "triton", "tvm_ffi", "cutlass"), "settings.watch"),
     "torch._logging._internal": "graphs.wrap_trace_structured",
     "torch._functorch._aot_autograd.autograd_cache": "graphs.wrap_debug_lines",
     "torch._dynamo.eval_frame": "hiding.hide_from_dynamo",

@@ -6,7 +6,7 @@ IMPORT, TRACE, LOAD, COMPILE, TUNE, PROBE = PHASES
 # A tag tells a part of a phase from the rest.
 MAY_WAIT = "may wait"
 """Loading that is a wait if another process compiles meanwhile."""
-HEADER = "header"
+HEADER, CUTE = "header", "CuTe"
 UNSAVED = "unsaved"
 """Benchmarks whose timings nothing keeps."""
 VECTOR_TEST, REMEMBERED = "vector test", "remembered"
@@ -71,7 +71,7 @@ TIMED: "dict[str, list[tuple[str, ...]]]" = {
     "triton.compiler.compiler": [("compile", LOAD, MAY_WAIT)],
     "triton.runtime.autotuner": [("Autotuner._bench", TUNE)],
     "triton.runtime.build": [("compile_module_from_src", LOAD, MAY_WAIT), ("_build", COMPILE)],
-    "cutlass.base_dsl.compiler": [("Compiler.compile", COMPILE)],
+    "cutlass.base_dsl.compiler": [("Compiler.compile", COMPILE, CUTE)],
     "flashinfer.autotuner": [("AutoTuner._profile_single_kernel", TUNE)],
     "helion.autotuner.base_search": [("BaseSearch.autotune", TUNE)],
     "tilelang.engine.lower": [("lower", COMPILE)],

@@ -69,7 +69,8 @@ class StoreUpdates:
         """
         files = entry.file_paths if entry.owns_folder else [entry.path]
         with contextlib.suppress(OSError):
-            return math.floor(min(*map(os.path.getmtime, files), self._now) * 1000) / 1000
+            written = entry.time if entry.grows else min(map(os.path.getmtime, files))
+            return math.floor(min(written, self._now) * 1000) / 1000
         return 0
 
     def _replaces(self, entry: Entry) -> bool | None:
@@ -82,6 +83,8 @@ class StoreUpdates:
             return False
         if (digest := _digest(entry)) in ("", stored.digest):
             return False
+        if entry.grows and digest not in stored.replaces:
+            return True
         path, origins = entry.file_paths[0], self._origins(entry.root.outer.path)
         with contextlib.suppress(OSError):
             if entry.root in self._caches.packed_roots or origins.has_the_time_of_a_copy(path):

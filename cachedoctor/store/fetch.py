@@ -3,7 +3,7 @@
 import os
 import tempfile
 import time
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from cachedoctor import words
@@ -22,9 +22,8 @@ from cachedoctor.core.protocols import Portable
 from cachedoctor.core.requirements import Fingerprint
 from cachedoctor.core.rules import RULES
 from cachedoctor.kinds.registry import KINDS
-from cachedoctor.store import environments, job_roots
+from cachedoctor.store import environments
 from cachedoctor.store.index import OTHER, RECORD, Cache, IndexEntry
-from cachedoctor.store.job_roots import JobRoots
 from cachedoctor.store.naming import describe, differences, name_entries
 from cachedoctor.store.packs import DamagedPack, Pack, Store, StoreListing
 from cachedoctor.system import disk, paths
@@ -35,6 +34,8 @@ from cachedoctor.transfer.for_image import ImagePermissions
 from cachedoctor.transfer.pipeline import Request, transfer
 from cachedoctor.transfer.to_folder import FolderDestination, open_folder_writer
 
+# A store's times are in milliseconds.
+_SLACK = 0.002
 _KINDS = {kind.name: kind for kind in KINDS if isinstance(kind, Portable)}
 
 
@@ -62,14 +63,18 @@ def usual_folder(cache: Cache) -> str | None:
 
 class RemoteIndex:
     def __init__(
-        self, store: Store, host: Fingerprint, folder: str | None, moved: JobRoots | None = None
+        self,
+        store: Store,
+        host: Fingerprint,
+        folder: str | None,
+        is_wanted: Callable[[Cache], bool] = lambda cache: True,
     ) -> None:
         """List the packs that fit `host`.
 
-        Without a `folder`, each kind goes where this environment keeps it, or has `moved` it.
+        Without a `folder`, each kind goes where this environment keeps it.
         """
         self._store, self._host, self._folder = store, host, folder
-        self._moved = moved or {}
+        self._is_wanted = is_wanted
         self.damaged: dict[str, DamagedPack] = {}
         self.listing = store.retrying(self._list)
 
@@ -89,20 +94,18 @@ class RemoteIndex:
     def rows(self) -> list[IndexEntry]:
         return [entry for pack in self.listing.packs for entry in pack.contents.entries]
 
-    def _folders_for(self, pack: Pack) -> list[str]:
+    def _cache_dir(self, pack: Pack) -> str | None:
+        """Return the folder that a pack fills, if it fills any."""
         cache = pack.contents.cache
-        if (usual := usual_folder(cache)) is None:
-            return []
-        if self._folder and (location := _KINDS[cache.kind].location):
-            return [location.pulled_into(paths.join(self._folder, cache.relative_path))]
-        return job_roots.folders_for(self._moved.get(cache), usual)
+        usual = usual_folder(cache) if self._is_wanted(cache) else None
+        if usual and self._folder and (location := _KINDS[cache.kind].location):
+            return location.pulled_into(paths.join(self._folder, cache.relative_path))
+        return usual
 
     @property
     def cache_dirs(self) -> list[str]:
         """The folders to fill, inner ones first, so that no graph appears before its kernels."""
-        return sorted(
-            {f for pack in self.listing.packs for f in self._folders_for(pack)}, reverse=True
-        )
+        return sorted(set(filter(None, map(self._cache_dir, self.listing.packs))), reverse=True)
 
     @property
     def top_level_kinds(self) -> list[str]:
@@ -112,7 +115,7 @@ class RemoteIndex:
 
     def _packs(self, cache_dir: str) -> list[Pack]:
         valid = (pack for pack in self.listing.packs if pack.name not in self.damaged)
-        return [pack for pack in valid if cache_dir in self._folders_for(pack)]
+        return [pack for pack in valid if self._cache_dir(pack) == cache_dir]
 
     def kinds(self, cache_dir: str) -> list[Kind]:
         """Return the kinds whose root is `cache_dir`. A model has a root of its own below it."""
@@ -181,7 +184,7 @@ class Pull:
     plans: list[DirectoryCopy] = field(default_factory=list)
 
     def _present(self, cache_dir: str) -> tuple[set[str], set[str]]:
-        """Return the ids of the store's entries that are valid there, and the others' files."""
+        """Return the ids of the store's entries that are good there, and the others' files."""
         path = paths.long_path(cache_dir)
         if not os.path.isdir(path):
             return set(), set()
@@ -195,6 +198,10 @@ class Pull:
         damaged: set[Entry] = set()
         if not self.is_checked:
             damaged = _damaged_entries(caches, folders, self.options.at(path)) & own.keys()
+        latest = {row.id: row.compiled for row in sorted(rows, key=lambda row: row.compiled)}
+        damaged |= {
+            e for e, key in own.items() if e.grows and latest.get(key.id, 0) > e.time + _SLACK
+        }
         valid = {key.id for entry, key in own.items() if entry not in damaged}
         valid -= {row.id for row in rows if environments.can_be_adapted(row, self.host)}
         valid |= {row.id for entry, row in adapted if entry not in damaged}
@@ -214,6 +221,7 @@ class Pull:
     def _has_every_file(self, cache_dir: str) -> bool:
         rows = list(self.remote.entries(cache_dir))
         is_plain = not any(environments.can_be_adapted(row, self.host) for row in rows)
+        is_plain &= not any(kind.growing for kind in self.remote.kinds(cache_dir))
         names = (name for row in rows for name in row.files)
         return is_plain and all(os.access(f"{cache_dir}/{name}", os.F_OK) for name in names)
 

@@ -40,7 +40,9 @@ def test_every_kind_of_command_is_pasted_here():
         for line in commands_in(str(cure))
     }
     pasted = {"cachedoctor fix", "cachedoctor prune", "cachedoctor run", "eval", "export", "unset"}
-    look_further = {f"cachedoctor {name}" for name in ("bisect", "preflight", "verify", "why")}
+    look_further = {
+        f"cachedoctor {name}" for name in ("bisect", "preflight", "scan", "verify", "why")
+    }
     in_test_stores_and_test_preflight = {"cachedoctor compact", "cachedoctor migrate"}
     install_packages = {"apt-get", "dnf", "pip"}
     assert kinds == pasted | in_test_stores_and_test_preflight | look_further | install_packages

@@ -50,3 +50,13 @@ def test_four_ranks_share_the_compiles_of_an_autotuned_kernel(tmp_path):
     assert all(report["right"] for report in reports)
     assert max(report["compiles"] for report in reports) <= 30
     assert all(report["order"] == reports[0]["order"] for report in reports)
+
+
+def test_a_users_autotuned_kernel_runs_no_benchmark_in_its_second_start(tmp_path):
+    node = Node(tmp_path, None, PYTHONPATH=os.environ.get("PYTHONPATH", ""))
+    reports = [node.report(job=[sys.executable, WORKLOADS / "autotuned.py"]) for _ in range(2)]
+    print(reports)
+    assert [(report["benchmarks"], report["right"]) for report in reports] == [
+        (48, True),
+        (0, True),
+    ]

@@ -1,7 +1,6 @@
 """`run` around jobs that choose their caches' folders, and around other compilers' builds."""
 
 import json
-import shutil
 
 import pytest
 
@@ -10,14 +9,14 @@ from cachedoctor.kinds.registry import OCCASIONAL_LOCATIONS
 from cachedoctor.recorder.settings import VARIABLES
 from cachedoctor.store import job_roots
 from tests.support.common import CLI, FIXTURES, cut, one, wait_until
-from tests.support.jobs import Node, kernels, warnings_in
+from tests.support.jobs import Node, kernels, python, warnings_in
 from tests.support.neighbours import Producer
 
 pytestmark = pytest.mark.compiler
 
 
 def in_script(setting, job):
-    return ["bash", "-c", f'export {setting}; exec "$@"', "-", *job]
+    return ["bash", "-c", f'set -e; export {setting}; exec "$@"', "-", *job]
 
 
 def test_the_job_tells_every_variable_that_moves_a_cache():
@@ -34,24 +33,36 @@ def test_the_next_node_pulls_to_where_the_job_looks(tmp_path):
     assert not warnings_in(first + second) and not (tmp_path / "longer/triton").exists()
 
 
-def test_a_folder_that_is_new_at_each_start_is_not_filled_again_and_again(tmp_path):
-    store = ["--store", tmp_path / "store"]
-    for number in range(3):
-        job = in_script(f"TRITON_CACHE_DIR={tmp_path}/job-{number}", kernels(1))
-        errors = Node(tmp_path / f"node-{number}").run(*store, job=job).stderr
-        made = sorted(tmp_path.glob("job-*"))
-        list(map(shutil.rmtree, made))
-    assert made == [tmp_path / "job-2"] and "Set that before `run`" in errors
-    cured = Node(tmp_path / "cured", TRITON_CACHE_DIR=tmp_path / "job-9")
-    errors = cured.run(*store, job=kernels(1)).stderr
-    assert "compiled 0" in errors and not warnings_in(errors)
+@pytest.mark.parametrize(
+    "setting",
+    [
+        "TRITON_CACHE_DIR=$(mktemp -d)",
+        "TRITON_CACHE_DIR=cache; mkdir project; cd project",
+        "TRITON_CACHE_DIR=$PWD/out/cache; ln -sfn tmp out; test -L out",
+    ],
+)
+def test_a_folder_is_filled_only_once_the_script_has_named_it(tmp_path, setting):
+    job, store = in_script(setting, kernels(1)), ["--store", tmp_path / "store"]
+    first, second = (Node(tmp_path / name).run(*store, job=job) for name in "ab")
+    assert (first.returncode, second.returncode) == (0, 0), second.stderr
+    assert "compiled 0" in second.stderr and not warnings_in(second.stderr)
 
 
-def test_a_note_of_version_1_still_leads_a_pull(tmp_path, monkeypatch):
-    monkeypatch.setenv("HOME", str(tmp_path))
+def test_a_job_may_make_the_folder_that_it_has_just_named(tmp_path):
+    code = (
+        "import os, runpy, sys, triton; os.environ['TRITON_CACHE_DIR'] = name = f'own-{os.getpid()}'; "
+        "os.mkdir(name); sys.argv.pop(0); runpy.run_path(sys.argv[0], run_name='__main__')"
+    )
+    job, store = [*python(code), *kernels(1)[1:]], ["--store", tmp_path / "store"]
+    _, second = (Node(tmp_path / name).run(*store, job=job) for name in "ab")
+    assert second.returncode == 0 and "compiled 0" in second.stderr, second.stderr
+    # Once the variable is set before `run`, the job needs to say nothing.
+    assert "compiled 0" in Node(tmp_path / "c").run(*store, job=kernels(1)).stderr
+
+
+def test_a_note_of_version_1_is_still_read():
     (moved,) = job_roots.parse((FIXTURES / "job-roots-v1.json").read_bytes()).values()
-    assert job_roots.folders_for(moved, f"{tmp_path}/.triton/cache") == [f"{tmp_path}/own"]
-    assert job_roots.folders_for(moved, "/set/since") == [f"{tmp_path}/own", "/set/since"]
+    assert (moved.kind, moved.variables) == ("triton", ["TRITON_CACHE_DIR"])
 
 
 @pytest.mark.parametrize("text", [b"", b"[]", b'{"version": 2, "moved": []}', b'{"moved": 1}'])
@@ -84,13 +95,21 @@ def test_a_cache_that_is_moved_in_code_is_counted_shared_and_healed(job, tmp_pat
     assert one(first / "own", RECEIPT)
     assert job.work(second, *run) == "hit"
     cut(one(second / "own", "*.so"))
-    assert job.work(second, *run)
+    assert "repaired 1 entry" in job.start(second, *run).stderr
 
 
 def test_expect_hits_sees_a_build_in_such_a_cache(job, tmp_path):
     expect_hits = [*CLI, "run", "--expect-hits", "--"]
     assert "tvm-ffi module tiny" in job.start(tmp_path / "a", *expect_hits).stderr
     assert job.work(tmp_path / "a", *expect_hits) == "hit"
+
+
+def test_expect_hits_proves_nothing_for_a_cache_that_the_job_removed(tmp_path):
+    script = 'export QUACK_CACHE_DIR=$(mktemp -d); "$@"; rmdir $QUACK_CACHE_DIR'
+    done = Node(tmp_path).run(
+        "--expect-hits", job=["bash", "-c", script, "-", *python("import triton")]
+    )
+    assert done.returncode == 2 and "removed its cache" in done.stderr
 
 
 def test_a_build_is_pushed_while_the_job_still_runs(job, tmp_path):

@@ -2,6 +2,7 @@
 
 import json
 import pickle
+from dataclasses import replace
 
 import pytest
 
@@ -18,7 +19,7 @@ from cachedoctor import (
 )
 from cachedoctor.formats import gpu_code
 from tests.support import fleet
-from tests.support.common import FIXTURES, contents, cut, one, rules
+from tests.support.common import FIXTURES, age, contents, cut, one, rules
 from tests.support.samples import SAMPLES, cute_file
 
 
@@ -142,3 +143,20 @@ def test_gpu_code_is_found_in_any_file_and_a_cut_shows(tmp_path):
     assert next(gpu_code.images(cubin[:999])).end > 999
     assert gpu_code.only_arch(cute_file(tmp_path, "fill.o")) == "sm_90"
     assert not list(gpu_code.images(cute_file(tmp_path, "answer.mlir")))
+
+
+def test_what_a_job_adds_to_an_entry_reaches_the_other_nodes(tmp_path):
+    data, store = cute_file(tmp_path, "fill.o"), tmp_path / "store"
+    host = replace(fleet.GPU_HOST, packages={"flashinfer-python": "0.7.8"})
+    table = "flashinfer_autotune_cache/0.7.8/90a/" + "f" * 64 + "/autotune_configs.json"
+    (tmp_path / "a" / table).parent.mkdir(parents=True)
+    for step, kernel in enumerate(("first", "second")):
+        cute_module(tmp_path / "a/.cache/flashinfer", "", kernel, data)
+        (new := tmp_path / "table").write_text(json.dumps({kernel: step}))
+        new.rename(tmp_path / "a" / table)
+        if not step:
+            age(tmp_path / "a", 1)
+        assert push(tmp_path / "a", store, fingerprint=host).transfer.entries == 2
+        assert pull(store, tmp_path / "b", fingerprint=host).transfer.entries == 2
+        assert contents(tmp_path / "b") == contents(tmp_path / "a")
+    assert pull(store, tmp_path / "b", fingerprint=host).transfer.entries == 0

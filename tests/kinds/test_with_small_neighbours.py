@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from tests.support.common import CLI, contents, cut, rules
-from tests.support.neighbours import Filled
+from tests.support.neighbours import Filled, Producer
 
 pytestmark = [pytest.mark.compiler, pytest.mark.neighbours]
 
@@ -73,3 +73,9 @@ def test_foreign_files_survive_and_an_unnamed_cache_is_not_pruned(filled):
     job.cli(home, "fix", "--deep")
     job.cli(home, "prune", filled.root, "--max-files=0")
     assert {path.read_text() for path in mine} == {"mine"}
+
+
+def test_a_compile_that_no_cache_keeps_is_no_hit(tmp_path):
+    job = Producer("quack", tmp_path / "tools")
+    done = job.start(tmp_path, "env", "QUACK_CACHE_ENABLED=0", *CLI, "run", "--expect-hits", "--")
+    assert done.returncode == 1 and "never-saved" in done.stderr

@@ -49,6 +49,7 @@ def find_entries(directory: ScannedDirectory, lock: str) -> Iterator[Entry]:
         name=match["name"],
         target=f"cuda:sm_{match['arch']}",
         is_atomic=False,
+        is_interchangeable=True,
         lock=lock,
     )
 

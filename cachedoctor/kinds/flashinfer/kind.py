@@ -85,6 +85,7 @@ class FlashInfer(NinjaKind, HasDependencies):
     )
     facts = (package_fact("flashinfer", "FlashInfer", PACKAGE.distribution),)
     packages = (PACKAGE, TVM_FFI)
+    growing = (CUTE_MODULE,)
 
     def module_name(self, folder: str) -> str:
         return os.path.basename(folder)
@@ -128,8 +129,10 @@ class FlashInfer(NinjaKind, HasDependencies):
         return super().check(entry, directory, options)
 
     def merge_copy(self, plan: DirectoryCopy, other: str) -> None:
-        cute = (copy for copy in plan.entries if copy.entry.category == CUTE_MODULE)
-        plan.drop([copy for copy in cute if not cute_modules.may_join(copy.entry, other)])
+        for copy in [copy for copy in plan.entries if copy.entry.category == CUTE_MODULE]:
+            if not cute_modules.may_join(copy.entry, other):
+                plan.drop([copy])
+                plan.leave(copy.entry.path, f"{other} has kernels of another source or version.")
         super().merge_copy(plan, other)
 
     def links(self, entry: Entry) -> EntryLinks | None:

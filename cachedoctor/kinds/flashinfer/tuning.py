@@ -25,6 +25,7 @@ _WORKSPACE = (VERSION.pattern, r"\w+")
 class _Tables(SingleFiles):
     temporary = r"\.autotuner_\w{8}\.tmp"
     category = "tuning table"
+    growing = (category,)
 
     def check_file(self, listing: Listing, name: str, options: ScanOptions) -> Finding | None:
         return check_timings(listing, name)
