@@ -56,18 +56,18 @@ def saving(home):
         show(f"a tiny warm job under run, torch {version}", ours, plain, "plain")
 
 
-def account(home, versions=VERSIONS):
+def account(home, versions=VERSIONS, runs=7):
     for version in versions:
         job = Job(home, version, "mlp")
         for start in ("cold", "warm"):
             job.show_account(f"torch {version}, {start}")
-        plain, watched = in_turns(job.command, [*WHY, *job.command], runs=5, **job.env)
+        plain, watched = in_turns(job.command, [*WHY, *job.command], runs=runs, **job.env)
         show(f"a warm job under why, torch {version}", watched, plain, "plain")
 
 
 def own(home):
     """The account with this interpreter's torch."""
-    account(home, [OWN])
+    account(home, [OWN], runs=3)
 
 
 def llama(home):

@@ -28,11 +28,11 @@ def why(invocation: Invocation) -> int:
       cachedoctor why /tmp/torchinductor_me   from the files alone
       cachedoctor why ci-cache server-cache   how the second differs from the first
     """
-    from cachedoctor.misses.report import write_miss_report
-
     paths, job = invocation.paths_and_job()
     with report_stream(invocation["output"], sys.stdout if job is None else sys.stderr) as stream:
         reasons = invocation.call(paths, command=job)
+        from cachedoctor.misses.report import write_miss_report
+
         show(invocation, reasons, write_miss_report, stream)
     return int(reasons.exit_code())
 

@@ -77,7 +77,7 @@ class Attempts:
     def _once(self) -> JobResult:
         self.caretaker.job_begins()
         if self.expects_hits:
-            # Every job waits for `run` to start, and only this needs to know the kinds of cache.
+            # Every job waits for `run` to start, and few need this.
             from cachedoctor.misses.watch import watch
 
             reasons = watch(self.arguments, self.variables, must_see=True, wait_for=self._wait_for)

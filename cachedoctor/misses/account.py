@@ -98,7 +98,8 @@ class Circumstances(NamedTuple):
     tuning_cure: str
     restarts: int
     is_warm: bool
-    other_builds: Sequence[Interval]
+    needs_header: bool = False
+    other_builds: Sequence[Interval] = ()
     """When a compiler ran for a cache that the recorder does not see."""
 
 
@@ -172,5 +173,6 @@ def _cures(
     if not job.has_shortcuts:
         advice = "torch tests the CPU at every start. `cachedoctor run` remembers the answers."
         yield Cure(PROBE, spent[PROBE, phases.VECTOR_TEST], advice)
+    if not (job.has_shortcuts or job.needs_header):
         advice = "torch prepares a C++ header even for hits, which `cachedoctor run` prevents."
         yield Cure(COMPILE, spent[COMPILE, phases.HEADER], advice)

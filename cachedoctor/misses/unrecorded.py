@@ -36,8 +36,9 @@ class _Build(NamedTuple):
 class UnrecordedCaches:
     """Compares their entries with those that they held when this was made."""
 
-    def __init__(self, pool: Pool) -> None:
-        self._pool, self._started = pool, time.time()
+    def __init__(self, started: float) -> None:
+        """Read them in this process alone, just after the job has `started`."""
+        self._pool, self._started = Pool(1), started
         self._usual = [root.path for at in OCCASIONAL_LOCATIONS for root in at.default_roots()]
         self._before = self._read(self._usual, is_checked=True)
         self._after: list[Entry] = []
@@ -49,10 +50,11 @@ class UnrecordedCaches:
         for place, (entry, built_at, _) in sorted(after.items()):
             old = self._before.get(place)
             is_usual = any(paths.is_within(entry.folder, root) for root in self._usual)
-            if old and old.time != built_at:
+            is_fresh = self._started <= built_at <= time.time()
+            if old and old.time < self._started and old.time != built_at:
                 why = old.fault or "its entry was there, but a source, a flag or a tool differs"
                 yield _miss(entry, Cause("lost", reason=why))
-            elif not old and (is_usual or built_at >= self._started):
+            elif is_fresh or (is_usual and not old):
                 yield _miss(entry, Cause("new"))
 
     @property

@@ -93,7 +93,7 @@ def test_a_cache_that_is_moved_in_code_is_counted_shared_and_healed(job, tmp_pat
     )
     assert "compiled 1 other build, pushed 1 entry" in job.start(first, *run).stderr
     assert one(first / "own", RECEIPT)
-    assert job.work(second, *run) == "hit"
+    assert "pulled 1 entry, saw no compile" in job.start(second, *run).stderr
     cut(one(second / "own", "*.so"))
     assert "repaired 1 entry" in job.start(second, *run).stderr
 
