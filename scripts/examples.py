@@ -166,6 +166,8 @@ def played(text, scene):
 def comparable(text, scene):
     """The words of a page, without the times, sizes and hashes that differ between machines."""
     text = " ".join(text.split())
+    # The rows of the account, their order and their cures all follow from times.
+    text = re.sub(r"(?<=the job's own work:).*?(?=The job used)", "", text)
     if SCENES[scene] in NEED_TORCH:
         # torch builds a probe for each set of vector instructions that the processor has.
         text = re.sub(r"\d+ files", "# files", text)
