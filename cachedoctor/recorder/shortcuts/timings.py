@@ -84,9 +84,9 @@ def _load_or_tune(
 
 
 def _finish_as_tuning_does(tuner: Any, key: Any, configs: Any) -> None:
-    """Take the user's own object for the winner, and zero what `reset_to_zero` names."""
+    """Leave the tuner as a job finds it after tuning, and zero what `reset_to_zero` names."""
     winner = next(config for config in configs if vars(config) == vars(tuner.cache[key]))
-    tuner.cache[key] = winner
+    tuner.cache[key], tuner.bench_time = winner, 0.0
     running = log.caller("triton.runtime.autotuner", "run")
     keywords = running.f_locals["kwargs"] if running else {}
     tuner.pre_hook({**tuner.nargs, **keywords, **winner.all_kwargs()}, reset_only=True)
