@@ -83,4 +83,4 @@ def test_helion_tunes_once_for_two_nodes_and_again_after_damage(tmp_path):
     assert done.returncode == 0, done.stderr
     cut(min((second.home / "inductor/helion").glob("*.best_config")))
     assert run(*CLI, "scan", env=second.env).returncode == 1
-    assert "Helion tuning result" in second.run("--expect-hits", job=job).stderr
+    assert "Helion tuning result" in second.run("--expect-hits", "--verbose", job=job).stderr

@@ -1,6 +1,7 @@
 """`run --store` and `--max-size`, with the real Triton and torch."""
 
 import json
+import shutil
 import signal
 import sys
 import time
@@ -195,8 +196,15 @@ def test_a_pull_follows_env_and_says_when_it_could_not(node, replica, folder_sto
     moved = ["env", "-C", "sub", "TRITON_CACHE_DIR=relative", *kernels(1)]
     assert replica.report("--store", "../store", job=moved)["compiled"] == []
     hidden = ["sh", "-c", 'TRITON_CACHE_DIR=own "$@"', "sh", *kernels(1)]
-    (warning,) = warnings_in(replica.run("--store", folder_store, job=hidden).stderr)
-    assert str(replica.home / "own") in warning
+    assert replica.report("--store", folder_store, job=hidden)["compiled"] == ["kernel_0"]
+    shutil.rmtree(replica.home / "own")
+    assert replica.report("--store", folder_store, job=hidden)["compiled"] == []
+    in_code = python(
+        "import ranks; from triton import knobs; knobs.propagate_env = False; "
+        "knobs.cache.dir = 'coded'; ranks.main(1)"
+    )
+    (warning,) = warnings_in(replica.run("--store", folder_store, job=in_code).stderr)
+    assert str(replica.home / "coded") in warning
 
 
 def test_a_run_around_a_run_sees_the_job_too(node):
