@@ -18,7 +18,7 @@ from cachedoctor.recorder.phases import COMPILE, IMPORT, PHASES, PROBE, TUNE
 Interval = tuple[float, float]
 
 # A share is worth a word from this many seconds, and this part of the whole.
-_LEAST_SECONDS, _LEAST_SHARE = 0.3, 0.05
+_LEAST_SECONDS, _LEAST_SHARE = 0.5, 0.05
 
 
 class Stretch(NamedTuple):
@@ -162,7 +162,7 @@ def _cures(
     if job.will_hit:
         yield Cure(
             COMPILE,
-            spent[COMPILE, ""],
+            spent[COMPILE, ""] + spent[COMPILE, phases.HEADER] * job.needs_header,
             "Keep the cache for the next start, as `cachedoctor run --store URL` does.",
         )
         yield Cure(TUNE, spent[TUNE, ""], "These timings are now in the cache.")

@@ -28,7 +28,7 @@ def write_account(page: TextReport, account: Account) -> None:
         page.add_whole(f"  {phase:<8}{duration(seconds):>7}  {bar}")
         cures = [cure for cure in account.cures if cure.phase == phase]
         for cure in cures:
-            page.add(f"{cure.advice} That saves {duration(cure.seconds)}.", _UNDER_THE_ROW)
+            page.add(f"Avoidable: {duration(cure.seconds)}. {cure.advice}", _UNDER_THE_ROW)
         if phase in _NO_CACHE and account.is_large(seconds) and not cures:
             page.add(_why_it_stays(account, phase), _UNDER_THE_ROW, "dim")
 

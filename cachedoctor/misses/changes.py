@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from cachedoctor import words
 from cachedoctor.core.key import Key
@@ -142,9 +142,10 @@ def _first_lines(lines: list[str]) -> list[str]:
 
 def _graph_change(old: Key, new: Key) -> Change:
     if diff := code.source_diff(old, new):
-        return _diff_change("the code", diff)
+        return replace(_diff_change("the code", diff), case="lines")
     if diff := code.graph_diff(old, new):
-        return _diff_change("the graph", diff)
+        has_lines = old.source and new.source
+        return replace(_diff_change("the graph", diff), case="value" if has_lines else "")
     return Change("a tensor or a string that is a constant in the graph", "", "", differ.CODE)
 
 

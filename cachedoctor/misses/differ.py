@@ -121,13 +121,16 @@ def _without_consequences(names: list[str]) -> list[str]:
     return names
 
 
-def _is_edited(old: Key, new: Key) -> bool:
+def _is_edited(old: Key, new: Key, causes: list[str]) -> bool:
     """Tell whether the user's source was edited between two graphs.
 
-    Lines come and go in an optimised graph, so there an edit must show on both sides.
+    Lines come and go in an optimised graph, and as sizes turn dynamic. There an edit must show
+    on both sides.
     """
     diff = code.source_diff(old, new)
-    return bool(diff) if new.is_recorded else bool(diff.removed and diff.added)
+    if new.is_recorded and f"{INPUTS}.shape" not in causes:
+        return bool(diff)
+    return bool(diff.removed and diff.added)
 
 
 def _settle_graph(names: list[str], old: Key, new: Key) -> list[str]:
@@ -141,7 +144,7 @@ def _settle_graph(names: list[str], old: Key, new: Key) -> list[str]:
     if others == [f"{INPUTS}.name"] and is_alike:
         return others
     causes = [name for name in others if name not in shaped]
-    if causes and not _is_edited(old, new):
+    if causes and not _is_edited(old, new, causes):
         return causes
     return ["gm", *causes]
 

@@ -7,9 +7,11 @@ from typing import Any
 from cachedoctor.core.key import AOT, FX, Key
 from cachedoctor.misses.lookups import MISS
 from cachedoctor.misses.miss import Cause
+from cachedoctor.misses.upgrades import GoodRun
 from cachedoctor.recorder.names import PACKAGE
 
 _SIZE = re.compile(r"L\['t([0-9]{1,4})'\]")
+_VERSION = re.compile(r"(\w+) (\w+)==(.+)")
 
 
 class KeyIndex:
@@ -80,14 +82,14 @@ class KeyHistory:
         """Collect the outcomes from before a time. Each record is the events of one process."""
         self.before = before
         self.outcomes: dict[str, set[str]] = {}
-        self.packages: list[tuple[float, str]] = []
-        """When a job found or stored a graph of each `name==version`."""
+        self.good_runs: list[GoodRun] = []
         self._processes: list[set[str]] = []
         for events in records:
             earlier = [event for event in events if event["time"] < before]
             self._processes.append({event["id"] for event in earlier})
-            self.packages += [(e["time"], e["id"]) for e in earlier if e["layer"] == PACKAGE]
             for event in earlier:
+                if event["layer"] == PACKAGE and (noted := _VERSION.fullmatch(event["id"])):
+                    self.good_runs.append(GoodRun(event["time"], *noted.groups()))
                 self.outcomes.setdefault(event["id"], set()).add(event["outcome"])
 
     def without_failed(self, keys: list[Key]) -> list[Key]:

@@ -19,6 +19,15 @@ _ADVICE = {
         "script or by an import. Fill the cache by starting the job in the same way."
     ),
     ("changed", "code"): "Other code needs its own entry. Fill the cache again after an edit.",
+    ("changed", "lines"): (
+        "Other lines ran, after an edit or in another branch. Fill the cache with this code too."
+    ),
+    ("changed", "value"): (
+        "The same lines ran with another size or constant. Fill the cache with this value too."
+    ),
+    ("changed", "upgraded"): (
+        "Either the job passes other inputs, or the package's other version does."
+    ),
     ("changed", "build"): (
         "Fill the cache with the same packages, at the same paths, and on the same hardware as "
         "the job has."
@@ -114,9 +123,13 @@ _ADVICE = {
         "The cache keeps the new graph, but Dynamo traces it at every start. To have one graph "
         "for all sizes, mark that size with torch._dynamo.mark_dynamic."
     ),
+    ("recompile", "size one"): (
+        "torch gives a size of 0 or 1 a graph of its own, as for each new token. The cache keeps "
+        "it, but Dynamo traces it at every start."
+    ),
     ("recompile", ""): (
-        "The cache keeps the new graph, but Dynamo traces it at every start. To have one graph, "
-        "keep that value the same for every call."
+        "The cache keeps the new graph, but Dynamo traces it at every start. If it is your own "
+        "code that changes that value, keep it the same to have one graph."
     ),
     ("new", ""): (
         "If you expected a hit, check that the job uses the folder that was filled, and that "

@@ -118,9 +118,8 @@ def _headline(reasons: MissReport) -> str:
     if missed and reasons.source == "caches":
         return f"Not in the earlier cache: {missed}{_took(misses)}."
     if missed:
-        again = (
-            "" if all(miss.verdict in ("new", "failed", "churn") for miss in misses) else " again"
-        )
+        verdicts = {miss.verdict for miss in misses} - {"recompile"}
+        again = "" if verdicts and verdicts <= {"new", "failed", "churn"} else " again"
         # The account counts each second once, and so has the only figure for a job.
         return f"{missed} compiled{again}{'' if reasons.account else _took(misses)}."
     if repeated:
@@ -213,7 +212,7 @@ def _subjects(misses: list[Miss]) -> Iterator[str]:
         text = f"{' and '.join(directions)} of {subject}" if directions else subject
         if len(same) > max(1, len(directions)):
             text += f", {len(same):,} {'graphs' if same[0].layer in (AOT, FX) else 'times'}"
-        if all(miss.layer == AOT for miss in same):
+        if all(miss.layer in (AOT, DYNAMO) for miss in same):
             text += ", only traced"
         if ranks := sorted({rank for miss in same for rank in miss.ranks}):
             text += f", on rank{'s' * (len(ranks) > 1)} {listed(list(map(str, ranks)))}"

@@ -1,7 +1,7 @@
 """The verdict on each miss of a watched job, with each consequence folded into its cause."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
@@ -11,7 +11,7 @@ from cachedoctor.misses.known_keys import KeyHistory, KeyIndex
 from cachedoctor.misses.lookups import BYPASS, HIT, MISS, OFF, UNSAVED, Lookup, WatchedJob
 from cachedoctor.misses.miss import DYNAMO, Cause, Miss, cause_of, with_sizes_folded
 from cachedoctor.misses.offline import without_tuning
-from cachedoctor.misses.siblings import Siblings
+from cachedoctor.misses.siblings import SiblingMatch, Siblings
 from cachedoctor.misses.upgrades import Upgrades
 
 _DAMAGED = "its entry was there, and was damaged, incomplete or written for another root"
@@ -43,8 +43,13 @@ class MissClassifier:
         older = library.ids - {lookup.id for lookup in job.misses}
         views = [view for name in sorted(older) for view in library.views(name)]
         self._siblings.add(sorted(views, key=lambda key: key.time))
-        earlier = (view for view in views if view.time < history.before)
-        self._upgrades = Upgrades(earlier, history.packages)
+        self._upgrades = Upgrades(views, history.good_runs)
+        self._replaced: dict[str, set[str]] = defaultdict(set)
+        """By function, the siblings that have explained a miss."""
+        # In the job's order, since a function's later graphs depend on its first.
+        for lookup in job.misses:
+            if lookup.layer == FX and not lookup.is_vllms:
+                self.cause(lookup)
 
     def cause(self, lookup: Lookup) -> Cause:
         if id(lookup) not in self._causes:
@@ -64,7 +69,7 @@ class MissClassifier:
         if lookup.layer == FX:
             return self._classify_graph(lookup)
         return self._by_own_key(lookup) or self._by_sibling(
-            lookup, self._key_index.views(lookup.id)
+            lookup, self._siblings.nearest(self._key_index.views(lookup.id), self._in_use)
         )
 
     def _classify_graph(self, lookup: Lookup) -> Cause:
@@ -79,8 +84,10 @@ class MissClassifier:
             return self.cause(lookup.forward)
         is_fresh = outer and not outer.was_there and outer.id not in self._history
         views = self._key_index.views_of_graph(outer.id if outer and is_fresh else "", lookup.id)
+        match = self._siblings.nearest(views, self._in_use)
+        cause = self._by_sibling(lookup, match)
         recorded = next((view for view in views if view.is_recorded), None)
-        return self._upgrades.cause(recorded, self._by_sibling(lookup, views))
+        return self._upgrades.cause(recorded, match and match.old, cause) if recorded else cause
 
     def _older_entries(self, lookup: Lookup) -> list[Key]:
         """Return the entries under a lookup's key that this job did not write.
@@ -126,28 +133,42 @@ class MissClassifier:
             return Cause("never-saved", reason=reason, case=lookup.layer)
         return None
 
-    def _by_sibling(self, lookup: Lookup, views: list[Key]) -> Cause:
-        match = self._siblings.nearest(views, self._in_use)
-        if lookup.error and not (match and match.differences):
-            # torch reports a graph's key only after a compile that succeeds.
+    def _by_sibling(self, lookup: Lookup, match: SiblingMatch | None) -> Cause:
+        topics = set(map(differ.topic_of, match.differences)) if match else set()
+        if lookup.error and topics <= {differ.CODE}:
             return Cause("failed", reason=lookup.error)
         is_tuned = lookup.layer == TRITON and (lookup.is_tuned or lookup.is_generated)
         if match and is_tuned and (without_tuning(match).differences or lookup.is_generated):
             match = without_tuning(match)
         if (lookup.is_generated or lookup.layer == CPP) and not (match and match.differences):
             return Cause("lost", reason=_WITHOUT_KERNEL, case="kernel")
-        if lookup.recompile is not None:
-            topics = set(map(differ.topic_of, match.differences)) if match else set()
-            if not match or match.old.id in self._in_use or topics <= {differ.INPUT}:
-                return _recompile(lookup.recompile)
+        if lookup.recompile is not None and not self._explains_recompile(lookup, match):
+            return _recompile(lookup.recompile)
+        if match:
+            self._replaced[lookup.name].add(match.old.id)
         return cause_of(match)
+
+    def _explains_recompile(self, lookup: Lookup, match: SiblingMatch | None) -> bool:
+        """Tell whether a sibling is an earlier job's form of a function's later graph.
+
+        One that differs in its inputs alone may be a form of the function's first graph.
+        """
+        if not match or match.old.id in self._in_use:
+            return False
+        if any(differ.topic_of(name) != differ.INPUT for name in match.differences):
+            return True
+        taken = self._replaced[lookup.name]
+        return bool(match.differences and taken) and match.old.id not in taken
 
 
 def _recompile(reason: str) -> Cause:
     # Dynamo begins with the id of the earlier compile, and ends with where it made the guard.
     first = re.sub(r"^[0-9]+/[0-9]+: ", "", reason).partition("\n")[0].partition("  # ")[0]
     text = first.strip() or "a guard failed, and torch does not tell which"
-    return Cause("recompile", reason=text, case="size" if "size mismatch" in text else "")
+    if "size mismatch" not in text:
+        return Cause("recompile", reason=text)
+    is_special = re.search(r"(expected|actual) [01]\b", text)
+    return Cause("recompile", reason=text, case="size one" if is_special else "size")
 
 
 def _bypass(reason: str, *, has_failed: bool) -> Cause:

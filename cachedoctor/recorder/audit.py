@@ -91,7 +91,7 @@ def _on_rename(old: Any, new: Any, *_: Any) -> None:
     if match[1]:
         log.lookup(graphs.root(), "fx" if match[1][0] == "f" else "aot", match[1], "stored")
         if log.keeps_events:
-            graphs.note_packages()
+            graphs.note_packages(match[1])
     elif path.endswith(".best_config"):
         kernels.on_best_config(graphs.root(), match[2], was_there=os.path.exists(path))
 

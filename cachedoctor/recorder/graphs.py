@@ -31,7 +31,6 @@ _traced: dict[str, dict[str, Any]] = {}
 _started: dict[str, float] = {}
 # The lines of AOT keys that torch has hashed and not yet reported.
 _aot_lines: dict[str, list[str]] = {}
-_noted_packages: set[tuple[str, str]] = set()
 opened_keys: set[str] = set()
 """The keys of which torch has opened an entry, so that a miss is not for the lack of one."""
 
@@ -223,7 +222,7 @@ def _on_lookup(event: str, payload: _Thunk, frame: FrameType) -> None:
             os.makedirs(root(), exist_ok=True)
         log.save_key(root(), layer, key, lambda: _describe(layer, lines, is_backward=is_backward))
     if key and outcome in ("hit", "asked"):
-        note_packages()
+        note_packages(key)
     if layer == "fx" and not is_backward and _is_aot_cache_off():
         log.tell("aot", "off", reason="enable_autograd_cache", **_context())
     reason = info.get("cache_bypass_reason") or ""
@@ -241,13 +240,11 @@ def _on_lookup(event: str, payload: _Thunk, frame: FrameType) -> None:
     )
 
 
-def note_packages() -> None:
+def note_packages(key: str) -> None:
     """Record the versions under which a graph has just been found or stored."""
     with log.optional():
         for name, release in _packages().items():
-            if (root(), name) not in _noted_packages:
-                _noted_packages.add((root(), name))
-                log.record(root(), PACKAGE, f"{name}=={release}", "good")
+            log.record(root(), PACKAGE, f"{key} {name}=={release}", "good")
 
 
 def _failed_guards(info: dict[str, Any]) -> str | None:

@@ -65,13 +65,15 @@ def test_an_autotuner_that_saves_nothing_has_its_seconds_and_its_cure(tmp_path):
     assert cure["seconds"] >= 2 and "TRITON_CACHE_AUTOTUNING" in cure["advice"]
     assert report["time"]["compile"] > 0 == report["time"]["trace"]
     text = run(*CLI, "why", "--", *job, env=node.env).stderr
-    assert "  tune " in text and "#" * 30 in text and "That saves" in text
+    assert "  tune " in text and "#" * 30 in text and "Avoidable: " in text
 
 
 @pytest.mark.compiler
 def test_the_cure_for_missing_bytecode_works_when_pasted(tmp_path):
     (package := tmp_path / "site/triton").mkdir(parents=True)
-    (package / "__init__.py").write_text("".join(f"def f{n}(): return {n}\n" for n in range(60000)))
+    (package / "__init__.py").write_text(
+        "".join(f"def f{n}(): return {n}\n" for n in range(150_000))
+    )
     env = {"PYTHONPATH": package.parent, "PYTHONDONTWRITEBYTECODE": 1}
 
     def cures():

@@ -4,7 +4,7 @@ import pytest
 
 from cachedoctor.core.key import Key, SourceLine
 from cachedoctor.misses import differ, verdicts
-from cachedoctor.misses.known_keys import KeyIndex
+from cachedoctor.misses.known_keys import KeyHistory, KeyIndex
 from cachedoctor.misses.lookups import WatchedJob
 from cachedoctor.misses.miss import cause_of
 from cachedoctor.misses.siblings import SiblingMatch, Siblings
@@ -30,7 +30,7 @@ def test_an_edit_is_no_instability(name, before, after, verdict):
 def explained(*events):
     timed = [{"id": "", "time": number, **event} for number, event in enumerate(events)]
     job = WatchedJob([({}, timed)])
-    misses = verdicts.explain(job, MissClassifier(job, KeyIndex([]), {}))
+    misses = verdicts.explain(job, MissClassifier(job, KeyIndex([]), KeyHistory([], 0), {}))
     return [(miss.layer, miss.verdict, miss.built) for miss in misses]
 
 

@@ -313,7 +313,7 @@ torch.compile(shifted)(torch.ones(8))
     done = script(text, SHIFT=3)
     (miss,) = report_of(done)["misses"]
     assert miss["verdict"] == "changed" and "/nowhere" not in done.stderr
-    assert "after an edit" in miss["advice"]
+    assert "another size or constant" in miss["advice"]
 
 
 @pytest.mark.slow

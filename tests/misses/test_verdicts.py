@@ -135,6 +135,56 @@ def test_a_changed_package_comes_first_with_the_last_version_that_hit(jobs):
 
 
 @pytest.mark.slow
+def test_the_version_that_another_job_ran_is_neither_blamed_nor_trusted(jobs):
+    def changes(text):
+        (miss,) = jobs.why(text)["misses"]
+        return [(change["part"], change["after"]) for change in miss["changes"]], miss["advice"]
+
+    edited = "x @ x @ x.t()"
+    for name, version in (("First", ["1.0"]), ("Second", ["2.0", edited])):
+        install(jobs, *version)
+        jobs.why(model(name))
+    install(jobs, "1.0")
+    assert changes(model("First").replace("8", "4"))[0] == [("the shape of args[1]", "[4, 4]")]
+    install(jobs, "2.0", edited)
+    jobs.why(model("Second"))
+    assert changes(model("First"))[0] == [("zoo", "2.0")]
+    install(jobs, "3.0", edited)
+    found, advice = changes(model("Second").replace("8", "4"))
+    assert found == [("zoo", "3.0"), ("the shape of args[1]", "[4, 4]")] and "Either" in advice
+
+
+@pytest.mark.slow
+def test_each_graph_of_a_function_is_compared_with_its_own_earlier_form(jobs):
+    text = """
+import torch
+step = torch.compile(lambda x, past: x @ past, dynamic=False)
+for tokens in (5, 1):
+    step(torch.ones(tokens, 8), torch.ones(8, {}))
+"""
+    cold = jobs.run(text.format(12), *CLI, "why", "--")
+    assert "2 graphs compiled. 2 causes" in cold and "mark_dynamic" not in cold
+    compiled = [miss for miss in jobs.why(text.format(14))["misses"] if miss["compiled"]]
+    assert [miss["changes"][0]["after"] for miss in compiled] == ["[8, 14]"] * 2
+
+
+@pytest.mark.slow
+def test_a_size_that_cannot_be_dynamic_is_a_failure_and_no_edit(jobs):
+    text = """
+import contextlib, torch
+def square(x):
+    size = x.shape[0]
+    return x.view(size, 8).t() @ weight
+weight, x = torch.ones(8, 8), torch.ones(8, 8)
+{}
+with contextlib.suppress(Exception):
+    torch.compile(square)(x)
+"""
+    jobs.why(text.format(""))
+    assert jobs.verdicts(text.format("torch._dynamo.mark_dynamic(x, 0)")) == ["failed"]
+
+
+@pytest.mark.slow
 def test_the_variable_for_threads_is_named_and_no_function(jobs):
     jobs.run("import torch\n" + SQUARE, OMP_NUM_THREADS=2)
     report = jobs.run("import torch\n" + SQUARE, *CLI, "why", "--", OMP_NUM_THREADS=1)
