@@ -29,7 +29,8 @@ def write_account(page: TextReport, account: Account) -> None:
         cures = [cure for cure in account.cures if cure.phase == phase]
         for cure in cures:
             page.add(f"Avoidable: {duration(cure.seconds)}. {cure.advice}", _UNDER_THE_ROW)
-        if phase in _NO_CACHE and account.is_large(seconds) and not cures:
+        is_notable = account.is_large(seconds) or (phase == TRACE and account.restarts)
+        if phase in _NO_CACHE and is_notable and not cures:
             page.add(_why_it_stays(account, phase), _UNDER_THE_ROW, "dim")
 
 
