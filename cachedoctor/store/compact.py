@@ -64,6 +64,8 @@ def compact(
     if limit is not None:
         amount = words.count(compaction.expired - expired, "entry")
         notes.append(f"To fit in {words.size(limit)}, it loses {amount}, the least recently used.")
+        if compaction.used_last > limit:
+            notes.append("What the last job used is larger than that by itself, and stays.")
     return Report(
         "compact",
         [],
@@ -82,6 +84,8 @@ class _Compaction:
     dry_run: bool
     kept: list[IndexEntry] = field(default_factory=list)
     expired: int = 0
+    used_last: int = 0
+    """The bytes of the entries that were pushed or renewed last."""
     actions: list[Action] = field(default_factory=list)
     findings: dict[str, Finding] = field(default_factory=dict)
     finished: set[tuple[str, Cache]] = field(default_factory=set)
@@ -101,14 +105,17 @@ class _Compaction:
     def shrink_to(self, limit: int) -> None:
         """Expire the least recently used entries until the packs take at most `limit` bytes.
 
-        What an entry takes in a compressed pack is an estimate, so this may need several rounds.
+        What was used last stays in any case. What an entry takes in a compressed pack is an
+        estimate, so this may need several rounds.
         """
         for _ in range(1 if self.dry_run else _MOST_ROUNDS):
             listing = self.store.listing(lambda fingerprint: True)
             shares = _shares_by_last_use(listing.packs, self._merge_renewals(listing))
-            total, oldest = 0.0, None
-            for then in sorted(shares, reverse=True):
-                total += shares[then] if then >= self.oldest else 0
+            times = sorted((then for then in shares if then >= self.oldest), reverse=True)
+            total, oldest = shares[times[0]] if times else 0.0, None
+            self.used_last = round(total)
+            for then in times[1:]:
+                total += shares[then]
                 if total > limit:
                     oldest = math.nextafter(then, math.inf)
                     break

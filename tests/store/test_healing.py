@@ -168,4 +168,5 @@ def test_a_limit_on_size_keeps_what_was_used_last(store, clock, tmp_path):
     pull(store, tmp_path / "new", **HOST)
     kept = {path.name for number in (1, 2) for path in (tmp_path / f"node{number}").iterdir()}
     assert {path.name for path in (tmp_path / "new").iterdir()} == kept
-    assert compact(store, max_size="1K").transfer.entries == 0
+    tiny = compact(store, max_size="1K")
+    assert tiny.transfer.entries == 1 and "stays" in tiny.notes[-1]
