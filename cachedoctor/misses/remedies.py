@@ -99,8 +99,8 @@ _ADVICE = {
         "Look in the job's log for a warning that the entry could not be pickled or written."
     ),
     ("failed", ""): (
-        "The compile failed, so torch stored nothing. `cachedoctor explain` finds the cause in the "
-        "job's log."
+        "The compile failed, so torch stored nothing. If a cache or the compiler is to blame, "
+        "`cachedoctor explain` finds that in the job's log."
     ),
     ("lost", "kernel"): (
         "Copy the whole cache with `cachedoctor migrate`. A Mega-Cache blob holds no C++ kernels."
