@@ -47,7 +47,7 @@ TORCH = {
     "train": changed(
         r"requires_grad of self\.linear\.weight and 1 more input: False -> True", GRADIENTS
     ),
-    "threads": changed(r"torch\.set_num_threads: 1 -> 2"),
+    "threads": changed(r"the number of CPU threads: 1 -> 2"),
     "matmul_precision": changed(r"torch\.set_float32_matmul_precision: highest -> high"),
     "deterministic": changed(r"torch\.use_deterministic_algorithms: False -> True"),
     "default_dtype": changed(r"torch\.set_default_dtype: torch\.float32 -> torch\.float64"),
